@@ -1,0 +1,24 @@
+"""Find out why a language model's generation broke.
+
+The names exported here are the whole public API. Submodules are internal.
+"""
+
+from workbench.case import Case, Lane
+from workbench.errors import WorkbenchError
+from workbench.files.cases import load_case
+from workbench.files.traces import load_trace, save_trace
+from workbench.runner import run
+from workbench.trace import Finding, LaneTrace, Trace
+
+__all__ = [
+    "Case",
+    "Finding",
+    "Lane",
+    "LaneTrace",
+    "Trace",
+    "WorkbenchError",
+    "load_case",
+    "load_trace",
+    "run",
+    "save_trace",
+]

@@ -1,0 +1,230 @@
+"""A case is what to run: settings, and lanes that each override some of them."""
+
+import difflib
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from workbench.limits import MAX_LANES, MAX_NEW_TOKENS
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Quantization = Literal["4bit", "nf4", "8bit"]
+# A closed list: transformers reads any other name as a repository of kernel code to download and run.
+Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flash_attention_4", "flex_attention"]
+StreamerName = Literal["transformers", "incremental", "strict", "per-token"]
+
+_OTHER_SPELLINGS: dict[str, dict[str, str | None]] = {
+    "dtype": {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"},
+    "quantization": {"4": "4bit", "fp4": "4bit", "8": "8bit", "int8": "8bit", "none": None},
+    "attention": {"auto": None},
+    "streamer": {"per_token": "per-token"},
+}
+_OTHER_TOOLS_NAMES = {
+    "max_tokens": "max_new_tokens",
+    "system_prompt": "system",
+    "torch_dtype": "dtype",
+    "attn_implementation": "attention",
+    "chat_template": "template",
+    "device_map": "device",
+    "lora": "adapter",
+    "do_sample": "temperature",
+}
+_REFUSED = {
+    "trust_remote_code": "a case cannot turn remote code on. Start the workbench with --trust-remote-code",
+    "endpoint": "this version runs local models only. Remove it and name a `model`",
+    "api_key_env": "this version runs local models only. Remove it",
+    "reported": "this version cannot compare a run with a report. Remove it",
+}
+# Two ways to say one thing: a lane that gives one drops the other, which it would have inherited.
+_RIVALS = {"prompt": "messages", "messages": "prompt", "force": "prefix", "prefix": "force"}
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+_Number = BeforeValidator(_not_a_flag)
+TokenId = Annotated[int, Field(strict=True, ge=0)]
+
+
+class Message(BaseModel):
+    """One turn of a conversation. Further keys, such as `tool_calls`, go to the template as they are."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+
+    role: str
+    content: str
+
+
+class Settings(BaseModel):
+    """Everything that can differ between lanes. `None` is the setting's default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    model: str | None = None
+    revision: str | None = None
+    adapter: str | list[str] | None = None
+    merge_adapter: bool | None = None
+    tokenizer: str | None = None
+    dtype: Dtype | None = None
+    quantization: Quantization | None = None
+    attention: Attention | None = None
+    device: str | None = None
+    system: str | None = None
+    prompt: str | None = None
+    messages: list[Message] | None = None
+    template: str | None = None
+    max_new_tokens: Annotated[int, Field(ge=1, le=MAX_NEW_TOKENS), _Number] | None = None
+    temperature: Annotated[float, Field(ge=0), _Number] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1), _Number] | None = None
+    top_k: Annotated[int, Field(ge=0), _Number] | None = None
+    repetition_penalty: Annotated[float, Field(gt=0), _Number] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**64), _Number] | None = None
+    stop: list[TokenId | Annotated[str, Field(strict=True, min_length=1)]] | None = None
+    batch_with: list[str] | None = None
+    padding_side: Literal["left", "right"] | None = None
+    force: str | list[TokenId] | None = None
+    prefix: str | list[TokenId] | None = None
+    streamer: StreamerName | None = None
+    mode: Literal["exact"] | None = None
+
+    @property
+    def adapters(self) -> list[str]:
+        return [self.adapter] if isinstance(self.adapter, str) else self.adapter or []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name in _REFUSED and name not in cls.model_fields:
+                raise ValueError(f"`{name}` is not accepted: {_REFUSED[name]}")
+            if name not in cls.model_fields:
+                raise ValueError(_unknown_setting(str(name), list(cls.model_fields)))
+        return given
+
+    @field_validator("model", "revision", "adapter", "tokenizer", "device", mode="before")
+    @classmethod
+    def _trimmed(cls, value: Any) -> Any:
+        return value.strip() or None if isinstance(value, str) else value
+
+    @field_validator("dtype", "quantization", "attention", "streamer", "padding_side", mode="before")
+    @classmethod
+    def _usual_spelling(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str | int):
+            return value
+        word = re.sub(r"^(torch\.|(bitsandbytes|bnb|load_in)[-_])", "", str(value).strip().lower())
+        return _OTHER_SPELLINGS.get(info.field_name or "", {}).get(word, word)
+
+    @field_validator("stop", "batch_with", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int) else value
+
+    @field_validator("device")
+    @classmethod
+    def _a_device(cls, value: str | None) -> str | None:
+        if value and not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", value.lower()):
+            raise ValueError("should be auto, cpu, mps, xpu, cuda or cuda:N")
+        return value and value.lower()
+
+    @field_validator("template")
+    @classmethod
+    def _raw_or_jinja(cls, value: str | None) -> str | None:
+        if value not in (None, "raw") and not re.search(r"\{[{%]", value or ""):
+            raise ValueError(
+                "should be `raw` or Jinja text; this version has no named templates. "
+                "Leave it out to use the tokenizer's own"
+            )
+        return value
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _exact_only(cls, value: Any) -> Any:
+        if value == "fast":
+            raise ValueError("this version has no fast mode. Remove it to run in exact mode")
+        return value
+
+    @model_validator(mode="after")
+    def _no_rivals(self) -> Self:
+        for name, rival in _RIVALS.items():
+            if getattr(self, name) is not None and getattr(self, rival) is not None:
+                raise ValueError(f"give `{name}` or `{rival}`, not both")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        # In a lane, null and absent differ: null restores the default, absent inherits.
+        return {name: value for name, value in serialize(self).items() if name in self.model_fields_set}
+
+
+class Lane(Settings):
+    """A name, and the settings in which one column differs from the case."""
+
+    name: str | None = None
+
+
+class Case(Settings):
+    """Shared settings, and lanes that override them. No lanes means one."""
+
+    lanes: list[Lane] | None = None
+
+    def resolved(self) -> dict[str, Settings]:
+        """Each lane's whole settings, by lane name."""
+        shared = self.model_dump(exclude={"lanes"})
+        lanes = {}
+        for name, lane in self._named_lanes():
+            own = lane.model_dump(exclude={"name"})
+            dropped = {rival: None for key, rival in _RIVALS.items() if own.get(key) is not None}
+            lanes[name] = Settings(**(shared | dropped | own))
+        return lanes
+
+    def _named_lanes(self) -> list[tuple[str, Lane]]:
+        lanes = enumerate(self.lanes or [Lane()], start=1)
+        return [((lane.name or "").strip() or f"lane {number}", lane) for number, lane in lanes]
+
+    @model_validator(mode="after")
+    def _runnable(self) -> Self:
+        names = Counter(name for name, _ in self._named_lanes())
+        if names.total() > MAX_LANES:
+            raise ValueError(f"there are {names.total()} lanes and the limit is {MAX_LANES}. Split the case")
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f'two lanes are named "{repeated[0]}". Give each its own name')
+        gaps = {name: gap for name, settings in self.resolved().items() if (gap := _gap(settings))}
+        for name, gap in gaps.items():
+            raise ValueError(gap if len(gaps) == len(names) else f'lane "{name}": {gap}')
+        return self
+
+
+def _gap(settings: Settings) -> str | None:
+    """What a lane still needs before it can run."""
+    if settings.force is not None and not settings.force:
+        return "`force` is empty. Give the text or ids to emit, or remove it"
+    if not settings.model:
+        if not (settings.tokenizer and settings.force):
+            return "no `model` is given. Name a Hub id or a folder, or replay with `tokenizer` and `force`"
+        return "an `adapter` needs a `model` to apply it to" if settings.adapters else None
+    if not (settings.prompt or "").strip() and not settings.messages:
+        return "the prompt is empty. Write a `prompt`, or give `messages`"
+    return None
+
+
+def _unknown_setting(name: str, known: list[str]) -> str:
+    alike = difflib.get_close_matches(name.lower(), known, n=1)
+    meant = _OTHER_TOOLS_NAMES.get(name) or next(iter(alike), None)
+    if meant:
+        return f"`{name}` is not a setting. Did you mean `{meant}`?"
+    return f"`{name}` is not a setting. The settings are: {', '.join(known)}"

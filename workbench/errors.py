@@ -1,0 +1,5 @@
+"""The one error that callers are meant to catch."""
+
+
+class WorkbenchError(Exception):
+    """Input was refused or no model could be loaded. The message names the cause and the way out."""

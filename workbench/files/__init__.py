@@ -1,0 +1,1 @@
+"""Cases and traces on disk."""

@@ -1,0 +1,79 @@
+"""Text files, read as people save them and written whole or not at all."""
+
+import codecs
+import secrets
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > max_bytes:
+        raise WorkbenchError(f"{path.name} is over the limit of {max_bytes // 2**20} MiB. Is it the right file?")
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError as error:
+        # Guessing a legacy encoding would silently change the prompt under test.
+        line = data.count(b"\n", 0, error.start) + 1
+        raise WorkbenchError(
+            f"{path.name} is not UTF-8 text: line {line} holds byte {error.object[error.start]:#04x}. Save it as UTF-8."
+        ) from error
+    # DOS tools end a file with Ctrl-Z.
+    text = text.lstrip("\ufeff").rstrip("\x1a")
+    if not text.strip():
+        raise WorkbenchError(f"{path.name} is empty.")
+    return text
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data[:2]:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a bad destination now, rather than after a long run."""
+    if path.is_dir():
+        raise WorkbenchError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if not _is_stream(path):
+        _write_draft(path, "").unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    check_writable(path)
+    if _is_stream(path):
+        path.write_text(text, encoding="utf-8")
+    else:
+        _write_draft(path, text).replace(path.resolve())
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device must be written into, not replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _write_draft(path: Path, text: str) -> Path:
+    draft = path.resolve().with_name(f".{secrets.token_hex(6)}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        if draft.exists():
+            draft.unlink()
+        raise WorkbenchError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    return draft

@@ -1,0 +1,55 @@
+"""Save a trace, and open one that may be damaged or come from another release."""
+
+import json
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from workbench.errors import WorkbenchError
+from workbench.files.disk import read_text, write_text
+from workbench.findings.detect import detect, gravest_first
+from workbench.limits import MAX_TRACE_BYTES
+from workbench.trace import FORMAT, Trace
+
+_WAY_OUT = "Ask for the file again, or make a new one with `workbench run CASE -o TRACE`."
+
+
+def save_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
+    """Write the trace as JSON. A failed write leaves an existing file as it was."""
+    write_text(Path(path), trace.model_dump_json() + "\n")
+
+
+def load_trace(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace. Its saved findings stay, and the detectors add any kind that it lacks."""
+    file = Path(path)
+    trace = _parse(read_text(file, MAX_TRACE_BYTES), file.name)
+    saved = {(finding.code, finding.lane) for finding in trace.findings}
+    if added := [finding for finding in detect(trace) if (finding.code, finding.lane) not in saved]:
+        trace.findings = gravest_first(trace.findings + added)
+    return trace
+
+
+def _parse(text: str, name: str) -> Trace:
+    not_a_trace = f"{name} is not a trace. If it is a case, run it with `workbench run`, or use Open case."
+    if not text.lstrip().startswith("{"):
+        raise WorkbenchError(not_a_trace)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise WorkbenchError(f"{name} is a damaged trace: its JSON is cut or broken ({error}). {_WAY_OUT}") from None
+    if "format" not in document:
+        raise WorkbenchError(not_a_trace)
+    if document["format"] != FORMAT:
+        raise WorkbenchError(
+            f"{name} has trace format {str(document['format'])[:20]}, and this version reads format {FORMAT}. "
+            "Upgrade decode-workbench."
+        )
+    try:
+        # Unlike the json module, pydantic's parser refuses lone surrogates, which nothing could print.
+        return Trace.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = f"at {'.'.join(map(str, first['loc']))}, " if first["loc"] else ""
+        problem = first["msg"].removeprefix("Value error, ")
+        raise WorkbenchError(f"{name} is a damaged trace: {place}{problem}. {_WAY_OUT}") from None

@@ -1,0 +1,1 @@
+"""Detectors, one file a family. They read the trace and nothing else."""

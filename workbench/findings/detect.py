@@ -1,0 +1,83 @@
+"""Run every detector, and fold what follows from a symptom into it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from workbench.findings import characters, distribution, ending, repetition, timing
+from workbench.findings.lanes import lanes_diverge
+from workbench.findings.spans import overlap
+from workbench.trace import Finding, LaneTrace, Trace
+
+# Roots come before what follows from them.
+DETECTORS: tuple[Callable[[LaneTrace], Iterator[Finding]], ...] = (
+    ending.lane_failed,
+    distribution.nonfinite_logits,
+    distribution.flat_distribution,
+    repetition.repetition,
+    timing.invisible_tokens,
+    timing.text_held_back,
+    timing.slow_step,
+    characters.characters,
+    ending.token_limit,
+)
+
+_GARBAGE = {
+    "collapsed-distribution",
+    "repetition-loop",
+    "invisible-tokens",
+    "text-held-back",
+    "invalid-utf8",
+    "truncated-character",
+    "split-character",
+    "token-limit",
+}
+_FOLLOWS_FROM = {
+    "nonfinite-logits": _GARBAGE,
+    "collapsed-distribution": _GARBAGE,
+    "invisible-tokens": {"repetition-loop", "text-held-back"},
+    "repetition-loop": {"text-held-back"},
+}
+# Past this many of one kind in a lane, more rows would only bury the other findings.
+_MOST_OF_A_KIND = 5
+_GRAVITY = {"error": 0, "warning": 1, "note": 2}
+
+
+def detect(trace: Trace) -> list[Finding]:
+    findings = [finding for lane in trace.lanes for finding in _of_lane(lane)]
+    return gravest_first([*findings, *lanes_diverge(trace)])
+
+
+def gravest_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _GRAVITY[finding.severity])
+
+
+def _of_lane(lane: LaneTrace) -> list[Finding]:
+    findings = _capped([finding for detector in DETECTORS for finding in detector(lane)])
+    for code in _FOLLOWS_FROM:
+        for root in [finding for finding in findings if finding.code == code and finding.severity != "note"]:
+            if not any(finding is root for finding in findings):
+                continue
+            followers = [other for other in findings if other is not root and _follows(other, root, lane)]
+            root.folded = sorted({other.code for other in followers} - {code})
+            findings = [finding for finding in findings if finding not in followers]
+    return findings
+
+
+def _follows(finding: Finding, root: Finding, lane: LaneTrace) -> bool:
+    if finding.code not in _FOLLOWS_FROM[root.code]:
+        return False
+    # Forced tokens do not follow from anything that the model did, though they can be invisible.
+    caused = root.span if root.code == "invisible-tokens" else range(max(root.span.start, lane.forced), root.span.stop)
+    return overlap(finding.span, caused) * 2 > len(finding.span)
+
+
+def _capped(findings: list[Finding]) -> list[Finding]:
+    totals, seen = Counter(finding.code for finding in findings), Counter[str]()
+    kept = []
+    for finding in findings:
+        seen[finding.code] += 1
+        if seen[finding.code] == _MOST_OF_A_KIND < totals[finding.code]:
+            finding.message += f" This lane has {totals[finding.code] - _MOST_OF_A_KIND:,} more like it."
+        if seen[finding.code] <= _MOST_OF_A_KIND:
+            kept.append(finding)
+    return kept

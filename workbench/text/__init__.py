@@ -1,0 +1,1 @@
+"""From tokens to bytes to the text that a reader sees."""

@@ -1,0 +1,54 @@
+"""Model text and figures, written so that they can be read and can do nothing else."""
+
+import re
+import unicodedata
+
+_WHITESPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
+_STRAY_BYTES = re.compile("[\udc80-\udcff]+")
+# Joiners hold emoji and some scripts together.
+_HARMLESS = "\n\t\u200c\u200d"
+_QUOTE_LENGTH = 48
+
+
+def inert(text: str) -> str:
+    """Spell out control and format characters, which could drive a terminal or reorder a line."""
+    if text.isprintable():
+        return text
+    return "".join(_spelt(character) if _acts(character) else character for character in text)
+
+
+def _acts(character: str) -> bool:
+    return character not in _HARMLESS and unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def _spelt(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def readable(data: bytes) -> str:
+    """Bytes as text, with those that form no character in hex: ` ‹e7›`."""
+    text = data.decode(errors="surrogateescape")
+    return inert(_STRAY_BYTES.sub(lambda stray: f"‹{stray[0].encode(errors='surrogateescape').hex(' ')}›", text))
+
+
+def visible(data: bytes) -> str:
+    """One token, with its whitespace drawn."""
+    return readable(data).translate(_WHITESPACE)
+
+
+def quoted(data: bytes) -> str:
+    """A short one-line quotation for a sentence."""
+    text = readable(data).replace("\n", "\\n").replace("\t", "\\t")
+    return f'"{text[:_QUOTE_LENGTH]}…"' if len(text) > _QUOTE_LENGTH else f'"{text}"'
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds < 999.5 else f"{milliseconds / 1000:,.1f} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def token_span(span: range) -> str:
+    return f"token {span.start}" if len(span) == 1 else f"tokens {span.start}–{span.stop - 1}"
