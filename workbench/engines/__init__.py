@@ -1,0 +1,1 @@
+"""Engines turn lanes into streams of events."""

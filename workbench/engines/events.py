@@ -1,0 +1,62 @@
+"""What an engine emits. Events are plain data, so that an engine can run in another process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from workbench.trace import Finish, LaneTrace
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What is being downloaded or loaded, and how far along it is if that is known."""
+
+    message: str
+    fraction: float | None = None
+
+
+OnProgress = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Started:
+    """Opens every stream. The lanes have their settings and prompts, and no tokens yet."""
+
+    environment: dict[str, str]
+    lanes: list[LaneTrace]
+    releases_words: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one step's raw logits say. All `None` where there is no model."""
+
+    logprob: float | None = None
+    entropy: float | None = None
+    rank: int | None = None
+    nonfinite: int | None = None
+    nan: int | None = None
+    top_ids: list[int] | None = None
+    top_logprobs: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class TokenMade:
+    """One step. `id` is `None` where a sampler had no distribution to draw from."""
+
+    lane: str
+    id: int | None
+    data: bytes
+    special: bool = False
+    made_ms: float | None = None
+    reading: Reading = Reading()
+    alternative_bytes: dict[int, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LaneEnded:
+    lane: str
+    finish: Finish
+    error: str | None = None
+
+
+Event = Started | TokenMade | LaneEnded

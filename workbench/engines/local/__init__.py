@@ -1,0 +1,1 @@
+"""The transformers engine, and the only importer of torch."""

@@ -1,0 +1,72 @@
+"""PEFT adapters, applied as stock peft applies them."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel
+from safetensors import safe_open
+
+from workbench.engines.events import OnProgress, Progress
+from workbench.engines.local.checkpoints import Checkpoint, listing, not_a_checkpoint
+from workbench.engines.local.failures import loading
+from workbench.engines.local.models import Loaded
+from workbench.errors import WorkbenchError
+
+_LONGEST_NOTE = 300
+
+
+def check_adapter(checkpoint: Checkpoint) -> None:
+    if checkpoint.has("adapter_config.json"):
+        return
+    if checkpoint.has("config.json"):
+        raise WorkbenchError(f"{checkpoint.name} is a whole model, not an adapter. Give it as `model`.")
+    raise WorkbenchError(not_a_checkpoint(checkpoint.name, "adapter", listing(checkpoint)))
+
+
+def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
+    """Whether loading this adapter writes to none of the base's tensors, so that the two can share them.
+
+    Saved embeddings, trained biases and initialisers such as PiSSA all overwrite base weights.
+    """
+    config = checkpoint.json("adapter_config.json")
+    plain = config.get("peft_type") == "LORA" and config.get("init_lora_weights", True) in (
+        True,
+        False,
+        "gaussian",
+    )
+    if not plain or weights.suffix != ".safetensors":
+        return False
+    with (
+        loading(f"the adapter {checkpoint.name}", "Save or copy it again."),
+        safe_open(weights, "pt") as tensors,
+    ):
+        return all(".lora_" in name for name in tensors.keys())  # noqa: SIM118 (not a dict)
+
+
+def apply_adapters(base: Loaded, adapters: list[Checkpoint], merge: bool, on_progress: OnProgress) -> Loaded:
+    """Changes `base` in place. Merged adapters go in one after another; unmerged ones are all active."""
+    model, notes = base.model, list(base.notes)
+    for number, adapter in enumerate(adapters):
+        on_progress(Progress(f"Loading the adapter {adapter.name}"))
+        trained_on = adapter.json("adapter_config.json").get("base_model_name_or_path") or "another model"
+        way_out = f"Its config says that it was trained on {trained_on}; check that `model` is the same."
+        with loading(f"the adapter {adapter.name}", way_out), warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", UserWarning)
+            model = _merged(model, adapter) if merge else _added(model, adapter, f"adapter_{number}")
+        notes += [f"peft warned: {str(warning.message)[:_LONGEST_NOTE]}" for warning in warned]
+    return Loaded(model.eval(), tuple(dict.fromkeys(notes)))
+
+
+def _merged(model: Any, adapter: Checkpoint) -> Any:
+    wrapped: Any = PeftModel.from_pretrained(model, str(adapter.folder))
+    return wrapped.merge_and_unload()
+
+
+def _added(model: Any, adapter: Checkpoint, name: str) -> Any:
+    if not isinstance(model, PeftModel):
+        return PeftModel.from_pretrained(model, str(adapter.folder))
+    model.load_adapter(str(adapter.folder), adapter_name=name)
+    tuner: Any = model.base_model
+    tuner.set_adapter(list(model.peft_config), inference_mode=True)
+    return model

@@ -1,0 +1,57 @@
+"""The decode loop: one lane, one token a turn, on the lane's own clock."""
+
+from collections.abc import Generator
+from time import perf_counter
+
+import torch
+
+from workbench.engines.events import TokenMade
+from workbench.engines.local import probes
+from workbench.engines.local.bounds import Bounds
+from workbench.engines.local.plan import Plan
+from workbench.engines.local.stepper import Stepper
+from workbench.text.vocabulary import Vocabulary
+from workbench.trace import Finish
+
+# A greedy lane goes on this long after NaN: enough to show the "!!!!" that the reporter saw.
+NAN_TOKENS = 32
+
+Tokens = Generator[TokenMade, None, Finish]
+
+
+def decode(name: str, stepper: Stepper, plan: Plan, bounds: Bounds, vocabulary: Vocabulary) -> Tokens:
+    clock_ms, broken_steps = 0.0, 0
+    for index in range(plan.settings.max_new_tokens or 0):
+        bounds.check_step(index)
+        forced = plan.forced[index] if index < len(plan.forced) else None
+        began = perf_counter()
+        # Grad mode belongs to a thread, so it must not be held across the yield.
+        with torch.no_grad():
+            logits = stepper.logits()
+            tokens = stepper.pick(logits, forced)
+            token = None if tokens is None else int(tokens[0])
+            reading = probes.read(logits[0], token)
+            stopped = tokens is not None and stepper.append(tokens, forced=forced is not None)
+        clock_ms += (perf_counter() - began) * 1000
+        yield TokenMade(
+            lane=name,
+            id=token,
+            data=b"" if token is None else vocabulary.bytes_of(token),
+            special=token in vocabulary.special_ids,
+            made_ms=round(clock_ms, 3),
+            reading=reading,
+            alternative_bytes={other: vocabulary.bytes_of(other) for other in reading.top_ids or []},
+        )
+        broken_steps = broken_steps + 1 if reading.entropy is None and forced is None else 0
+        if token is None or broken_steps == NAN_TOKENS:
+            return "collapsed"
+        if stopped or (plan.settings.force and index + 1 == len(plan.forced)):
+            return "stop"
+    return "length"
+
+
+def replay(name: str, forced: list[int], limit: int, vocabulary: Vocabulary) -> Tokens:
+    """Forced tokens with no model behind them: bytes, and nothing else."""
+    for token in forced[:limit]:
+        yield TokenMade(name, token, vocabulary.bytes_of(token), special=token in vocabulary.special_ids)
+    return "stop" if len(forced) <= limit else "length"

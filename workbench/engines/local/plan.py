@@ -1,0 +1,91 @@
+"""How a lane samples and stops: the case's settings, then the checkpoint's, then transformers' own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.case import Settings
+from workbench.engines.local.tokenizer import Tokenizer
+from workbench.limits import MAX_NEW_TOKENS
+
+# transformers' own default, 20, ends a reply before most faults can show.
+DEFAULT_NEW_TOKENS = 256
+_LIBRARY_DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 50, "repetition_penalty": 1.0}
+# What a checkpoint can ask for that is not one token at a time, and the value that turns it off.
+_NOT_FOLLOWED = {
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "max_time": None,
+    "penalty_alpha": None,
+    "dola_layers": None,
+    "prompt_lookup_num_tokens": None,
+    "token_healing": False,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`settings` are the values in effect, and `arguments` say the same to `model.generate`."""
+
+    settings: Settings
+    arguments: dict[str, Any]
+    stop_strings: list[str]
+    forced: list[int]
+    ignored: list[str]
+
+
+def forced_ids(settings: Settings, tokenizer: Tokenizer) -> list[int]:
+    return tokenizer.ids(settings.force or settings.prefix or [])
+
+
+def make_plan(settings: Settings, config: Any, tokenizer: Tokenizer, prompt_length: int, run_seed: int) -> Plan:
+    """`config` is the checkpoint's generation config. `run_seed` serves sampled lanes that name no seed."""
+    sampler = {
+        name: next(value for value in (getattr(settings, name), getattr(config, name), default) if value is not None)
+        for name, default in _LIBRARY_DEFAULTS.items()
+    }
+    if settings.temperature is None and not config.do_sample:
+        sampler["temperature"] = 0.0
+    sampled = sampler["temperature"] > 0
+    forced = forced_ids(settings, tokenizer)
+    limit = new_token_limit(settings, len(forced), _checkpoint_limit(config, prompt_length))
+    stop_ids, stop_strings = _stops(settings, config, tokenizer)
+    ignored = {name: off for name, off in _NOT_FOLLOWED.items() if getattr(config, name, None) not in (None, off)}
+
+    arguments = ignored | {
+        "do_sample": sampled,
+        "max_new_tokens": limit,
+        "repetition_penalty": float(sampler["repetition_penalty"]),
+        "eos_token_id": stop_ids or None,
+        "stop_strings": None,
+    }
+    if sampled:
+        arguments |= {name: sampler[name] for name in ("top_p", "top_k")}
+        arguments["temperature"] = float(sampler["temperature"])
+    if config.pad_token_id is None and stop_ids:
+        arguments["pad_token_id"] = stop_ids[0]
+    seed = run_seed if sampled and settings.seed is None else settings.seed
+    in_effect = sampler | {"max_new_tokens": limit, "seed": seed, "stop": [*stop_ids, *stop_strings]}
+    return Plan(settings.model_copy(update=in_effect), arguments, stop_strings, forced, list(ignored))
+
+
+def new_token_limit(settings: Settings, forced: int, checkpoint_limit: int | None = None) -> int:
+    if settings.max_new_tokens:
+        return settings.max_new_tokens
+    free = 0 if settings.force else checkpoint_limit or DEFAULT_NEW_TOKENS
+    return min(forced + free, MAX_NEW_TOKENS)
+
+
+def _checkpoint_limit(config: Any, prompt_length: int) -> int | None:
+    return config.max_new_tokens or max((config.max_length or 0) - prompt_length, 0) or None
+
+
+def _stops(settings: Settings, config: Any, tokenizer: Tokenizer) -> tuple[list[int], list[str]]:
+    added = tokenizer.stock.get_added_vocab()
+    specials = {name: token for name, token in added.items() if token in tokenizer.vocabulary.special_ids}
+    asked = [specials.get(stop, stop) for stop in settings.stop or []]
+    stops = dict.fromkeys([*as_list(config.eos_token_id), *as_list(config.stop_strings), *asked])
+    return [stop for stop in stops if isinstance(stop, int)], [stop for stop in stops if isinstance(stop, str)]
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,77 @@
+"""A lane's prompt as token ids, alone or in a padded batch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.case import Settings
+from workbench.engines.local.failures import summary
+from workbench.errors import WorkbenchError
+
+# Without a template nothing marks the turns, so a blank line parts them.
+_RAW_SEPARATOR = "\n\n"
+
+
+class PromptError(WorkbenchError):
+    """The template failed. That is a result about the model, not a refusal of the case."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The lane is the first row."""
+
+    prompt_ids: list[int]
+    rows: list[list[int]]
+    mask: list[list[int]]
+
+
+def template_in_effect(settings: Settings, tokenizer: Any) -> str | None:
+    """`None` is the tokenizer's own."""
+    return settings.template or (None if tokenizer.chat_template else "raw")
+
+
+def build_batch(settings: Settings, tokenizer: Any) -> Batch:
+    own = [message.model_dump() for message in settings.messages or []] or [_user(settings.prompt or "")]
+    conversations = [own, *([_user(other)] for other in settings.batch_with or [])]
+    prompts = [_encode(_with_system(turns, settings.system), settings, tokenizer) for turns in conversations]
+    if len(prompts) == 1:
+        return Batch(prompts[0], prompts, [[1] * len(prompts[0])])
+    pad = next((token for token in (tokenizer.pad_token_id, tokenizer.eos_token_id) if token is not None), None)
+    if pad is None:
+        raise WorkbenchError("The tokenizer has no padding or end token to pad with. Remove `batch_with`.")
+    width = max(map(len, prompts))
+
+    def padded(row: list[int], filler: int) -> list[int]:
+        padding = [filler] * (width - len(row))
+        return row + padding if settings.padding_side == "right" else padding + row
+
+    return Batch(prompts[0], [padded(row, pad) for row in prompts], [padded([1] * len(row), 0) for row in prompts])
+
+
+def _user(text: str) -> dict[str, Any]:
+    return {"role": "user", "content": text}
+
+
+def _with_system(turns: list[dict[str, Any]], system: str | None) -> list[dict[str, Any]]:
+    if system is None:
+        return turns
+    return [{"role": "system", "content": system}, *(turns[1:] if turns[0]["role"] == "system" else turns)]
+
+
+def _encode(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any) -> list[int]:
+    template = template_in_effect(settings, tokenizer)
+    if template == "raw":
+        ids = tokenizer.encode(_RAW_SEPARATOR.join(turn["content"] for turn in turns if turn["content"]))
+    else:
+        try:
+            text = tokenizer.apply_chat_template(
+                turns, chat_template=template, add_generation_prompt=True, tokenize=False
+            )
+        except Exception as error:
+            raise PromptError(
+                f"The chat template failed on this conversation. {summary(error)}. "
+                "Change the turns (some templates refuse a system prompt), or set `template`."
+            ) from error
+        ids = tokenizer.encode(text, add_special_tokens=False)
+    if not ids:
+        raise PromptError("The prompt came out as no tokens at all. Check the prompt and `template`.")
+    return list(ids)

@@ -1,0 +1,122 @@
+"""`model.generate`, taken apart so that it can be advanced one token at a time.
+
+`generate` itself builds the cache, the logits processors and the stopping rules, and hands them over
+through its `custom_generate` hook. What is left here is the body of its loop.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners.lora.variants import get_alora_offsets_for_generate
+from transformers import StoppingCriteriaList, StopStringCriteria
+
+from workbench.engines.local.plan import Plan
+from workbench.engines.local.prompts import Batch
+from workbench.errors import WorkbenchError
+
+
+class Stepper:
+    """One lane's cache, random state and rules. The lane is row 0 of its batch."""
+
+    def __init__(self, model: Any, tokenizer: Any, batch: Batch, plan: Plan) -> None:
+        self._outer = model
+        self._ids = torch.tensor(batch.rows, device=model.device)
+        self._arguments = plan.arguments | {"attention_mask": torch.tensor(batch.mask, device=model.device)}
+        if plan.stop_strings:
+            by_text = StopStringCriteria(tokenizer, plan.stop_strings)
+            self._arguments["stopping_criteria"] = StoppingCriteriaList([by_text])
+        self._random = torch.Generator(model.device).manual_seed(plan.settings.seed or 0)
+        self._running = torch.ones(len(batch.rows), dtype=torch.bool, device=model.device)
+        self._peft_arguments = _activated_lora_arguments(model, self._ids)
+        self._started = False
+        self.samples = bool(plan.arguments["do_sample"])
+
+    def logits(self) -> torch.Tensor:
+        """Run the model once, and return each row's raw logits."""
+        if self._started:
+            length = 1 if self._inputs["use_cache"] else None
+            inputs = self._prepare(self._ids, next_sequence_length=length, **self._inputs)
+            with self._peft_hooks():
+                outputs = self._model(**inputs, return_dict=True)
+        else:
+            outputs = self._outer.generate(input_ids=self._ids, custom_generate=self._prefill, **self._arguments)
+            self._started = True
+        self._inputs: dict[str, Any] = self._model._update_model_kwargs_for_generation(outputs, self._inputs)
+        logits: torch.Tensor = outputs.logits[:, -1].to(dtype=torch.float32, device=self._ids.device)
+        return logits
+
+    def pick(self, logits: torch.Tensor, forced: int | None) -> torch.Tensor | None:
+        """Each row's next token, or `None` where the lane would have to sample from NaN."""
+        if forced is not None and len(logits) == 1:
+            return torch.tensor([forced], device=logits.device)
+        # Some processors write in place, and the probes must see the logits raw.
+        scores = self._processors(self._ids, logits.clone())
+        if self.samples and forced is None:
+            probabilities = scores.softmax(-1)
+            # `multinomial` raises on NaN, and on CUDA that ruins the process.
+            if not (probabilities.sum() + logits[0].max()).isfinite():
+                if not logits[0].max().isfinite():
+                    return None
+                raise WorkbenchError(_why_sampling_fails(logits))
+            tokens = torch.multinomial(probabilities, 1, generator=self._random).squeeze(1)
+        else:
+            tokens = scores.argmax(-1)
+        if len(logits) > 1 and self._pad is not None:
+            tokens = tokens.where(self._running, self._pad.to(tokens.device))
+        if forced is not None:
+            tokens[0] = forced
+        return tokens
+
+    def append(self, tokens: torch.Tensor, *, forced: bool) -> bool:
+        """Add the tokens, and return whether a stop token or string ends the lane. Forced ones never do."""
+        self._ids = torch.cat([self._ids, tokens[:, None]], dim=-1)
+        self._running &= ~self._stops(self._ids, None)
+        if forced:
+            self._running[0] = True
+        return not self._running[0]
+
+    def _prefill(
+        self,
+        model: Any,
+        input_ids: torch.Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        **model_kwargs: Any,
+    ) -> Any:
+        self._model, self._ids, self._inputs = model, input_ids, model_kwargs
+        # peft swaps this method for the length of the `generate` call only.
+        self._prepare = model.prepare_inputs_for_generation
+        self._processors = logits_processor
+        # The loop counts tokens itself, to tell a limit from a stop.
+        self._stops = StoppingCriteriaList(rule for rule in stopping_criteria if not hasattr(rule, "max_length"))
+        self._pad = generation_config._pad_token_tensor
+        return model._prefill(input_ids, generation_config, model_kwargs)
+
+    def _peft_hooks(self) -> AbstractContextManager[None]:
+        if not self._peft_arguments:
+            return nullcontext()
+        hooks: AbstractContextManager[None] = self._outer._enable_peft_forward_hooks(**self._peft_arguments)
+        return hooks
+
+
+def _activated_lora_arguments(model: Any, ids: torch.Tensor) -> dict[str, Any]:
+    """An activated LoRA applies only under hooks that peft removes when `generate` returns."""
+    if not isinstance(model, PeftModel) or not getattr(model.active_peft_config, "alora_invocation_tokens", None):
+        return {}
+    return {"alora_offsets": get_alora_offsets_for_generate(model, input_ids=ids)["alora_offsets"]}
+
+
+def _why_sampling_fails(logits: torch.Tensor) -> str:
+    sound = logits.amax(-1).isfinite().tolist()
+    if not all(sound):
+        return (
+            f"Prompt {sound.index(False)} of `batch_with` has NaN logits, so sampling fails for the whole "
+            "batch. Run that prompt as a lane of its own."
+        )
+    return (
+        "The model's logits are sound, but the sampler's settings turn them into NaN. "
+        "Use a less extreme `temperature` or `repetition_penalty`."
+    )

@@ -1,0 +1,90 @@
+"""Run a case: fold the engine's events into a trace, and keep its findings up to date."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from time import perf_counter
+
+from workbench.case import Case
+from workbench.engines.events import LaneEnded, OnProgress, Progress, Started, TokenMade
+from workbench.findings.detect import detect
+from workbench.text.streamers import make_streamer
+from workbench.trace import LaneTrace, Trace
+
+_UPDATE_S = 0.1
+# While a run streams, the detectors get about one part in this many of its time.
+_DETECTOR_SHARE = 30
+
+
+def run(case: Case, *, trust_remote_code: bool = False) -> Trace:
+    """Generate every lane and return the trace. Raises `WorkbenchError` if no model can be loaded."""
+    *_, trace = stream(case, trust_remote_code=trust_remote_code)
+    return trace
+
+
+def stream(
+    case: Case,
+    *,
+    trust_remote_code: bool = False,
+    on_progress: OnProgress = lambda _: None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Generator[Trace, None, None]:
+    """Yield the same growing trace about ten times a second. No lane's clock runs in between."""
+    on_progress(Progress("Starting the engine"))
+    # Importing torch takes seconds, which commands that only read a trace should not pay.
+    from workbench.engines.local.engine import generate
+
+    trace = Trace(case=case.model_dump(mode="json"), lanes=[])
+    recorders: dict[str, _Recorder] = {}
+    next_update = next_detection = 0.0
+    events = generate(case, trust_remote_code=trust_remote_code, on_progress=on_progress, should_stop=should_stop)
+    with closing(events):
+        for event in events:
+            if isinstance(event, Started):
+                trace.environment, trace.lanes = dict(event.environment), event.lanes
+                recorders = {lane.name: _Recorder(lane, event.releases_words) for lane in event.lanes}
+            elif isinstance(event, TokenMade):
+                recorders[event.lane].add(event)
+            else:
+                recorders[event.lane].end(event)
+                next_update = next_detection = 0.0
+            if (now := perf_counter()) < next_update:
+                continue
+            if now >= next_detection:
+                trace.findings = detect(trace)
+                next_detection = now + (perf_counter() - now) * _DETECTOR_SHARE
+            yield trace
+            next_update = perf_counter() + _UPDATE_S
+
+
+class _Recorder:
+    """Writes one lane's events into its trace, and works out when its streamer shows each token."""
+
+    def __init__(self, lane: LaneTrace, releases_words: bool) -> None:
+        self._lane = lane
+        self._streamer = make_streamer(lane.streamer, releases_words=releases_words)
+        self._shown = 0
+
+    def add(self, token: TokenMade) -> None:
+        lane, reading = self._lane, vars(token.reading)
+        row = reading | {"id": token.id, "bytes": token.data.hex(), "made_ms": token.made_ms}
+        for column in type(lane.tokens).model_fields:
+            getattr(lane.tokens, column).append(row.get(column))
+        if len(lane.tokens) == 1:
+            lane.first_token_ms = token.made_ms
+        if token.special and token.id is not None and token.id not in lane.special_ids:
+            lane.special_ids.append(token.id)
+        lane.alternative_bytes.update((other, data.hex()) for other, data in token.alternative_bytes.items())
+        self._show(self._streamer.put(b"" if token.special else token.data))
+
+    def end(self, ending: LaneEnded) -> None:
+        self._lane.finish, self._lane.error = ending.finish, ending.error
+        self._lane.text = b"".join(self._lane.reply_bytes()).decode(errors="replace")
+        # When `generate` raises, nobody flushes the streamer.
+        if ending.finish != "error" and self._lane.tokens.id[-1:] != [None]:
+            self._show(self._streamer.end())
+
+    def _show(self, count: int) -> None:
+        tokens = self._lane.tokens
+        for index in range(self._shown, count):
+            tokens.shown_at[index], tokens.shown_ms[index] = len(tokens) - 1, tokens.made_ms[-1]
+        self._shown = count
