@@ -1,0 +1,84 @@
+"""Progress on standard error while a case runs."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from threading import Event
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from workbench.case import Case
+from workbench.cli.render import badge
+from workbench.engines.events import Progress
+from workbench.findings.verdict import lane_verdict
+from workbench.runner import stream
+from workbench.text.display import inert
+from workbench.trace import Trace
+
+_BAR_WIDTH = 24
+_TAIL_TOKENS = 8
+
+
+def run_with_progress(case: Case, trust_remote_code: bool) -> tuple[Trace, bool]:
+    """The trace, and whether Ctrl-C cut it short."""
+    console, said = Console(stderr=True, highlight=False), set()
+    live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
+
+    def show(what: RenderableType, plain: str) -> None:
+        if console.is_terminal:
+            live.update(what, refresh=True)
+        elif plain not in said:
+            said.add(plain)
+            console.print(Text(plain), soft_wrap=True)
+
+    def on_progress(progress: Progress) -> None:
+        show(_loading(progress), inert(progress.message))
+
+    # Whatever a library or a model's own code prints must stay out of the JSON.
+    with live, redirect_stdout(sys.stderr), _first_interrupt_stops() as stopped:
+        updates = stream(case, trust_remote_code=trust_remote_code, on_progress=on_progress, should_stop=stopped)
+        for trace in updates:
+            show(_lanes(trace), "Generating")
+    return trace, stopped()
+
+
+@contextmanager
+def _first_interrupt_stops() -> Iterator[Callable[[], bool]]:
+    stop = Event()
+
+    def interrupt(_signal: int, _frame: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield stop.is_set
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _loading(progress: Progress) -> Table:
+    row = Table.grid(padding=(0, 1))
+    bar = "" if progress.fraction is None else ProgressBar(1, progress.fraction, width=_BAR_WIDTH)
+    row.add_row(Text(inert(progress.message)), bar)
+    return row
+
+
+def _lanes(trace: Trace) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for lane in trace.lanes:
+        made, limit = len(lane.tokens), lane.settings.get("max_new_tokens")
+        tail = bytes.fromhex("".join(lane.tokens.bytes[-_TAIL_TOKENS:])).decode(errors="ignore")
+        table.add_row(
+            Text(inert(lane.name), style="bold"),
+            ProgressBar(limit if isinstance(limit, int) and not lane.finish else made, made, width=_BAR_WIDTH),
+            f"{made:,}",
+            badge(lane_verdict(trace, lane)),
+            Text(inert(" ".join(tail.split())), style="dim", no_wrap=True, overflow="ellipsis"),
+        )
+    return table

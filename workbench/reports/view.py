@@ -1,0 +1,115 @@
+"""A trace as messages for the viewer. Each holds only what is new, so a long run costs linear time."""
+
+import json
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+from workbench.findings.catalogue import KINDS
+from workbench.findings.verdict import lane_verdict, run_verdict
+from workbench.reports.prompt_diff import differences, prompt_summary
+from workbench.reports.summary import lane_facts
+from workbench.text import utf8
+from workbench.text.display import inert, readable, visible
+from workbench.trace import Finding, LaneTrace, Trace
+
+Message = dict[str, Any]
+
+_AS_RECORDED = ("id", "bytes", "logprob", "entropy", "rank", "nonfinite", "made_ms", "top_ids", "top_logprobs")
+
+
+class ViewEncoder:
+    """Call `update` with one trace as it grows, or once with a whole one."""
+
+    def __init__(self) -> None:
+        self._lanes: list[_LaneEncoder] | None = None
+        self._findings: list[Finding] | None = None
+
+    def update(self, trace: Trace) -> Message:
+        message: Message = {"verdict": asdict(run_verdict(trace))}
+        if self._lanes is None:
+            self._lanes = [_LaneEncoder() for _ in trace.lanes]
+            message["start"] = {
+                "lanes": [_header(lane, trace.lanes[0]) for lane in trace.lanes],
+                "environment": [f"{name} {value}" for name, value in trace.environment.items()],
+            }
+        if trace.findings != self._findings:
+            self._findings = trace.findings
+            message["findings"] = [_finding(finding) for finding in trace.findings]
+        message["lanes"] = [encoder.update(trace, lane) for encoder, lane in zip(self._lanes, trace.lanes, strict=True)]
+        return message
+
+
+class _LaneEncoder:
+    def __init__(self) -> None:
+        self._sent = self._shown = self._named = 0
+        self._decoder = utf8.lenient_decoder()
+        self._invalid_findings: list[Finding] = []
+        self._ended = False
+
+    def update(self, trace: Trace, lane: LaneTrace) -> Message:
+        tokens, new = lane.tokens, slice(self._sent, None)
+        data = [bytes.fromhex(piece) for piece in tokens.bytes[new]]
+        special = [token in lane.special_ids for token in tokens.id[new]]
+        texts = [
+            readable(piece) if hidden else inert(self._decoder.decode(piece))
+            for piece, hidden in zip(data, special, strict=True)
+        ]
+        columns = {name: getattr(tokens, name)[new] for name in _AS_RECORDED} | {
+            "text": texts,
+            "name": list(map(visible, data)),
+            "kind": list(map(utf8.kind_alone, data)),
+            "special": special,
+        }
+        names = islice(lane.alternative_bytes.items(), self._named, None)
+        message = {
+            "tokens": columns,
+            "names": {str(token): visible(bytes.fromhex(piece)) for token, piece in names},
+            "shown": self._newly_shown(lane),
+            "facts": lane_facts(trace, lane),
+            "verdict": asdict(lane_verdict(trace, lane)),
+            "finish": lane.finish,
+        }
+        self._sent, self._named = len(tokens), len(lane.alternative_bytes)
+        return message | self._invalid(trace, lane)
+
+    def _newly_shown(self, lane: LaneTrace) -> list[tuple[int, float | None, int | None]]:
+        rest = range(self._shown, len(lane.tokens))
+        rows = [(index, lane.tokens.shown_ms[index], lane.tokens.shown_at[index]) for index in rest]
+        shown = [row for row in rows if row[1:] != (None, None)]
+        self._shown = shown[-1][0] + 1 if shown else self._shown
+        return shown
+
+    def _invalid(self, trace: Trace, lane: LaneTrace) -> Message:
+        """Later tokens decide whether bytes are invalid, so that is sent apart and only when it changes."""
+        findings = [each for each in trace.findings if each.lane == lane.name and each.code == "invalid-utf8"]
+        if findings == self._invalid_findings and self._ended == bool(lane.finish):
+            return {}
+        self._invalid_findings, self._ended = findings, bool(lane.finish)
+        kinds = utf8.kinds(lane.reply_bytes())
+        return {"invalid": [index for index, kind in enumerate(kinds) if kind == utf8.ByteKind.INVALID]}
+
+
+def _header(lane: LaneTrace, first: LaneTrace) -> Message:
+    own, theirs = (each.prompt_bytes or list(map(str, each.prompt_ids)) for each in (lane, first))
+    changed, gaps = differences(theirs or own, own)
+    texts = [readable(bytes.fromhex(piece)) for piece in lane.prompt_bytes] or [f"#{token} " for token in own]
+    return {
+        "name": lane.name,
+        "forced": lane.forced,
+        "summary": prompt_summary(first, lane),
+        "prompt": {"ids": lane.prompt_ids, "texts": texts, "changed": sorted(changed), "gaps": sorted(gaps)},
+        "settings": [
+            (name, inert(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
+            for name, value in lane.settings.items()
+            if value is not None
+        ],
+        "unobserved": lane.unobserved,
+        "notes": lane.notes,
+    }
+
+
+def _finding(finding: Finding) -> Message:
+    kind = KINDS.get(finding.code)
+    advice = {"meaning": kind.meaning, "causes": kind.causes, "next": kind.next_step} if kind else {}
+    return finding.model_dump(include={"code", "severity", "lane", "start", "end", "message", "folded"}) | advice

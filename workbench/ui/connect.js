@@ -1,0 +1,29 @@
+// Feeds the viewer from Gradio, which supplies `element`, `props`, `watch` and `server`.
+
+const viewer = new Viewer(element.firstElementChild);
+const applied = new Map();
+let work = Promise.resolve();
+
+async function receive(text) {
+  let packet = JSON.parse(text);
+  const have = applied.get(packet.feed) ?? 0;
+  if (packet.from > have) {
+    const again = await server.missed({ feed: packet.feed, from: have });
+    if (!again) return;
+    packet = JSON.parse(again);
+  }
+  const fresh = packet.messages.slice(have - packet.from);
+  applied.set(packet.feed, have + fresh.length);
+  fresh.forEach((message) => viewer.apply(message));
+}
+
+function onValue() {
+  const text = props.value;
+  if (!text) return;
+  work = work
+    .then(() => receive(text))
+    .catch((error) => viewer.apply({ refusal: { title: "The page lost part of the run", text: String(error) } }));
+}
+
+watch("value", onValue);
+onValue();

@@ -1,0 +1,109 @@
+"""The page: its layout, and what each button does."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+
+from workbench.errors import WorkbenchError
+from workbench.files.cases import load_case
+from workbench.files.traces import load_trace
+from workbench.ui.details import Details, table_page
+from workbench.ui.feed import missed
+from workbench.ui.form import QUIET, Filled, Form
+from workbench.ui.form_values import from_case, to_case
+from workbench.ui.visit import Visit, notice, refusal
+
+TITLE = "Decode Workbench"
+_SCRIPTS = ("dom", "scales", "heatmap", "reply", "lane", "findings", "inspector", "viewer")
+_DAY_S = 24 * 3600
+
+
+def _asset(name: str) -> str:
+    return (files("workbench.ui") / name).read_text(encoding="utf-8")
+
+
+def stylesheet() -> str:
+    return _asset("page.css") + _asset("viewer/viewer.css")
+
+
+def _viewer() -> gr.HTML:
+    script = "\n".join([*(_asset(f"viewer/{name}.js") for name in _SCRIPTS), _asset("connect.js")])
+    # The template is constant because Gradio evaluates it as code. Values reach the script through `watch`.
+    return gr.HTML(
+        html_template="<div></div>",
+        js_on_load=script,
+        server_functions=[missed],
+        apply_default_css=False,
+        elem_id="wb-viewer",
+    )
+
+
+def build_page(trust_remote_code: bool) -> gr.Blocks:
+    visits: dict[str | None, Visit] = {}
+
+    def visit_of(request: gr.Request) -> Visit:
+        return visits.setdefault(request.session_hash, Visit())
+
+    page = gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True, delete_cache=(3600, _DAY_S))
+    with page:
+        with gr.Row(elem_id="wb-header"):
+            gr.HTML(f"<h1>{TITLE}</h1>", js_on_load=None, apply_default_css=False)
+            small: dict[str, Any] = {"size": "md", "scale": 0, "min_width": 108}
+            open_trace, open_case = (gr.UploadButton(label, **small) for label in ("Open trace", "Open case"))
+            saves = [gr.DownloadButton(label, interactive=False, **small) for label in ("Save trace", "Save case")]
+        form = Form()
+        viewer = _viewer()
+        details = Details(*saves)
+
+        def buttons(running: bool) -> Filled:
+            return {form.run: gr.update(interactive=not running), form.stop: gr.update(interactive=running)}
+
+        def run(filled: Filled, request: gr.Request) -> Iterator[Filled]:
+            try:
+                case = to_case(form.read(filled))
+            except WorkbenchError as error:
+                yield {viewer: notice(refusal("The run could not start", error))}
+                return
+            for number, packet in enumerate(visit_of(request).run(case, trust_remote_code)):
+                yield {viewer: packet} | (buttons(running=True) if number == 0 else {})
+
+        def finish(request: gr.Request) -> Filled:
+            return details.filled_for(visit_of(request))
+
+        def stop(request: gr.Request) -> None:
+            visit_of(request).stop()
+
+        def show_trace(path: str, request: gr.Request) -> str:
+            try:
+                return visit_of(request).show(load_trace(path))
+            except WorkbenchError as error:
+                return notice(refusal("The trace could not be opened", error))
+
+        def fill_form(path: str) -> Filled:
+            try:
+                filled = form.filled_with(from_case(load_case(path)))
+            except WorkbenchError as error:
+                return {viewer: notice(refusal("The case could not be opened", error))}
+            return filled | {viewer: notice({"notice": f"{Path(path).name} is in the form. Check it, then press Run."})}
+
+        def turn_page(start: int, request: gr.Request) -> object:
+            return table_page(visit_of(request).trace, start)
+
+        def leave(request: gr.Request) -> None:
+            if visit := visits.pop(request.session_hash, None):
+                visit.close()
+
+        starts = [form.run.click, form.prompt.submit]
+        ran = gr.on(starts, run, form.inputs, [viewer, form.run, form.stop], concurrency_limit=None, **QUIET)
+        ran.then(finish, None, details.outputs, **QUIET).then(
+            lambda: buttons(running=False), None, [form.run, form.stop], **QUIET
+        )
+        form.stop.click(stop, queue=False, **QUIET)
+        open_trace.upload(show_trace, open_trace, viewer, **QUIET).then(finish, None, details.outputs, **QUIET)
+        open_case.upload(fill_form, open_case, [*form.outputs, viewer], **QUIET)
+        details.page.input(turn_page, details.page, details.table, **QUIET)
+        page.unload(leave)
+    return page

@@ -1,0 +1,60 @@
+// The verdict and its findings. Rows are updated in place, so a click or an open fold survives streaming.
+
+class Findings {
+  constructor(onChoose) {
+    this.onChoose = onChoose;
+    this.headline = el("h2");
+    this.headline.setAttribute("aria-live", "polite");
+    this.list = el("div");
+    this.node = el("section", "wb-card wb-verdict", this.headline, this.list);
+    this.rows = new Map();
+  }
+
+  setVerdict({ tone, text }) {
+    this.node.dataset.tone = tone;
+    setText(this.headline, text);
+  }
+
+  setFindings(findings) {
+    const rows = new Map();
+    for (const finding of findings) {
+      let key = JSON.stringify([finding.code, finding.lane, finding.severity]);
+      while (rows.has(key)) key += "+";
+      const row = this.rows.get(key) ?? this.newRow(finding);
+      row.finding = finding;
+      setText(row.message, finding.message.replaceAll("`", ""));
+      setText(row.folded, finding.folded.length ? `It also explains: ${finding.folded.join(", ")}.` : "");
+      rows.set(key, row);
+    }
+    this.rows = rows;
+    const nodes = [...rows.values()].map((row) => row.node);
+    const unchanged = nodes.length === this.list.children.length && nodes.every((n, i) => n === this.list.children[i]);
+    if (!unchanged) this.list.replaceChildren(...nodes);
+  }
+
+  newRow(finding) {
+    const row = { message: el("span", "wb-message"), folded: el("p") };
+    const mark = el("span", "wb-severity", MARKS[finding.severity]);
+    mark.title = finding.severity;
+    mark.setAttribute("aria-label", finding.severity);
+    const jump = el("button", "wb-jump", mark, el("code", "", finding.code), el("b", "", finding.lane), row.message);
+    jump.addEventListener("click", () => this.onChoose(row.finding));
+    row.node = el("div", "wb-finding", jump, ...(finding.meaning ? adviceFold(finding, row.folded) : []));
+    Object.assign(row.node.dataset, { finding: finding.code, tone: finding.severity });
+    return row;
+  }
+}
+
+function adviceFold(finding, folded) {
+  const part = (title, text) => el("p", "", title && el("b", "", title), ...withCode(text));
+  const parts = [part("", finding.meaning), folded, part("Usual causes. ", finding.causes), part("Next. ", finding.next)];
+  const advice = el("div", "wb-advice", ...parts);
+  const toggle = el("button", "wb-button", "Explain");
+  const setOpen = (open) => {
+    advice.hidden = !open;
+    toggle.setAttribute("aria-expanded", open);
+  };
+  toggle.addEventListener("click", () => setOpen(advice.hidden));
+  setOpen(false);
+  return [toggle, advice];
+}

@@ -1,0 +1,83 @@
+// Everything that was recorded about one token.
+
+const NOT_OBSERVED = "not observed";
+
+class Inspector {
+  constructor(onClose) {
+    this.close = el("button", "wb-button wb-close", "Close");
+    this.close.addEventListener("click", onClose);
+    this.body = el("div", "wb-inspected");
+    this.node = el("section", "wb-card wb-inspector", this.body, this.close);
+    this.node.setAttribute("aria-label", "Token inspector");
+    this.clear();
+  }
+
+  clear() {
+    const hint = "Hover or click a token, in the text or in a heatmap, to inspect it. Arrow keys step from there.";
+    this.body.replaceChildren(el("p", "wb-aside", hint));
+  }
+
+  show(lane, index) {
+    const { tokens } = lane;
+    const name = tokens.id[index] === null ? "no token was picked" : `"${tokens.name[index]}"`;
+    const tags = [
+      tokens.special[index] && "special: the reader does not see it",
+      index < lane.forced && "forced",
+      lane.kind(index) > 0 && BYTE_KINDS[lane.kind(index)],
+      ...lane.findings.filter(({ start, end }) => start <= index && index < end).map(({ code }) => code),
+    ];
+    const heading = el("h3", "", `${lane.name} · token ${index} · `, el("code", "", name));
+    const facts = tokenFacts(lane, index).map(([label, value]) => el("span", "", `${label} `, el("b", "", value)));
+    this.body.replaceChildren(
+      el(
+        "div",
+        "",
+        heading,
+        el("p", "wb-token-facts", ...facts),
+        el("p", "wb-aside", clocks(lane, index)),
+        el("p", "wb-tags", ...tags.filter(Boolean).map((tag) => el("span", "wb-badge", tag))),
+      ),
+      alternatives(lane, index),
+    );
+  }
+}
+
+function tokenFacts(lane, index) {
+  const { id, bytes, logprob, entropy, rank, nonfinite } = lane.tokens;
+  const missing = lane.isBroken(index) ? "NaN" : NOT_OBSERVED;
+  const signed = (value) => value.toFixed(2).replace(/^-(0\.00)$/, "$1").replace("-", "−");
+  return [
+    ["id", String(id[index] ?? "none")],
+    ["bytes", spacedHex(bytes[index]) || "none"],
+    ["logprob", logprob[index] === null ? missing : `${signed(logprob[index])} (${percent(logprob[index])})`],
+    ["entropy", entropy[index]?.toFixed(2) ?? missing],
+    ["rank", rank[index]?.toLocaleString("en") ?? (lane.isBroken(index) ? "none" : missing)],
+    ...(nonfinite[index] ? [["non-finite logits", nonfinite[index].toLocaleString("en")]] : []),
+  ];
+}
+
+function clocks(lane, index) {
+  const [made, shown] = [lane.tokens.made_ms[index], lane.shown.get(index)];
+  const unshown = lane.finish ? "never shown" : "not shown yet";
+  if (made === null) return `times ${NOT_OBSERVED}${shown ? ` · shown with token ${shown.at}` : ""}`;
+  const took = index ? `took ${duration(lane.stepMs(index))}` : "first token, with the prompt";
+  const wait = shown && (shown.ms > made ? `shown ${duration(shown.ms - made)} later` : "shown at once");
+  return `made at ${duration(made)} (${took}) · ${wait ?? unshown}`;
+}
+
+function alternatives(lane, index) {
+  const { id, top_ids: ids, top_logprobs: logprobs } = lane.tokens;
+  if (!ids[index]?.length || !logprobs[index]) {
+    return el("p", "wb-aside", lane.isBroken(index) ? "No distribution, so no alternatives." : `Alternatives ${NOT_OBSERVED}.`);
+  }
+  const rows = ids[index].map((other, place) => {
+    const bar = el("span", "wb-bar");
+    bar.style.width = `${100 * Math.exp(logprobs[index][place])}%`;
+    const name = el("code", "", lane.names.get(other) || `#${other}`);
+    const row = el("li", other === id[index] ? "wb-picked" : "", name, el("span", "", percent(logprobs[index][place])));
+    row.append(el("span", "", bar));
+    row.title = `id ${other}`;
+    return row;
+  });
+  return el("ol", "wb-alternatives", ...rows);
+}

@@ -1,0 +1,149 @@
+// One lane: its tokens, and the card that shows them.
+
+const HEATMAPS = { logprob: ["logprob"], bytes: ["bytes"], timing: ["made", "shown"] };
+
+class Lane {
+  constructor(header) {
+    this.name = header.name;
+    this.forced = header.forced;
+    this.tokens = { id: [] };
+    this.names = new Map();
+    this.shown = new Map();
+    this.invalid = new Set();
+    this.faults = [];
+    this.finish = null;
+    this.rows = [];
+    this.reply = new Reply(this);
+    this.badge = el("span", "wb-badge");
+    this.facts = el("div", "wb-facts");
+    this.marks = el("div", "wb-marks");
+    this.axisEnd = el("span");
+    const unobserved = header.unobserved.length ? [`Not observed: ${header.unobserved.join(", ")}.`] : [];
+    this.node = el(
+      "section",
+      "wb-card wb-lane",
+      el("header", "", el("h3", "", header.name), this.badge),
+      this.facts,
+      promptFold(header),
+      ...[...unobserved, ...header.notes].map((note) => el("p", "wb-aside", note)),
+      this.reply.node,
+      this.heatmaps(),
+    );
+    this.node.dataset.lane = header.name;
+  }
+
+  heatmaps() {
+    const maps = Object.entries(HEATMAPS).map(([measure, names]) => {
+      const rows = names.map((name) => new HeatmapRow(this, name));
+      this.rows.push(...rows);
+      const map = el("div", "wb-heatmap", ...rows.map((row) => row.node));
+      map.dataset.heatmap = measure;
+      return map;
+    });
+    const axis = el("div", "wb-axis", el("span", "", "0"), el("span", "", "token"), this.axisEnd);
+    return el("div", "wb-heatmaps", this.marks, ...maps, axis);
+  }
+
+  get length() {
+    return this.tokens.id.length;
+  }
+
+  isBroken(index) {
+    return this.tokens.nonfinite[index] > 0 && this.tokens.logprob[index] === null;
+  }
+
+  kind(index) {
+    return this.invalid.has(index) ? INVALID : this.tokens.kind[index];
+  }
+
+  stepMs(index) {
+    const made = this.tokens.made_ms;
+    return index && made[index] !== null && made[index - 1] !== null ? made[index] - made[index - 1] : null;
+  }
+
+  // While the lane runs, text that is not out yet has waited until now.
+  heldMs(index) {
+    const made = this.tokens.made_ms;
+    const until = this.shown.get(index)?.ms ?? (this.finish ? null : made.at(-1));
+    return until === null || made[index] === null ? null : until - made[index];
+  }
+
+  update(news) {
+    const grew = news.tokens.id.length > 0;
+    this.stale ||= grew || news.finish !== this.finish || Boolean(news.invalid);
+    this.streamed = this.length > 0 && grew;
+    for (const [name, values] of Object.entries(news.tokens)) {
+      const column = (this.tokens[name] ??= []);
+      for (const value of values) column.push(value);
+    }
+    for (const [id, name] of Object.entries(news.names)) this.names.set(Number(id), name);
+    for (const [index, ms, at] of news.shown) this.shown.set(index, { ms, at });
+    this.finish = news.finish;
+    this.node.dataset.finish = news.finish ?? "running";
+    this.reply.grow();
+    for (const [index] of news.shown) this.reply.paintTime(index);
+    if (news.invalid) {
+      this.invalid = new Set(news.invalid);
+      news.invalid.forEach((index) => this.reply.paintBytes(index));
+    }
+    this.badge.dataset.tone = news.verdict.tone;
+    setText(this.badge, `${MARKS[news.verdict.tone]} ${news.verdict.text}`);
+    setText(this.facts, news.facts.join(" · "));
+    setText(this.axisEnd, this.length.toLocaleString("en"));
+  }
+
+  setFindings(findings) {
+    this.findings = findings.filter((finding) => finding.lane === this.name && finding.start !== null);
+    this.faults = this.findings.filter((finding) => finding.severity !== "note");
+    this.reply.markFaults(this.faults);
+    this.stale = true;
+  }
+
+  draw() {
+    this.stale = false;
+    this.rows.forEach((row) => row.draw());
+    this.marks.replaceChildren(
+      ...this.faults.map(({ start, end, severity, code }) => {
+        const mark = el("span", "wb-mark", MARKS[severity]);
+        mark.dataset.tone = severity;
+        mark.title = code;
+        placeOver(mark, start, end, this.length);
+        return mark;
+      }),
+    );
+    if (this.streamed) this.reply.follow();
+    this.streamed = false;
+  }
+
+  point(index) {
+    this.reply.point(index);
+    this.rows.forEach((row) => row.point(index));
+  }
+}
+
+function promptFold(header) {
+  const words = header.summary.flatMap(([word, changed]) => [changed ? el("mark", "", word) : word, " "]);
+  const fold = el("details", "wb-prompt", el("summary", "", "prompt · ", ...words));
+  // A prompt can be far longer than the reply, so its tokens are built when first asked for.
+  fold.addEventListener("toggle", () => fold.append(...promptDetails(header)), { once: true });
+  return fold;
+}
+
+function promptDetails({ prompt, settings }) {
+  const [changed, gaps] = [new Set(prompt.changed), new Set(prompt.gaps)];
+  const box = el("div", "wb-prompt-tokens");
+  for (let index = 0; index <= prompt.texts.length; index++) {
+    if (gaps.has(index)) box.append(Object.assign(el("mark", "wb-gap"), { title: "The first lane has more here" }));
+    if (index === prompt.texts.length) break;
+    const token = el(changed.has(index) ? "mark" : "span", "", prompt.texts[index].replaceAll("\n", "↵\n"));
+    token.title = `id ${prompt.ids[index]}`;
+    box.append(token);
+  }
+  const marked = changed.size || gaps.size ? "; the difference from the first lane is marked" : "";
+  return [
+    el("p", "wb-aside", `As the model saw it: ${prompt.texts.length.toLocaleString("en")} tokens${marked}.`),
+    box,
+    el("p", "wb-aside", "Settings in effect"),
+    el("dl", "wb-settings", ...settings.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)])),
+  ];
+}

@@ -1,0 +1,65 @@
+// What colours mean. The scales are fixed, so a colour says the same in every lane and every run.
+
+const LOWEST_LOGPROB = -8;
+const [QUICKEST_MS, SLOWEST_MS] = [10, 5000];
+const BYTE_KINDS = ["ASCII", "multi-byte", "part of a character", "invalid UTF-8"];
+const [PARTIAL, INVALID] = [2, 3];
+
+// A cell's `badness` decides which token a shared pixel shows, so it is never clamped.
+const UNOBSERVED = { paint: "unobserved", badness: -2 };
+const APART = { paint: "plain", badness: -1 };
+const BROKEN = { paint: "nan", badness: Infinity };
+const NEVER_SHOWN = { paint: "never", badness: Infinity };
+const BYTE_CELLS = [
+  { paint: "plain", badness: 0 },
+  { paint: "bytes", level: 0.3, badness: 1 },
+  { paint: "bytes", level: 1, badness: 2 },
+  { paint: "invalid", badness: 3 },
+];
+
+function logprobLevel(logprob) {
+  return Math.min(logprob / LOWEST_LOGPROB, 1);
+}
+
+// Squared, so that an ordinary pace stays pale on any machine and a wait stands out.
+function timeLevel(ms) {
+  const along = Math.log(Math.max(ms, QUICKEST_MS) / QUICKEST_MS) / Math.log(SLOWEST_MS / QUICKEST_MS);
+  return Math.min(along, 1) ** 2;
+}
+
+function timeCell(ms) {
+  return { paint: "timing", level: timeLevel(ms), badness: ms };
+}
+
+const ROWS = {
+  logprob(lane, index) {
+    const logprob = lane.tokens.logprob[index];
+    if (logprob !== null) return { paint: "logprob", level: logprobLevel(logprob), badness: -logprob };
+    return lane.isBroken(index) ? BROKEN : UNOBSERVED;
+  },
+  bytes: (lane, index) => BYTE_CELLS[lane.kind(index)],
+  made(lane, index) {
+    if (lane.tokens.made_ms[index] === null) return UNOBSERVED;
+    return index === 0 ? APART : timeCell(lane.stepMs(index));
+  },
+  shown(lane, index) {
+    if (lane.tokens.made_ms[index] === null) return UNOBSERVED;
+    const held = lane.heldMs(index);
+    return held === null ? NEVER_SHOWN : timeCell(held);
+  },
+};
+
+function legend() {
+  const swatch = (name) => el("span", `wb-swatch wb-swatch-${name}`);
+  const key = (...parts) => el("span", "wb-key", ...parts);
+  return [
+    key("0", swatch("logprob"), `−${-LOWEST_LOGPROB} nats`),
+    key(swatch("nan"), "NaN"),
+    key(swatch("multibyte"), BYTE_KINDS[1]),
+    key(swatch("partial"), BYTE_KINDS[PARTIAL]),
+    key(swatch("invalid"), "invalid"),
+    key(duration(QUICKEST_MS), swatch("timing"), `${SLOWEST_MS / 1000} s`),
+    key(swatch("never"), "never shown"),
+    key(swatch("unobserved"), "not observed"),
+  ];
+}

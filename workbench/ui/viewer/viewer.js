@@ -1,0 +1,173 @@
+// The result area: takes messages, and ties lanes, findings and inspector together.
+
+class Viewer {
+  constructor(root) {
+    this.root = root;
+    root.classList.add("wb");
+    this.status = el("div", "wb-status");
+    this.result = el("div", "wb-result", welcome());
+    root.append(this.status, this.result);
+    this.lanes = [];
+    this.setColouring("logprob");
+    this.listen();
+  }
+
+  apply(message) {
+    if (message.start) this.start(message.start);
+    this.setStatus(message);
+    message.lanes?.forEach((news, index) => this.lanes[index].update(news));
+    if (message.verdict) this.findings.setVerdict(message.verdict);
+    if (message.findings) {
+      this.findings.setFindings(message.findings);
+      this.lanes.forEach((lane) => lane.setFindings(message.findings));
+    }
+    if (message.lanes && this.pinned) this.inspect(this.hovered ?? this.pinned);
+    this.drawSoon();
+  }
+
+  start({ lanes, environment }) {
+    this.pinned = this.hovered = null;
+    this.lanes = lanes.map((header) => new Lane(header));
+    this.findings = new Findings((finding) => this.jumpTo(finding));
+    this.inspector = new Inspector(() => this.pin(null));
+    const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));
+    const footer = el("p", "wb-aside", environment.join(" · "));
+    this.result.replaceChildren(this.findings.node, this.toolbar(), grid, this.inspector.node, footer);
+    this.setColouring(this.root.dataset.colouring);
+  }
+
+  setStatus({ progress, refusal, notice }) {
+    const earlier = (progress || refusal || notice) && this.lanes.length > 0;
+    this.result.classList.toggle("wb-earlier", Boolean(earlier));
+    const aside = earlier && el("p", "wb-aside", "What is below is the earlier result.");
+    let card = null;
+    if (refusal) {
+      card = el("section", "wb-card wb-verdict", el("h2", "", refusal.title), el("p", "", ...withCode(refusal.text)), aside);
+      card.dataset.tone = "error";
+      card.setAttribute("role", "alert");
+    } else if (progress || notice) {
+      const bar = progress && el("progress");
+      if (progress && progress.fraction !== null) bar.value = progress.fraction;
+      card = el("section", "wb-card wb-progress", el("span", "", notice ?? `${progress.message}…`), bar);
+      card.setAttribute("role", "status");
+    }
+    this.status.replaceChildren(...(card ? [card] : []));
+  }
+
+  toolbar() {
+    const choices = Object.keys(HEATMAPS).map((measure) => {
+      const button = el("button", "wb-button", measure);
+      button.dataset.colours = measure;
+      button.addEventListener("click", () => this.setColouring(measure));
+      return button;
+    });
+    return el("div", "wb-toolbar", el("span", "wb-key", "Colour text by", ...choices), ...legend());
+  }
+
+  setColouring(measure) {
+    this.root.dataset.colouring = measure;
+    for (const button of this.root.querySelectorAll("[data-colours]")) {
+      button.setAttribute("aria-pressed", button.dataset.colours === measure);
+    }
+  }
+
+  drawSoon({ everything = false } = {}) {
+    if (everything) this.lanes.forEach((lane) => (lane.stale = true));
+    this.frame ??= requestAnimationFrame(() => {
+      this.frame = null;
+      this.lanes.filter((lane) => lane.stale).forEach((lane) => lane.draw());
+    });
+  }
+
+  listen() {
+    const { root } = this;
+    root.addEventListener("mousemove", (event) => {
+      this.hovered = this.tokenUnder(event);
+      if (this.hovered ?? this.pinned) this.inspect(this.hovered ?? this.pinned);
+    });
+    root.addEventListener("click", (event) => {
+      const token = this.tokenUnder(event);
+      if (token) this.pin(token);
+    });
+    root.addEventListener("keydown", (event) => this.step(event));
+    const redraw = () => this.drawSoon({ everything: true });
+    new ResizeObserver(redraw).observe(root);
+    new MutationObserver(redraw).observe(document.body, { attributeFilter: ["class"] });
+  }
+
+  tokenUnder({ target, clientX }) {
+    const lane = this.lanes.find((each) => each.node.contains(target));
+    const row = lane?.rows.find((each) => each.strip.contains(target));
+    const index = row ? row.tokenAt(clientX) : target.dataset?.token;
+    return lane && index !== undefined ? { lane, index: Number(index) } : null;
+  }
+
+  inspect({ lane, index }) {
+    this.lanes.forEach((each) => each.point(each === lane ? index : null));
+    this.inspector.show(lane, index);
+  }
+
+  pin(token) {
+    [this.pinned, this.hovered] = [token, null];
+    this.inspector.node.classList.toggle("wb-pinned", Boolean(token));
+    if (token) {
+      this.inspect(token);
+      token.lane.reply.reveal(token.index);
+      token.lane.reply.node.focus({ preventScroll: true });
+    } else {
+      this.lanes.forEach((lane) => lane.point(null));
+      this.lanes.forEach((lane) => lane.reply.highlight(0, 0));
+      this.inspector.clear();
+    }
+  }
+
+  jumpTo({ lane: name, start, end }) {
+    const lane = this.lanes.find((each) => each.name === name);
+    this.pin(lane && start !== null && start < lane.length ? { lane, index: start } : null);
+    this.lanes.forEach((each) => each.reply.highlight(...(each === lane && start !== null ? [start, end] : [0, 0])));
+    lane?.node.scrollIntoView({ block: "nearest" });
+  }
+
+  step(event) {
+    const focused = this.lanes.find((lane) => lane.reply.node === event.target);
+    if (event.key === "Escape" && this.pinned) this.pin(null);
+    if (!focused?.length || event.altKey || event.ctrlKey || event.metaKey) return;
+    const index = this.pinned?.lane === focused ? this.pinned.index : -1;
+    const filled = this.lanes.filter((lane) => lane.length);
+    const beside = (by) => filled[filled.indexOf(focused) + by] ?? focused;
+    const move = {
+      ArrowLeft: [focused, index - 1],
+      ArrowRight: [focused, index + 1],
+      ArrowUp: [beside(-1), index],
+      ArrowDown: [beside(1), index],
+      Home: [focused, 0],
+      End: [focused, Infinity],
+    }[event.key];
+    if (!move) return;
+    event.preventDefault();
+    const [lane, wanted] = move;
+    this.pin({ lane, index: Math.max(0, Math.min(wanted, lane.length - 1)) });
+  }
+}
+
+function welcome() {
+  const symptom = (report, finds) => el("li", "", el("b", "", report), el("span", "", finds));
+  return el(
+    "section",
+    "wb-card wb-welcome",
+    el("h2", "", "Press Run to watch the model answer under each system prompt, side by side."),
+    el(
+      "p",
+      "",
+      "The form works as it stands; the first run downloads a small model. For a bug report, put in the reporter's " +
+        "model, adapter and prompt, or paste their output into force under Settings. Every token is checked as it comes:",
+    ),
+    el(
+      "ul",
+      "",
+      symptom("“It hangs”", "Two clocks tell a slow model from text that a streamer holds back."),
+      symptom("“Can't decode byte 0xe7”", "Each token's true bytes tell a split character from invalid UTF-8."),
+      symptom("“It only prints !!!!”", "Raw logits show NaN, a collapsed distribution or a loop."),
+    ),
+  );
+}
