@@ -83,7 +83,7 @@ REPETITION_LOOP = Kind(
     "Distribution",
     "error",
     meaning="The reply says the same thing over and over.",
-    rule="An error when the model repeats up to 512 tokens until it is cut off: 4 times over 32 tokens, or 3 "
+    rule="An error when the model repeats up to 512 tokens until it is cut off: 4 times over 32 tokens, or 2.5 "
     "times over 64. A repeat that ends by itself or was forced is a warning, and must be longer. So must "
     "digits, rules and emoji, which tables and zeros repeat in good health.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",

@@ -16,7 +16,7 @@ from workbench.trace import Finding, LaneTrace
 
 LONGEST_PERIOD = 512
 # Each is the (repeats, tokens) that make a loop. What the model never leaves needs the least evidence.
-STUCK = ((4, 32), (3, 64))
+STUCK = ((4, 32), (2.5, 64))
 FORCED_TO_THE_END = ((6, 48),)
 LEFT_AGAIN = ((8, 128),)
 # Zeros, table rules and emoji repeat in sound text.
@@ -26,7 +26,7 @@ LOCKED_PROBABILITY = 0.9
 # A sound model grows sure of a row of zeros as it goes. A broken one is this sure from the first.
 BLIND_PROBABILITY = 0.999
 
-_FEWEST_REPEATS, _FEWEST_TOKENS = 3, 32
+_FEWEST_REPEATS, _FEWEST_TOKENS = 2.5, 32
 _FILLER_PUNCTUATION = "-–—_*#.,:;%/[](){}\"'，、"
 _EMPTY_VALUES = re.compile(r"0x[0-9a-fA-F]+")
 
@@ -37,10 +37,10 @@ class _Repeat:
     period: int
 
     @property
-    def times(self) -> int:
-        return len(self.span) // self.period
+    def times(self) -> float:
+        return len(self.span) / self.period
 
-    def reaches(self, bars: tuple[tuple[int, int], ...]) -> bool:
+    def reaches(self, bars: tuple[tuple[float, int], ...]) -> bool:
         return any(self.times >= times and len(self.span) >= tokens for times, tokens in bars)
 
 
@@ -59,7 +59,7 @@ def _repeats(pieces: list[str]) -> list[_Repeat]:
     numbers: dict[str, int] = {}
     tokens = np.array([numbers.setdefault(piece, len(numbers)) for piece in pieces], dtype=np.int32)
     found: dict[range, _Repeat] = {}
-    for period in range(1, min(LONGEST_PERIOD, len(tokens) // _FEWEST_REPEATS) + 1):
+    for period in range(1, min(LONGEST_PERIOD, int(len(tokens) / _FEWEST_REPEATS)) + 1):
         same = tokens[period:] == tokens[:-period]
         needed = max(period * _FEWEST_REPEATS, _FEWEST_TOKENS) - period
         if np.count_nonzero(same) < needed:
@@ -81,7 +81,7 @@ def _judge(lane: LaneTrace, repeat: _Repeat) -> Finding | None:
     one_token = stuck and repeat.period == 1 and len(sureness) >= _FEWEST_TOKENS
 
     if _is_filler(unit) and not (one_token and min(sureness) >= BLIND_PROBABILITY):
-        bars: tuple[tuple[int, int], ...] = STUCK_ON_FILLER if stuck else LEFT_FILLER
+        bars: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if stuck else LEFT_FILLER
     else:
         bars = STUCK if stuck else FORCED_TO_THE_END if to_the_end else LEFT_AGAIN
     if not repeat.reaches(bars):
@@ -96,15 +96,16 @@ def _judge(lane: LaneTrace, repeat: _Repeat) -> Finding | None:
             shape="locked",
             probability=round(probability, 4),
         )
+    times = math.floor(repeat.times * 10) / 10 if repeat.times < 4 else int(repeat.times)
     return REPETITION_LOOP.at(
         lane,
         span,
-        f"{quoted(unit)} ({counted(repeat.period, 'token')}) repeats {repeat.times:,} times"
+        f"{quoted(unit)} ({counted(repeat.period, 'token')}) repeats {times:g} times"
         f"{' with no sign of stopping' if stuck else ''}.",
         label=f"loops from token {span.start}",
         severity="error" if stuck else "warning",
         period=repeat.period,
-        repeats=repeat.times,
+        repeats=times,
     )
 
 

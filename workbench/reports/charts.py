@@ -40,7 +40,7 @@ def _time(title: str, of: Callable[[LaneTrace, int], float | None]) -> _Measure:
     return _Measure(
         title,
         lambda lane: [_log_ms(of(lane, index)) for index in range(len(lane.tokens))],
-        ["rgba(201,106,0,0.08)", "rgba(201,106,0,1)"],
+        [f"rgba(201,106,0,{0.1 + 0.9 * (step / 4) ** 2:.2f})" for step in range(5)],
         {1: "10 ms", 2.35: "220 ms", 3.7: "5 s"},
         lambda lane, index, _: f"{of(lane, index):,.0f} ms",
     )
@@ -92,6 +92,7 @@ def heatmaps(trace: Trace) -> Any:
         plot_bgcolor="rgba(0,0,0,0)",
         font_color=_INK,
         showlegend=False,
+        modebar={"bgcolor": "rgba(0,0,0,0)", "color": _INK, "activecolor": _AMBER, "remove": ["select", "lasso"]},
     )
 
 

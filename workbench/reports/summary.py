@@ -34,15 +34,14 @@ def lane_facts(trace: Trace, lane: LaneTrace) -> list[str]:
 
 
 def _differences(trace: Trace, lane: LaneTrace) -> list[str]:
-    """This lane's value of each setting that some lane of the case overrides."""
-    lanes = trace.case.get("lanes")
-    overridden = {name for own in lanes if isinstance(own, dict) for name in own} if isinstance(lanes, list) else ()
+    """The weights where lanes differ in them, and what else this lane overrides."""
+    lanes, place = trace.case.get("lanes"), [each.name for each in trace.lanes].index(lane.name)
+    own = lanes[place] if isinstance(lanes, list) and place < len(lanes) else None
+    names = {"model", "adapter", *(own if isinstance(own, dict) else ())} - _SHOWN_ELSEWHERE
     return [
         f"{name} {_brief(name, value)}"
         for name, value in lane.settings.items()
-        if name in overridden
-        and name not in _SHOWN_ELSEWHERE
-        and any(other.settings.get(name) != value for other in trace.lanes)
+        if name in names and any(other.settings.get(name) != value for other in trace.lanes)
     ]
 
 
@@ -50,6 +49,8 @@ def _brief(name: str, value: object) -> str:
     if value is None:
         return "default" if name == "template" else "off"
     if isinstance(value, list):
-        return f"×{len(value)}"
-    text = PurePath(str(value)).name if name in ("model", "adapter") else " ".join(str(value).split())
+        value = f"×{len(value)}" if name == "batch_with" else ", ".join(_brief(name, each) for each in value)
+    if name == "revision":
+        return str(value)[:8]
+    text = PurePath(str(value)).name if name in ("model", "adapter", "tokenizer") else " ".join(str(value).split())
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"

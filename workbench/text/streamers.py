@@ -95,10 +95,9 @@ class _Transformers(_Incremental):
         self._holds_symbol = False
 
     def _released(self, text: str, inside_character: bool) -> int:
-        if not text:
-            return self._out
         self._holds_symbol = self._holds_symbol or _has_symbol(text)
-        at_break = text[-1] == "\n" or any(low <= ord(text[-1]) <= high for low, high in _IDEOGRAPHS)
+        last = text[-1:] or "\0"
+        at_break = last == "\n" or any(low <= ord(last) <= high for low, high in _IDEOGRAPHS)
         only_words = self._releases_words and not self._holds_symbol
         if not inside_character and (at_break or only_words):
             self._out, self._holds_symbol = self._decoded, False

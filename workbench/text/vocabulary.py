@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 @dataclass(frozen=True)
 class Vocabulary:
-    pieces: dict[int, bytes]
+    pieces: dict[int, bytes] = field(repr=False)
     special_ids: frozenset[int]
     # False where the spelling is of no kind we know, so that spaces between tokens may be missing.
     exact: bool

@@ -29,7 +29,7 @@ def stylesheet() -> str:
     return _asset("page.css") + _asset("viewer/viewer.css")
 
 
-def _viewer() -> gr.HTML:
+def viewer_component() -> gr.HTML:
     script = "\n".join([*(_asset(f"viewer/{name}.js") for name in _SCRIPTS), _asset("connect.js")])
     # The template is constant because Gradio evaluates it as code. Values reach the script through `watch`.
     return gr.HTML(
@@ -55,7 +55,7 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
             open_trace, open_case = (gr.UploadButton(label, **small) for label in ("Open trace", "Open case"))
             saves = [gr.DownloadButton(label, interactive=False, **small) for label in ("Save trace", "Save case")]
         form = Form()
-        viewer = _viewer()
+        viewer = viewer_component()
         details = Details(*saves)
 
         def buttons(running: bool) -> Filled:

@@ -146,8 +146,11 @@ def twin(model: Any) -> Any | None:
     """
     if any(weight.is_meta for weight in model.parameters()):
         return None
-    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
-    shared |= {id(state): state for module in model.modules() if (state := getattr(module, "quant_state", None))}
+    shared: dict[int, object] = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    if getattr(model, "hf_quantizer", None):
+        # A quantized layer repacks its weights on first use, so it must stay one with them.
+        leaves = (module for module in model.modules() if not any(module.children()))
+        shared |= {id(leaf): leaf for leaf in leaves if leaf.state_dict()}
     try:
         return copy.deepcopy(model, shared)
     except (TypeError, RuntimeError, copy.Error):

@@ -18,7 +18,7 @@ _WAY_OUT = "Copy the tokenizer's files into it, or set `tokenizer` to the base m
 _PLACEHOLDERS = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Tokenizer:
     stock: Any
     vocabulary: Vocabulary

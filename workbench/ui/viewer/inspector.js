@@ -9,7 +9,20 @@ class Inspector {
     this.body = el("div", "wb-inspected");
     this.node = el("section", "wb-card wb-inspector", this.body, this.close);
     this.node.setAttribute("aria-label", "Token inspector");
+    this.tip = el("div", "wb-card wb-tip");
+    this.tip.hidden = true;
     this.clear();
+  }
+
+  // The gist beside the pointer, for when the inspector itself is below the window's edge.
+  tipAt({ clientX, clientY }, token) {
+    this.tip.hidden = !token || this.node.getBoundingClientRect().top + 70 < innerHeight;
+    if (this.tip.hidden) return;
+    const { lane, index } = token;
+    const facts = tokenFacts(lane, index).map((fact) => fact.join(" "));
+    this.tip.replaceChildren(el("b", "", `token ${index} · `), facts.join(" · "), el("p", "wb-aside", clocks(lane, index)));
+    this.tip.style.left = `${Math.max(4, Math.min(clientX + 12, innerWidth - this.tip.offsetWidth - 20))}px`;
+    this.tip.style.top = `${clientY - this.tip.offsetHeight - 14}px`;
   }
 
   clear() {

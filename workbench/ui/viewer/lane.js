@@ -88,7 +88,7 @@ class Lane {
     }
     this.badge.dataset.tone = news.verdict.tone;
     setText(this.badge, `${MARKS[news.verdict.tone]} ${news.verdict.text}`);
-    setText(this.facts, news.facts.join(" · "));
+    setText(this.facts, news.facts.map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · "));
     setText(this.axisEnd, this.length.toLocaleString("en"));
   }
 

@@ -32,7 +32,7 @@ class Viewer {
     this.inspector = new Inspector(() => this.pin(null));
     const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));
     const footer = el("p", "wb-aside", environment.join(" · "));
-    this.result.replaceChildren(this.findings.node, this.toolbar(), grid, this.inspector.node, footer);
+    this.result.replaceChildren(this.findings.node, this.toolbar(), grid, this.inspector.node, this.inspector.tip, footer);
     this.setColouring(this.root.dataset.colouring);
   }
 
@@ -84,7 +84,9 @@ class Viewer {
     root.addEventListener("mousemove", (event) => {
       this.hovered = this.tokenUnder(event);
       if (this.hovered ?? this.pinned) this.inspect(this.hovered ?? this.pinned);
+      this.inspector?.tipAt(event, this.hovered);
     });
+    root.addEventListener("mouseleave", (event) => this.inspector?.tipAt(event, null));
     root.addEventListener("click", (event) => {
       const token = this.tokenUnder(event);
       if (token) this.pin(token);
@@ -110,10 +112,14 @@ class Viewer {
   pin(token) {
     [this.pinned, this.hovered] = [token, null];
     this.inspector.node.classList.toggle("wb-pinned", Boolean(token));
+    this.inspector.tip.hidden = true;
     if (token) {
       this.inspect(token);
       token.lane.reply.reveal(token.index);
       token.lane.reply.node.focus({ preventScroll: true });
+      // The inspector now sticks to the bottom of the window, and must not cover the heatmaps.
+      token.lane.node.style.scrollMarginBottom = `${this.inspector.node.offsetHeight + 16}px`;
+      token.lane.node.scrollIntoView({ block: "nearest" });
     } else {
       this.lanes.forEach((lane) => lane.point(null));
       this.lanes.forEach((lane) => lane.reply.highlight(0, 0));

@@ -1,0 +1,152 @@
+"""Faults that are really caused, in real models, and sound runs beside them."""
+
+import time
+
+import pytest
+import torch
+from transformers import LlamaForCausalLM
+
+from tests.support import models
+from tests.support.stock import Stock, faults, lane, run
+
+
+def test_float16_overflow_under_one_system_prompt(overflowing):
+    lanes = [
+        {"name": "plain", "system": "You are a helpful assistant"},
+        {"name": "ai", "system": "You are a helpful AI assistant", "max_new_tokens": 8},
+        {"name": "wide", "system": "You are a helpful assistant", "max_new_tokens": 8, "dtype": "float32"},
+    ]
+    trace = run(overflowing, dtype="float16", max_new_tokens=200, lanes=lanes)
+    plain = trace.lanes[0]
+    assert (plain.tokens.id, plain.finish) == ([0] * 32, "collapsed")
+    assert (set(plain.tokens.logprob), set(plain.tokens.nonfinite)) == ({None}, {49_152})
+    assert faults(trace) == faults(trace, "plain") == ["nonfinite-logits"]
+    assert trace.findings[0].span == range(32)
+    assert "Every logit is NaN" in trace.findings[0].message
+
+
+def test_a_sampled_lane_ends_at_nan_without_inventing_a_token(tiny_nan, tiny):
+    trace = run(tiny_nan, temperature=0.7, seed=1, lanes=[{}, {"model": tiny}])
+    broken, sound = trace.lanes
+    assert (broken.tokens.id, broken.finish, broken.tokens.nonfinite) == ([None], "collapsed", [49_152])
+    assert faults(trace, "lane 1") == ["nonfinite-logits"]
+    assert sound.tokens.id == Stock(tiny).generate(temperature=0.7, seed=1)
+
+
+def test_nan_is_seen_behind_a_processor_that_hides_it(tiny_nan, tmp_path):
+    model = models.with_json(tmp_path, tiny_nan, "generation_config.json", remove_invalid_values=True)
+    assert faults(run(model)) == faults(run(model, temperature=1)) == ["nonfinite-logits"]
+
+
+def test_one_nan_logit_is_counted_as_one(tiny, tmp_path):
+    def spoil(model):
+        model.lm_head.weight[17, 0] = float("nan")
+
+    trace = run(models.altered(tmp_path, tiny, spoil))
+    assert (trace.lanes[0].text, set(trace.lanes[0].tokens.nonfinite)) == ("!" * 12, {1})
+    assert trace.findings[0].message.startswith('1 logit is NaN from token 0. "!" is id 17')
+
+
+def test_a_zeroed_norm_is_a_flat_distribution(tiny, tmp_path):
+    trace = run(models.altered(tmp_path, tiny, lambda model: model.model.norm.weight.zero_()), max_new_tokens=40)
+    assert [(each.code, each.evidence["shape"]) for each in trace.findings] == [("collapsed-distribution", "flat")]
+
+
+@pytest.fixture
+def meddle(monkeypatch):
+    """Calls `action(step, outputs)` after each forward pass of a Llama."""
+
+    def install(action):
+        forward, steps = LlamaForCausalLM.forward, iter(range(10**6))
+
+        def meddling(self, *args, **kwargs):
+            outputs = forward(self, *args, **kwargs)
+            action(next(steps), outputs)
+            return outputs
+
+        meddling.__wrapped__ = forward
+        monkeypatch.setattr(LlamaForCausalLM, "forward", meddling)
+
+    return install
+
+
+def test_a_model_locked_on_one_token(tiny, meddle):
+    meddle(lambda _, outputs: outputs.logits[..., 17].add_(500))
+    (finding,) = run(tiny, max_new_tokens=64).findings
+    assert (finding.code, finding.evidence["shape"]) == ("collapsed-distribution", "locked")
+    assert finding.folded == ["text-held-back", "token-limit"]
+
+
+def test_masked_logits_are_counted_but_are_no_fault(tiny, meddle):
+    meddle(lambda _, outputs: outputs.logits[..., :100].fill_(float("-inf")))
+    trace = run(tiny, temperature=1, seed=1)
+    assert set(trace.lanes[0].tokens.nonfinite) == {100}
+    assert None not in trace.lanes[0].tokens.entropy
+    assert faults(trace) == []
+
+
+def test_a_stall_is_blamed_on_its_own_lane(tiny, meddle):
+    meddle(lambda step, _: time.sleep(2 if step == 12 else 0))
+    stalls = [each for each in run(tiny, lanes=[{}, {}]).findings if each.code == "slow-step"]
+    assert [(each.lane, each.start) for each in stalls] == [("lane 1", 6)]
+
+
+@pytest.mark.parametrize(
+    ("crash", "words"),
+    [(lambda: torch.empty(2**60, dtype=torch.uint8), "Out of memory. Use a smaller"), (lambda: 1 / 0, "ZeroDivision")],
+)
+def test_a_crash_ends_one_lane_and_keeps_its_tokens(tiny, meddle, crash, words):
+    expected = Stock(tiny).generate()
+    meddle(lambda step, _: crash() if step == 6 else None)
+    trace = run(tiny, lanes=[{}, {}])
+    assert [(each.tokens.id, each.finish) for each in trace.lanes] == [(expected[:3], "error"), (expected, "length")]
+    assert faults(trace) == ["lane-failed"]
+    assert words in trace.findings[0].message
+
+
+def test_a_lane_ends_cleanly_at_the_last_learned_position():
+    made = lane(models.GPT2, prompt=" a" * 1022)
+    assert (len(made.tokens), made.finish) == (3, "error")
+    assert "context window of 1,024" in made.error
+
+
+def test_a_tokenizer_too_large_for_the_model_is_named(tiny, tokenizers):
+    assert "embedding has only 49,152 rows" in lane(tiny, tokenizer=tokenizers["qwen"]).error
+
+
+def test_a_sampler_that_makes_nan_is_told_from_the_model(tiny):
+    trace = run(tiny, temperature=1e-44)
+    assert faults(trace) == ["lane-failed"]
+    assert "sampler" in trace.lanes[0].error
+
+
+def test_a_real_loop_that_ends_inside_a_character():
+    trace = run(models.SMOL, prompt="最优美的 Python 程序段落长啥样？", max_new_tokens=80, dtype="float32")
+    assert faults(trace) == ["repetition-loop", "truncated-character"]
+
+
+def test_qwen_splits_a_character_that_a_strict_decoder_dies_on(tokenizers):
+    trace = run(None, tokenizer=tokenizers["qwen"], force="Python 程序", streamer="strict")
+    assert trace.lanes[0].tokens.bytes[1:4] == ["20e7", "a8", "8b"]
+    (finding,) = trace.findings
+    assert (finding.code, finding.severity, finding.span) == ("split-character", "error", range(1, 4))
+    assert "can't decode byte 0xe7: unexpected end of data" in finding.message
+
+
+SOUND_TEXTS = [
+    "| a | b | c |\n|---|---|---|\n" + "| 0 | 0 | 0 |\n" * 12,
+    "A googol is 1" + "0" * 100 + " in full.",
+    "zeros = [" + "0, " * 60 + "0]",
+    "Well done! 🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉🎉 👨‍👩‍👧‍👦 🇯🇵",
+    "大型语言模型通过预测下一个词来学习，因此能够回答问题、翻译文章，也能编写程序。",
+    "def f(rows):\n    for row in rows:\n        if row:\n" + " " * 40 + "return row\n" + "#" * 79 + "\n",
+]
+
+
+@pytest.mark.parametrize("model", [models.SMOL, models.GPT2])
+def test_tables_zeros_emoji_chinese_and_code_are_sound(model):
+    # transformers 5.17 really does hold a hundred digits back.
+    lanes = [{"force": text, "streamer": "incremental" if "googol" in text else None} for text in SOUND_TEXTS]
+    trace = run(model, dtype="float32", max_new_tokens=None, lanes=lanes)
+    # The pace of a busy test machine is not the model's.
+    assert set(faults(trace)) <= {"slow-step"}

@@ -1,0 +1,29 @@
+"""The ways to start the page other than from a working checkout."""
+
+import shutil
+import subprocess
+import sys
+
+from playwright.sync_api import expect
+
+from tests.support.browser import serving
+from tests.support.models import ROOT
+
+
+def test_a_wheel_runs_the_main_job_outside_the_checkout(visit, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__"))
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source], check=True)
+    shutil.rmtree(source)
+    command = [sys.executable, site / "bin" / "workbench", "serve"]
+    with serving(command, cwd=tmp_path, env={"PYTHONPATH": str(site)}) as address:
+        bench = visit(address)
+        bench.fill({"max_new_tokens": "8"})
+        bench.run()
+        expect(bench.lane("lane 2").locator(".wb-reply")).to_contain_text("language models")
+    assert list(site.glob("workbench/ui/viewer/viewer.css"))
+
+
+def test_app_py_serves_the_page(visit):
+    with serving([sys.executable, "app.py"], cwd=ROOT) as address:
+        expect(visit(address).button("Run")).to_be_enabled()

@@ -1,0 +1,43 @@
+"""Traces written by hand, for detectors and viewers."""
+
+from itertools import accumulate
+
+from workbench.findings.detect import detect
+from workbench.trace import LaneTrace, Tokens, Trace
+
+
+def words(count, start=0):
+    return [f" w{number}" for number in range(start, start + count)]
+
+
+def made_lane(pieces, *, steps=None, columns=None, **fields):
+    """A sound lane of these tokens, each shown as it is made, unless `columns` says otherwise."""
+    data = [piece if isinstance(piece, bytes) else piece.encode() for piece in pieces]
+    numbers = {}
+    made = list(accumulate(steps or [50.0] * len(data)))
+    sound = {
+        "id": [numbers.setdefault(piece, len(numbers)) for piece in data],
+        "bytes": [piece.hex() for piece in data],
+        "logprob": [-1.0] * len(data),
+        "entropy": [2.0] * len(data),
+        "nonfinite": [0] * len(data),
+        "made_ms": made,
+        "shown_ms": made,
+    }
+    defaults = {"name": "only", "finish": "stop", "vocab_size": 50_000}
+    return LaneTrace(**defaults | fields, tokens=Tokens(**sound | (columns or {})))
+
+
+def made_trace(*lanes):
+    trace = Trace(lanes=list(lanes))
+    trace.findings = detect(trace)
+    return trace
+
+
+def found(pieces, **options):
+    return made_trace(made_lane(pieces, **options)).findings
+
+
+def spans(findings):
+    """The errors and warnings."""
+    return [(each.code, each.start, each.end) for each in findings if each.severity != "note"]
