@@ -1,7 +1,7 @@
 """What an exact lane, with all its probes and detectors, costs against stock `generate`.
 
-Both run in one process, in alternating order, over the same tokens. The workbench's time is the whole of
-`workbench.run` on a loaded model, so it includes setting the lane up.
+Both run in one process, in alternating order, over the same tokens. Each time runs from the start of the
+prompt to the last token. The set-up before that and the pass that records peaks after it are given apart.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import torch
 import transformers
 
 import workbench
+from workbench.runner import stream
 
 PROMPT = "Write a long story about a lighthouse keeper."
 
@@ -26,38 +27,44 @@ def measure(name: str, dtype: str, temperature: float, tokens: int, rounds: int)
     prompt = torch.tensor([lane.prompt_ids], device=model.device)
     sampler = {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
 
-    def stock() -> list[int]:
+    def stock() -> float:
         torch.manual_seed(1)
+        began = perf_counter()
         output = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=tokens, **sampler)
-        return output[0, prompt.shape[1] :].tolist()
+        if output[0, prompt.shape[1] :].tolist() != lane.tokens.id:
+            raise SystemExit("The two made different tokens, so their times cannot be compared.")
+        return perf_counter() - began
 
-    def ours() -> list[int | None]:
-        return workbench.run(case).lanes[0].tokens.id
+    def ours() -> float:
+        called, moments = perf_counter(), {}
+        for trace in stream(case):
+            moments.setdefault("ended" if trace.lanes[0].finish else "began", perf_counter())
+        before.append(moments["began"] - called)
+        after.append(perf_counter() - moments["ended"])
+        return moments["ended"] - moments["began"]
 
-    if stock() != lane.tokens.id:
-        raise SystemExit("The two made different tokens, so their times cannot be compared.")
-    times = {stock: [], ours: []}
+    stock()
+    before, after, times = [], [], {stock: [], ours: []}
     for turn in range(rounds):
         for contender in (stock, ours) if turn % 2 else (ours, stock):
-            began = perf_counter()
-            made = len(contender())
-            times[contender].append((perf_counter() - began) * 1000 / made)
+            times[contender].append(contender() * 1000 / len(lane.tokens))
     low, ratio, high = quantiles((a / b for a, b in zip(times[ours], times[stock], strict=True)), n=4)
     return (
-        f"| {name.split('/')[-1]} | {dtype} | {'sampled' if temperature else 'greedy'} | {len(lane.tokens)} "
-        f"| {median(times[stock]):.1f} | {median(times[ours]):.1f} | {ratio:.3f} ({low:.3f}–{high:.3f}) |"
+        f"| {dtype} | {'sampled' if temperature else 'greedy'} | {median(times[stock]):.1f} ms "
+        f"| {median(times[ours]):.1f} ms | {ratio:.3f} ({low:.3f}–{high:.3f}) "
+        f"| {median(before):.2f} s | {median(after):.2f} s |"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--tokens", type=int, default=128)
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--rounds", type=int, default=12)
     options = parser.parse_args()
     where = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{torch.get_num_threads()} CPU threads"
     print(f"{where}, {platform.machine()}, torch {torch.__version__}, transformers {transformers.__version__}\n")
-    print("| Model | dtype | Decoding | Tokens | `generate`, ms a token | Exact lane | Ratio (quartiles) |")
+    print("| dtype | Decoding | `generate`, a token | Exact lane | Ratio (quartiles) | Set-up | Peaks |")
     print("|---|---|---|---|---|---|---|")
     for dtype, temperature in (("float32", 0), ("bfloat16", 0), ("bfloat16", 0.8)):
         print(measure(options.model, dtype, temperature, options.tokens, options.rounds), flush=True)

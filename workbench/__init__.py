@@ -7,7 +7,7 @@ from workbench.case import Case, Lane
 from workbench.errors import WorkbenchError
 from workbench.files.cases import load_case
 from workbench.files.traces import load_trace, save_trace
-from workbench.runner import run
+from workbench.runner import check, run
 from workbench.trace import Finding, LaneTrace, Trace
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "LaneTrace",
     "Trace",
     "WorkbenchError",
+    "check",
     "load_case",
     "load_trace",
     "run",

@@ -1,18 +1,35 @@
 """Run a case: fold the engine's events into a trace, and keep its findings up to date."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from time import perf_counter
+from typing import Protocol
 
 from workbench.case import Case
-from workbench.engines.events import LaneEnded, OnProgress, Progress, Started, TokenMade
+from workbench.engines.events import (
+    Event,
+    LaneEnded,
+    Measured,
+    NothingLoadedError,
+    OnProgress,
+    Progress,
+    Started,
+    TokenMade,
+)
+from workbench.errors import WorkbenchError
 from workbench.findings.detect import detect
 from workbench.text.streamers import make_streamer
 from workbench.trace import LaneTrace, Trace
 
 _UPDATE_S = 0.1
 # While a run streams, the detectors get about one part in this many of its time.
-_DETECTOR_SHARE = 30
+_DETECTOR_SHARE = 100
+
+
+class Job(Protocol):
+    """Work that yields a growing trace, such as `stream` with its case filled in."""
+
+    def __call__(self, *, on_progress: OnProgress, should_stop: Callable[[], bool]) -> Iterator[Trace]: ...
 
 
 def run(case: Case, *, trust_remote_code: bool = False) -> Trace:
@@ -21,10 +38,18 @@ def run(case: Case, *, trust_remote_code: bool = False) -> Trace:
     return trace
 
 
+def check(case: Case, *, trust_remote_code: bool = False) -> Trace:
+    """Audit every lane's weights, adapter, tokenizer and template, without generating."""
+    *_, trace = stream(case, trust_remote_code=trust_remote_code, audit_only=True)
+    return trace
+
+
 def stream(
     case: Case,
     *,
     trust_remote_code: bool = False,
+    audit_only: bool = False,
+    about: str | None = None,
     on_progress: OnProgress = lambda _: None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Generator[Trace, None, None]:
@@ -33,27 +58,42 @@ def stream(
     # Importing torch takes seconds, which commands that only read a trace should not pay.
     from workbench.engines.local.engine import generate
 
-    trace = Trace(case=case.model_dump(mode="json"), lanes=[])
+    trace = Trace(case=case.model_dump(mode="json"), lanes=[], audit_only=audit_only, about=about)
+    events = generate(
+        case,
+        trust_remote_code=trust_remote_code,
+        audit_only=audit_only,
+        on_progress=on_progress,
+        should_stop=should_stop,
+    )
+    try:
+        with closing(events):
+            yield from _fold(events, trace)
+    except NothingLoadedError as error:
+        found = [each.message for each in detect(Trace(lanes=error.lanes)) if each.severity == "error"]
+        raise WorkbenchError("\n".join(dict.fromkeys([*found, str(error)]))) from None
+
+
+def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
     recorders: dict[str, _Recorder] = {}
     next_update = next_detection = 0.0
-    events = generate(case, trust_remote_code=trust_remote_code, on_progress=on_progress, should_stop=should_stop)
-    with closing(events):
-        for event in events:
-            if isinstance(event, Started):
-                trace.environment, trace.lanes = dict(event.environment), event.lanes
-                recorders = {lane.name: _Recorder(lane, event.releases_words) for lane in event.lanes}
-            elif isinstance(event, TokenMade):
-                recorders[event.lane].add(event)
-            else:
-                recorders[event.lane].end(event)
-                next_update = next_detection = 0.0
-            if (now := perf_counter()) < next_update:
-                continue
-            if now >= next_detection:
-                trace.findings = detect(trace)
-                next_detection = now + (perf_counter() - now) * _DETECTOR_SHARE
-            yield trace
-            next_update = perf_counter() + _UPDATE_S
+    for event in events:
+        if isinstance(event, Started):
+            trace.environment, trace.lanes = dict(event.environment), event.lanes
+            recorders = {lane.name: _Recorder(lane, event.releases_words) for lane in event.lanes}
+        elif isinstance(event, TokenMade):
+            recorders[event.lane].add(event)
+        elif isinstance(event, LaneEnded):
+            recorders[event.lane].end(event)
+        else:
+            recorders[event.lane].note(event)
+        if isinstance(event, TokenMade) and perf_counter() < next_update:
+            continue
+        if (now := perf_counter()) >= next_detection or not isinstance(event, TokenMade):
+            trace.findings = detect(trace)
+            next_detection = now + (perf_counter() - now) * _DETECTOR_SHARE
+        yield trace
+        next_update = perf_counter() + _UPDATE_S
 
 
 class _Recorder:
@@ -82,6 +122,12 @@ class _Recorder:
         # When `generate` raises, nobody flushes the streamer.
         if ending.finish != "error" and self._lane.tokens.id[-1:] != [None]:
             self._show(self._streamer.end())
+
+    def note(self, measured: Measured) -> None:
+        self._lane.peaks = measured.peaks
+        self._lane.unobserved += measured.unobserved
+        if self._lane.audit:
+            self._lane.audit.logit_shift = measured.logit_shift
 
     def _show(self, count: int) -> None:
         tokens = self._lane.tokens

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
+
+from workbench.audit import Audit, Peaks, PromptAudit, Record, Source
 
 FORMAT = 1
 
@@ -15,11 +17,7 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 _OPTIONAL_COLUMNS = ("rank", "nan", "top_ids", "top_logprobs", "shown_at")
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-
-
-class Tokens(_Record):
+class Tokens(Record):
     """A lane's tokens as columns of equal length. `None` is not observed, and never 0."""
 
     id: list[Count | None] = Field(default_factory=list)
@@ -62,11 +60,13 @@ class Tokens(_Record):
         return self
 
 
-class LaneTrace(_Record):
-    """What one lane was given and what it made. `finish` is `None` while it runs."""
+class LaneTrace(Record):
+    """What one lane was given and what it made. `finish` is `None` while it runs, and in a check."""
 
     name: str
     settings: dict[str, JsonValue] = Field(default_factory=dict)
+    sources: dict[str, Source] = Field(default_factory=dict)
+    checkpoint_settings: dict[str, JsonValue] = Field(default_factory=dict)
     prompt_ids: list[Count] = Field(default_factory=list)
     prompt_bytes: list[Hex] = Field(default_factory=list)
     text: str = ""
@@ -81,10 +81,16 @@ class LaneTrace(_Record):
     special_ids: list[Count] = Field(default_factory=list)
     alternative_bytes: dict[int, Hex] = Field(default_factory=dict)
     tokens: Tokens
+    audit: Audit | None = None
+    peaks: Peaks | None = None
 
     @property
     def streamer(self) -> str:
         return str(self.settings.get("streamer") or "transformers")
+
+    @property
+    def prompt_audit(self) -> PromptAudit | None:
+        return self.audit.prompt if self.audit else None
 
     def reply_bytes(self) -> list[bytes]:
         """What each token adds to the reply. Special tokens add nothing, as chat apps skip them."""
@@ -98,7 +104,7 @@ class LaneTrace(_Record):
         return [(token, bytes.fromhex(self.alternative_bytes.get(token, "")), value) for token, value in top]
 
 
-class Finding(_Record):
+class Finding(Record):
     """A coded observation over the half-open token span from `start` to `end`."""
 
     code: str
@@ -116,10 +122,12 @@ class Finding(_Record):
         return range(0) if self.start is None or self.end is None else range(self.start, self.end)
 
 
-class Trace(_Record):
+class Trace(Record):
     """One run: the case, where it ran, each lane's tokens, and the findings."""
 
     format: int = FORMAT
+    audit_only: bool = False
+    about: str | None = None
     case: dict[str, JsonValue] = Field(default_factory=dict)
     environment: dict[str, JsonValue] = Field(default_factory=dict)
     lanes: list[LaneTrace]

@@ -1,31 +1,39 @@
 """The commands, their flags and their exit codes."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
 
+from workbench.case import Case
 from workbench.cli import render
 from workbench.cli.live import run_with_progress
 from workbench.errors import WorkbenchError
-from workbench.files.cases import load_case
+from workbench.examples import EXAMPLES, example_named
+from workbench.files.cases import build_case, load_case
 from workbench.files.disk import check_writable
 from workbench.files.traces import load_trace, save_trace
 from workbench.findings.catalogue import KINDS, kind_of
 from workbench.reports.manual import findings_page
+from workbench.runner import Job, stream
 from workbench.text.display import inert
 from workbench.trace import Trace
 from workbench.version import VERSION
 
 _FAULT, _REFUSED, _INTERRUPTED = 1, 2, 130
+_ANY_PROMPT = "Hello"
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 Json = Annotated[bool, typer.Option("--json", help="Print the trace as one JSON document.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the trace here.")]
+ExampleName = Annotated[str | None, typer.Option(metavar="NAME", help=f"Instead of a case: {', '.join(EXAMPLES)}.")]
 RemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let models run the Python code that comes with them.")
 ]
@@ -65,25 +73,54 @@ def serve(
 
 @app.command()
 def run(
-    case: Annotated[Path, typer.Argument(help="A case, in YAML or JSON.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the trace here.")] = None,
+    case: Annotated[Path | None, typer.Argument(help="A case, in YAML or JSON.")] = None,
+    example: ExampleName = None,
+    output: Output = None,
     as_json: Json = False,
     trust_remote_code: RemoteCode = False,
 ) -> None:
     """Generate every lane of a case, and report the findings. Ctrl-C stops and keeps what was made."""
     with _refusals():
-        loaded = load_case(case)
+        loaded, about = _case_or_example(case, example)
+        _carry_out(partial(stream, loaded, about=about, trust_remote_code=trust_remote_code), case, output, as_json)
+
+
+@app.command()
+def check(
+    case: Annotated[str, typer.Argument(help="A case, or a model's Hub id or folder.")],
+    output: Output = None,
+    as_json: Json = False,
+    trust_remote_code: RemoteCode = False,
+) -> None:
+    """Audit model, adapter, tokenizer and template without generating."""
+    with _refusals():
+        is_file = os.path.isfile(case) or case.endswith((".yaml", ".yml", ".json"))  # noqa: PTH113 (may be overlong)
+        loaded = load_case(case) if is_file else build_case({"model": case, "prompt": _ANY_PROMPT})
+        job = partial(stream, loaded, audit_only=True, trust_remote_code=trust_remote_code)
+        _carry_out(job, Path(case) if is_file else None, output, as_json)
+
+
+def _case_or_example(case: Path | None, name: str | None) -> tuple[Case, str | None]:
+    if case and not name:
+        return load_case(case), None
+    if name and not case:
+        example = example_named(name)
+        return example.case, example.about
+    raise WorkbenchError(f"Give either a case file or --example with one of: {', '.join(EXAMPLES)}.")
+
+
+def _carry_out(job: Job, case: Path | None, output: Path | None, as_json: bool) -> NoReturn:
+    if output:
+        if case and output.exists() and output.samefile(case):
+            raise WorkbenchError(f"The trace would overwrite the case {case}. Give -o another name.")
+        check_writable(output)
+    trace, interrupted = run_with_progress(job)
+    try:
         if output:
-            if output.exists() and output.samefile(case):
-                raise WorkbenchError(f"The trace would overwrite the case {case}. Give -o another name.")
-            check_writable(output)
-        trace, interrupted = run_with_progress(loaded, trust_remote_code)
-        try:
-            if output:
-                save_trace(trace, output)
-                typer.echo(f"Saved the trace to {output}", err=True)
-        finally:
-            _print(trace, as_json)
+            save_trace(trace, output)
+            typer.echo(f"Saved the trace to {output}", err=True)
+    finally:
+        _print(trace, as_json)
     _exit(trace, interrupted)
 
 

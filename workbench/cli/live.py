@@ -12,11 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from workbench.case import Case
 from workbench.cli.render import badge
 from workbench.engines.events import Progress
 from workbench.findings.verdict import lane_verdict
-from workbench.runner import stream
+from workbench.runner import Job
 from workbench.text.display import inert
 from workbench.trace import Trace
 
@@ -24,7 +23,7 @@ _BAR_WIDTH = 24
 _TAIL_TOKENS = 8
 
 
-def run_with_progress(case: Case, trust_remote_code: bool) -> tuple[Trace, bool]:
+def run_with_progress(job: Job) -> tuple[Trace, bool]:
     """The trace, and whether Ctrl-C cut it short."""
     console, said = Console(stderr=True, highlight=False), set()
     live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
@@ -41,9 +40,9 @@ def run_with_progress(case: Case, trust_remote_code: bool) -> tuple[Trace, bool]
 
     # Whatever a library or a model's own code prints must stay out of the JSON.
     with live, redirect_stdout(sys.stderr), _first_interrupt_stops() as stopped:
-        updates = stream(case, trust_remote_code=trust_remote_code, on_progress=on_progress, should_stop=stopped)
-        for trace in updates:
-            show(_lanes(trace), "Generating")
+        for trace in job(on_progress=on_progress, should_stop=stopped):
+            if not trace.audit_only:
+                show(_lanes(trace), "Generating")
     return trace, stopped()
 
 

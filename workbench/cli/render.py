@@ -8,6 +8,8 @@ from rich.text import Text
 
 from workbench.findings.catalogue import KINDS, Kind
 from workbench.findings.verdict import MARKS, Verdict, lane_verdict, run_verdict
+from workbench.findings.wording import logit_shift
+from workbench.reports.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.reports.manual import sections
 from workbench.reports.summary import lane_facts
 from workbench.text import utf8
@@ -29,6 +31,8 @@ _SHADES = (
     (float("-inf"), "white on #1f5fb0"),
 )
 _BROKEN = "bold white on red"
+_VALUE_WIDTH = 40
+_SHAPE_THE_REPLY = ("dtype", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")
 
 
 def badge(verdict: Verdict) -> Text:
@@ -37,7 +41,8 @@ def badge(verdict: Verdict) -> Text:
 
 def report(trace: Trace) -> Text:
     """The verdict comes last, where the terminal leaves it in view."""
-    parts = [_lane(trace, lane) for lane in trace.lanes]
+    parts = [Text(inert(trace.about), style="dim")] if trace.about else []
+    parts += [_lane(trace, lane) for lane in trace.lanes]
     parts += [_finding(finding) for finding in trace.findings]
     return Text("\n\n").join([*parts, badge(run_verdict(trace))])
 
@@ -47,8 +52,35 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
     lines = [Text.assemble((inert(lane.name), "bold"), "  ", badge(lane_verdict(trace, lane)), (f"  {facts}", "dim"))]
     if len(lane.tokens):
         lines.append(_reply(trace, lane))
-    asides = [f"Not observed: {', '.join(lane.unobserved)}."] if lane.unobserved else []
+    if trace.audit_only:
+        lines += [*map(Text, audit_lines(lane)), *_settings(lane)]
+    asides = [] if trace.audit_only else _after_a_run(lane)
+    asides += [f"Not observed: {', '.join(lane.unobserved)}."] if lane.unobserved else []
     return Text("\n").join(lines + [Text(inert(aside), style="dim") for aside in asides + lane.notes])
+
+
+def _settings(lane: LaneTrace) -> list[Text]:
+    return [
+        Text.assemble(f"  {name:<20}{_cut(value):<{_VALUE_WIDTH}}  ", (source, "dim"))
+        for name, value, source in settings_in_effect(lane)
+    ]
+
+
+def _cut(value: str) -> str:
+    line = " ".join(value.split())
+    return line if len(line) <= _VALUE_WIDTH else line[: _VALUE_WIDTH - 1] + "…"
+
+
+def _after_a_run(lane: LaneTrace) -> list[str]:
+    hidden = [
+        f"{name} {value} ({source})"
+        for name, value, source in settings_in_effect(lane)
+        if source not in ("case", "") and (name in _SHAPE_THE_REPLY or name in lane.checkpoint_settings)
+        if lane.settings.get("temperature") or name not in ("top_p", "top_k")
+    ]
+    lines = [f"Not set by the case: {', '.join(hidden)}."] if hidden else []
+    lines += [f"Inside: {peak_line(lane.peaks)}."] if lane.peaks else []
+    return lines + ([logit_shift(lane.audit.logit_shift)] if lane.audit and lane.audit.logit_shift else [])
 
 
 def _reply(trace: Trace, lane: LaneTrace) -> Text:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from workbench.audit import LogitShift, Peaks
+from workbench.errors import WorkbenchError
 from workbench.trace import Finish, LaneTrace
 
 
@@ -59,4 +61,25 @@ class LaneEnded:
     error: str | None = None
 
 
-Event = Started | TokenMade | LaneEnded
+@dataclass(frozen=True)
+class Measured:
+    """What was measured of a lane after all had ended, and what could not be."""
+
+    lane: str
+    peaks: Peaks | None
+    logit_shift: LogitShift | None
+    unobserved: list[str]
+
+
+Event = Started | TokenMade | LaneEnded | Measured
+
+
+class NothingLoadedError(WorkbenchError):
+    """Every lane was refused. `lanes` hold what their audits found until then."""
+
+    def __init__(self, message: str, lanes: list[LaneTrace]) -> None:
+        super().__init__(message, lanes)
+        self.lanes = lanes
+
+    def __str__(self) -> str:
+        return str(self.args[0])

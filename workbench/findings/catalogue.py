@@ -1,50 +1,10 @@
 """Every kind of finding: what it means, how it is recognised, and what to do about it."""
 
 import difflib
-from dataclasses import dataclass
-
-from pydantic import JsonValue
 
 from workbench.errors import WorkbenchError
-from workbench.trace import Finding, LaneTrace, Severity
-
-KINDS: dict[str, "Kind"] = {}
-
-
-@dataclass(frozen=True)
-class Kind:
-    code: str
-    family: str
-    severity: Severity
-    meaning: str
-    rule: str
-    causes: str
-    next_step: str
-
-    def __post_init__(self) -> None:
-        KINDS[self.code] = self
-
-    def at(
-        self,
-        lane: LaneTrace,
-        span: range | None,
-        message: str,
-        *,
-        label: str,
-        severity: Severity | None = None,
-        **evidence: JsonValue,
-    ) -> Finding:
-        """`message` is a plain sentence, and `label` the few words for the lane's badge."""
-        return Finding(
-            code=self.code,
-            severity=severity or self.severity,
-            lane=lane.name,
-            start=span.start if span else None,
-            end=span.stop if span else None,
-            message=message,
-            label=label,
-            evidence=evidence,
-        )
+from workbench.findings.kind import KINDS as KINDS
+from workbench.findings.kind import Kind as Kind
 
 
 def kind_of(code: str) -> Kind:
@@ -88,6 +48,27 @@ REPETITION_LOOP = Kind(
     "digits, rules and emoji, which tables and zeros repeat in good health.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
+)
+IMPROBABLE_TOKENS = Kind(
+    "improbable-tokens",
+    "Distribution",
+    "warning",
+    meaning="The reply is made of tokens that the model itself finds very unlikely. It reads as word salad.",
+    rule="Over 16 tokens in a row, the picks are on average 2.5 nats more surprising than the model's own "
+    "entropy, or even its best guess averages under 3%. Forced tokens are never judged.",
+    causes="A temperature or repetition penalty that is far too high; a random head, damaged weights or a "
+    "foreign tokenizer.",
+    next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`. If it stays, suspect the weights.",
+)
+LOW_HEADROOM = Kind(
+    "low-headroom",
+    "Distribution",
+    "warning",
+    meaning="A value inside the model comes close to float16's limit of 65,504, or would pass it.",
+    rule="A warning when a float16 run reaches 90% of the limit. A note when a run in a wider dtype passes it: "
+    "that run is sound, and the same one in float16 would not be.",
+    causes="Training in bfloat16, whose range is far wider. Fine-tuning often raises a few activations.",
+    next_step="Run it with `dtype: bfloat16`, or `float32` on a GPU without bfloat16, such as a V100.",
 )
 SLOW_STEP = Kind(
     "slow-step",
@@ -151,6 +132,35 @@ SPLIT_CHARACTER = Kind(
     causes="Chinese, emoji and other characters that the vocabulary has no whole token for.",
     next_step='Decode the stream with `codecs.getincrementaldecoder("utf-8")`, as `streamer: incremental` does.',
 )
+UNKNOWN_TOKEN_ID = Kind(
+    "unknown-token-id",
+    "Bytes",
+    "error",
+    meaning="The model emitted an id that the tokenizer has no token for. Decoders drop it or raise.",
+    rule="A token in the reply has an id and no bytes.",
+    causes="Sampling from the spare rows that pad an embedding, or a tokenizer saved before tokens were added.",
+    next_step="Set `tokenizer` to the one that the model was trained with, or lower the temperature.",
+)
+MISSED_STOP = Kind(
+    "missed-stop",
+    "Ending",
+    "error",
+    meaning="The token that ends a turn is not in the stop set, so generation runs past the end of the answer.",
+    rule="The token that the template puts after a reply (without one, the tokenizer's end token) is not a "
+    "stop. A warning until the model emits it and goes on.",
+    causes="`eos_token_id` in generation_config.json names the base model's end token, not the chat template's.",
+    next_step="Add that token to `stop`, and to `eos_token_id` in the checkpoint.",
+)
+EMPTY_REPLY = Kind(
+    "empty-reply",
+    "Ending",
+    "error",
+    meaning="The model ended its reply before writing anything.",
+    rule="The lane finished with `stop` and its text is blank.",
+    causes="Right padding, a template without the opening of the assistant's turn, a stop string that matches at "
+    "once, a base model given a finished text.",
+    next_step="Look at how the rendered prompt ends, and at `padding_side` and `stop`.",
+)
 TOKEN_LIMIT = Kind(
     "token-limit",
     "Ending",
@@ -160,6 +170,17 @@ TOKEN_LIMIT = Kind(
     causes="A limit that is too low for the answer, or a model that never stops.",
     next_step="Raise `max_new_tokens` if you need the rest.",
 )
+CONTEXT_OVERFLOW = Kind(
+    "context-overflow",
+    "Ending",
+    "error",
+    meaning="The prompt and the reply do not fit in the model's context window.",
+    rule="An error when the prompt alone is too long, or when a model with learned positions had to be stopped "
+    "at its last one. A warning when a model runs on past its window, or a check finds that it could. A "
+    "note when the reply ended in time.",
+    causes="A long document or conversation, or a `max_new_tokens` that leaves no room for the prompt.",
+    next_step="Shorten the prompt or lower `max_new_tokens`.",
+)
 LANE_FAILED = Kind(
     "lane-failed",
     "Ending",
@@ -168,6 +189,123 @@ LANE_FAILED = Kind(
     rule="The lane finished with `error`.",
     causes="Out of memory, a model or adapter that does not load, a setting that does not suit the model.",
     next_step="Change what the message names, and run again.",
+)
+DOUBLE_BOS = Kind(
+    "double-bos",
+    "Prompt",
+    "warning",
+    meaning="The prompt begins with the beginning-of-sequence token twice, which the model never saw in training.",
+    rule="The first two prompt ids are both the tokenizer's BOS.",
+    causes="Text that already holds BOS is tokenized with special tokens added.",
+    next_step="Take BOS out of the prompt or template, or tokenize with `add_special_tokens=False`.",
+)
+SYSTEM_DROPPED = Kind(
+    "system-dropped",
+    "Prompt",
+    "warning",
+    meaning="The template leaves the system prompt out, so the model never sees it.",
+    rule="A stand-in for the system prompt does not appear in the rendered text.",
+    causes="A template that handles only user and assistant turns.",
+    next_step="Put the instructions at the start of `prompt`, or set `template` to one that renders them.",
+)
+SYSTEM_INJECTED = Kind(
+    "system-injected",
+    "Prompt",
+    "note",
+    meaning="No system prompt was given, and the template added its own.",
+    rule="Text stands where the template would put a system prompt.",
+    causes="A default in the chat template. Other tools may add another, or none.",
+    next_step="Set `system` to choose it yourself.",
+)
+TEMPLATE_ERROR = Kind(
+    "template-error",
+    "Prompt",
+    "error",
+    meaning="The chat template refused the conversation or could not be rendered, so nothing was generated.",
+    rule="Rendering raised an error or gave no tokens.",
+    causes="A template that refuses a system prompt or demands alternating turns; a mistake in its Jinja.",
+    next_step="Change the turns as the message says, or set `template`.",
+)
+TEMPLATE_MISMATCH = Kind(
+    "template-mismatch",
+    "Prompt",
+    "warning",
+    meaning="The template writes control tokens that this tokenizer does not have, so the model reads them as "
+    "ordinary text.",
+    rule="A marker such as `<|eot_id|>` in the template's own text is not one token. `[INST]` and `<|user|>`, "
+    "which some models learn as plain text, count only in a template that replaces the tokenizer's.",
+    causes="A template from another model family, or a tokenizer saved without its added tokens.",
+    next_step="Remove `template` to use the tokenizer's own, or set `tokenizer` to the one that belongs to it.",
+)
+RIGHT_PADDING = Kind(
+    "right-padding",
+    "Prompt",
+    "error",
+    meaning="The prompt is padded on the right, so the model continues from padding instead of from the prompt.",
+    rule="The lane's row of the batch ends in padding.",
+    causes="A tokenizer left at its training default, `padding_side: right`.",
+    next_step="Set `padding_side: left`.",
+)
+NONFINITE_WEIGHTS = Kind(
+    "nonfinite-weights",
+    "Weights",
+    "error",
+    meaning="A saved tensor holds NaN or infinity, or values that become infinite in the chosen dtype.",
+    rule="Every floating-point tensor of the model and its adapters is read in full.",
+    causes="Training that diverged, a failed merge or conversion, a damaged file, bfloat16 weights loaded as float16.",
+    next_step="For values beyond float16, set `dtype: bfloat16`. Otherwise go back to an earlier checkpoint.",
+)
+MISSING_WEIGHTS = Kind(
+    "missing-weights",
+    "Weights",
+    "error",
+    meaning="The checkpoint does not supply a tensor that the model needs: it is absent, misshapen or all zero. "
+    "transformers fills an absent one with random values and runs.",
+    rule="Judged by transformers' own loader. Zero biases, and zero scales in norms that add one, are normal. "
+    "A zero tensor inside a layer, and a head that is tied in the config but saved with its own values, "
+    "are warnings.",
+    causes="A wrong `tie_word_embeddings`, keys saved under a wrapper's prefix, a sharded save that was not "
+    "gathered, a config from another model.",
+    next_step="Mend config.json if the message names it; otherwise save the checkpoint again.",
+)
+VOCAB_MISMATCH = Kind(
+    "vocab-mismatch",
+    "Weights",
+    "warning",
+    meaning="The tokenizer and the embedding do not describe the same vocabulary.",
+    rule="The tokenizer has ids past the embedding, lacks over a tenth and over 2,048 of its rows, or spells "
+    "ids otherwise than the model's own. An error when that stops the lane or changes most tokens. Spare "
+    "padding rows are normal.",
+    causes="Tokens added without `resize_token_embeddings`, or a tokenizer from another model.",
+    next_step="Set `tokenizer` to the one that the model was trained with, or resize the embedding and save again.",
+)
+ADAPTER_NOT_APPLIED = Kind(
+    "adapter-not-applied",
+    "Weights",
+    "error",
+    meaning="The adapter loads without an error but changes nothing, or only part of what it should.",
+    rule="peft's own loader matches none of its keys, or its update is zero. A warning when only some keys match.",
+    causes="Keys saved under a wrapper's prefix, `target_modules` edited after training, a save before the first step.",
+    next_step="Rename the keys as the message shows, or save the adapter again from the unwrapped model.",
+)
+ADAPTER_BASE_MISMATCH = Kind(
+    "adapter-base-mismatch",
+    "Weights",
+    "error",
+    meaning="The adapter was made for another model or vocabulary.",
+    rule="Its tensors have other shapes, or its target modules do not exist. A warning when it fits but has "
+    "more layers, or names a base whose weights (or, if they are not at hand, whose Hub name) differ.",
+    causes="The base model in place of the instruct one, another size of the family, tokens added during training.",
+    next_step="Set `model` to the adapter's own base.",
+)
+ADAPTER_OVERPOWERING = Kind(
+    "adapter-overpowering",
+    "Weights",
+    "warning",
+    meaning="The adapter's update is so large that it swamps the weights under it.",
+    rule="A LoRA update's norm reaches that of its base weight in one module, or half of it in the median module.",
+    causes="`lora_alpha` or `r` edited after training, a learning rate far too high.",
+    next_step="Check `lora_alpha` and `r` in adapter_config.json, and compare with a lane that has `adapter: null`.",
 )
 LANES_DIVERGE = Kind(
     "lanes-diverge",

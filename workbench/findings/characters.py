@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from workbench.findings.catalogue import INVALID_UTF8, SPLIT_CHARACTER, TRUNCATED_CHARACTER
+from workbench.findings.catalogue import INVALID_UTF8, SPLIT_CHARACTER, TRUNCATED_CHARACTER, UNKNOWN_TOKEN_ID
 from workbench.findings.spans import merged
-from workbench.findings.wording import streamer_name
+from workbench.findings.wording import and_more, streamer_name
 from workbench.text import utf8
 from workbench.text.display import counted, quoted, token_span
 from workbench.trace import Finding, LaneTrace
@@ -37,7 +37,7 @@ def _evidence(stretch: utf8.Stretch) -> dict[str, str]:
 
 def _invalid(lane: LaneTrace, span: range, stretches: list[utf8.Stretch]) -> Finding:
     first = stretches[0]
-    more = f" The same goes for {counted(len(stretches) - 1, 'more place')} close by." if stretches[1:] else ""
+    more = and_more(len(stretches) - 1, "place")
     message = (
         f"The bytes ‹{first.data.hex(' ')}› at {token_span(first.tokens)} never form a character. A strict "
         f'decoder raises "{_error(first)}", and a lenient one shows U+FFFD.{more}'
@@ -83,3 +83,20 @@ def _split(lane: LaneTrace, found: utf8.Scan) -> Finding:
         streamer=lane.streamer,
         **_evidence(first),
     )
+
+
+def unknown_token_id(lane: LaneTrace) -> Iterator[Finding]:
+    tokens = lane.tokens
+    if "" not in tokens.bytes:
+        return
+    unknown = [
+        index
+        for index, (token, data) in enumerate(zip(tokens.id, tokens.bytes, strict=True))
+        if token is not None and not data and token not in lane.special_ids
+    ]
+    for span in merged((range(index, index + 1) for index in unknown), _SAME_PASSAGE_GAP):
+        token, count = tokens.id[span.start], sum(index in span for index in unknown)
+        message = f"Token {span.start} is id {token}, which the tokenizer has no text for." + and_more(
+            count - 1, "token"
+        )
+        yield UNKNOWN_TOKEN_ID.at(lane, span, message, label=f"unknown id {token}", token=token, count=count)

@@ -3,21 +3,32 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from workbench.findings import characters, distribution, ending, repetition, timing
+from workbench.findings import adapters, characters, distribution, ending, prompt, repetition, timing, weights
 from workbench.findings.lanes import lanes_diverge
 from workbench.findings.spans import overlap
 from workbench.trace import Finding, LaneTrace, Trace
 
-# Roots come before what follows from them.
+# Findings of one severity are listed in this order: what the reader saw, then what the audit found.
 DETECTORS: tuple[Callable[[LaneTrace], Iterator[Finding]], ...] = (
     ending.lane_failed,
     distribution.nonfinite_logits,
     distribution.flat_distribution,
+    ending.missed_stop,
+    ending.empty_reply,
+    ending.context_overflow,
     repetition.repetition,
+    distribution.improbable_tokens,
+    characters.unknown_token_id,
     timing.invisible_tokens,
     timing.text_held_back,
     timing.slow_step,
     characters.characters,
+    weights.nonfinite_weights,
+    weights.missing_weights,
+    weights.vocab_mismatch,
+    adapters.adapter_faults,
+    prompt.prompt_faults,
+    distribution.low_headroom,
     ending.token_limit,
 )
 
@@ -30,10 +41,15 @@ _GARBAGE = {
     "truncated-character",
     "split-character",
     "token-limit",
+    "improbable-tokens",
+    "unknown-token-id",
+    "empty-reply",
 }
 _FOLLOWS_FROM = {
     "nonfinite-logits": _GARBAGE,
     "collapsed-distribution": _GARBAGE,
+    "missed-stop": {"repetition-loop", "invisible-tokens", "text-held-back", "improbable-tokens", "token-limit"},
+    "unknown-token-id": {"invisible-tokens", "repetition-loop"},
     "invisible-tokens": {"repetition-loop", "text-held-back"},
     "repetition-loop": {"text-held-back"},
 }
@@ -67,7 +83,11 @@ def _follows(finding: Finding, root: Finding, lane: LaneTrace) -> bool:
     if finding.code not in _FOLLOWS_FROM[root.code]:
         return False
     # Forced tokens do not follow from anything that the model did, though they can be invisible.
-    caused = root.span if root.code == "invisible-tokens" else range(max(root.span.start, lane.forced), root.span.stop)
+    caused = (
+        root.span
+        if root.code in ("invisible-tokens", "unknown-token-id")
+        else range(max(root.span.start, lane.forced), root.span.stop)
+    )
     return overlap(finding.span, caused) * 2 > len(finding.span)
 
 

@@ -1,10 +1,14 @@
-"""Logits that give no distribution, or one that says nothing."""
+"""Logits that give no distribution or a useless one, and values that are about to."""
 
 import math
 from collections.abc import Iterator
 from statistics import fmean
 
-from workbench.findings.catalogue import COLLAPSED_DISTRIBUTION, NONFINITE_LOGITS
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.audit import FLOAT16_MAX
+from workbench.findings.catalogue import COLLAPSED_DISTRIBUTION, IMPROBABLE_TOKENS, LOW_HEADROOM, NONFINITE_LOGITS
 from workbench.findings.spans import merged, runs
 from workbench.text.display import counted, quoted, token_span
 from workbench.trace import Finding, LaneTrace
@@ -12,6 +16,10 @@ from workbench.trace import Finding, LaneTrace
 # Shares of the greatest possible entropy. A sound model is unsure now and then, but never this unsure.
 FLAT_SHARE, FLAT_TOKENS = 0.9, 4
 UNIFORM_SHARE = 0.99
+# A faithful sampler's picks are, on average, exactly as surprising as the entropy says.
+SALAD_TOKENS, EXCESS_SURPRISE = 16, 2.5
+BEST_GUESS = math.log(0.03)
+CLOSE_SHARE = 0.9
 # For traces that do not give the vocabulary's size: no sound model hesitates among nearly this many.
 _USUAL_VOCABULARY = 50_000
 # A fault that flickers is still one fault.
@@ -30,6 +38,8 @@ def nonfinite_logits(lane: LaneTrace) -> Iterator[Finding]:
         how_many = "Every logit is" if count == lane.vocab_size else counted(count, "logit") + _is(count)
         when = f"from token {first}" if span.stop == len(tokens) else f"at {token_span(span)}"
         message = f"{how_many} {what} {when}. {_consequence(lane, first, what)}"
+        if lane.peaks and (origin := lane.peaks.first_nonfinite()) and span == merged(broken, _SAME_FAULT_GAP)[0]:
+            message += f" It starts in {lane.peaks.module_at(*origin)}."
         label = f"{'infinity' if nan == 0 else 'NaN'} {when}"
         yield NONFINITE_LOGITS.at(lane, span, message, label=label, nonfinite=count, nan=nan)
     if not broken:
@@ -81,3 +91,60 @@ def flat_distribution(lane: LaneTrace) -> Iterator[Finding]:
             shape="flat",
             entropy=round(nats, 3),
         )
+
+
+def improbable_tokens(lane: LaneTrace) -> Iterator[Finding]:
+    tokens, start = lane.tokens, lane.forced
+    if len(tokens) - start < SALAD_TOKENS:
+        return
+    # `None` becomes NaN, which is under no threshold.
+    logprob, entropy = (np.array(column[start:], dtype=float) for column in (tokens.logprob, tokens.entropy))
+    best = np.array([top[0] if top else None for top in tokens.top_logprobs[start:]], dtype=float)
+    too_surprising = _moving_mean(-logprob - entropy) >= EXCESS_SURPRISE
+    no_good_guess = _moving_mean(best) <= BEST_GUESS
+    windows = (range(first, first + SALAD_TOKENS) for first in np.flatnonzero(too_surprising | no_good_guess).tolist())
+    for span in merged(windows, _SAME_FAULT_GAP):
+        mean = float(np.nanmean(logprob[span.start : span.stop]))
+        odds = math.exp(min(-mean, 50))
+        by_sampler = bool(too_surprising[span.start : span.stop].any())
+        why = "the sampler picks what the model would not" if by_sampler else "even the model's best guesses are poor"
+        yield IMPROBABLE_TOKENS.at(
+            lane,
+            range(start + span.start, start + span.stop),
+            f"{len(span):,} tokens have a mean logprob of {mean:.1f}, about 1 in {odds:,.0f} each: {why}.",
+            label=f"improbable from token {start + span.start}",
+            mean_logprob=round(mean, 2),
+            by_sampler=by_sampler,
+        )
+
+
+def _moving_mean(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.convolve(values, np.full(SALAD_TOKENS, 1 / SALAD_TOKENS), mode="valid").astype(np.float64)
+
+
+def low_headroom(lane: LaneTrace) -> Iterator[Finding]:
+    peaks, dtype = lane.peaks, lane.settings.get("dtype")
+    # What lies beside a NaN says nothing about headroom, and the NaN has its own finding.
+    if not peaks or peaks.first_nonfinite() or not (highest := peaks.highest()):
+        return
+    value, layer, position = highest
+    if value < (CLOSE_SHARE if dtype == "float16" else 1) * FLOAT16_MAX:
+        return
+    module, in_reply = peaks.module_at(layer, position), position - peaks.prompt_length
+    fact = f"{module} reaches {value:,.0f} at {peaks.place(position)}"
+    if dtype == "float16":
+        message = (
+            f"{fact}, {value / FLOAT16_MAX:.0%} of float16's limit of {FLOAT16_MAX:,}. Another prompt may overflow."
+        )
+    else:
+        message = f"{fact}. That is fine in {dtype}, and would overflow in float16, which ends at {FLOAT16_MAX:,}."
+    yield LOW_HEADROOM.at(
+        lane,
+        range(in_reply, in_reply + 1) if 0 <= in_reply < len(lane.tokens) else None,
+        message,
+        label="close to overflow",
+        severity="warning" if dtype == "float16" else "note",
+        module=module,
+        peak=value,
+        position=position,
+    )

@@ -19,15 +19,17 @@ class Verdict:
 def lane_verdict(trace: Trace, lane: LaneTrace) -> Verdict:
     if fault := _gravest([finding for finding in trace.findings if finding.lane == lane.name]):
         return Verdict(_tone(fault), fault.label or fault.code)
-    if lane.finish is None:
+    if lane.finish is None and not trace.audit_only:
         return Verdict("open", "running")
     if lane.finish == "cancelled":
         return Verdict("open", "stopped")
-    return Verdict("open", "partly observed") if lane.unobserved else Verdict("sound", "no faults")
+    if lane.unobserved:
+        return Verdict("open", "partly observed")
+    return Verdict("sound", "audit passed" if trace.audit_only else "no faults")
 
 
 def run_verdict(trace: Trace) -> Verdict:
-    running, total = any(lane.finish is None for lane in trace.lanes), len(trace.lanes)
+    running, total = not trace.audit_only and any(lane.finish is None for lane in trace.lanes), len(trace.lanes)
     stopped = "Stopped. " if any(lane.finish == "cancelled" for lane in trace.lanes) else ""
     if fault := _gravest(trace.findings):
         faulty = len({finding.lane for finding in trace.findings if finding.severity != "note"} - {None})
@@ -36,6 +38,8 @@ def run_verdict(trace: Trace) -> Verdict:
         return Verdict(_tone(fault), text)
     if running or stopped:
         return Verdict("open", f"{stopped}No faults {'up to there' if stopped else 'so far'}")
+    if trace.audit_only:
+        return Verdict("open", "The audit found no faults. Nothing was generated")
     if any(lane.unobserved for lane in trace.lanes):
         return Verdict("open", "No faults in what could be observed")
     return Verdict("sound", f"No faults found in {counted(total, 'lane')}")

@@ -23,6 +23,8 @@ _LONGEST_VALUE = 32
 def lane_facts(trace: Trace, lane: LaneTrace) -> list[str]:
     facts = [str(lane.settings["dtype"])] if lane.settings.get("dtype") else []
     facts += _differences(trace, lane)
+    if trace.audit_only:
+        return facts
     made, times = len(lane.tokens), lane.tokens.made_ms
     facts.append(counted(made, "token") + (f", {min(lane.forced, made):,} forced" if lane.forced else ""))
     if made and times[0] is not None:

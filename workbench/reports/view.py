@@ -1,12 +1,15 @@
 """A trace as messages for the viewer. Each holds only what is new, so a long run costs linear time."""
 
-import json
+import math
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
+from workbench.audit import FLOAT16_MAX, Peaks
 from workbench.findings.catalogue import KINDS
+from workbench.findings.distribution import CLOSE_SHARE
 from workbench.findings.verdict import lane_verdict, run_verdict
+from workbench.reports.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.reports.prompt_diff import differences, prompt_summary
 from workbench.reports.summary import lane_facts
 from workbench.text import utf8
@@ -16,6 +19,8 @@ from workbench.trace import Finding, LaneTrace, Trace
 Message = dict[str, Any]
 
 _AS_RECORDED = ("id", "bytes", "logprob", "entropy", "rank", "nonfinite", "made_ms", "top_ids", "top_logprobs")
+# No more than the narrowest lane has pixels.
+_PEAK_COLUMNS = 200
 
 
 class ViewEncoder:
@@ -25,12 +30,17 @@ class ViewEncoder:
         self._lanes: list[_LaneEncoder] | None = None
         self._findings: list[Finding] | None = None
 
+    @property
+    def started(self) -> bool:
+        return self._lanes is not None
+
     def update(self, trace: Trace) -> Message:
         message: Message = {"verdict": asdict(run_verdict(trace))}
         if self._lanes is None:
             self._lanes = [_LaneEncoder() for _ in trace.lanes]
             message["start"] = {
                 "lanes": [_header(lane, trace.lanes[0]) for lane in trace.lanes],
+                "about": trace.about,
                 "environment": [f"{name} {value}" for name, value in trace.environment.items()],
             }
         if trace.findings != self._findings:
@@ -45,7 +55,7 @@ class _LaneEncoder:
         self._sent = self._shown = self._named = 0
         self._decoder = utf8.lenient_decoder()
         self._invalid_findings: list[Finding] = []
-        self._ended = False
+        self._ended = self._sent_peaks = False
 
     def update(self, trace: Trace, lane: LaneTrace) -> Message:
         tokens, new = lane.tokens, slice(self._sent, None)
@@ -68,8 +78,12 @@ class _LaneEncoder:
             "shown": self._newly_shown(lane),
             "facts": lane_facts(trace, lane),
             "verdict": asdict(lane_verdict(trace, lane)),
-            "finish": lane.finish,
+            "finish": lane.finish or ("audited" if trace.audit_only else None),
+            "audit": audit_lines(lane),
+            "asides": [*([f"Not observed: {', '.join(lane.unobserved)}."] if lane.unobserved else []), *lane.notes],
         }
+        if lane.peaks and any(lane.peaks.values) and not self._sent_peaks:
+            message["peaks"], self._sent_peaks = _peaks(lane.peaks), True
         self._sent, self._named = len(tokens), len(lane.alternative_bytes)
         return message | self._invalid(trace, lane)
 
@@ -99,17 +113,28 @@ def _header(lane: LaneTrace, first: LaneTrace) -> Message:
         "forced": lane.forced,
         "summary": prompt_summary(first, lane),
         "prompt": {"ids": lane.prompt_ids, "texts": texts, "changed": sorted(changed), "gaps": sorted(gaps)},
-        "settings": [
-            (name, inert(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)))
-            for name, value in lane.settings.items()
-            if value is not None
-        ],
-        "unobserved": lane.unobserved,
-        "notes": lane.notes,
+        "settings": settings_in_effect(lane),
     }
+
+
+def _peaks(peaks: Peaks) -> Message:
+    """Each cell holds the worst of `stride` positions: its value, its module and its position."""
+    stride = math.ceil(len(peaks.values[0]) / _PEAK_COLUMNS)
+    cells = []
+    for values, where in zip(peaks.values, peaks.where, strict=True):
+        sizes = [math.inf if value is None else value for value in values]
+        groups = (range(start, min(start + stride, len(sizes))) for start in range(0, len(sizes), stride))
+        worst = [max(group, key=sizes.__getitem__) for group in groups]
+        cells.append([(values[position], where[position], position) for position in worst])
+    alarming = any(value is None or value >= CLOSE_SHARE * FLOAT16_MAX for row in cells for value, _, _ in row)
+    named = peaks.model_dump(include={"layers", "modules", "prompt_length"})
+    return named | {"cells": cells, "stride": stride, "summary": peak_line(peaks), "alarming": alarming}
 
 
 def _finding(finding: Finding) -> Message:
     kind = KINDS.get(finding.code)
     advice = {"meaning": kind.meaning, "causes": kind.causes, "next": kind.next_step} if kind else {}
-    return finding.model_dump(include={"code", "severity", "lane", "start", "end", "message", "folded"}) | advice
+    return (
+        finding.model_dump(include={"code", "severity", "lane", "start", "end", "message", "folded", "evidence"})
+        | advice
+    )

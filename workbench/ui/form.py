@@ -56,6 +56,7 @@ class Form:
             self._box("adapter", label="Adapter", placeholder="None. Hub id or folder", max_lines=1, scale=2)
             self.prompt = self._box("prompt", label="Prompt", max_lines=8, scale=5, min_width=280)
             self.run = gr.Button("Run", variant="primary", scale=0, min_width=76)
+            self.check = gr.Button("Check", scale=0, min_width=76)
             self.stop = gr.Button("Stop", interactive=False, scale=0, min_width=76)
         with gr.Row(elem_id="wb-lanes"):
             self._lanes = [self._system_prompt(index) for index in range(MAX_LANES)]

@@ -1,15 +1,19 @@
 """The page: its layout, and what each button does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
+from workbench.case import Case
 from workbench.errors import WorkbenchError
+from workbench.examples import EXAMPLES, Example
 from workbench.files.cases import load_case
 from workbench.files.traces import load_trace
+from workbench.runner import stream
 from workbench.ui.details import Details, table_page
 from workbench.ui.feed import missed
 from workbench.ui.form import QUIET, Filled, Form
@@ -17,7 +21,7 @@ from workbench.ui.form_values import from_case, to_case
 from workbench.ui.visit import Visit, notice, refusal
 
 TITLE = "Decode Workbench"
-_SCRIPTS = ("dom", "scales", "heatmap", "reply", "lane", "findings", "inspector", "viewer")
+_SCRIPTS = ("dom", "scales", "heatmap", "peaks", "reply", "lane", "findings", "inspector", "viewer")
 _DAY_S = 24 * 3600
 
 
@@ -51,6 +55,10 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
     with page:
         with gr.Row(elem_id="wb-header"):
             gr.HTML(f"<h1>{TITLE}</h1>", js_on_load=None, apply_default_css=False)
+            with gr.Row(elem_id="wb-examples"):
+                examples = {
+                    name: gr.Button(each.title, size="sm", scale=0, min_width=0) for name, each in EXAMPLES.items()
+                }
             small: dict[str, Any] = {"size": "md", "scale": 0, "min_width": 108}
             open_trace, open_case = (gr.UploadButton(label, **small) for label in ("Open trace", "Open case"))
             saves = [gr.DownloadButton(label, interactive=False, **small) for label in ("Save trace", "Save case")]
@@ -58,17 +66,34 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
         viewer = viewer_component()
         details = Details(*saves)
 
-        def buttons(running: bool) -> Filled:
-            return {form.run: gr.update(interactive=not running), form.stop: gr.update(interactive=running)}
+        starters = [form.run, form.check, *examples.values()]
 
-        def run(filled: Filled, request: gr.Request) -> Iterator[Filled]:
-            try:
-                case = to_case(form.read(filled))
-            except WorkbenchError as error:
-                yield {viewer: notice(refusal("The run could not start", error))}
-                return
-            for number, packet in enumerate(visit_of(request).run(case, trust_remote_code)):
+        def buttons(running: bool) -> Filled:
+            return {
+                button: gr.update(interactive=running == (button is form.stop)) for button in (*starters, form.stop)
+            }
+
+        def follow(case: Case, request: gr.Request, **options: Any) -> Iterator[Filled]:
+            job = partial(stream, case, trust_remote_code=trust_remote_code, **options)
+            for number, packet in enumerate(visit_of(request).run(job)):
                 yield {viewer: packet} | (buttons(running=True) if number == 0 else {})
+
+        def from_form(audit_only: bool) -> Callable[[Filled, gr.Request], Iterator[Filled]]:
+            def start(filled: Filled, request: gr.Request) -> Iterator[Filled]:
+                try:
+                    case = to_case(form.read(filled))
+                except WorkbenchError as error:
+                    yield {viewer: notice(refusal("The run could not start", error))}
+                else:
+                    yield from follow(case, request, audit_only=audit_only)
+
+            return start
+
+        def from_example(example: Example) -> Callable[[gr.Request], Iterator[Filled]]:
+            def start(request: gr.Request) -> Iterator[Filled]:
+                yield from follow(example.case, request, about=example.about)
+
+            return start
 
         def finish(request: gr.Request) -> Filled:
             return details.filled_for(visit_of(request))
@@ -96,11 +121,16 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
             if visit := visits.pop(request.session_hash, None):
                 visit.close()
 
-        starts = [form.run.click, form.prompt.submit]
-        ran = gr.on(starts, run, form.inputs, [viewer, form.run, form.stop], concurrency_limit=None, **QUIET)
-        ran.then(finish, None, details.outputs, **QUIET).then(
-            lambda: buttons(running=False), None, [form.run, form.stop], **QUIET
-        )
+        def on_start(triggers: list[Any], start: Callable[..., Iterator[Filled]], inputs: set[Any] | None) -> None:
+            ran = gr.on(triggers, start, inputs, [viewer, *starters, form.stop], concurrency_limit=None, **QUIET)
+            finished = ran.then(finish, None, details.outputs, **QUIET)
+            finished.then(partial(buttons, running=False), None, [*starters, form.stop], **QUIET)
+
+        on_start([form.run.click, form.prompt.submit], from_form(audit_only=False), form.inputs)
+        on_start([form.check.click], from_form(audit_only=True), form.inputs)
+        for name, button in examples.items():
+            button.click(partial(form.filled_with, from_case(EXAMPLES[name].case)), None, form.outputs, **QUIET)
+            on_start([button.click], from_example(EXAMPLES[name]), None)
         form.stop.click(stop, queue=False, **QUIET)
         open_trace.upload(show_trace, open_trace, viewer, **QUIET).then(finish, None, details.outputs, **QUIET)
         open_case.upload(fill_form, open_case, [*form.outputs, viewer], **QUIET)

@@ -8,11 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
-from workbench.case import Case
 from workbench.engines.events import Progress
 from workbench.errors import WorkbenchError
 from workbench.reports.view import Message, ViewEncoder
-from workbench.runner import stream
+from workbench.runner import Job
 from workbench.trace import Trace
 from workbench.ui.feed import Feed
 
@@ -26,11 +25,11 @@ class Visit:
         self._stop = Event()
         self._files: TemporaryDirectory[str] | None = None
 
-    def run(self, case: Case, trust_remote_code: bool) -> Iterator[str]:
+    def run(self, job: Job) -> Iterator[str]:
         """Packets for the viewer. The lanes run in their own thread, so a slow browser never slows them."""
         self.stop()
         stop, feed = self._stop, self._feed = Event(), Feed()
-        worker = Thread(target=self._generate, args=(case, trust_remote_code, feed, stop), daemon=True)
+        worker = Thread(target=self._generate, args=(job, feed, stop), daemon=True)
         worker.start()
         try:
             sent, running = 0, True
@@ -66,16 +65,13 @@ class Visit:
         if self._files:
             self._files.cleanup()
 
-    def _generate(self, case: Case, trust_remote_code: bool, feed: Feed, stop: Event) -> None:
+    def _generate(self, job: Job, feed: Feed, stop: Event) -> None:
         def on_progress(progress: Progress) -> None:
-            feed.add({"progress": asdict(progress)})
+            feed.add({"progress": asdict(progress) | {"of_this_run": encoder.started}})
 
         encoder = ViewEncoder()
         try:
-            updates = stream(
-                case, trust_remote_code=trust_remote_code, on_progress=on_progress, should_stop=stop.is_set
-            )
-            for trace in updates:
+            for trace in job(on_progress=on_progress, should_stop=stop.is_set):
                 feed.add(encoder.update(trace))
                 if self._feed is feed:
                     self.trace = trace

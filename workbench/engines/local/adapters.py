@@ -13,8 +13,6 @@ from workbench.engines.local.failures import loading
 from workbench.engines.local.models import Loaded
 from workbench.errors import WorkbenchError
 
-_LONGEST_NOTE = 300
-
 
 def check_adapter(checkpoint: Checkpoint) -> None:
     if checkpoint.has("adapter_config.json"):
@@ -46,16 +44,16 @@ def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
 
 def apply_adapters(base: Loaded, adapters: list[Checkpoint], merge: bool, on_progress: OnProgress) -> Loaded:
     """Changes `base` in place. Merged adapters go in one after another; unmerged ones are all active."""
-    model, notes = base.model, list(base.notes)
+    model = base.model
     for number, adapter in enumerate(adapters):
         on_progress(Progress(f"Loading the adapter {adapter.name}"))
         trained_on = adapter.json("adapter_config.json").get("base_model_name_or_path") or "another model"
         way_out = f"Its config says that it was trained on {trained_on}; check that `model` is the same."
-        with loading(f"the adapter {adapter.name}", way_out), warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always", UserWarning)
+        with loading(f"the adapter {adapter.name}", way_out), warnings.catch_warnings():
+            # The audit reports these, with the numbers.
+            warnings.filterwarnings("ignore", ".*adapter keys")
             model = _merged(model, adapter) if merge else _added(model, adapter, f"adapter_{number}")
-        notes += [f"peft warned: {str(warning.message)[:_LONGEST_NOTE]}" for warning in warned]
-    return Loaded(model.eval(), tuple(dict.fromkeys(notes)))
+    return Loaded(model.eval(), base.notes)
 
 
 def _merged(model: Any, adapter: Checkpoint) -> Any:

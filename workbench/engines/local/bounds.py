@@ -1,4 +1,4 @@
-"""Lookups past the end of an embedding, caught beforehand: on CUDA one of them ruins the process."""
+"""Where a model's embeddings end. A lookup past that crashes, and on CUDA it ruins the process."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,29 +14,39 @@ _SPARE_POSITIONS = 2
 
 @dataclass(frozen=True)
 class Bounds:
+    """Past a hard window a model crashes. Past any other it runs on, untrained for it."""
+
     embedding_rows: int
-    positions: int | None
+    window: int | None
+    window_is_hard: bool
     prompt_length: int
     highest_prompt_id: int
 
-    def check_step(self, index: int) -> None:
+    def check_prompt(self) -> None:
         if self.highest_prompt_id >= self.embedding_rows:
             raise WorkbenchError(
                 f"The prompt holds token {self.highest_prompt_id}, but the model's embedding has only "
                 f"{self.embedding_rows:,} rows. Set `tokenizer` to the one that the model was trained with."
             )
-        if self.positions is not None and self.prompt_length + index > self.positions:
-            raise WorkbenchError(
-                f"The prompt's {self.prompt_length:,} tokens and {index:,} new ones pass the model's context "
-                f"window of {self.positions:,} positions. Shorten the prompt or lower `max_new_tokens`."
-            )
+
+    def allows(self, index: int) -> bool:
+        return not (self.window_is_hard and self.prompt_length + index > (self.window or 0))
 
 
 def find_bounds(model: Any, batch: Batch) -> Bounds:
-    words = model.get_input_embeddings()
-    window = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
-    tables = (module for module in model.modules() if isinstance(module, torch.nn.Embedding))
-    learned = any(
-        table.weight is not words.weight and 0 <= table.num_embeddings - window <= _SPARE_POSITIONS for table in tables
-    )
-    return Bounds(len(words.weight), window if learned else None, len(batch.rows[0]), max(map(max, batch.rows)))
+    """Works on a skeleton as well as on a loaded model."""
+    words, config = model.get_input_embeddings(), model.config.get_text_config()
+    window = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 0
+    tables = [each.weight for each in model.modules() if isinstance(each, torch.nn.Embedding) and each is not words]
+    # GPT-J and CodeGen keep their rotary positions in a table too.
+    tables += [table for name, table in model.named_buffers() if name.endswith("embed_positions")]
+    hard = any(0 <= len(table) - window <= _SPARE_POSITIONS for table in tables)
+    window = window if hard else _stretched(window, getattr(config, "rope_parameters", None) or {})
+    return Bounds(len(words.weight), window or None, hard, len(batch.rows[0]), max(map(max, batch.rows)))
+
+
+def _stretched(window: int, rope: dict[str, Any]) -> int:
+    """Some configs give the window from before RoPE scaling."""
+    if rope.get("rope_type") not in ("yarn", "linear", "dynamic"):
+        return window
+    return max(window, int((rope.get("original_max_position_embeddings") or window) * (rope.get("factor") or 1)))

@@ -13,7 +13,8 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNo
 from huggingface_hub.utils._validators import validate_repo_id
 
 from workbench.engines.events import OnProgress, Progress
-from workbench.engines.local.progress import Stopped, reporting_bar
+from workbench.engines.local.cache_folder import file_identity
+from workbench.engines.local.progress import reporting_bar
 from workbench.errors import WorkbenchError
 
 # In the order that transformers and peft prefer them.
@@ -65,8 +66,7 @@ class Checkpoint:
         """Changes when the files do, so that a retrained checkpoint is never served from memory."""
         if self.commit:
             return (self.name, self.commit)
-        stats = [(file.name, file.stat()) for file in sorted(self.folder.iterdir()) if file.is_file()]
-        return (self.folder, *((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats))
+        return tuple(file_identity(file) for file in sorted(self.folder.iterdir()) if file.is_file())
 
     def weights(self, choices: tuple[str, ...], on_progress: OnProgress) -> list[Path]:
         first = next(filter(self.has, choices), None)
@@ -133,8 +133,6 @@ def _is_small(file: str) -> bool:
 def _download(name: str, file: str, revision: str | None, bar: Callable[..., Any]) -> Path:
     try:
         return Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar))  # type: ignore[call-overload]
-    except Stopped:
-        raise
     except Exception as error:
         raise WorkbenchError(_hub_problem(name, revision, error)) from error
 

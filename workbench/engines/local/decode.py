@@ -20,9 +20,11 @@ Tokens = Generator[TokenMade, None, Finish]
 
 
 def decode(name: str, stepper: Stepper, plan: Plan, bounds: Bounds, vocabulary: Vocabulary) -> Tokens:
+    bounds.check_prompt()
     clock_ms, broken_steps = 0.0, 0
-    for index in range(plan.settings.max_new_tokens or 0):
-        bounds.check_step(index)
+    for index in range(plan.in_effect["max_new_tokens"]):
+        if not bounds.allows(index):
+            break
         forced = plan.forced[index] if index < len(plan.forced) else None
         began = perf_counter()
         # Grad mode belongs to a thread, so it must not be held across the yield.
@@ -45,7 +47,7 @@ def decode(name: str, stepper: Stepper, plan: Plan, bounds: Bounds, vocabulary: 
         broken_steps = broken_steps + 1 if reading.entropy is None and forced is None else 0
         if token is None or broken_steps == NAN_TOKENS:
             return "collapsed"
-        if stopped or (plan.settings.force and index + 1 == len(plan.forced)):
+        if stopped or (plan.ends_with_forced and index + 1 == len(plan.forced)):
             return "stop"
     return "length"
 

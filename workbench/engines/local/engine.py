@@ -1,50 +1,69 @@
-"""Run a case's lanes in turns on this machine."""
+"""Run a case's lanes in turns on this machine, or only audit them."""
 
 import secrets
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
 from workbench.case import Case, Settings
-from workbench.engines.events import Event, LaneEnded, OnProgress, Progress, Started
+from workbench.engines.events import Event, LaneEnded, NothingLoadedError, OnProgress, Progress, Started, TokenMade
 from workbench.engines.local import hardware
+from workbench.engines.local.decode import Tokens
 from workbench.engines.local.failures import crash_message
-from workbench.engines.local.lanes import ReadyLane, describe, prepare
+from workbench.engines.local.header import blank_lane
+from workbench.engines.local.lanes import Audited, audit_lane, measure_in_check, measure_lane, start_lane, start_replay
 from workbench.engines.local.loader import Loader
 from workbench.engines.local.progress import Stopped
 from workbench.engines.local.prompts import PromptError
 from workbench.engines.local.shelf import Shelf
 from workbench.engines.local.tokenizer import streamer_releases_words
-from workbench.errors import WorkbenchError
+from workbench.trace import LaneTrace
 
 _SHELF = Shelf()
 # Runs that overlapped would share the processor, and each would see the other as a stall.
 _ONE_RUN = threading.Lock()
 
 
+@dataclass
+class _Prepared:
+    audited: list[Audited] = field(default_factory=list)
+    waiting: deque[tuple[str, Tokens]] = field(default_factory=deque)
+    ended: list[LaneEnded] = field(default_factory=list)
+
+
 def generate(
-    case: Case, *, trust_remote_code: bool, on_progress: OnProgress, should_stop: Callable[[], bool]
+    case: Case,
+    *,
+    trust_remote_code: bool,
+    on_progress: OnProgress,
+    should_stop: Callable[[], bool],
+    audit_only: bool = False,
 ) -> Generator[Event, None, None]:
-    """Raises `WorkbenchError` before the first event if no lane's model could be loaded."""
+    """Raises `NothingLoadedError` before the first event if every lane was refused."""
 
     def report(progress: Progress) -> None:
         if should_stop():
             raise Stopped
         on_progress(progress)
 
-    lanes = case.resolved()
+    lanes, loader = case.resolved(), Loader(_SHELF, trust_remote_code, report)
+    headers = [blank_lane(name, settings) for name, settings in lanes.items()]
     with ExitStack() as held:
         try:
             held.enter_context(_sole_use(report))
-            ready, ended = _prepare_all(lanes, Loader(_SHELF, trust_remote_code, report))
+            prepared = _prepare(headers, lanes, loader, audit_only)
         except Stopped:
-            ready, ended = deque(), [LaneEnded(name, "cancelled") for name in lanes]
-        headers = {lane.header.name: lane.header for lane in ready}
-        in_order = [headers.get(name) or describe(name, settings) for name, settings in lanes.items()]
-        yield Started(hardware.environment(), in_order, streamer_releases_words())
-        yield from ended
-        yield from _take_turns(ready, should_stop)
+            prepared = _Prepared(ended=[LaneEnded(name, "cancelled") for name in lanes])
+        yield Started(hardware.environment(), headers, streamer_releases_words())
+        yield from prepared.ended
+        made = defaultdict(list)
+        for event in _take_turns(prepared.waiting, should_stop):
+            if isinstance(event, TokenMade):
+                made[event.lane].append(event.id or 0)
+            yield event
+        yield from (measure_lane(lane, made[lane.name], loader) for lane in prepared.audited if made[lane.name])
 
 
 @contextmanager
@@ -58,37 +77,43 @@ def _sole_use(report: OnProgress) -> Iterator[None]:
         _ONE_RUN.release()
 
 
-def _prepare_all(lanes: dict[str, Settings], loader: Loader) -> tuple[deque[ReadyLane], list[LaneEnded]]:
-    ready: deque[ReadyLane] = deque()
-    ended, refusals = [], {}
+def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loader, audit_only: bool) -> _Prepared:
+    prepared, refusals = _Prepared(), []
     # One seed for the run, so that lanes with equal settings sample equal replies.
     run_seed = secrets.randbelow(2**31)
-    for name, settings in lanes.items():
+    for header, settings in zip(headers, lanes.values(), strict=True):
         try:
-            ready.append(prepare(name, settings, loader, run_seed))
+            if settings.model:
+                prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed))
+                if audit_only:
+                    measure_in_check(header, lane, loader)
+                    continue
+            tokens = start_lane(header, lane, loader) if settings.model else start_replay(header, settings, loader)
+            if not audit_only:
+                prepared.waiting.append((header.name, tokens))
         except Exception as error:
-            ended.append(LaneEnded(name, "error", crash_message(error)))
+            prepared.ended.append(LaneEnded(header.name, "error", crash_message(error)))
             if not isinstance(error, PromptError):
-                refusals[name] = crash_message(error)
+                refusals.append(crash_message(error))
     if len(refusals) == len(lanes):
-        raise WorkbenchError("\n".join(dict.fromkeys(refusals.values())))
-    return ready, ended
+        raise NothingLoadedError("\n".join(dict.fromkeys(refusals)), headers)
+    return prepared
 
 
-def _take_turns(waiting: deque[ReadyLane], should_stop: Callable[[], bool]) -> Iterator[Event]:
+def _take_turns(waiting: deque[tuple[str, Tokens]], should_stop: Callable[[], bool]) -> Iterator[Event]:
     while waiting:
-        lane = waiting.popleft()
+        name, tokens = waiting.popleft()
         if should_stop():
-            yield LaneEnded(lane.header.name, "cancelled")
+            yield LaneEnded(name, "cancelled")
             continue
         event: Event
         try:
-            event = next(lane.tokens)
-            waiting.append(lane)
+            event = next(tokens)
+            waiting.append((name, tokens))
         except StopIteration as end:
-            event = LaneEnded(lane.header.name, end.value)
+            event = LaneEnded(name, end.value)
         except Exception as error:
-            event = LaneEnded(lane.header.name, "error", crash_message(error))
+            event = LaneEnded(name, "error", crash_message(error))
             if hardware.is_out_of_memory(error):
                 _SHELF.evict_idle()
         yield event

@@ -1,95 +1,151 @@
-"""Get one lane ready: load what it needs, and describe what will run."""
+"""One lane's life outside its decode loop: the audit, the load, and the measurements after the run."""
 
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.audit import Audit, LogitShift
 from workbench.case import Settings
-from workbench.engines.local.bounds import find_bounds
+from workbench.engines.events import Measured, Progress
+from workbench.engines.local.audit.auditor import audit_files
+from workbench.engines.local.audit.prompt import audit_prompt, audit_template_failure
+from workbench.engines.local.bounds import Bounds, find_bounds
 from workbench.engines.local.decode import Tokens, decode, replay
+from workbench.engines.local.failures import crash_message
+from workbench.engines.local.header import take_effect
 from workbench.engines.local.loader import Loader
-from workbench.engines.local.models import dtype_name, twin
-from workbench.engines.local.plan import forced_ids, make_plan, new_token_limit
-from workbench.engines.local.prompts import build_batch, template_in_effect
+from workbench.engines.local.models import Recipe, dtype_name, read_generation_config, twin
+from workbench.engines.local.peaks import record_peaks
+from workbench.engines.local.plan import Plan, forced_ids, make_plan, new_token_limit
+from workbench.engines.local.progress import Stopped
+from workbench.engines.local.prompts import Batch, PromptError, build_batch, template_in_effect
+from workbench.engines.local.shift import logit_shift
 from workbench.engines.local.stepper import Stepper
 from workbench.engines.local.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.trace import LaneTrace
-from workbench.trace import Tokens as TokenColumns
 
 _NEEDS_A_MODEL = ["logprob", "entropy", "rank", "nonfinite", "made_ms", "shown_ms"]
+_PEAKS, _SHIFT = "the peaks inside the model", "how far the adapter moves the logits"
+# A check loads the model only if it is this small, to stay within 2 GiB whatever the checkpoint.
+_CHECK_LOADS_BYTES = 600 * 2**20
 
 
 @dataclass(frozen=True)
-class ReadyLane:
-    header: LaneTrace
-    tokens: Tokens
+class Audited:
+    """A lane that has been looked over, with no weights in memory yet."""
+
+    name: str
+    settings: Settings
+    recipe: Recipe
+    tokenizer: Tokenizer
+    batch: Batch
+    plan: Plan
+    bounds: Bounds
 
 
-def prepare(name: str, settings: Settings, loader: Loader, run_seed: int) -> ReadyLane:
-    if not settings.model:
-        return _replay_lane(name, settings, loader.tokenizer(settings))
-    recipe = loader.recipe(settings)
-    tokenizer = loader.tokenizer(settings)
-    batch = build_batch(settings, tokenizer.stock)
-    loaded = loader.model(settings, recipe)
-    model = twin(loaded.model) or loaded.model
-    plan = make_plan(settings, model.generation_config, tokenizer, len(batch.rows[0]), run_seed)
-    bounds = find_bounds(model, batch)
+def audit_lane(header: LaneTrace, settings: Settings, loader: Loader, run_seed: int) -> Audited:
+    """Fills `header` as it goes, so that what was learnt stays if a later step raises."""
+    recipe, tokenizer = loader.recipe(settings), _tokenizer(header, settings, loader)
+    checkpoint = loader.checkpoint(settings)
+    header.audit, skeleton = audit_files(settings, recipe, loader, header.unobserved)
+    take_effect(
+        header,
+        revision=checkpoint.commit,
+        dtype=dtype_name(skeleton.model.dtype) if recipe.dtype == "auto" else recipe.dtype,
+        device=recipe.device,
+        merge_adapter=bool(settings.merge_adapter) if settings.adapters else None,
+        padding_side=settings.padding_side or ("left" if settings.batch_with else None),
+        template=template_in_effect(settings, tokenizer.stock),
+    )
+    try:
+        batch = build_batch(settings, tokenizer.stock)
+    except PromptError as error:
+        header.audit.prompt = audit_template_failure(error, settings, tokenizer)
+        raise
+    config = read_generation_config(checkpoint, skeleton.model)
+    plan, bounds = (
+        make_plan(settings, config, tokenizer, len(batch.rows[0]), run_seed),
+        find_bounds(skeleton.model, batch),
+    )
     _check_ids(settings, plan.forced, bounds.embedding_rows)
 
-    header = describe(name, plan.settings, tokenizer)
-    header.settings |= _loaded_as(model, settings, recipe.device) | {
-        "revision": loader.checkpoint(settings).commit,
-        "template": template_in_effect(settings, tokenizer.stock),
-    }
-    header.prompt_ids = batch.prompt_ids
+    take_effect(header, config, **plan.in_effect)
+    header.prompt_ids, header.forced, header.vocab_size = batch.prompt_ids, len(plan.forced), bounds.embedding_rows
     header.prompt_bytes = [tokenizer.vocabulary.bytes_of(token).hex() for token in batch.prompt_ids]
-    header.forced, header.vocab_size, header.notes = (
-        len(plan.forced),
-        bounds.embedding_rows,
-        list(loaded.notes),
-    )
     header.unobserved += [f"the effect of the checkpoint's {setting}" for setting in plan.ignored]
-    stepper = Stepper(model, tokenizer.stock, batch, plan)
-    return ReadyLane(header, decode(name, stepper, plan, bounds, tokenizer.vocabulary))
+    header.checkpoint_settings = plan.from_checkpoint
+    header.audit.prompt = audit_prompt(settings, tokenizer, batch, plan.in_effect["stop"])
+    header.audit.prompt.window, header.audit.prompt.window_is_hard = bounds.window, bounds.window_is_hard
+    return Audited(header.name, settings, recipe, tokenizer, batch, plan, bounds)
 
 
-def describe(name: str, settings: Settings, tokenizer: Tokenizer | None = None) -> LaneTrace:
-    """A lane with no tokens yet."""
-    values = dict.fromkeys(Settings.model_fields) | settings.model_dump(mode="json")
-    values |= {
-        "tokenizer": settings.tokenizer or settings.model,
-        "streamer": settings.streamer or "transformers",
-        "mode": "exact",
-    }
-    inexact = tokenizer is not None and not tokenizer.vocabulary.exact
-    return LaneTrace(
-        name=name,
-        settings=values,
-        assumed=[] if settings.streamer else ["streamer"],
-        unobserved=["spaces between tokens, which this vocabulary does not spell"] if inexact else [],
-        tokens=TokenColumns(),
-    )
+def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> Tokens:
+    model = _own_model(lane, loader)
+    header.notes += loader.model(lane.settings, lane.recipe).notes
+    take_effect(header, dtype=dtype_name(model.dtype), attention=model.config._attn_implementation)
+    stepper = Stepper(model, lane.tokenizer.stock, lane.batch, lane.plan)
+    return decode(header.name, stepper, lane.plan, find_bounds(model, lane.batch), lane.tokenizer.vocabulary)
 
 
-def _replay_lane(name: str, settings: Settings, tokenizer: Tokenizer) -> ReadyLane:
+def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Tokens:
+    tokenizer = _tokenizer(header, settings, loader)
     forced = forced_ids(settings, tokenizer)
-    _check_ids(settings, forced, max(tokenizer.vocabulary.pieces) + 1)
     limit = new_token_limit(settings, len(forced))
-    header = describe(name, settings.model_copy(update={"max_new_tokens": limit}), tokenizer)
+    take_effect(header, max_new_tokens=limit)
     header.forced = len(forced)
     header.unobserved += _NEEDS_A_MODEL
-    return ReadyLane(header, replay(name, forced, limit, tokenizer.vocabulary))
+    return replay(header.name, forced, limit, tokenizer.vocabulary)
 
 
-def _loaded_as(model: Any, settings: Settings, device: str) -> dict[str, Any]:
-    return {
-        "dtype": dtype_name(model.dtype),
-        "attention": model.config._attn_implementation,
-        "device": device,
-        "merge_adapter": bool(settings.merge_adapter),
-        "padding_side": settings.padding_side or "left",
-    }
+def measure_lane(lane: Audited, made: list[int], loader: Loader) -> Measured:
+    """After the run, so that it costs the decode loop nothing. `made` holds one id a step."""
+    peaks, shift, gaps = None, None, [_PEAKS, *([_SHIFT] if lane.settings.adapters else [])]
+
+    def report(fraction: float) -> None:
+        loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
+
+    try:
+        if peaks := record_peaks(_own_model(lane, loader), lane.batch, made[:-1], report):
+            gaps.remove(_PEAKS)
+        if lane.settings.adapters:
+            shift = _shift(lane, loader)
+            gaps.remove(_SHIFT)
+    except Stopped:
+        pass
+    except Exception as error:
+        gaps[-1] += f" ({crash_message(error).split('. ')[0]})"
+    return Measured(lane.name, peaks, shift, gaps)
+
+
+def measure_in_check(header: LaneTrace, lane: Audited, loader: Loader) -> None:
+    audit = header.audit or Audit()
+    if not lane.settings.adapters:
+        return
+    if loader.bytes_needed(lane.settings, lane.recipe) > _CHECK_LOADS_BYTES:
+        header.unobserved.append(f"{_SHIFT} (a run measures it)")
+        return
+    try:
+        lane.bounds.check_prompt()
+        audit.logit_shift = _shift(lane, loader)
+    except Exception as error:
+        header.unobserved.append(f"{_SHIFT} ({crash_message(error).split('. ')[0]})")
+
+
+def _shift(lane: Audited, loader: Loader) -> LogitShift:
+    base = loader.model(lane.settings.model_copy(update={"adapter": None}), lane.recipe).model
+    return logit_shift(_own_model(lane, loader), twin(base) or base, lane.batch.prompt_ids[: lane.bounds.window])
+
+
+def _own_model(lane: Audited, loader: Loader) -> Any:
+    model = loader.model(lane.settings, lane.recipe).model
+    return twin(model) or model
+
+
+def _tokenizer(header: LaneTrace, settings: Settings, loader: Loader) -> Tokenizer:
+    tokenizer = loader.tokenizer(settings)
+    if not tokenizer.vocabulary.exact:
+        header.unobserved.append("spaces between tokens, which this vocabulary does not spell")
+    return tokenizer
 
 
 def _check_ids(settings: Settings, forced: list[int], size: int) -> None:
@@ -97,6 +153,6 @@ def _check_ids(settings: Settings, forced: list[int], size: int) -> None:
     for setting, ids in (("force" if settings.force else "prefix", forced), ("stop", stops)):
         if ids and max(ids) >= size:
             raise WorkbenchError(
-                f"`{setting}` holds token id {max(ids)}, but the vocabulary ends at {size - 1}. "
+                f"`{setting}` holds token id {max(ids)}, but the model's vocabulary ends at {size - 1}. "
                 "Check that the ids come from this model's tokenizer."
             )

@@ -6,7 +6,6 @@ from workbench.case import Settings
 from workbench.engines.events import OnProgress, Progress
 from workbench.engines.local.adapters import apply_adapters, check_adapter, leaves_base_alone
 from workbench.engines.local.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
-from workbench.engines.local.failures import loading
 from workbench.engines.local.hardware import choose_device
 from workbench.engines.local.models import (
     Loaded,
@@ -17,6 +16,7 @@ from workbench.engines.local.models import (
     read_config,
     twin,
 )
+from workbench.engines.local.planting import PLANTED, find_planted
 from workbench.engines.local.shelf import Shelf
 from workbench.engines.local.tokenizer import Tokenizer, load_tokenizer
 
@@ -48,20 +48,20 @@ class Loader:
     def recipe(self, settings: Settings) -> Recipe:
         """Also refuses what is not a causal model, so call it before anything slow."""
         config = read_config(self.checkpoint(settings), self.trust_remote_code)
-        self._adapters(settings)
+        self.adapters(settings)
         dtype = settings.dtype if settings.dtype not in (None, "auto") else config.dtype or "auto"
         device = choose_device(settings.device)
         return Recipe(dtype_name(dtype), settings.quantization, settings.attention, device, self.trust_remote_code)
 
+    def bytes_needed(self, settings: Settings, recipe: Recipe) -> int:
+        return bytes_needed(self.checkpoint(settings).weights(MODEL_WEIGHTS, self.on_progress), recipe)
+
     def model(self, settings: Settings, recipe: Recipe) -> Loaded:
-        checkpoint, adapters = self.checkpoint(settings), self._adapters(settings)
+        checkpoint, adapters = self.checkpoint(settings), self.adapters(settings)
         base_key, merge = (checkpoint.fingerprint(), recipe), bool(settings.merge_adapter)
 
         def base() -> Loaded:
-            weights = checkpoint.weights(MODEL_WEIGHTS, self.on_progress)
-            with loading(f"the weights of {checkpoint.name}", "A file is damaged: copy or download it again."):
-                needed = bytes_needed(weights, recipe)
-            self.shelf.make_room(needed, recipe.device, checkpoint.name)
+            self.shelf.make_room(self.bytes_needed(settings, recipe), recipe.device, checkpoint.name)
             return load_model(checkpoint, recipe, self.on_progress)
 
         def adapted() -> Loaded:
@@ -76,7 +76,7 @@ class Loader:
             return self.shelf.get(base_key, base)
         return self.shelf.get((base_key, merge, *(each.fingerprint() for each in adapters)), adapted)
 
-    def _adapters(self, settings: Settings) -> list[Checkpoint]:
+    def adapters(self, settings: Settings) -> list[Checkpoint]:
         adapters = [self._find(name, None, "adapter") for name in settings.adapters]
         for adapter in adapters:
             check_adapter(adapter)
@@ -84,5 +84,7 @@ class Loader:
 
     def _find(self, name: str, revision: str | None, role: str) -> Checkpoint:
         if (name, revision) not in self._found:
-            self._found[name, revision] = find(name, revision, role, self.on_progress)
+            planted = name.startswith(PLANTED)
+            found = find_planted(name, self.on_progress) if planted else find(name, revision, role, self.on_progress)
+            self._found[name, revision] = found
         return self._found[name, revision]

@@ -1,7 +1,6 @@
 """Check that a checkpoint is a causal language model, and load it."""
 
 import copy
-import json
 import math
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -11,7 +10,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     MODEL_FOR_MASKED_LM_MAPPING_NAMES,
@@ -82,6 +81,13 @@ def _what_else(config: Any) -> str | None:
     return None if causal else "not a model that generates text"
 
 
+def read_generation_config(checkpoint: Checkpoint, skeleton: Any) -> Any:
+    if not checkpoint.has("generation_config.json"):
+        return skeleton.generation_config
+    with loading(f"the generation config of {checkpoint.name}", "Restore that file."):
+        return GenerationConfig.from_pretrained(str(checkpoint.folder))
+
+
 def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -107,18 +113,14 @@ def load_model(checkpoint: Checkpoint, recipe: Recipe, on_progress: OnProgress) 
     if recipe.quantization:
         options["quantization_config"] = _quantization(recipe)
     with loading(checkpoint.name, _WAY_OUT), reporting_load(f"Loading {checkpoint.name}", on_progress):
-        result: Any = AutoModelForCausalLM.from_pretrained(
+        model: Any = AutoModelForCausalLM.from_pretrained(
             str(checkpoint.folder),
             dtype=recipe.dtype,
             device_map=recipe.device,
             trust_remote_code=recipe.trust_remote_code,
-            output_loading_info=True,
             **options,
         )
-    model, report = result
     notes = []
-    if missing := sorted(report["missing_keys"]):
-        notes.append(f"The checkpoint lacks {json.dumps(missing[:3])} ({len(missing)} in all), which are random.")
     if checkpoint.has("adapter_config.json"):
         notes.append("The model's folder also holds an adapter, which transformers applies by itself.")
     return Loaded(model.eval(), tuple(notes))

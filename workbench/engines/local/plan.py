@@ -1,5 +1,6 @@
 """How a lane samples and stops: the case's settings, then the checkpoint's, then transformers' own."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,16 +22,30 @@ _NOT_FOLLOWED = {
     "token_healing": False,
 }
 
+_BOOKKEEPING = (
+    "_from_model_config",
+    "bos_token_id",
+    "max_length",
+    "output_attentions",
+    "output_hidden_states",
+    "pad_token_id",
+    "transformers_version",
+    "use_cache",
+)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """`settings` are the values in effect, and `arguments` say the same to `model.generate`."""
+    """`in_effect` holds case settings, and `arguments` say the same to `model.generate`."""
 
-    settings: Settings
+    in_effect: dict[str, Any]
     arguments: dict[str, Any]
     stop_strings: list[str]
     forced: list[int]
+    ends_with_forced: bool
     ignored: list[str]
+    # What else the checkpoint asks of `generate`, which no case setting shows.
+    from_checkpoint: dict[str, Any]
 
 
 def forced_ids(settings: Settings, tokenizer: Tokenizer) -> list[int]:
@@ -65,7 +80,9 @@ def make_plan(settings: Settings, config: Any, tokenizer: Tokenizer, prompt_leng
         arguments["pad_token_id"] = stop_ids[0]
     seed = run_seed if sampled and settings.seed is None else settings.seed
     in_effect = sampler | {"max_new_tokens": limit, "seed": seed, "stop": [*stop_ids, *stop_strings]}
-    return Plan(settings.model_copy(update=in_effect), arguments, stop_strings, forced, list(ignored))
+    shown = {*in_effect, *arguments, *_BOOKKEEPING}
+    others = {name: value for name, value in json.loads(config.to_json_string()).items() if name not in shown}
+    return Plan(in_effect, arguments, stop_strings, forced, bool(settings.force), list(ignored), others)
 
 
 def new_token_limit(settings: Settings, forced: int, checkpoint_limit: int | None = None) -> int:

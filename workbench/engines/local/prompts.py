@@ -29,10 +29,27 @@ def template_in_effect(settings: Settings, tokenizer: Any) -> str | None:
     return settings.template or (None if tokenizer.chat_template else "raw")
 
 
+def conversation(settings: Settings) -> list[dict[str, Any]]:
+    turns = [message.model_dump() for message in settings.messages or []] or [_user(settings.prompt or "")]
+    return _with_system(turns, settings.system)
+
+
+def render(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any, *, ask: bool = True) -> str:
+    """With `ask`, the text ends where the model's reply begins."""
+    template = template_in_effect(settings, tokenizer)
+    if template == "raw":
+        return _RAW_SEPARATOR.join(turn["content"] for turn in turns if turn["content"])
+    try:
+        return str(
+            tokenizer.apply_chat_template(turns, chat_template=template, add_generation_prompt=ask, tokenize=False)
+        )
+    except Exception as error:
+        raise PromptError(summary(error)) from error
+
+
 def build_batch(settings: Settings, tokenizer: Any) -> Batch:
-    own = [message.model_dump() for message in settings.messages or []] or [_user(settings.prompt or "")]
-    conversations = [own, *([_user(other)] for other in settings.batch_with or [])]
-    prompts = [_encode(_with_system(turns, settings.system), settings, tokenizer) for turns in conversations]
+    others = [_with_system([_user(other)], settings.system) for other in settings.batch_with or []]
+    prompts = [_encode(turns, settings, tokenizer) for turns in [conversation(settings), *others]]
     if len(prompts) == 1:
         return Batch(prompts[0], prompts, [[1] * len(prompts[0])])
     pad = next((token for token in (tokenizer.pad_token_id, tokenizer.eos_token_id) if token is not None), None)
@@ -58,20 +75,8 @@ def _with_system(turns: list[dict[str, Any]], system: str | None) -> list[dict[s
 
 
 def _encode(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any) -> list[int]:
-    template = template_in_effect(settings, tokenizer)
-    if template == "raw":
-        ids = tokenizer.encode(_RAW_SEPARATOR.join(turn["content"] for turn in turns if turn["content"]))
-    else:
-        try:
-            text = tokenizer.apply_chat_template(
-                turns, chat_template=template, add_generation_prompt=True, tokenize=False
-            )
-        except Exception as error:
-            raise PromptError(
-                f"The chat template failed on this conversation. {summary(error)}. "
-                "Change the turns (some templates refuse a system prompt), or set `template`."
-            ) from error
-        ids = tokenizer.encode(text, add_special_tokens=False)
-    if not ids:
-        raise PromptError("The prompt came out as no tokens at all. Check the prompt and `template`.")
-    return list(ids)
+    # A template writes its own special tokens.
+    raw = template_in_effect(settings, tokenizer) == "raw"
+    if ids := tokenizer.encode(render(turns, settings, tokenizer), add_special_tokens=raw):
+        return list(ids)
+    raise PromptError("The prompt came out as no tokens at all")

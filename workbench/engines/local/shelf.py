@@ -11,7 +11,7 @@ from workbench.engines.local.failures import OutOfMemoryError
 # Room for the cache and activations, on top of the weights.
 _HEADROOM = 1.25
 # Small things never press on memory, but should not pile up either.
-_MOST_IDLE = 12
+_MOST_IDLE = 32
 
 T = TypeVar("T")
 

@@ -27,7 +27,7 @@ class Stepper:
         if plan.stop_strings:
             by_text = StopStringCriteria(tokenizer, plan.stop_strings)
             self._arguments["stopping_criteria"] = StoppingCriteriaList([by_text])
-        self._random = torch.Generator(model.device).manual_seed(plan.settings.seed or 0)
+        self._random = torch.Generator(model.device).manual_seed(plan.in_effect["seed"] or 0)
         self._running = torch.ones(len(batch.rows), dtype=torch.bool, device=model.device)
         self._peft_arguments = _activated_lora_arguments(model, self._ids)
         self._started = False

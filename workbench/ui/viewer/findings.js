@@ -23,7 +23,9 @@ class Findings {
       const row = this.rows.get(key) ?? this.newRow(finding);
       row.finding = finding;
       setText(row.message, finding.message.replaceAll("`", ""));
-      setText(row.folded, finding.folded.length ? `It also explains: ${finding.folded.join(", ")}.` : "");
+      const evidence = Object.entries(finding.evidence).map(([name, value]) => `${name} ${JSON.stringify(value)}`);
+      const folded = finding.folded.length ? ` It also explains: ${finding.folded.join(", ")}.` : "";
+      setText(row.evidence, `Evidence: ${evidence.join(" · ") || "none recorded"}.${folded}`);
       rows.set(key, row);
     }
     this.rows = rows;
@@ -33,21 +35,21 @@ class Findings {
   }
 
   newRow(finding) {
-    const row = { message: el("span", "wb-message"), folded: el("p") };
+    const row = { message: el("span", "wb-message"), evidence: el("p", "wb-aside") };
     const mark = el("span", "wb-severity", MARKS[finding.severity]);
     mark.title = finding.severity;
     mark.setAttribute("aria-label", finding.severity);
     const jump = el("button", "wb-jump", mark, el("code", "", finding.code), el("b", "", finding.lane), row.message);
     jump.addEventListener("click", () => this.onChoose(row.finding));
-    row.node = el("div", "wb-finding", jump, ...(finding.meaning ? adviceFold(finding, row.folded) : []));
+    row.node = el("div", "wb-finding", jump, ...(finding.meaning ? adviceFold(finding, row.evidence) : []));
     Object.assign(row.node.dataset, { finding: finding.code, tone: finding.severity });
     return row;
   }
 }
 
-function adviceFold(finding, folded) {
+function adviceFold(finding, evidence) {
   const part = (title, text) => el("p", "", title && el("b", "", title), ...withCode(text));
-  const parts = [part("", finding.meaning), folded, part("Usual causes. ", finding.causes), part("Next. ", finding.next)];
+  const parts = [part("", finding.meaning), part("Usual causes. ", finding.causes), part("Next. ", finding.next), evidence];
   const advice = el("div", "wb-advice", ...parts);
   const toggle = el("button", "wb-button", "Explain");
   const setOpen = (open) => {

@@ -16,6 +16,29 @@ function tile(context, background, ink, strokes) {
   return context.createPattern(canvas, "repeat");
 }
 
+function paintsFor(context) {
+  const style = getComputedStyle(context.canvas);
+  const colour = (name) => style.getPropertyValue(`--wb-${name}`);
+  const stripes = "M-1 1L1 -1M0 1L1 0M0 2L2 0";
+  return {
+    logprob: colour("logprob"),
+    bytes: colour("bytes"),
+    timing: colour("timing"),
+    ink: colour("ink"),
+    plain: colour("plain"),
+    never: colour("never"),
+    nan: tile(context, colour("error"), colour("card"), stripes),
+    invalid: tile(context, colour("error"), colour("ink"), "M0 0.5H1"),
+    unobserved: tile(context, colour("card"), colour("never"), "M0.35 0.5H0.6"),
+  };
+}
+
+function sharpContext(canvas) {
+  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
+  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+  return canvas.getContext("2d");
+}
+
 class HeatmapRow {
   constructor(lane, name) {
     this.lane = lane;
@@ -33,12 +56,9 @@ class HeatmapRow {
 
   draw() {
     const { canvas, lane } = this;
-    const pixels = canvas.clientWidth;
-    canvas.width = Math.round(pixels * devicePixelRatio);
-    canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
-    const cells = Math.min(lane.length, Math.floor(pixels / NARROWEST_CELL_PX));
-    const context = canvas.getContext("2d");
-    const paints = this.paints(context);
+    const cells = Math.min(lane.length, Math.floor(canvas.clientWidth / NARROWEST_CELL_PX));
+    const context = sharpContext(canvas);
+    const paints = paintsFor(context);
     const edge = (cell) => Math.round((cell * canvas.width) / cells);
     const firstToken = (cell) => Math.floor((cell * lane.length) / cells);
     this.worst = [];
@@ -53,22 +73,6 @@ class HeatmapRow {
       context.fillStyle = paints[shown.paint];
       context.fillRect(edge(cell), 0, edge(cell + 1) - edge(cell), canvas.height);
     }
-  }
-
-  paints(context) {
-    const style = getComputedStyle(this.canvas);
-    const colour = (name) => style.getPropertyValue(`--wb-${name}`);
-    const stripes = "M-1 1L1 -1M0 1L1 0M0 2L2 0";
-    return {
-      logprob: colour("logprob"),
-      bytes: colour("bytes"),
-      timing: colour("timing"),
-      plain: colour("plain"),
-      never: colour("never"),
-      nan: tile(context, colour("error"), colour("card"), stripes),
-      invalid: tile(context, colour("error"), colour("ink"), "M0 0.5H1"),
-      unobserved: tile(context, colour("card"), colour("never"), "M0.35 0.5H0.6"),
-    };
   }
 
   tokenAt(clientX) {

@@ -18,17 +18,23 @@ class Lane {
     this.facts = el("div", "wb-facts");
     this.marks = el("div", "wb-marks");
     this.axisEnd = el("span");
-    const unobserved = header.unobserved.length ? [`Not observed: ${header.unobserved.join(", ")}.`] : [];
-    this.node = el(
-      "section",
-      "wb-card wb-lane",
+    this.asides = el("p", "wb-aside");
+    this.audit = el("p", "wb-audit");
+    const rows = header.settings.flatMap(([name, value, source]) => [el("dt", "", name), el("dd", "", value), el("dd", "wb-source", source)]);
+    const settings = el("dl", "wb-settings", ...rows);
+    this.settings = el("details", "wb-prompt", el("summary", "", "audit and settings in effect"), this.audit, settings);
+    this.below = el("div", "wb-below", this.settings);
+    this.main = el(
+      "div",
+      "wb-lane-main",
       el("header", "", el("h3", "", header.name), this.badge),
       this.facts,
       promptFold(header),
-      ...[...unobserved, ...header.notes].map((note) => el("p", "wb-aside", note)),
+      this.asides,
       this.reply.node,
       this.heatmaps(),
     );
+    this.node = el("section", "wb-card wb-lane", this.main, this.below);
     this.node.dataset.lane = header.name;
   }
 
@@ -86,6 +92,14 @@ class Lane {
       this.invalid = new Set(news.invalid);
       news.invalid.forEach((index) => this.reply.paintBytes(index));
     }
+    if (news.peaks) {
+      this.peaks = new PeaksMap(news.peaks);
+      this.below.prepend(this.peaks.node);
+      this.stale = true;
+    }
+    if (news.finish === "audited") this.settings.open = true;
+    setText(this.audit, news.audit.join("\n"));
+    setText(this.asides, news.asides.join(" "));
     this.badge.dataset.tone = news.verdict.tone;
     setText(this.badge, `${MARKS[news.verdict.tone]} ${news.verdict.text}`);
     setText(this.facts, news.facts.map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · "));
@@ -102,6 +116,7 @@ class Lane {
   draw() {
     this.stale = false;
     this.rows.forEach((row) => row.draw());
+    this.peaks?.draw();
     this.marks.replaceChildren(
       ...this.faults.map(({ start, end, severity, code }) => {
         const mark = el("span", "wb-mark", MARKS[severity]);
@@ -129,7 +144,7 @@ function promptFold(header) {
   return fold;
 }
 
-function promptDetails({ prompt, settings }) {
+function promptDetails({ prompt }) {
   const [changed, gaps] = [new Set(prompt.changed), new Set(prompt.gaps)];
   const box = el("div", "wb-prompt-tokens");
   for (let index = 0; index <= prompt.texts.length; index++) {
@@ -143,7 +158,5 @@ function promptDetails({ prompt, settings }) {
   return [
     el("p", "wb-aside", `As the model saw it: ${prompt.texts.length.toLocaleString("en")} tokens${marked}.`),
     box,
-    el("p", "wb-aside", "Settings in effect"),
-    el("dl", "wb-settings", ...settings.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)])),
   ];
 }

@@ -49,17 +49,18 @@ const ROWS = {
   },
 };
 
+const swatch = (name) => el("span", `wb-swatch wb-swatch-${name}`);
+const legendKey = (...parts) => el("span", "wb-key", ...parts);
+
 function legend() {
-  const swatch = (name) => el("span", `wb-swatch wb-swatch-${name}`);
-  const key = (...parts) => el("span", "wb-key", ...parts);
   return [
-    key("0", swatch("logprob"), `−${-LOWEST_LOGPROB} nats`),
-    key(swatch("nan"), "NaN"),
-    key(swatch("multibyte"), BYTE_KINDS[1]),
-    key(swatch("partial"), BYTE_KINDS[PARTIAL]),
-    key(swatch("invalid"), "invalid"),
-    key(duration(QUICKEST_MS), swatch("timing"), `${SLOWEST_MS / 1000} s`),
-    key(swatch("never"), "never shown"),
-    key(swatch("unobserved"), "not observed"),
+    legendKey("0", swatch("logprob"), `−${-LOWEST_LOGPROB} nats`),
+    legendKey(swatch("nan"), "NaN"),
+    legendKey(swatch("multibyte"), BYTE_KINDS[1]),
+    legendKey(swatch("partial"), BYTE_KINDS[PARTIAL]),
+    legendKey(swatch("invalid"), "invalid"),
+    legendKey(duration(QUICKEST_MS), swatch("timing"), `${SLOWEST_MS / 1000} s`),
+    legendKey(swatch("never"), "never shown"),
+    legendKey(swatch("unobserved"), "not observed"),
   ];
 }

@@ -25,19 +25,19 @@ class Viewer {
     this.drawSoon();
   }
 
-  start({ lanes, environment }) {
+  start({ lanes, about, environment }) {
     this.pinned = this.hovered = null;
     this.lanes = lanes.map((header) => new Lane(header));
     this.findings = new Findings((finding) => this.jumpTo(finding));
     this.inspector = new Inspector(() => this.pin(null));
     const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));
     const footer = el("p", "wb-aside", environment.join(" · "));
-    this.result.replaceChildren(this.findings.node, this.toolbar(), grid, this.inspector.node, this.inspector.tip, footer);
+    this.result.replaceChildren(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.toolbar(), grid, this.inspector.node, this.inspector.tip, footer);
     this.setColouring(this.root.dataset.colouring);
   }
 
   setStatus({ progress, refusal, notice }) {
-    const earlier = (progress || refusal || notice) && this.lanes.length > 0;
+    const earlier = (progress || refusal || notice) && this.lanes.length > 0 && !progress?.of_this_run;
     this.result.classList.toggle("wb-earlier", Boolean(earlier));
     const aside = earlier && el("p", "wb-aside", "What is below is the earlier result.");
     let card = null;
@@ -51,6 +51,8 @@ class Viewer {
       card = el("section", "wb-card wb-progress", el("span", "", notice ?? `${progress.message}…`), bar);
       card.setAttribute("role", "status");
     }
+    // Progress after the lanes have ended floats, so that it does not push them about.
+    this.status.classList.toggle("wb-floating", Boolean(progress?.of_this_run));
     this.status.replaceChildren(...(card ? [card] : []));
   }
 
@@ -118,8 +120,8 @@ class Viewer {
       token.lane.reply.reveal(token.index);
       token.lane.reply.node.focus({ preventScroll: true });
       // The inspector now sticks to the bottom of the window, and must not cover the heatmaps.
-      token.lane.node.style.scrollMarginBottom = `${this.inspector.node.offsetHeight + 16}px`;
-      token.lane.node.scrollIntoView({ block: "nearest" });
+      token.lane.main.style.scrollMarginBottom = `${this.inspector.node.offsetHeight + 16}px`;
+      token.lane.main.scrollIntoView({ block: "nearest" });
     } else {
       this.lanes.forEach((lane) => lane.point(null));
       this.lanes.forEach((lane) => lane.reply.highlight(0, 0));
@@ -131,7 +133,7 @@ class Viewer {
     const lane = this.lanes.find((each) => each.name === name);
     this.pin(lane && start !== null && start < lane.length ? { lane, index: start } : null);
     this.lanes.forEach((each) => each.reply.highlight(...(each === lane && start !== null ? [start, end] : [0, 0])));
-    lane?.node.scrollIntoView({ block: "nearest" });
+    lane?.main.scrollIntoView({ block: "nearest" });
   }
 
   step(event) {
@@ -165,8 +167,8 @@ function welcome() {
     el(
       "p",
       "",
-      "The form works as it stands; the first run downloads a small model. For a bug report, put in the reporter's " +
-        "model, adapter and prompt, or paste their output into force under Settings. Every token is checked as it comes:",
+      "The form works as it stands; the first run downloads a small model. To see a fault, press an example at the top. " +
+        "For a bug report, put in the reporter's model, adapter and prompt. Every token is checked as it comes:",
     ),
     el(
       "ul",

@@ -1,0 +1,153 @@
+"""What an audit records in a trace: facts, from which detectors draw the findings."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FLOAT16_MAX = 65_504
+
+Source = Literal["case", "checkpoint", "library", "workbench"]
+
+
+class Record(BaseModel):
+    """Keeps fields that it does not know, so that a later release's trace opens whole."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+
+class Names(Record):
+    """How many there are, and the first few."""
+
+    count: int = 0
+    first: list[str] = Field(default_factory=list)
+
+
+class BadValues(Record):
+    tensor: str
+    count: int
+    size: int
+    peak: float | None = None
+
+
+class Misshapen(Record):
+    tensor: str
+    saved: list[int]
+    expected: list[int]
+    of_vocabulary: bool = False
+
+
+class WeightsAudit(Record):
+    tensors: int
+    dtype: str
+    nonfinite: list[BadValues] = Field(default_factory=list)
+    beyond_dtype: list[BadValues] = Field(default_factory=list)
+    zero: Names = Names()
+    missing: Names = Names()
+    unused: Names = Names()
+    misshapen: list[Misshapen] = Field(default_factory=list)
+    # "absent": untied in the config, and not saved. "distinct": tied in the config, and saved with other values.
+    head: Literal["sound", "absent", "distinct"] = "sound"
+    head_tensor: str | None = None
+
+
+class VocabularyAudit(Record):
+    embedding_rows: int
+    tokenizer_size: int
+    beyond_embedding: Names = Names()
+    differs_from_own: int | None = None
+
+
+class LogitShift(Record):
+    """What the adapters do to the logits for the first token of the reply."""
+
+    largest: float | None
+    kl_nats: float | None
+
+
+class AdapterAudit(Record):
+    name: str
+    tensors: int
+    trained_on: str | None = None
+    other_base: Literal["by name", "by weights"] | None = None
+    error: str | None = None
+    unmatched: Names = Names()
+    unfilled: Names = Names()
+    beyond_last_layer: int = 0
+    misshapen: list[Misshapen] = Field(default_factory=list)
+    nonfinite: list[BadValues] = Field(default_factory=list)
+    beyond_dtype: list[BadValues] = Field(default_factory=list)
+    modules: int = 0
+    changes_nothing: bool = False
+    # The norm of a module's update over the norm of its base weight.
+    largest_ratio: float | None = None
+    largest_module: str | None = None
+    median_ratio: float | None = None
+
+
+class PromptAudit(Record):
+    template_error: str | None = None
+    system: Literal["none", "kept", "dropped", "refused", "injected"] = "none"
+    injected_system: str | None = None
+    leading_bos: int = 0
+    bos: str | None = None
+    unknown_markers: list[str] = Field(default_factory=list)
+    length: int = 0
+    right_padding: int = 0
+    window: int | None = None
+    window_is_hard: bool = False
+    turn_end_id: int | None = None
+    turn_end: str | None = None
+    stops_at_turn_end: bool = True
+
+
+class Audit(Record):
+    """A part is `None` where it could not be audited; the lane's `unobserved` says why."""
+
+    weights: WeightsAudit | None = None
+    vocabulary: VocabularyAudit | None = None
+    adapters: list[AdapterAudit] = Field(default_factory=list)
+    logit_shift: LogitShift | None = None
+    prompt: PromptAudit | None = None
+
+
+class Peaks(Record):
+    """The largest magnitude inside each layer at each position, the prompt's included.
+
+    `values[layer][position]` is `None` for NaN or infinity. `where` has the same shape, and indexes `modules`.
+    """
+
+    prompt_length: int
+    layers: list[str]
+    modules: list[str]
+    values: list[list[float | None]]
+    where: list[list[int]]
+
+    def module_at(self, layer: int, position: int) -> str:
+        return self.layers[layer] + self.modules[self.where[layer][position]]
+
+    def highest(self) -> tuple[float, int, int] | None:
+        """The largest finite value, its layer and its position."""
+        tops = [max(filter(None, row), default=0.0) for row in self.values]
+        if not any(tops):
+            return None
+        layer = tops.index(max(tops))
+        return tops[layer], layer, self.values[layer].index(tops[layer])
+
+    def first_nonfinite(self) -> tuple[int, int] | None:
+        """The lowest layer that holds NaN or infinity, and its first such position."""
+        return next(((layer, row.index(None)) for layer, row in enumerate(self.values) if None in row), None)
+
+    def place(self, position: int) -> str:
+        in_reply = position - self.prompt_length
+        return f"prompt token {position}" if in_reply < 0 else f"token {in_reply}"
+
+    def model_post_init(self, _context: object) -> None:
+        lengths = {*map(len, self.values), *map(len, self.where)}
+        if not len(self.layers) == len(self.values) == len(self.where) or len(lengths) > 1:
+            raise ValueError("the rows of `peaks` differ in number or length")
+        if any(row and not 0 <= min(row) <= max(row) < len(self.modules) for row in self.where):
+            raise ValueError("`peaks` names a module that it does not list")
+
+
+def names(all_names: list[str]) -> Names:
+    return Names(count=len(all_names), first=all_names[:5])

@@ -1,0 +1,94 @@
+"""What the template really does with a conversation, found by rendering stand-ins through it."""
+
+import re
+from itertools import takewhile
+from typing import Any
+
+from workbench.audit import PromptAudit
+from workbench.case import Settings
+from workbench.engines.local.prompts import Batch, PromptError, conversation, render, template_in_effect
+from workbench.engines.local.tokenizer import Tokenizer
+
+# Digits pass unchanged through a template that trims, escapes or changes case.
+_STAND_IN = "80417935"
+# No tokenizer is meant to spell these out in pieces.
+_CONTROL_MARKERS = re.compile(r"<[|｜][^\s<>|｜]{1,40}[|｜]>|</?s>|<(?:start_of_turn|end_of_turn|bos|eos)>")
+# Zephyr and Llama 2 were trained with these as plain text, so they count only in a foreign template.
+_PLAIN_MARKERS = re.compile(r"<\|(?:system|user|assistant)\|>|\[/?INST\]|<</?SYS>>")
+
+Turns = list[dict[str, Any]]
+
+
+def audit_template_failure(error: PromptError, settings: Settings, tokenizer: Tokenizer) -> PromptAudit:
+    turns = conversation(settings)
+    without_system = [turn for turn in turns if turn["role"] != "system"]
+    refused = without_system != turns and _rendered(without_system, settings, tokenizer) is not None
+    return PromptAudit(template_error=str(error), system="refused" if refused else "none")
+
+
+def audit_prompt(settings: Settings, tokenizer: Tokenizer, batch: Batch, stops: list[int | str]) -> PromptAudit:
+    stock, turns = tokenizer.stock, conversation(settings)
+    audit = PromptAudit(
+        leading_bos=sum(1 for _ in takewhile(lambda token: token == stock.bos_token_id, batch.prompt_ids)),
+        bos=stock.bos_token,
+        length=len(batch.rows[0]),
+        right_padding=batch.mask[0][::-1].index(1),
+    )
+    turn_end = stock.eos_token_id
+    if any(turn["role"] == "system" and turn["content"].strip() for turn in turns):
+        audit.system = "dropped" if _drops_system(turns, settings, tokenizer) else "kept"
+    if template_in_effect(settings, stock) != "raw":
+        if turns[0]["role"] != "system" and (injected := _injected_system(turns, settings, tokenizer)):
+            audit.system, audit.injected_system = "injected", injected
+        audit.unknown_markers = _unknown_markers(turns, settings, tokenizer)
+        turn_end = _turn_end(settings, tokenizer) if not audit.unknown_markers else None
+        turn_end = stock.eos_token_id if turn_end is None else turn_end
+    if turn_end is not None:
+        audit.turn_end_id, audit.turn_end = turn_end, tokenizer.vocabulary.bytes_of(turn_end).decode(errors="replace")
+        audit.stops_at_turn_end = turn_end in stops or any(
+            stop in audit.turn_end for stop in stops if isinstance(stop, str)
+        )
+    return audit
+
+
+def _rendered(turns: Turns, settings: Settings, tokenizer: Tokenizer, *, ask: bool = True) -> str | None:
+    try:
+        return render(turns, settings, tokenizer.stock, ask=ask)
+    except PromptError:
+        return None
+
+
+def _drops_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> bool:
+    marked = [turn | {"content": _STAND_IN} if turn["role"] == "system" else turn for turn in turns]
+    return _STAND_IN not in (_rendered(marked, settings, tokenizer) or _STAND_IN)
+
+
+def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> str | None:
+    """The text that stands where a system prompt would, when none is given."""
+    marked = _rendered([{"role": "system", "content": _STAND_IN}, *turns], settings, tokenizer) or ""
+    before, found, after = marked.partition(_STAND_IN)
+    text = _rendered(turns, settings, tokenizer) or ""
+    if not (found and text.startswith(before) and text.endswith(after)):
+        return None
+    return text[len(before) : len(text) - len(after)].strip() or None
+
+
+def _unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str]:
+    scaffold = _rendered([turn | {"content": _STAND_IN} for turn in turns], settings, tokenizer) or ""
+    own = str(tokenizer.stock.chat_template or "")
+    markers = [marker for marker in _CONTROL_MARKERS.findall(scaffold) if not _PLAIN_MARKERS.fullmatch(marker)]
+    if settings.template and own:
+        markers += [marker for marker in _PLAIN_MARKERS.findall(scaffold) if marker.strip("<|>[/]") not in own]
+    return [marker for marker in dict.fromkeys(markers) if marker.encode() not in tokenizer.vocabulary.ids]
+
+
+def _turn_end(settings: Settings, tokenizer: Tokenizer) -> int | None:
+    """The control token that the template puts straight after a reply."""
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}]
+    after = (_rendered(turns, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
+    added = tokenizer.stock.get_added_vocab()
+    name = max((name for name in added if name.strip() and after.startswith(name)), key=len, default=None)
+    # A template that opens the next turn whatever it is asked has no token that closes one.
+    opening = _rendered(turns[:1], settings, tokenizer) or ""
+    opens = name is not None and opening.startswith(name) and after.removeprefix(name)[:1].isalpha()
+    return None if name is None or opens else int(added[name])

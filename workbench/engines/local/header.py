@@ -1,0 +1,43 @@
+"""A lane's entry in the trace before it has tokens: its settings, and where each came from."""
+
+from typing import Any
+
+from workbench.audit import Source
+from workbench.case import Settings
+from workbench.trace import LaneTrace, Tokens
+
+_FROM_THE_CHECKPOINT = ("revision", "tokenizer", "dtype", "template", "stop")
+_SAMPLER = ("temperature", "top_p", "top_k", "repetition_penalty")
+
+
+def blank_lane(name: str, settings: Settings) -> LaneTrace:
+    given = settings.model_dump(mode="json")
+    lane = LaneTrace(
+        name=name,
+        settings=dict.fromkeys(Settings.model_fields) | given,
+        sources={setting: "case" for setting, value in given.items() if value not in (None, "auto")},
+        assumed=[] if settings.streamer else ["streamer"],
+        tokens=Tokens(),
+    )
+    take_effect(lane, tokenizer=settings.tokenizer or settings.model, streamer=lane.streamer, mode="exact")
+    return lane
+
+
+def take_effect(lane: LaneTrace, generation_config: Any = None, **values: Any) -> None:
+    """Record values in effect, with the source of those that the case left open."""
+    lane.settings |= values
+    for name, value in values.items():
+        if value is not None and name not in lane.sources:
+            lane.sources[name] = _source(name, value, generation_config)
+
+
+def _source(name: str, value: Any, config: Any) -> Source:
+    if name in _FROM_THE_CHECKPOINT:
+        return "workbench" if value == "raw" else "checkpoint"
+    if name == "max_new_tokens" and config is not None:
+        return "checkpoint" if value == config.max_new_tokens or config.max_length else "workbench"
+    if name == "temperature" and value == 0:
+        return "library" if config.do_sample is None else "checkpoint"
+    if name in _SAMPLER:
+        return "library" if getattr(config, name) is None else "checkpoint"
+    return "library" if name == "attention" else "workbench"

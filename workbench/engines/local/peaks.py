@@ -1,0 +1,115 @@
+"""The largest value inside each layer at each position, from one pass over the finished sequence."""
+
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from workbench.audit import Peaks
+from workbench.engines.local.prompts import Batch
+
+# Positions a forward call takes, which bounds the memory of the pass.
+_CHUNK = 1024
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+_INPUT = " (input)"
+
+
+def record_peaks(model: Any, batch: Batch, reply: list[int], report: Callable[[float], None]) -> Peaks | None:
+    """`None` for a model with no stack of layers. `reply` holds the tokens that the model was fed back."""
+    base = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
+    layers = _layers(base)
+    if not layers:
+        return None
+    recorder = _Recorder(len(layers), base.dtype)
+    with ExitStack() as hooks, torch.no_grad():
+        for number, layer in enumerate(layers.values()):
+            for hook in recorder.watch(number, layer):
+                hooks.callback(hook.remove)
+        _feed(model, base, batch, reply, recorder, report)
+    return Peaks(
+        prompt_length=len(batch.rows[0]),
+        layers=list(layers),
+        modules=list(recorder.modules),
+        values=[[float(f"{value:.5g}") if math.isfinite(value) else None for value in row] for row in recorder.values],
+        where=recorder.where,
+    )
+
+
+def _layers(model: Any) -> dict[str, torch.nn.Module]:
+    stacks = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)]
+    if not stacks:
+        return {}
+    name, stack = max(stacks, key=lambda named: sum(weight.numel() for weight in named[1].parameters()))
+    return {f"{name}.{number}": layer for number, layer in enumerate(stack)}
+
+
+def _feed(
+    model: Any, base: Any, batch: Batch, reply: list[int], recorder: "_Recorder", report: Callable[[float], None]
+) -> None:
+    ids = torch.tensor([batch.rows[0] + reply], device=base.device)
+    mask = torch.tensor([batch.mask[0] + [1] * len(reply)], device=base.device)
+    accepted, total = inspect.signature(base.forward).parameters, ids.shape[1]
+    inputs: dict[str, Any] = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+    config = getattr(model, "active_peft_config", None)
+    # These act on the sequence as a whole.
+    in_one = getattr(config, "is_prompt_learning", False) or getattr(config, "alora_invocation_tokens", None)
+    chunk = total if in_one else _CHUNK
+    for start in range(0, total, chunk):
+        report(start / total)
+        end = min(start + chunk, total)
+        if "position_ids" in accepted and not mask.all():
+            inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)[:, start:end]
+        outputs = model(input_ids=ids[:, start:end], attention_mask=mask[:, :end], use_cache=chunk < total, **inputs)
+        inputs |= {name: outputs[name] for name in _CACHE_NAMES if name in outputs}
+        recorder.close_chunk(end - start)
+
+
+class _Recorder:
+    def __init__(self, depth: int, dtype: torch.dtype) -> None:
+        self.modules: dict[str, int] = {}
+        self.values: list[list[float]] = [[] for _ in range(depth)]
+        self.where: list[list[int]] = [[] for _ in range(depth)]
+        self._dtype = dtype
+        self._length = 0
+        self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in range(depth)]
+
+    def watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
+        def note_length(_module: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+            self._length = (args[0] if args else options["hidden_states"]).shape[1]
+
+        hooks = [layer.register_forward_pre_hook(note_length, with_kwargs=True)]
+        for name, module in layer.named_modules():
+            # peft computes its factors in float32; their sum shows in the module that they adapt.
+            if "lora_" not in name:
+                hooks.append(module.register_forward_hook(self._hook(number, f".{name}" if name else "")))
+        return hooks
+
+    def _hook(self, layer: int, name: str) -> Callable[[Any, Any, Any], None]:
+        def hook(module: Any, args: tuple[Any, ...], output: Any) -> None:
+            # A gated MLP's product is no module's output, and is where float16 often overflows.
+            if args and getattr(getattr(module, "weight", None), "ndim", 0) == 2:
+                self._note(layer, name.removesuffix(".base_layer") + _INPUT, args[0])
+            self._note(layer, name, output[0] if isinstance(output, tuple) and output else output)
+
+        return hook
+
+    def _note(self, layer: int, name: str, tensor: Any) -> None:
+        # What a model computes in a wider type on purpose is not at risk.
+        if not torch.is_tensor(tensor) or tensor.dtype != self._dtype or self._length not in tensor.shape[:3]:
+            return
+        if tensor.shape[0] != 1 and tensor.shape[0] != self._length:
+            return
+        by_position = tensor.movedim(tensor.shape.index(self._length), 0).reshape(self._length, -1)
+        peak = by_position.abs().amax(1).float().nan_to_num(nan=math.inf, posinf=math.inf)
+        self._seen[layer].append((self.modules.setdefault(name, len(self.modules)), peak))
+
+    def close_chunk(self, positions: int) -> None:
+        for seen, values, where in zip(self._seen, self.values, self.where, strict=True):
+            # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
+            peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -positions:]
+            values += peaks.amax(0).tolist()
+            where += [seen[index][0] for index in peaks.argmax(0).tolist()]
+            seen.clear()

@@ -1,0 +1,100 @@
+"""What the audit's facts say about an adapter."""
+
+from collections.abc import Iterator
+
+from workbench.audit import AdapterAudit
+from workbench.findings.catalogue import ADAPTER_BASE_MISMATCH, ADAPTER_NOT_APPLIED, ADAPTER_OVERPOWERING
+from workbench.findings.weights import shapes
+from workbench.findings.wording import logit_shift
+from workbench.text.display import counted
+from workbench.trace import Finding, LaneTrace, Severity
+
+# Norms of an update over its base weight's. At these the update is no longer a correction.
+SWAMPS_ONE_MODULE, SWAMPS_MOST_MODULES = 1.0, 0.5
+
+
+def adapter_faults(lane: LaneTrace) -> Iterator[Finding]:
+    for adapter in lane.audit.adapters if lane.audit else ():
+        for detector in (_base_mismatch, _not_applied, _overpowering):
+            if finding := detector(lane, adapter):
+                finding.evidence |= {"adapter": adapter.name, "tensors": adapter.tensors}
+                if lane.audit and len(lane.audit.adapters) == 1 and (shift := lane.audit.logit_shift):
+                    finding.message += f" {logit_shift(shift)}"
+                    finding.evidence["logit_shift"] = shift.largest
+                yield finding
+
+
+def _base_mismatch(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
+    severity: Severity = "error"
+    if adapter.error:
+        what = f"peft cannot apply it. {adapter.error}."
+    elif adapter.misshapen:
+        resized = all(each.of_vocabulary for each in adapter.misshapen)
+        what = shapes(adapter.misshapen) + (" It was trained with another vocabulary." if resized else "")
+    elif adapter.beyond_last_layer:
+        severity, what = (
+            "warning",
+            f"{adapter.beyond_last_layer:,} of its tensors are for layers past the model's last.",
+        )
+    elif adapter.other_base:
+        differs = "weights" if adapter.other_base == "by weights" else "name"
+        severity, what = (
+            "warning",
+            f"Its shapes fit, but the base that it names differs from this model in its {differs}.",
+        )
+    else:
+        return None
+    origin = f" It says that it was trained on {adapter.trained_on}." if adapter.trained_on else ""
+    return ADAPTER_BASE_MISMATCH.at(
+        lane,
+        None,
+        f"The adapter {adapter.name} was not made for this model. {what}{origin}",
+        label="adapter for another model",
+        severity=severity,
+        misshapen=len(adapter.misshapen),
+        trained_on=adapter.trained_on,
+    )
+
+
+def _not_applied(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
+    unmatched, unfilled, name = adapter.unmatched, adapter.unfilled, adapter.name
+    examples = [f"it holds {each}" for each in unmatched.first[:1]] + [
+        f"peft looks for {each}" for each in unfilled.first[:1]
+    ]
+    example = f" For example, {', and '.join(examples)}." if examples else ""
+    matched = adapter.tensors - unmatched.count
+    severity: Severity = "error"
+    if adapter.error or adapter.misshapen:
+        return None
+    if matched <= 0:
+        message = f"None of the {counted(adapter.tensors, 'tensor')} in the adapter {name} match the model.{example}"
+    elif adapter.changes_nothing:
+        message = f"The update of the adapter {name} is zero in all {counted(adapter.modules, 'module')}."
+    elif unfilled.count or unmatched.count > adapter.beyond_last_layer:
+        severity = "warning"
+        message = (
+            f"The adapter {name} is only partly applied: {matched:,} of its {adapter.tensors:,} tensors match the "
+            f"model, and {unfilled.count:,} that its config calls for are absent.{example}"
+        )
+    else:
+        return None
+    label = "adapter ignored" if severity == "error" else "adapter partly applied"
+    return ADAPTER_NOT_APPLIED.at(
+        lane, None, message, label=label, severity=severity, matched=max(matched, 0), unfilled=unfilled.count
+    )
+
+
+def _overpowering(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
+    largest, usual = adapter.largest_ratio or 0, adapter.median_ratio or 0
+    if largest < SWAMPS_ONE_MODULE and usual < SWAMPS_MOST_MODULES:
+        return None
+    return ADAPTER_OVERPOWERING.at(
+        lane,
+        None,
+        f"The update of the adapter {adapter.name} is {largest:,.1f} times the size of the base weight in "
+        f"{adapter.largest_module}, and {usual:,.2f} times in the median module.",
+        label="adapter too strong",
+        module=adapter.largest_module,
+        largest_ratio=round(largest, 3),
+        median_ratio=round(usual, 3),
+    )

@@ -1,0 +1,67 @@
+"""What was audited and what was measured, sound or not, as lines for the page and the terminal."""
+
+import json
+
+from workbench.audit import FLOAT16_MAX, AdapterAudit, Peaks
+from workbench.findings.wording import logit_shift
+from workbench.text.display import counted, inert
+from workbench.trace import LaneTrace
+
+_SOURCES = {"library": "library default", "workbench": "workbench default"}
+
+
+def settings_in_effect(lane: LaneTrace) -> list[tuple[str, str, str]]:
+    """Name, value and where it came from."""
+    rows: list[tuple[str, object, str]] = [
+        (name, value, lane.sources.get(name, "")) for name, value in lane.settings.items() if value is not None
+    ]
+    if lane.sources.get("template") is None and lane.prompt_audit:
+        rows.append(("template", "the tokenizer's own", "checkpoint"))
+    rows += [(name, value, "checkpoint") for name, value in lane.checkpoint_settings.items()]
+    return [
+        (
+            inert(name),
+            inert(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)),
+            _SOURCES.get(source, source),
+        )
+        for name, value, source in rows
+    ]
+
+
+def audit_lines(lane: LaneTrace) -> list[str]:
+    if not (audit := lane.audit):
+        return []
+    lines = []
+    if audit.weights:
+        lines.append(f"Read {counted(audit.weights.tensors, 'tensor')}, for {audit.weights.dtype}.")
+    if words := audit.vocabulary:
+        lines.append(f"{words.tokenizer_size:,} tokens for {words.embedding_rows:,} embedding rows.")
+    if (prompt := audit.prompt) and prompt.length:
+        lines.append(
+            f"A prompt of {counted(prompt.length, 'token')}{f', in a window of {prompt.window:,}' if prompt.window else ''}."
+        )
+    lines += map(_adapter_line, audit.adapters)
+    return [inert(line) for line in lines + ([logit_shift(audit.logit_shift)] if audit.logit_shift else [])]
+
+
+def _adapter_line(adapter: AdapterAudit) -> str:
+    if adapter.error:
+        return f"Adapter {adapter.name}: cannot be applied."
+    matching = max(adapter.tensors - adapter.unmatched.count - len(adapter.misshapen), 0)
+    size = (
+        "was not measured"
+        if adapter.largest_ratio is None
+        else f"is at most {adapter.largest_ratio:.1%} of a base weight"
+    )
+    return f"Adapter {adapter.name}: {matching:,} of {adapter.tensors:,} tensors match; its update {size}."
+
+
+def peak_line(peaks: Peaks) -> str:
+    if first := peaks.first_nonfinite():
+        return inert(f"first NaN or infinity in {peaks.module_at(*first)}, at {peaks.place(first[1])}")
+    if not (highest := peaks.highest()):
+        return "every value is zero"
+    value, layer, position = highest
+    return inert(
+        f"peak {value:,.0f}, {value / FLOAT16_MAX:.0%} of float16's limit, in {peaks.module_at(layer, position)}"
+    )
