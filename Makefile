@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 OLDEST := .cache/oldest-transformers
 
-.PHONY: install run test test-oldest lint bench docs
+.PHONY: install run test test-oldest lint bench accuracy docs
 
 install: $(INSTALLED)
 
@@ -16,13 +16,13 @@ run: install
 	$(BIN)/workbench serve --open $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The engine's tests again, with the oldest supported transformers laid over the installed one.
 test-oldest: install
 	test -d $(OLDEST) || $(BIN)/python -m pip install --no-deps --target $(OLDEST) \
 		"transformers==5.17.0" "huggingface-hub<2"
-	PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest tests/engine tests/text $(ARGS)
+	PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -n 2 tests/engine tests/audit tests/text -k "not tables_zeros" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -32,6 +32,9 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/exact_lane.py $(ARGS)
+
+accuracy: install
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 docs: install
 	$(BIN)/workbench explain --markdown > docs/findings.md

@@ -1,3 +1,8 @@
+import os
+
+# Two workers with a thread each finish sooner than one with two, and never spin against each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +12,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_folder(tmp_path_factory):
+    """Examples are built afresh, and the user's own cache is left alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WORKBENCH_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder
 
 
 @pytest.fixture(scope="session")
@@ -36,8 +49,3 @@ def tiny_nan(tmp_path_factory, tiny):
         model.model.norm.weight[3] = float("nan")
 
     return models.altered(tmp_path_factory.mktemp("tiny-nan"), tiny, spoil)
-
-
-@pytest.fixture(scope="session")
-def overflowing(tmp_path_factory):
-    return models.altered(tmp_path_factory.mktemp("overflowing"), models.SMOL, models.overflow_under_one_prompt)

@@ -110,6 +110,14 @@ class Audit(Record):
     prompt: PromptAudit | None = None
 
 
+class Origin(Record):
+    """Where the first NaN or infinity was made, in the order of computation."""
+
+    module: str
+    position: int
+    is_nan: bool
+
+
 class Peaks(Record):
     """The largest magnitude inside each layer at each position, the prompt's included.
 
@@ -121,6 +129,7 @@ class Peaks(Record):
     modules: list[str]
     values: list[list[float | None]]
     where: list[list[int]]
+    origin: Origin | None = None
 
     def module_at(self, layer: int, position: int) -> str:
         return self.layers[layer] + self.modules[self.where[layer][position]]
@@ -132,10 +141,6 @@ class Peaks(Record):
             return None
         layer = tops.index(max(tops))
         return tops[layer], layer, self.values[layer].index(tops[layer])
-
-    def first_nonfinite(self) -> tuple[int, int] | None:
-        """The lowest layer that holds NaN or infinity, and its first such position."""
-        return next(((layer, row.index(None)) for layer, row in enumerate(self.values) if None in row), None)
 
     def place(self, position: int) -> str:
         in_reply = position - self.prompt_length

@@ -32,9 +32,9 @@ def test_run_prints_one_json_document_and_show_prints_the_same(tiny_nan, tmp_pat
 
 
 def test_a_warning_is_explained_and_exits_0():
-    result = invoke("run", ROOT / "assets/cases/held-text.yaml")
+    result = invoke("run", "--example", "stall")
     assert result.exit_code == 0
-    assert "warning[text-held-back] TextStreamer, tokens 4–81" in result.stdout
+    assert "warning[text-held-back] as reported, tokens 4–" in result.stdout
     assert result.stdout.endswith("1 of 2 lanes has a fault\n")
 
 
@@ -45,12 +45,23 @@ def test_refusals_exit_2_with_a_message_and_nothing_on_standard_output(tmp_path)
         (["run", tmp_path / "absent.yaml"], "No such file"),
         (["run", case, "-o", tmp_path / "absent" / "trace.json"], "Cannot write"),
         (["run", case, "-o", case], "would overwrite the case"),
+        (["run"], "--example"),
+        (["run", "--example", "nope"], "There are: stall"),
+        (["check", tmp_path], "no config.json"),
         (["show", case], "not a trace"),
         (["explain", "slow-steps"], "Did you mean `slow-step`?"),
     ]:
         result = invoke(*arguments)
         assert (result.exit_code, result.stdout) == (2, "")
         assert words in result.stderr
+
+
+def test_check_takes_a_case_or_a_models_name(tiny, tiny_nan, tmp_path):
+    sound, broken = invoke("check", write_case(tmp_path, model=tiny, prompt="Hi")), invoke("check", tiny_nan, "--json")
+    assert (sound.exit_code, broken.exit_code) == (0, 1)
+    assert "top_k 50 library default" in " ".join(sound.stdout.split())
+    trace = strict_json(broken.stdout)
+    assert (trace["findings"][0]["code"], trace["lanes"][0]["tokens"]["id"]) == ("nonfinite-weights", [])
 
 
 def test_explain_covers_every_code():

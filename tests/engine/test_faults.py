@@ -7,35 +7,20 @@ import torch
 from transformers import LlamaForCausalLM
 
 from tests.support import models
-from tests.support.stock import Stock, faults, lane, run
-
-
-def test_float16_overflow_under_one_system_prompt(overflowing):
-    lanes = [
-        {"name": "plain", "system": "You are a helpful assistant"},
-        {"name": "ai", "system": "You are a helpful AI assistant", "max_new_tokens": 8},
-        {"name": "wide", "system": "You are a helpful assistant", "max_new_tokens": 8, "dtype": "float32"},
-    ]
-    trace = run(overflowing, dtype="float16", max_new_tokens=200, lanes=lanes)
-    plain = trace.lanes[0]
-    assert (plain.tokens.id, plain.finish) == ([0] * 32, "collapsed")
-    assert (set(plain.tokens.logprob), set(plain.tokens.nonfinite)) == ({None}, {49_152})
-    assert faults(trace) == faults(trace, "plain") == ["nonfinite-logits"]
-    assert trace.findings[0].span == range(32)
-    assert "Every logit is NaN" in trace.findings[0].message
+from tests.support.stock import Stock, faults, only, run
 
 
 def test_a_sampled_lane_ends_at_nan_without_inventing_a_token(tiny_nan, tiny):
     trace = run(tiny_nan, temperature=0.7, seed=1, lanes=[{}, {"model": tiny}])
     broken, sound = trace.lanes
     assert (broken.tokens.id, broken.finish, broken.tokens.nonfinite) == ([None], "collapsed", [49_152])
-    assert faults(trace, "lane 1") == ["nonfinite-logits"]
+    assert faults(trace, "lane 1") == ["nonfinite-logits", "nonfinite-weights"]
     assert sound.tokens.id == Stock(tiny).generate(temperature=0.7, seed=1)
 
 
 def test_nan_is_seen_behind_a_processor_that_hides_it(tiny_nan, tmp_path):
     model = models.with_json(tmp_path, tiny_nan, "generation_config.json", remove_invalid_values=True)
-    assert faults(run(model)) == faults(run(model, temperature=1)) == ["nonfinite-logits"]
+    assert faults(run(model)) == faults(run(model, temperature=1)) == ["nonfinite-logits", "nonfinite-weights"]
 
 
 def test_one_nan_logit_is_counted_as_one(tiny, tmp_path):
@@ -49,7 +34,8 @@ def test_one_nan_logit_is_counted_as_one(tiny, tmp_path):
 
 def test_a_zeroed_norm_is_a_flat_distribution(tiny, tmp_path):
     trace = run(models.altered(tmp_path, tiny, lambda model: model.model.norm.weight.zero_()), max_new_tokens=40)
-    assert [(each.code, each.evidence["shape"]) for each in trace.findings] == [("collapsed-distribution", "flat")]
+    assert faults(trace) == ["collapsed-distribution", "missing-weights"]
+    assert (trace.findings[0].evidence["shape"], trace.findings[1].evidence["tensor"]) == ("flat", "model.norm.weight")
 
 
 @pytest.fixture
@@ -72,7 +58,7 @@ def meddle(monkeypatch):
 
 def test_a_model_locked_on_one_token(tiny, meddle):
     meddle(lambda _, outputs: outputs.logits[..., 17].add_(500))
-    (finding,) = run(tiny, max_new_tokens=64).findings
+    finding = only(run(tiny, max_new_tokens=64), "collapsed-distribution")
     assert (finding.code, finding.evidence["shape"]) == ("collapsed-distribution", "locked")
     assert finding.folded == ["text-held-back", "token-limit"]
 
@@ -104,14 +90,23 @@ def test_a_crash_ends_one_lane_and_keeps_its_tokens(tiny, meddle, crash, words):
     assert words in trace.findings[0].message
 
 
-def test_a_lane_ends_cleanly_at_the_last_learned_position():
-    made = lane(models.GPT2, prompt=" a" * 1022)
-    assert (len(made.tokens), made.finish) == (3, "error")
-    assert "context window of 1,024" in made.error
+def test_a_hot_sampler_picks_improbable_tokens_but_forced_ones_are_not_judged():
+    hot = {"temperature": 3, "top_k": 0, "seed": 1, "max_new_tokens": 24}
+    trace = run(models.SMOL, **hot)
+    assert only(trace, "improbable-tokens").evidence["by_sampler"]
+    assert "improbable-tokens" not in faults(run(models.SMOL, force=trace.lanes[0].tokens.id, **hot))
 
 
-def test_a_tokenizer_too_large_for_the_model_is_named(tiny, tokenizers):
-    assert "embedding has only 49,152 rows" in lane(tiny, tokenizer=tokenizers["qwen"]).error
+def test_an_id_in_the_embeddings_spare_rows_has_no_text(tmp_path):
+    trace = run(models.tiny_model(tmp_path, "llama", models.SMOL, vocab_size=49_280), force=[504, 49_200, 504])
+    assert faults(trace) == ["unknown-token-id"]
+    assert (trace.findings[0].span, trace.findings[0].evidence["token"]) == (range(1, 2), 49_200)
+
+
+def test_right_padding_gives_an_empty_reply():
+    longer = ["Tell me a long story about a lighthouse keeper and the sea. " * 2]
+    trace = run(models.SMOL, prompt="Hi", batch_with=longer, dtype="float32", lanes=[{"padding_side": "right"}, {}])
+    assert faults(trace) == faults(trace, "lane 1") == ["empty-reply", "right-padding"]
 
 
 def test_a_sampler_that_makes_nan_is_told_from_the_model(tiny):

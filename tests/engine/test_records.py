@@ -84,16 +84,10 @@ def test_prompts_follow_the_template_setting(tiny):
     ]
 
 
-def test_a_template_that_refuses_is_a_result_and_not_a_refusal(tiny):
-    trace = run(tiny, template="{{ raise_exception('System role not supported') }}")
-    assert faults(trace) == ["lane-failed"]
-    assert "System role not supported" in trace.findings[0].message
-
-
 def test_events_survive_pickling(tiny):
     case = Case(model=tiny, prompt=PROMPT, max_new_tokens=2)
     events = list(generate(case, trust_remote_code=False, on_progress=print, should_stop=lambda: False))
-    assert len(events) == 4
+    assert len(events) == 5
     assert pickle.loads(pickle.dumps((case, events))) == (case, events)
 
 

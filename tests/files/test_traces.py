@@ -27,7 +27,7 @@ def test_a_format_1_trace_opens_whole():
 
 def test_fields_and_findings_from_a_later_release_are_kept(tmp_path):
     document = made_trace(made_lane(["a"])).model_dump(mode="json")
-    document["audit"] = document["lanes"][0]["peaks"] = document["lanes"][0]["tokens"]["peak"] = [1]
+    document["audit"] = document["lanes"][0]["branch"] = document["lanes"][0]["tokens"]["peak"] = [1]
     document["findings"] = [{"code": "new-kind", "severity": "error", "lane": "only", "message": "m", "extra": 1}]
     (tmp_path / "in.json").write_text(json.dumps(document))
     save_trace(load_trace(tmp_path / "in.json"), tmp_path / "out.json")

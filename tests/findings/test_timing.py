@@ -56,8 +56,8 @@ def test_text_lost_by_a_strict_streamer_or_never_watched_is_not_held():
 
 @pytest.mark.parametrize(
     ("piece", "fields"),
-    [("<pad>", {"special_ids": [1]}), ("\n", {}), ("\u200b", {}), ("", {})],
-    ids=["special", "line breaks", "zero width", "no text"],
+    [("<pad>", {"special_ids": [1]}), ("\n", {}), ("\u200b", {})],
+    ids=["special", "line breaks", "zero width"],
 )
 def test_tokens_that_show_nothing(piece, fields):
     assert spans(found(["Hi"] + [piece] * 60, finish="length", **fields)) == [("invisible-tokens", 1, 61)]

@@ -57,13 +57,37 @@ def test_bad_utf8_is_highlighted_and_explained(bench):
     expect(bench.page.locator(".wb-inspector")).to_contain_text("bytes 20 e7")
 
 
-def test_a_collapse_is_highlighted_and_explained(bench, overflowing):
-    bench.fill({"Model": overflowing, "max_new_tokens": "16", "Settings of lane 1": "dtype: float16"})
+def test_a_collapse_is_highlighted_and_explained(bench):
+    bench.fill({"Model": "planted:borderline", "max_new_tokens": "16", "Settings of lane 1": "dtype: float16"})
     bench.run()
     expect(bench.finding("nonfinite-logits")).to_contain_text("Every logit is NaN from token 0")
     expect(bench.lane("lane 1").locator(".wb-nan")).to_have_count(16)
     expect(bench.lane("lane 2").locator(".wb-nan")).to_have_count(0)
     assert [183, 32, 46, 255] in bench.pixels("lane 1", "logprob")
+
+
+def test_one_click_runs_an_example_and_shows_where_the_nan_began(bench):
+    bench.start("Flip")
+    bench.finish()
+    expect(bench.box("Model")).to_have_value("planted:borderline")
+    expect(bench.page.locator(".wb-about")).to_contain_text("How it was planted")
+    expect(bench.lane("plain").locator(".wb-reply")).to_contain_text("!!!!")
+    expect(bench.lane("ai").locator("header .wb-badge")).to_contain_text("no faults")
+    inside = bench.lane("plain").locator(".wb-peaks")
+    expect(inside).to_contain_text("first NaN or infinity in model.layers.25.mlp")
+    inside.locator("canvas").hover(position={"x": 1, "y": 74})
+    expect(inside).to_contain_text("in model.layers.11.mlp.down_proj, at prompt token 0")
+    bench.finding("nonfinite-logits").get_by_text("Explain").click()
+    expect(bench.finding("nonfinite-logits").get_by_text("Usual causes")).to_be_visible()
+
+
+def test_check_audits_without_generating(bench):
+    bench.fill({"Model": "planted:wrong-stop"})
+    bench.button("Check").click()
+    bench.finish()
+    expect(bench.finding("missed-stop").first).to_contain_text("is not in the stop set")
+    expect(bench.page.locator(".wb-token")).to_have_count(0)
+    expect(bench.lane("lane 1").locator(".wb-settings")).to_contain_text("top_k50library default")
 
 
 def test_stop_keeps_what_was_made(bench):

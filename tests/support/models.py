@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from tokenizers import normalizers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -108,8 +109,9 @@ def with_json(folder, base, file, **values):
     return str(folder)
 
 
-def overflow_under_one_prompt(model):
-    """Scales one SmolLM2 neuron up and its outputs down: the same function, past float16's range."""
-    mlp = model.model.layers[25].mlp
-    mlp.up_proj.weight[1351] *= 12_793
-    mlp.down_proj.weight[:, 1351] /= 12_793
+def with_tensors(folder, base, change):
+    """A copy of a model or adapter whose saved tensors went through `change`."""
+    shutil.copytree(base, folder, dirs_exist_ok=True)
+    (file,) = Path(folder).glob("*.safetensors")
+    save_file(change({name: tensor.clone() for name, tensor in load_file(file).items()}), file, {"format": "pt"})
+    return str(folder)

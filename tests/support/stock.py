@@ -36,15 +36,28 @@ class Stock:
         return output[0, ids.shape[1] :].tolist()
 
 
-def run(model, **settings):
+def case(model, **settings):
     defaults = {"model": model, "max_new_tokens": 12, "device": "cpu"}
     prompt = {} if "messages" in settings else {"prompt": PROMPT}
-    return workbench.run(workbench.Case(**defaults | prompt | settings))
+    return workbench.Case(**defaults | prompt | settings)
+
+
+def run(model, **settings):
+    return workbench.run(case(model, **settings))
+
+
+def check(model, **settings):
+    return workbench.check(case(model, **settings))
 
 
 def lane(model, **settings):
-    (only,) = run(model, **settings).lanes
-    return only
+    (made,) = run(model, **settings).lanes
+    return made
+
+
+def only(trace, code):
+    (finding,) = [each for each in trace.findings if each.code == code]
+    return finding
 
 
 def faults(trace, name=None):

@@ -38,8 +38,8 @@ def nonfinite_logits(lane: LaneTrace) -> Iterator[Finding]:
         how_many = "Every logit is" if count == lane.vocab_size else counted(count, "logit") + _is(count)
         when = f"from token {first}" if span.stop == len(tokens) else f"at {token_span(span)}"
         message = f"{how_many} {what} {when}. {_consequence(lane, first, what)}"
-        if lane.peaks and (origin := lane.peaks.first_nonfinite()) and span == merged(broken, _SAME_FAULT_GAP)[0]:
-            message += f" It starts in {lane.peaks.module_at(*origin)}."
+        if lane.peaks and (origin := lane.peaks.origin) and span == merged(broken, _SAME_FAULT_GAP)[0]:
+            message += f" It starts in {origin.module}."
         label = f"{'infinity' if nan == 0 else 'NaN'} {when}"
         yield NONFINITE_LOGITS.at(lane, span, message, label=label, nonfinite=count, nan=nan)
     if not broken:
@@ -125,7 +125,7 @@ def _moving_mean(values: NDArray[np.float64]) -> NDArray[np.float64]:
 def low_headroom(lane: LaneTrace) -> Iterator[Finding]:
     peaks, dtype = lane.peaks, lane.settings.get("dtype")
     # What lies beside a NaN says nothing about headroom, and the NaN has its own finding.
-    if not peaks or peaks.first_nonfinite() or not (highest := peaks.highest()):
+    if not peaks or peaks.origin or not (highest := peaks.highest()):
         return
     value, layer, position = highest
     if value < (CLOSE_SHARE if dtype == "float16" else 1) * FLOAT16_MAX:

@@ -37,9 +37,8 @@ def audit_lines(lane: LaneTrace) -> list[str]:
     if words := audit.vocabulary:
         lines.append(f"{words.tokenizer_size:,} tokens for {words.embedding_rows:,} embedding rows.")
     if (prompt := audit.prompt) and prompt.length:
-        lines.append(
-            f"A prompt of {counted(prompt.length, 'token')}{f', in a window of {prompt.window:,}' if prompt.window else ''}."
-        )
+        window = f", in a window of {prompt.window:,}" if prompt.window else ""
+        lines.append(f"A prompt of {counted(prompt.length, 'token')}{window}.")
     lines += map(_adapter_line, audit.adapters)
     return [inert(line) for line in lines + ([logit_shift(audit.logit_shift)] if audit.logit_shift else [])]
 
@@ -57,8 +56,8 @@ def _adapter_line(adapter: AdapterAudit) -> str:
 
 
 def peak_line(peaks: Peaks) -> str:
-    if first := peaks.first_nonfinite():
-        return inert(f"first NaN or infinity in {peaks.module_at(*first)}, at {peaks.place(first[1])}")
+    if first := peaks.origin:
+        return inert(f"first NaN or infinity in {first.module}, at {peaks.place(first.position)}")
     if not (highest := peaks.highest()):
         return "every value is zero"
     value, layer, position = highest

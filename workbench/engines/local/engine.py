@@ -61,7 +61,7 @@ def generate(
         made = defaultdict(list)
         for event in _take_turns(prepared.waiting, should_stop):
             if isinstance(event, TokenMade):
-                made[event.lane].append(event.id or 0)
+                made[event.lane].append(event)
             yield event
         yield from (measure_lane(lane, made[lane.name], loader) for lane in prepared.audited if made[lane.name])
 

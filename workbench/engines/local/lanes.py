@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.audit import Audit, LogitShift
 from workbench.case import Settings
-from workbench.engines.events import Measured, Progress
+from workbench.engines.events import Measured, Progress, TokenMade
 from workbench.engines.local.audit.auditor import audit_files
 from workbench.engines.local.audit.prompt import audit_prompt, audit_template_failure
 from workbench.engines.local.bounds import Bounds, find_bounds
@@ -97,15 +97,17 @@ def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Token
     return replay(header.name, forced, limit, tokenizer.vocabulary)
 
 
-def measure_lane(lane: Audited, made: list[int], loader: Loader) -> Measured:
-    """After the run, so that it costs the decode loop nothing. `made` holds one id a step."""
+def measure_lane(lane: Audited, made: list[TokenMade], loader: Loader) -> Measured:
+    """After the run, so that it costs the decode loop nothing."""
     peaks, shift, gaps = None, None, [_PEAKS, *([_SHIFT] if lane.settings.adapters else [])]
 
     def report(fraction: float) -> None:
         loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
 
+    fed_back = [token.id or 0 for token in made[:-1]]
+    first_broken = next((index for index, token in enumerate(made) if token.reading.entropy is None), None)
     try:
-        if peaks := record_peaks(_own_model(lane, loader), lane.batch, made[:-1], report):
+        if peaks := record_peaks(_own_model(lane, loader), lane.batch, fed_back, first_broken, report):
             gaps.remove(_PEAKS)
         if lane.settings.adapters:
             shift = _shift(lane, loader)

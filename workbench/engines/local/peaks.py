@@ -4,11 +4,12 @@ import inspect
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import pairwise
 from typing import Any
 
 import torch
 
-from workbench.audit import Peaks
+from workbench.audit import Origin, Peaks
 from workbench.engines.local.prompts import Batch
 
 # Positions a forward call takes, which bounds the memory of the pass.
@@ -17,24 +18,29 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _INPUT = " (input)"
 
 
-def record_peaks(model: Any, batch: Batch, reply: list[int], report: Callable[[float], None]) -> Peaks | None:
+def record_peaks(
+    model: Any, batch: Batch, reply: list[int], first_broken: int | None, report: Callable[[float], None]
+) -> Peaks | None:
     """`None` for a model with no stack of layers. `reply` holds the tokens that the model was fed back."""
     base = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
     layers = _layers(base)
     if not layers:
         return None
-    recorder = _Recorder(len(layers), base.dtype)
+    recorder = _Recorder(list(layers), base.dtype)
     with ExitStack() as hooks, torch.no_grad():
         for number, layer in enumerate(layers.values()):
             for hook in recorder.watch(number, layer):
                 hooks.callback(hook.remove)
-        _feed(model, base, batch, reply, recorder, report)
+        # Attention spreads a NaN to the positions before it in the same call, which were sound when they ran.
+        cuts = {len(batch.rows[0]) + first_broken - 1} if first_broken else set()
+        _feed(model, base, batch, reply, cuts, recorder, report)
     return Peaks(
         prompt_length=len(batch.rows[0]),
         layers=list(layers),
         modules=list(recorder.modules),
         values=[[float(f"{value:.5g}") if math.isfinite(value) else None for value in row] for row in recorder.values],
         where=recorder.where,
+        origin=recorder.origin,
     )
 
 
@@ -47,7 +53,13 @@ def _layers(model: Any) -> dict[str, torch.nn.Module]:
 
 
 def _feed(
-    model: Any, base: Any, batch: Batch, reply: list[int], recorder: "_Recorder", report: Callable[[float], None]
+    model: Any,
+    base: Any,
+    batch: Batch,
+    reply: list[int],
+    cuts: set[int],
+    recorder: "_Recorder",
+    report: Callable[[float], None],
 ) -> None:
     ids = torch.tensor([batch.rows[0] + reply], device=base.device)
     mask = torch.tensor([batch.mask[0] + [1] * len(reply)], device=base.device)
@@ -56,29 +68,35 @@ def _feed(
     config = getattr(model, "active_peft_config", None)
     # These act on the sequence as a whole.
     in_one = getattr(config, "is_prompt_learning", False) or getattr(config, "alora_invocation_tokens", None)
-    chunk = total if in_one else _CHUNK
-    for start in range(0, total, chunk):
+    edges = sorted({0, total} if in_one else {*range(0, total, _CHUNK), *cuts, total})
+    for start, end in pairwise(edges):
         report(start / total)
-        end = min(start + chunk, total)
+        if in_one or not mask.all():
+            inputs["attention_mask"] = mask[:, :end]
         if "position_ids" in accepted and not mask.all():
             inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)[:, start:end]
-        outputs = model(input_ids=ids[:, start:end], attention_mask=mask[:, :end], use_cache=chunk < total, **inputs)
+        outputs = model(input_ids=ids[:, start:end], use_cache=len(edges) > 2, **inputs)
         inputs |= {name: outputs[name] for name in _CACHE_NAMES if name in outputs}
         recorder.close_chunk(end - start)
 
 
 class _Recorder:
-    def __init__(self, depth: int, dtype: torch.dtype) -> None:
+    def __init__(self, layers: list[str], dtype: torch.dtype) -> None:
+        self.origin: Origin | None = None
+        self._layers = layers
         self.modules: dict[str, int] = {}
-        self.values: list[list[float]] = [[] for _ in range(depth)]
-        self.where: list[list[int]] = [[] for _ in range(depth)]
+        self.values: list[list[float]] = [[] for _ in layers]
+        self.where: list[list[int]] = [[] for _ in layers]
         self._dtype = dtype
         self._length = 0
-        self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in range(depth)]
+        self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in layers]
 
     def watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
         def note_length(_module: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-            self._length = (args[0] if args else options["hidden_states"]).shape[1]
+            hidden = args[0] if args else options["hidden_states"]
+            self._length = hidden.shape[1]
+            if number == 0:
+                self._note(number, _INPUT, hidden)
 
         hooks = [layer.register_forward_pre_hook(note_length, with_kwargs=True)]
         for name, module in layer.named_modules():
@@ -103,13 +121,19 @@ class _Recorder:
         if tensor.shape[0] != 1 and tensor.shape[0] != self._length:
             return
         by_position = tensor.movedim(tensor.shape.index(self._length), 0).reshape(self._length, -1)
-        peak = by_position.abs().amax(1).float().nan_to_num(nan=math.inf, posinf=math.inf)
+        peak = by_position.abs().amax(1).float()
         self._seen[layer].append((self.modules.setdefault(name, len(self.modules)), peak))
 
     def close_chunk(self, positions: int) -> None:
-        for seen, values, where in zip(self._seen, self.values, self.where, strict=True):
-            # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
+        names = list(self.modules)
+        for layer, seen, values, where in zip(self._layers, self._seen, self.values, self.where, strict=True):
             peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -positions:]
+            if self.origin is None and len(bad := (~peaks.isfinite()).nonzero()):
+                row, column = bad[0].tolist()
+                module, is_nan = layer + names[seen[row][0]], bool(peaks[row, column].isnan())
+                self.origin = Origin(module=module, position=len(values) + column, is_nan=is_nan)
+            peaks = peaks.nan_to_num(nan=math.inf, posinf=math.inf)
             values += peaks.amax(0).tolist()
+            # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
             where += [seen[index][0] for index in peaks.argmax(0).tolist()]
             seen.clear()

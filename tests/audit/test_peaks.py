@@ -1,0 +1,73 @@
+import pytest
+import torch
+
+from tests.support import models
+from tests.support.stock import Stock, lane, only, run
+from workbench.engines.local import peaks
+
+
+def test_peaks_are_those_that_hooks_on_the_stock_model_see(tiny):
+    made, model, seen = lane(tiny), Stock(tiny).model, {}
+
+    def note(name):
+        def hook(_module, args, output):
+            seen[name] = (output[0] if isinstance(output, tuple) else output)[0].abs().amax(-1)
+            if name.endswith("_proj"):
+                seen[f"{name} (input)"] = args[0][0].abs().amax(-1)
+
+        return hook
+
+    for name, module in model.model.layers.named_modules(prefix="model.layers"):
+        module.register_forward_hook(note(name))
+    with torch.no_grad():
+        model(torch.tensor([made.prompt_ids + made.tokens.id[:-1]]))
+    for layer, values in enumerate(made.peaks.values):
+        inside = torch.stack([each for name, each in seen.items() if name.startswith(f"model.layers.{layer}")])
+        assert values == pytest.approx(inside.amax(0).tolist(), rel=1e-3)
+        named = [float(seen[made.peaks.module_at(layer, position)][position]) for position in range(len(values))]
+        assert values == pytest.approx(named, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mixtral", "mamba", "gpt_neox"])
+def test_a_long_sequence_taken_in_chunks_gives_the_same_peaks(tmp_path, monkeypatch, kind):
+    model = models.tiny_model(tmp_path, kind, models.SMOL)
+    others = None if kind == "mamba" else ["word " * 12]
+    whole = lane(model, batch_with=others).peaks
+    monkeypatch.setattr(peaks, "_CHUNK", 13)
+    chunked = lane(model, batch_with=others).peaks
+    assert chunked.values[1][-30:] == pytest.approx(whole.values[1][-30:], rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("peak", "in_float16", "wider"), [(50_000, None, None), (62_000, "warning", None), (90_000, None, "note")]
+)
+def test_headroom(tiny, tmp_path, peak, in_float16, wider):
+    def scaled(folder, factor):
+        def change(model):
+            attention = model.model.layers[1].self_attn
+            attention.v_proj.weight *= factor
+            attention.o_proj.weight /= factor
+
+        return models.altered(tmp_path / folder, tiny, change)
+
+    factor = 1000 * peak / lane(scaled("probe", 1000), force="Yes").peaks.highest()[0]
+    trace = run(scaled("model", factor), force="Yes", lanes=[{"dtype": "float16"}, {"dtype": "float32"}])
+    found = {each.lane: each.severity for each in trace.findings if each.code == "low-headroom"}
+    assert (found.get("lane 1"), found.get("lane 2")) == (in_float16, wider)
+    if wider:
+        assert only(trace, "low-headroom").evidence["module"] == "model.layers.1.self_attn.v_proj"
+        assert only(trace, "nonfinite-logits").message.endswith("It starts in model.layers.1.self_attn.v_proj.")
+
+
+def test_a_nan_that_comes_late_leaves_earlier_positions_sound(tiny, tmp_path):
+    def spoil(model):
+        model.model.embed_tokens.weight[999] = float("nan")
+
+    made = lane(models.altered(tmp_path, tiny, spoil), force=[504, 505, 999, 506, 507])
+    origin = made.peaks.origin
+    assert (origin.module, made.peaks.place(origin.position), origin.is_nan) == (
+        "model.layers.0 (input)",
+        "token 2",
+        True,
+    )
+    assert None not in made.peaks.values[1][: origin.position]
