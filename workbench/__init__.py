@@ -4,6 +4,8 @@ The names exported here are the whole public API. Submodules are internal.
 """
 
 from workbench.case import Case, Lane
+from workbench.conclusions import Diagnosis
+from workbench.diagnosis.diagnose import diagnose
 from workbench.errors import WorkbenchError
 from workbench.files.cases import load_case
 from workbench.files.traces import load_trace, save_trace
@@ -12,12 +14,14 @@ from workbench.trace import Finding, LaneTrace, Trace
 
 __all__ = [
     "Case",
+    "Diagnosis",
     "Finding",
     "Lane",
     "LaneTrace",
     "Trace",
     "WorkbenchError",
     "check",
+    "diagnose",
     "load_case",
     "load_trace",
     "run",

@@ -111,11 +111,12 @@ class Audit(Record):
 
 
 class Origin(Record):
-    """Where the first NaN or infinity was made, in the order of computation."""
+    """Where the first value that left a range was made, in the order of computation."""
 
     module: str
     position: int
     is_nan: bool
+    value: float | None = None
 
 
 class Peaks(Record):
@@ -130,6 +131,7 @@ class Peaks(Record):
     values: list[list[float | None]]
     where: list[list[int]]
     origin: Origin | None = None
+    first_beyond_float16: Origin | None = None
 
     def module_at(self, layer: int, position: int) -> str:
         return self.layers[layer] + self.modules[self.where[layer][position]]

@@ -84,6 +84,7 @@ class Settings(BaseModel):
     quantization: Quantization | None = None
     attention: Attention | None = None
     device: str | None = None
+    use_cache: bool | None = None
     system: str | None = None
     prompt: str | None = None
     messages: list[Message] | None = None

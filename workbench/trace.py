@@ -1,10 +1,11 @@
 """A trace is everything that was observed. It opens without the model, and keeps fields it does not know."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from workbench.audit import Audit, Peaks, PromptAudit, Record, Source
+from workbench.conclusions import Comparison, Diagnosis
 
 FORMAT = 1
 
@@ -132,7 +133,8 @@ class Trace(Record):
     environment: dict[str, JsonValue] = Field(default_factory=dict)
     lanes: list[LaneTrace]
     findings: list[Finding] = Field(default_factory=list)
-    diagnoses: list[dict[str, Any]] = Field(default_factory=list)
+    diagnoses: list[Diagnosis] = Field(default_factory=list)
+    comparisons: list[Comparison] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _findings_point_at_tokens(self) -> Self:

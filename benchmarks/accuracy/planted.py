@@ -71,6 +71,10 @@ class Fault:
     plant: Callable[[Subject, Path], Settings]
     only: tuple[str, ...] = tuple(SUBJECTS)
 
+    @property
+    def causes(self) -> list[str]:
+        return [cause for cause, names in CAUSES.items() for part in self.name.split(" + ") if part in names]
+
 
 def edit_json(file: Path, **values: Any) -> None:
     file.write_text(json.dumps(json.loads(file.read_text()) | values))
@@ -256,3 +260,40 @@ FAULTS = [
     Fault("special tokens", "invisible-tokens", given(force="Yes" + "<|endoftext|>" * 24)),
     Fault("spare row", "unknown-token-id", given(force=[510, 50_300]), ("gpt-neox",)),
 ]
+
+
+def both(first: str, second: str) -> Fault:
+    one, other = (next(fault for fault in FAULTS if fault.name == name) for name in (first, second))
+    return Fault(
+        f"{first} + {second}",
+        one.code,
+        lambda subject, folder: one.plant(subject, folder / "a") | other.plant(subject, folder / "b"),
+    )
+
+
+TWO_AT_ONCE = [
+    both("float16 overflow", "hot sampler"),
+    both("NaN weight", "system left out"),
+    both("right padding", "foreign template"),
+    both("compact JSON", "adapter with a prefix"),
+]
+# Forced bytes have no cause beyond having been forced, and a note is not diagnosed.
+CAUSES = {
+    "fp16-overflow": ["float16 overflow", "weight past float16"],
+    "bad-weights": [
+        "NaN weight",
+        "zeroed final norm",
+        "locked output",
+        "dropped tensors",
+        "untied head",
+        "added tokens",
+    ],
+    "adapter": [fault.name for fault in FAULTS if fault.name.startswith("adapter")],
+    "stop-tokens": ["wrong stop"],
+    "template": ["BOS twice", "system left out", "system refused", "foreign template"],
+    "padding": ["right padding"],
+    "context-length": ["short window", "long prompt"],
+    "sampler": ["hot sampler", "warm sampler", "inverted penalty"],
+    "streamer": ["compact JSON", "strict decoder"],
+    "token-limit": ["cut character"],
+}

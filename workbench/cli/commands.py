@@ -14,6 +14,7 @@ from rich.console import Console
 from workbench.case import Case
 from workbench.cli import render
 from workbench.cli.live import run_with_progress
+from workbench.diagnosis.diagnose import run_and_diagnose
 from workbench.errors import WorkbenchError
 from workbench.examples import EXAMPLES, example_named
 from workbench.files.cases import build_case, load_case
@@ -32,6 +33,7 @@ _ANY_PROMPT = "Hello"
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 Json = Annotated[bool, typer.Option("--json", help="Print the trace as one JSON document.")]
+CaseFile = Annotated[Path | None, typer.Argument(help="A case, in YAML or JSON.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the trace here.")]
 ExampleName = Annotated[str | None, typer.Option(metavar="NAME", help=f"Instead of a case: {', '.join(EXAMPLES)}.")]
 RemoteCode = Annotated[
@@ -73,7 +75,7 @@ def serve(
 
 @app.command()
 def run(
-    case: Annotated[Path | None, typer.Argument(help="A case, in YAML or JSON.")] = None,
+    case: CaseFile = None,
     example: ExampleName = None,
     output: Output = None,
     as_json: Json = False,
@@ -83,6 +85,21 @@ def run(
     with _refusals():
         loaded, about = _case_or_example(case, example)
         _carry_out(partial(stream, loaded, about=about, trust_remote_code=trust_remote_code), case, output, as_json)
+
+
+@app.command()
+def diagnose(
+    case: CaseFile = None,
+    example: ExampleName = None,
+    output: Output = None,
+    as_json: Json = False,
+    trust_remote_code: RemoteCode = False,
+) -> None:
+    """Run a case, then prove the cause of each error and warning by experiment, and try a fix."""
+    with _refusals():
+        loaded, about = _case_or_example(case, example)
+        job = partial(run_and_diagnose, loaded, about=about, trust_remote_code=trust_remote_code)
+        _carry_out(job, case, output, as_json)
 
 
 @app.command()

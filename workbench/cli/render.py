@@ -1,17 +1,19 @@
 """Traces and findings for the terminal. Text goes in as `Text`, so it is never read as markup."""
 
 from collections.abc import Iterable
+from textwrap import indent
 
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from workbench.conclusions import Diagnosis
 from workbench.findings.catalogue import KINDS, Kind
 from workbench.findings.verdict import MARKS, Verdict, lane_verdict, run_verdict
 from workbench.findings.wording import logit_shift
 from workbench.reports.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.reports.manual import sections
-from workbench.reports.summary import lane_facts
+from workbench.reports.summary import fix_text, lane_facts
 from workbench.text import utf8
 from workbench.text.display import inert, readable, token_span
 from workbench.trace import Finding, LaneTrace, Trace
@@ -31,6 +33,7 @@ _SHADES = (
     (float("-inf"), "white on #1f5fb0"),
 )
 _BROKEN = "bold white on red"
+_OUTCOMES = {"fault stays": "red", "fault gone": "green", "new fault": "yellow"}
 _VALUE_WIDTH = 40
 _SHAPE_THE_REPLY = ("dtype", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")
 
@@ -43,8 +46,8 @@ def report(trace: Trace) -> Text:
     """The verdict comes last, where the terminal leaves it in view."""
     parts = [Text(inert(trace.about), style="dim")] if trace.about else []
     parts += [_lane(trace, lane) for lane in trace.lanes]
-    parts += [_finding(finding) for finding in trace.findings]
-    return Text("\n\n").join([*parts, badge(run_verdict(trace))])
+    parts += [_finding(finding, bool(trace.diagnoses)) for finding in trace.findings]
+    return Text("\n\n").join([*parts, *map(_diagnosis, trace.diagnoses), badge(run_verdict(trace))])
 
 
 def _lane(trace: Trace, lane: LaneTrace) -> Text:
@@ -101,15 +104,36 @@ def _reply(trace: Trace, lane: LaneTrace) -> Text:
     return reply
 
 
-def _finding(finding: Finding) -> Text:
+def _finding(finding: Finding, diagnosed: bool) -> Text:
     place = ", ".join(filter(None, [finding.lane, token_span(finding.span) if finding.span else None]))
     text = Text.assemble((inert(f"{finding.severity}[{finding.code}]"), _TONES[finding.severity]), " ", inert(place))
     text.append(f"\n  {inert(finding.message)}")
     if finding.folded:
         text.append(inert(f"\n  It also explains: {', '.join(finding.folded)}."), "dim")
-    if finding.severity != "note" and finding.code in KINDS:
+    if finding.severity != "note" and finding.code in KINDS and not diagnosed:
         text.append(f"\n  next: {KINDS[finding.code].next_step}", "dim")
     return text
+
+
+def _diagnosis(diagnosis: Diagnosis) -> Text:
+    title = f" {diagnosis.lane}, {diagnosis.finding}: {diagnosis.headline}"
+    lines = [Text.assemble((inert(f"cause[{diagnosis.cause}]"), "bold magenta"), (inert(title), "bold"))]
+    lines += [Text(f"  {inert(sentence)}") for sentence in diagnosis.explanation]
+    for each in sorted(diagnosis.experiments, key=lambda each: each.outcome == "skipped"):
+        detail = inert(each.name + (f": {each.detail}" if each.detail else ""))
+        lines.append(
+            Text.assemble(
+                (f"    {each.outcome:<14}", _OUTCOMES.get(each.outcome, "")),
+                detail,
+                style="dim" * (each.outcome == "skipped"),
+            )
+        )
+    if diagnosis.fix:
+        lines.append(Text(f"  fix{', verified' * diagnosis.verified}: {fix_text(diagnosis.fix)}", style="bold"))
+    lines += [Text(f"  {inert(line)}") for line in diagnosis.advice]
+    return Text("\n").join(
+        lines + ([Text(f"\n{indent(inert(diagnosis.decoder.rstrip()), '    ')}")] if diagnosis.decoder else [])
+    )
 
 
 def explanation(kind: Kind) -> Group:

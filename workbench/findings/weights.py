@@ -80,6 +80,7 @@ def missing_weights(lane: LaneTrace) -> Iterator[Finding]:
             label="head wrongly tied",
             severity="warning",
             tensor=weights.head_tensor,
+            tied=True,
             tensors=1,
         )
 

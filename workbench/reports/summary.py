@@ -1,8 +1,11 @@
 """The line of facts under a lane's name, shared by the page and the terminal."""
 
+import json
 from pathlib import PurePath
 
-from workbench.text.display import counted, duration
+from pydantic import JsonValue
+
+from workbench.text.display import counted, duration, inert
 from workbench.trace import LaneTrace, Trace
 
 # Settings that the prompt, the text or another fact already shows.
@@ -33,6 +36,11 @@ def lane_facts(trace: Trace, lane: LaneTrace) -> list[str]:
             facts.append(f"{speed:.{0 if speed >= 10 else 1}f} tok/s")
         facts.append(f"first in {duration(times[0])}")
     return facts
+
+
+def fix_text(fix: dict[str, JsonValue]) -> str:
+    """As it would be written in a case."""
+    return inert(", ".join(f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fix.items()))
 
 
 def _differences(trace: Trace, lane: LaneTrace) -> list[str]:

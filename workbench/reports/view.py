@@ -11,7 +11,7 @@ from workbench.findings.distribution import CLOSE_SHARE
 from workbench.findings.verdict import lane_verdict, run_verdict
 from workbench.reports.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.reports.prompt_diff import differences, prompt_summary
-from workbench.reports.summary import lane_facts
+from workbench.reports.summary import fix_text, lane_facts
 from workbench.text import utf8
 from workbench.text.display import inert, readable, visible
 from workbench.trace import Finding, LaneTrace, Trace
@@ -29,6 +29,7 @@ class ViewEncoder:
     def __init__(self) -> None:
         self._lanes: list[_LaneEncoder] | None = None
         self._findings: list[Finding] | None = None
+        self._conclusions: object = None
 
     @property
     def started(self) -> bool:
@@ -46,6 +47,12 @@ class ViewEncoder:
         if trace.findings != self._findings:
             self._findings = trace.findings
             message["findings"] = [_finding(finding) for finding in trace.findings]
+        if (conclusions := (trace.diagnoses, trace.comparisons)) != self._conclusions:
+            self._conclusions = conclusions
+            message["diagnoses"] = [
+                each.model_dump(mode="json") | {"fix_text": fix_text(each.fix or {})} for each in trace.diagnoses
+            ]
+            message["comparisons"] = [each.model_dump(mode="json") for each in trace.comparisons]
         message["lanes"] = [encoder.update(trace, lane) for encoder, lane in zip(self._lanes, trace.lanes, strict=True)]
         return message
 
@@ -111,6 +118,8 @@ def _header(lane: LaneTrace, first: LaneTrace) -> Message:
     return {
         "name": lane.name,
         "forced": lane.forced,
+        "has_adapter": bool(lane.settings.get("adapter")),
+        "has_model": bool(lane.settings.get("model")),
         "summary": prompt_summary(first, lane),
         "prompt": {"ids": lane.prompt_ids, "texts": texts, "changed": sorted(changed), "gaps": sorted(gaps)},
         "settings": settings_in_effect(lane),

@@ -1,6 +1,6 @@
-// Feeds the viewer from Gradio, which supplies `element`, `props`, `watch` and `server`.
+// Feeds the viewer from Gradio, which supplies `element`, `props`, `watch`, `trigger` and `server`.
 
-const viewer = new Viewer(element.firstElementChild);
+const viewer = new Viewer(element.firstElementChild, (action) => trigger("submit", action));
 const applied = new Map();
 let work = Promise.resolve();
 

@@ -140,7 +140,7 @@ class Form:
             for name, placeholder in _LONG_TEXTS.items():
                 self._box(name, placeholder=placeholder, lines=2, max_lines=8, min_width=240)
         self._more = gr.Textbox(
-            label="More settings, in YAML: stop, messages, batch_with, padding_side, merge_adapter",
+            label="More settings, in YAML: stop, messages, batch_with, padding_side, merge_adapter, use_cache",
             placeholder='stop: ["<|im_end|>", "\\n\\n"]',
             lines=2,
             elem_classes="wb-yaml",

@@ -14,6 +14,7 @@ from workbench.examples import EXAMPLES, Example
 from workbench.files.cases import load_case
 from workbench.files.traces import load_trace
 from workbench.runner import stream
+from workbench.ui.actions import job_for
 from workbench.ui.details import Details, table_page
 from workbench.ui.feed import missed
 from workbench.ui.form import QUIET, Filled, Form
@@ -21,7 +22,7 @@ from workbench.ui.form_values import from_case, to_case
 from workbench.ui.visit import Visit, notice, refusal
 
 TITLE = "Decode Workbench"
-_SCRIPTS = ("dom", "scales", "heatmap", "peaks", "reply", "lane", "findings", "inspector", "viewer")
+_SCRIPTS = ("dom", "scales", "heatmap", "peaks", "reply", "lane", "findings", "diagnosis", "inspector", "viewer")
 _DAY_S = 24 * 3600
 
 
@@ -73,10 +74,21 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
                 button: gr.update(interactive=running == (button is form.stop)) for button in (*starters, form.stop)
             }
 
-        def follow(case: Case, request: gr.Request, **options: Any) -> Iterator[Filled]:
-            job = partial(stream, case, trust_remote_code=trust_remote_code, **options)
-            for number, packet in enumerate(visit_of(request).run(job)):
+        def follow(packets: Iterator[str]) -> Iterator[Filled]:
+            for number, packet in enumerate(packets):
                 yield {viewer: packet} | (buttons(running=True) if number == 0 else {})
+
+        def run(case: Case, request: gr.Request, **options: Any) -> Iterator[Filled]:
+            return follow(visit_of(request).run(partial(stream, case, trust_remote_code=trust_remote_code, **options)))
+
+        def act(event: gr.EventData, request: gr.Request) -> Iterator[Filled]:
+            visit = visit_of(request)
+            try:
+                job = job_for(event._data, visit.trace, trust_remote_code)
+            except WorkbenchError as error:
+                yield {viewer: notice(refusal("That could not be done", error, of_this_run=True))}
+            else:
+                yield from follow(visit.run(job, on_shown_trace=True))
 
         def from_form(audit_only: bool) -> Callable[[Filled, gr.Request], Iterator[Filled]]:
             def start(filled: Filled, request: gr.Request) -> Iterator[Filled]:
@@ -85,13 +97,13 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
                 except WorkbenchError as error:
                     yield {viewer: notice(refusal("The run could not start", error))}
                 else:
-                    yield from follow(case, request, audit_only=audit_only)
+                    yield from run(case, request, audit_only=audit_only)
 
             return start
 
         def from_example(example: Example) -> Callable[[gr.Request], Iterator[Filled]]:
             def start(request: gr.Request) -> Iterator[Filled]:
-                yield from follow(example.case, request, about=example.about)
+                yield from run(example.case, request, about=example.about)
 
             return start
 
@@ -128,6 +140,7 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
 
         on_start([form.run.click, form.prompt.submit], from_form(audit_only=False), form.inputs)
         on_start([form.check.click], from_form(audit_only=True), form.inputs)
+        on_start([viewer.submit], act, None)
         for name, button in examples.items():
             button.click(partial(form.filled_with, from_case(EXAMPLES[name].case)), None, form.outputs, **QUIET)
             on_start([button.click], from_example(EXAMPLES[name]), None)

@@ -25,11 +25,11 @@ class Visit:
         self._stop = Event()
         self._files: TemporaryDirectory[str] | None = None
 
-    def run(self, job: Job) -> Iterator[str]:
+    def run(self, job: Job, *, on_shown_trace: bool = False) -> Iterator[str]:
         """Packets for the viewer. The lanes run in their own thread, so a slow browser never slows them."""
         self.stop()
         stop, feed = self._stop, self._feed = Event(), Feed()
-        worker = Thread(target=self._generate, args=(job, feed, stop), daemon=True)
+        worker = Thread(target=self._generate, args=(job, on_shown_trace, feed, stop), daemon=True)
         worker.start()
         try:
             sent, running = 0, True
@@ -49,6 +49,7 @@ class Visit:
         self.stop()
         self.trace, self._feed = trace, Feed()
         self._feed.add(ViewEncoder().update(trace))
+        self._feed.add({"busy": False})
         return self._feed.packet()
 
     def fresh_folder(self) -> Path:
@@ -65,25 +66,32 @@ class Visit:
         if self._files:
             self._files.cleanup()
 
-    def _generate(self, job: Job, feed: Feed, stop: Event) -> None:
+    def _generate(self, job: Job, on_shown_trace: bool, feed: Feed, stop: Event) -> None:
         def on_progress(progress: Progress) -> None:
-            feed.add({"progress": asdict(progress) | {"of_this_run": encoder.started}})
+            feed.add({"progress": asdict(progress) | {"of_this_run": on_shown_trace or encoder.started}})
 
         encoder = ViewEncoder()
+        feed.add({"busy": True})
         try:
             for trace in job(on_progress=on_progress, should_stop=stop.is_set):
                 feed.add(encoder.update(trace))
                 if self._feed is feed:
                     self.trace = trace
         except WorkbenchError as error:
-            feed.add(refusal("The run could not start", error))
+            feed.add(
+                refusal(
+                    "That could not be done" if on_shown_trace else "The run could not start", error, on_shown_trace
+                )
+            )
         except Exception as error:
             logging.getLogger(__name__).exception("A run failed")
             feed.add(refusal("The workbench itself failed; its terminal has the details", error))
+        finally:
+            feed.add({"busy": False})
 
 
-def refusal(title: str, error: Exception) -> Message:
-    return {"refusal": {"title": title, "text": str(error)}}
+def refusal(title: str, error: Exception, of_this_run: bool = False) -> Message:
+    return {"refusal": {"title": title, "text": str(error), "of_this_run": of_this_run}}
 
 
 def notice(message: Message) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.case import Case, Settings
 from workbench.engines.events import Event, LaneEnded, NothingLoadedError, OnProgress, Progress, Started, TokenMade
@@ -16,7 +17,7 @@ from workbench.engines.local.header import blank_lane
 from workbench.engines.local.lanes import Audited, audit_lane, measure_in_check, measure_lane, start_lane, start_replay
 from workbench.engines.local.loader import Loader
 from workbench.engines.local.progress import Stopped
-from workbench.engines.local.prompts import PromptError
+from workbench.engines.local.prompts import PromptError, build_batch
 from workbench.engines.local.shelf import Shelf
 from workbench.engines.local.tokenizer import streamer_releases_words
 from workbench.trace import LaneTrace
@@ -64,6 +65,24 @@ def generate(
                 made[event.lane].append(event)
             yield event
         yield from (measure_lane(lane, made[lane.name], loader) for lane in prepared.audited if made[lane.name])
+
+
+def stock_tokenizer(settings: Settings, trust_remote_code: bool) -> Any:
+    with _sole_use(lambda _: None):
+        return Loader(_SHELF, trust_remote_code, lambda _: None).tokenizer(settings).stock
+
+
+def prompt_counter(settings: Settings, trust_remote_code: bool) -> Callable[[Settings], int | None]:
+    """Counts the prompt tokens of settings that share this lane's tokenizer."""
+    tokenizer = stock_tokenizer(settings, trust_remote_code)
+
+    def count(other: Settings) -> int | None:
+        try:
+            return len(build_batch(other, tokenizer).prompt_ids)
+        except PromptError:
+            return None
+
+    return count
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from workbench.audit import Origin, Peaks
+from workbench.audit import FLOAT16_MAX, Origin, Peaks
 from workbench.engines.local.prompts import Batch
 
 # Positions a forward call takes, which bounds the memory of the pass.
@@ -41,6 +41,7 @@ def record_peaks(
         values=[[float(f"{value:.5g}") if math.isfinite(value) else None for value in row] for row in recorder.values],
         where=recorder.where,
         origin=recorder.origin,
+        first_beyond_float16=recorder.first_beyond,
     )
 
 
@@ -66,8 +67,9 @@ def _feed(
     accepted, total = inspect.signature(base.forward).parameters, ids.shape[1]
     inputs: dict[str, Any] = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
     config = getattr(model, "active_peft_config", None)
-    # These act on the sequence as a whole.
+    # These act on the sequence as a whole, and a recurrent layer cannot resume with several tokens at once.
     in_one = getattr(config, "is_prompt_learning", False) or getattr(config, "alora_invocation_tokens", None)
+    in_one = in_one or any(isinstance(module, torch.nn.Conv1d) for module in base.modules())
     edges = sorted({0, total} if in_one else {*range(0, total, _CHUNK), *cuts, total})
     for start, end in pairwise(edges):
         report(start / total)
@@ -83,6 +85,7 @@ def _feed(
 class _Recorder:
     def __init__(self, layers: list[str], dtype: torch.dtype) -> None:
         self.origin: Origin | None = None
+        self.first_beyond: Origin | None = None
         self._layers = layers
         self.modules: dict[str, int] = {}
         self.values: list[list[float]] = [[] for _ in layers]
@@ -128,12 +131,21 @@ class _Recorder:
         names = list(self.modules)
         for layer, seen, values, where in zip(self._layers, self._seen, self.values, self.where, strict=True):
             peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -positions:]
-            if self.origin is None and len(bad := (~peaks.isfinite()).nonzero()):
-                row, column = bad[0].tolist()
-                module, is_nan = layer + names[seen[row][0]], bool(peaks[row, column].isnan())
-                self.origin = Origin(module=module, position=len(values) + column, is_nan=is_nan)
+            made_by = [layer + names[module] for module, _ in seen]
+            self.origin = self.origin or _first(~peaks.isfinite(), peaks, made_by, len(values))
+            self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, made_by, len(values))
             peaks = peaks.nan_to_num(nan=math.inf, posinf=math.inf)
             values += peaks.amax(0).tolist()
             # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
             where += [seen[index][0] for index in peaks.argmax(0).tolist()]
             seen.clear()
+
+
+def _first(flags: torch.Tensor, peaks: torch.Tensor, modules: list[str], offset: int) -> Origin | None:
+    """Rows are in the order of computation, and columns are positions."""
+    if not flags.any():
+        return None
+    row, column = flags.nonzero()[0].tolist()
+    value = float(peaks[row, column])
+    finite = value if math.isfinite(value) else None
+    return Origin(module=modules[row], position=offset + column, is_nan=math.isnan(value), value=finite)

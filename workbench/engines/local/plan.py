@@ -73,6 +73,8 @@ def make_plan(settings: Settings, config: Any, tokenizer: Tokenizer, prompt_leng
         "eos_token_id": stop_ids or None,
         "stop_strings": None,
     }
+    if settings.use_cache is not None:
+        arguments["use_cache"] = settings.use_cache
     if sampled:
         arguments |= {name: sampler[name] for name in ("top_p", "top_k")}
         arguments["temperature"] = float(sampler["temperature"])

@@ -1,7 +1,8 @@
 // The verdict and its findings. Rows are updated in place, so a click or an open fold survives streaming.
 
 class Findings {
-  constructor(onChoose) {
+  constructor(onChoose, ask) {
+    this.ask = ask;
     this.onChoose = onChoose;
     this.headline = el("h2");
     this.headline.setAttribute("aria-live", "polite");
@@ -34,6 +35,13 @@ class Findings {
     if (!unchanged) this.list.replaceChildren(...nodes);
   }
 
+  markDiagnosed(diagnoses) {
+    for (const { finding, diagnose } of this.rows.values()) {
+      const covers = ({ lane, finding: code, explains }) => lane === finding.lane && [code, ...explains].includes(finding.code);
+      diagnose.style.visibility = diagnoses.some(covers) ? "hidden" : "";
+    }
+  }
+
   newRow(finding) {
     const row = { message: el("span", "wb-message"), evidence: el("p", "wb-aside") };
     const mark = el("span", "wb-severity", MARKS[finding.severity]);
@@ -41,7 +49,9 @@ class Findings {
     mark.setAttribute("aria-label", finding.severity);
     const jump = el("button", "wb-jump", mark, el("code", "", finding.code), el("b", "", finding.lane), row.message);
     jump.addEventListener("click", () => this.onChoose(row.finding));
-    row.node = el("div", "wb-finding", jump, ...(finding.meaning ? adviceFold(finding, row.evidence) : []));
+    const diagnose = () => this.ask({ kind: "diagnose", lane: finding.lane, code: finding.code });
+    row.diagnose = finding.severity === "note" ? el("span") : actionButton("Diagnose", diagnose);
+    row.node = el("div", "wb-finding", jump, row.diagnose, ...(finding.meaning ? adviceFold(finding, row.evidence) : []));
     Object.assign(row.node.dataset, { finding: finding.code, tone: finding.severity });
     return row;
   }

@@ -3,7 +3,8 @@
 const NOT_OBSERVED = "not observed";
 
 class Inspector {
-  constructor(onClose) {
+  constructor(onClose, ask) {
+    this.ask = ask;
     this.close = el("button", "wb-button wb-close", "Close");
     this.close.addEventListener("click", onClose);
     this.body = el("div", "wb-inspected");
@@ -47,10 +48,10 @@ class Inspector {
         "",
         heading,
         el("p", "wb-token-facts", ...facts),
-        el("p", "wb-aside", clocks(lane, index)),
+        el("p", "wb-aside", clocks(lane, index), tokens.top_ids[index] ? " · click an alternative to branch" : ""),
         el("p", "wb-tags", ...tags.filter(Boolean).map((tag) => el("span", "wb-badge", tag))),
       ),
-      alternatives(lane, index),
+      alternatives(lane, index, this.ask),
     );
   }
 }
@@ -78,7 +79,7 @@ function clocks(lane, index) {
   return `made at ${duration(made)} (${took}) · ${wait ?? unshown}`;
 }
 
-function alternatives(lane, index) {
+function alternatives(lane, index, ask) {
   const { id, top_ids: ids, top_logprobs: logprobs } = lane.tokens;
   if (!ids[index]?.length || !logprobs[index]) {
     return el("p", "wb-aside", lane.isBroken(index) ? "No distribution, so no alternatives." : `Alternatives ${NOT_OBSERVED}.`);
@@ -87,10 +88,11 @@ function alternatives(lane, index) {
     const bar = el("span", "wb-bar");
     bar.style.width = `${100 * Math.exp(logprobs[index][place])}%`;
     const name = el("code", "", lane.names.get(other) || `#${other}`);
-    const row = el("li", other === id[index] ? "wb-picked" : "", name, el("span", "", percent(logprobs[index][place])));
-    row.append(el("span", "", bar));
-    row.title = `id ${other}`;
-    return row;
+    const share = el("span", "", percent(logprobs[index][place]));
+    const branch = el("button", other === id[index] ? "wb-action wb-picked" : "wb-action", name, share, el("span", "", bar));
+    branch.title = `Branch a lane from here with id ${other}`;
+    branch.addEventListener("click", () => ask({ kind: "branch", lane: lane.name, index, token: other }));
+    return el("li", "", branch);
   });
   return el("ol", "wb-alternatives", ...rows);
 }

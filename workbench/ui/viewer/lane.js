@@ -3,7 +3,7 @@
 const HEATMAPS = { logprob: ["logprob"], bytes: ["bytes"], timing: ["made", "shown"] };
 
 class Lane {
-  constructor(header) {
+  constructor(header, all, ask) {
     this.name = header.name;
     this.forced = header.forced;
     this.tokens = { id: [] };
@@ -23,7 +23,7 @@ class Lane {
     const rows = header.settings.flatMap(([name, value, source]) => [el("dt", "", name), el("dd", "", value), el("dd", "wb-source", source)]);
     const settings = el("dl", "wb-settings", ...rows);
     this.settings = el("details", "wb-prompt", el("summary", "", "audit and settings in effect"), this.audit, settings);
-    this.below = el("div", "wb-below", this.settings);
+    this.below = el("div", "wb-below", this.settings, compareButtons(header, all, ask));
     this.main = el(
       "div",
       "wb-lane-main",
@@ -134,6 +134,13 @@ class Lane {
     this.reply.point(index);
     this.rows.forEach((row) => row.point(index));
   }
+}
+
+function compareButtons(header, all, ask) {
+  const compare = (label, under) => actionButton(label, () => ask({ kind: "compare", lane: header.name, under }));
+  const others = all.filter((other) => other !== header && other.has_model).map(({ name }) => compare(name, name));
+  const buttons = [...(header.has_adapter ? [compare("the base model", null)] : []), ...others];
+  return header.has_model && buttons.length > 0 && el("div", "wb-compare", el("span", "wb-aside", "Compare with"), ...buttons);
 }
 
 function promptFold(header) {

@@ -1,7 +1,13 @@
 // The result area: takes messages, and ties lanes, findings and inspector together.
 
 class Viewer {
-  constructor(root) {
+  // `ask` sends an action to whatever can run models.
+  constructor(root, ask) {
+    this.ask = (action) => {
+      if (root.dataset.busy === "true") return;
+      this.asked = action.kind === "compare";
+      ask(action);
+    };
     this.root = root;
     root.classList.add("wb");
     this.status = el("div", "wb-status");
@@ -14,6 +20,11 @@ class Viewer {
 
   apply(message) {
     if (message.start) this.start(message.start);
+    if ("busy" in message) {
+      this.root.dataset.busy = message.busy;
+      if (!message.busy) this.status.querySelector(".wb-progress:has(progress)")?.remove();
+      return;
+    }
     this.setStatus(message);
     message.lanes?.forEach((news, index) => this.lanes[index].update(news));
     if (message.verdict) this.findings.setVerdict(message.verdict);
@@ -21,23 +32,36 @@ class Viewer {
       this.findings.setFindings(message.findings);
       this.lanes.forEach((lane) => lane.setFindings(message.findings));
     }
+    if (message.diagnoses) this.conclude(message);
     if (message.lanes && this.pinned) this.inspect(this.hovered ?? this.pinned);
     this.drawSoon();
   }
 
   start({ lanes, about, environment }) {
     this.pinned = this.hovered = null;
-    this.lanes = lanes.map((header) => new Lane(header));
-    this.findings = new Findings((finding) => this.jumpTo(finding));
-    this.inspector = new Inspector(() => this.pin(null));
+    this.lanes = lanes.map((header) => new Lane(header, lanes, this.ask));
+    this.conclusions = el("div", "wb-conclusions");
+    this.findings = new Findings((finding) => this.jumpTo(finding), this.ask);
+    this.inspector = new Inspector(() => this.pin(null), this.ask);
     const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));
     const footer = el("p", "wb-aside", environment.join(" · "));
-    this.result.replaceChildren(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.toolbar(), grid, this.inspector.node, this.inspector.tip, footer);
+    this.result.replaceChildren(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.conclusions, this.toolbar(), grid, this.inspector.node, this.inspector.tip, footer);
     this.setColouring(this.root.dataset.colouring);
   }
 
+  conclude({ diagnoses, comparisons }) {
+    const inspect = (lane, start) => this.jumpTo({ lane, start, end: start + 1 });
+    this.conclusions.replaceChildren(
+      ...diagnoses.map((diagnosis) => diagnosisCard(diagnosis, this.ask)),
+      ...comparisons.map((comparison) => comparisonCard(comparison, inspect)),
+    );
+    this.findings.markDiagnosed(diagnoses);
+    if (this.asked) this.conclusions.lastElementChild?.scrollIntoView({ block: "nearest" });
+    this.asked = false;
+  }
+
   setStatus({ progress, refusal, notice }) {
-    const earlier = (progress || refusal || notice) && this.lanes.length > 0 && !progress?.of_this_run;
+    const earlier = (progress || refusal || notice) && this.lanes.length > 0 && !(progress ?? refusal)?.of_this_run;
     this.result.classList.toggle("wb-earlier", Boolean(earlier));
     const aside = earlier && el("p", "wb-aside", "What is below is the earlier result.");
     let card = null;
@@ -54,6 +78,7 @@ class Viewer {
     // Progress after the lanes have ended floats, so that it does not push them about.
     this.status.classList.toggle("wb-floating", Boolean(progress?.of_this_run));
     this.status.replaceChildren(...(card ? [card] : []));
+    if (refusal) card.scrollIntoView({ block: "nearest" });
   }
 
   toolbar() {
@@ -84,8 +109,10 @@ class Viewer {
   listen() {
     const { root } = this;
     root.addEventListener("mousemove", (event) => {
+      const before = this.hovered;
       this.hovered = this.tokenUnder(event);
-      if (this.hovered ?? this.pinned) this.inspect(this.hovered ?? this.pinned);
+      // Redrawing under a still pointer would take the alternative from under its click.
+      if ((this.hovered || before) && (this.hovered ?? this.pinned)) this.inspect(this.hovered ?? this.pinned);
       this.inspector?.tipAt(event, this.hovered);
     });
     root.addEventListener("mouseleave", (event) => this.inspector?.tipAt(event, null));

@@ -1,0 +1,67 @@
+"""Causes in plain words, and how to make a fix in the reporter's own tool."""
+
+import json
+
+from workbench.diagnosis.changes import lacks_bfloat16
+from workbench.diagnosis.lab import Overrides
+
+HEADLINES = {
+    "fp16-overflow": "float16 overflows",
+    "bad-weights": "the checkpoint's files are wrong",
+    "adapter": "the adapter is at fault",
+    "quantization": "quantization breaks it",
+    "attention-kernel": "the attention implementation or its cache breaks it",
+    "padding": "the padded batch breaks it",
+    "template": "the chat template is wrong",
+    "stop-tokens": "the stop tokens are wrong",
+    "sampler": "the decoding settings cause it",
+    "context-length": "the prompt and the reply do not fit the model",
+    "token-limit": "the token limit is too low",
+    "streamer": "the model is fine, and the streamer breaks it",
+    "prompt-wording": "the prompt's wording triggers it",
+    "prompt-length": "the prompt's length triggers it",
+    "undetermined": "the cause is undetermined",
+}
+_SAMPLER = ("temperature", "top_p", "top_k", "repetition_penalty")
+_FIXED_WORDS = {
+    "quantization": "Load the model without `quantization_config`; in LLaMA-Factory, remove `quantization_bit`.",
+    "padding_side": 'In transformers, set `tokenizer.padding_side = "left"` before batching.',
+    "batch_with": "Run one prompt at a time; in OpenCompass, set `batch_size=1`.",
+    "template": "Build the prompt with `tokenizer.apply_chat_template(messages, add_generation_prompt=True)`.",
+    "tokenizer": "Load the tokenizer from the model's own folder or repository.",
+    "use_cache": "In transformers, pass `use_cache=False` to `generate`. It is slow, so report the fault upstream too.",
+}
+
+
+def in_your_tool(fix: Overrides, gpu: str) -> list[str]:
+    lines = [words for name, words in _FIXED_WORDS.items() if name in fix]
+    if dtype := fix.get("dtype"):
+        lines.append(
+            f'transformers: `from_pretrained(..., dtype="{dtype}")`. vLLM: `--dtype {dtype}`. LLaMA-Factory: '
+            f"`infer_dtype: {dtype}`. OpenCompass: `model_kwargs=dict(torch_dtype='torch.{dtype}')`."
+        )
+        if dtype == "bfloat16":
+            lines.append("A V100 or T4 has no native bfloat16: use float32 there, which takes twice the memory.")
+        elif lacks_bfloat16(gpu):
+            lines.append(f"float32 was chosen because the {gpu} has no native bfloat16.")
+    if attention := fix.get("attention"):
+        lines.append(f'In transformers: `from_pretrained(..., attn_implementation="{attention}")`.')
+    if sampler := {name: fix[name] for name in _SAMPLER if name in fix}:
+        arguments = ", ".join(f"{name}={value}" for name, value in sampler.items())
+        lines.append(
+            f"Pass `{arguments}` to `generate` or in the request. In transformers, temperature 0 is `do_sample=False`."
+        )
+    if "stop" in fix:
+        lines.append(
+            f"Add {json.dumps(fix['stop'][-1], ensure_ascii=False)} to `stop` in the request or `stop_words` in "
+            "OpenCompass, and for good, its id to `eos_token_id` in generation_config.json."
+            if fix["stop"]
+            else "Remove the extra stop strings from the request."
+        )
+    if limit := fix.get("max_new_tokens"):
+        lines.append(f"Set `max_new_tokens` (`max_tokens` on a server, `max_out_len` in OpenCompass) to {limit}.")
+    if "prompt" in fix:
+        lines.append("Send the prompt as the fix gives it.")
+    if "streamer" in fix:
+        lines.append('Where the app has each token\'s bytes, feed them to `codecs.getincrementaldecoder("utf-8")()`.')
+    return lines

@@ -1,0 +1,64 @@
+"""Where a NaN was made, and how large the value really was."""
+
+from dataclasses import dataclass
+
+from workbench.audit import FLOAT16_MAX, Origin, Peaks
+from workbench.diagnosis.changes import Subject
+from workbench.diagnosis.lab import Lab
+
+
+@dataclass(frozen=True)
+class Location:
+    """`overflows` is true only where a wider dtype showed a value past float16's range."""
+
+    where: str | None
+    sentence: str
+    overflows: bool = False
+
+
+def locate(subject: Subject, lab: Lab) -> Location | None:
+    lane = subject.lane
+    if subject.code == "low-headroom":
+        return Location(_plain(str(subject.finding.evidence.get("module"))), subject.finding.message, overflows=True)
+    if subject.code != "nonfinite-logits":
+        return None
+    same_tokens = {"force": [token or 0 for token in lane.tokens.id[: subject.finding.span.start + 1]]}
+    peaks = lane.peaks or getattr(
+        lab.run("the same tokens again, watching every module", same_tokens).lane, "peaks", None
+    )
+    if peaks is None:
+        return None
+    wide = None
+    if lane.settings.get("dtype") == "float16":
+        wide = getattr(lab.run("the same tokens in float32", same_tokens | {"dtype": "float32"}).lane, "peaks", None)
+    if not peaks.origin:
+        return Location(
+            None, "No layer holds a NaN in one pass over these tokens: it arises after the last, or in decoding."
+        )
+    origin = peaks.origin
+    sentence = f"The first {'NaN' if origin.is_nan else 'infinity'} is in {origin.module}, {_when(peaks, origin)}."
+    if wide and not wide.origin and (large := wide.first_beyond_float16):
+        same = (large.module, large.position) == (origin.module, origin.position)
+        place = "that value" if same else f"{large.module} at {wide.place(large.position)}"
+        sentence += f" In float32 {place} is {large.value:,.0f}, and float16 ends at {FLOAT16_MAX:,}."
+        return Location(_plain(origin.module), sentence + _whose(origin, subject), overflows=True)
+    if wide:
+        sentence += " It is there in float32 too." if wide.origin else " In float32 no module's output is too large."
+    return Location(_plain(origin.module), sentence + _whose(origin, subject))
+
+
+def _when(peaks: Peaks, origin: Origin) -> str:
+    return f"at {peaks.place(origin.position)}, during {'prefill' if origin.position < peaks.prompt_length else 'decoding'}"
+
+
+def _whose(origin: Origin, subject: Subject) -> str:
+    """peft's wrapper holds the base layer, whose output is checked first."""
+    modules = subject.lane.peaks.modules if subject.lane.peaks else []
+    if origin.module.endswith(".base_layer"):
+        return " It comes from the base weight, before the adapter's update is added."
+    wrapped = any(f"{origin.module}.base_layer".endswith(each) for each in modules if each.endswith(".base_layer"))
+    return " The base weight's output is finite there: it is the adapter's update." if wrapped else ""
+
+
+def _plain(module: str) -> str:
+    return module.removesuffix(" (input)").removesuffix(".base_layer")

@@ -1,0 +1,156 @@
+"""Find the changes that remove a fault: rerun, one change at a time, then pairs."""
+
+from dataclasses import dataclass, field, replace
+from itertools import combinations, islice
+
+from workbench.conclusions import Experiment, Outcome
+from workbench.diagnosis.changes import EXPERIMENTS, LAST_RESORT, PICKED, Change, Subject
+from workbench.diagnosis.lab import Lab, Overrides, Trial, variant
+from workbench.trace import Finding, LaneTrace
+
+_RERUNS_OF_A_FLICKER = 4
+_OTHER_SEEDS = 2
+_MOST_PAIRS = 8
+# Two runs whose likeliest tokens stay this close in logprob differ only by rounding.
+_ROUNDING_NATS = 1.0
+
+
+@dataclass(frozen=True)
+class Cure:
+    """One or two changes that remove the fault, and the full-length run that shows it, where they are a fix."""
+
+    changes: tuple[Change, ...]
+    trial: Trial
+
+    @property
+    def overrides(self) -> Overrides:
+        return {name: value for change in self.changes for name, value in change.overrides.items()}
+
+    @property
+    def is_fix(self) -> bool:
+        return all(change.is_fix for change in self.changes)
+
+
+@dataclass
+class Search:
+    subject: Subject
+    lab: Lab
+    known: set[str]
+    log: list[Experiment] = field(default_factory=list)
+    cures: list[Cure] = field(default_factory=list)
+    by_chance: bool = False
+    _near_misses: list[tuple[Change, Trial]] = field(default_factory=list)
+    _failed: list[Change] = field(default_factory=list)
+
+    def repeat(self) -> tuple[int, int]:
+        """In how many of how many runs the fault showed, the first included."""
+        shown = [True, self.observe("unchanged rerun", {})]
+        # A stall belongs to a moment, so one repeat proves less.
+        if not shown[-1] or self.subject.code == "slow-step":
+            shown += [self.observe("unchanged rerun", {}, fresh=True) for _ in range(_RERUNS_OF_A_FLICKER - 1)]
+        elif (
+            self.subject.code in PICKED
+            and self.subject.lane.settings.get("temperature")
+            and not self.subject.was_forced
+        ):
+            seeds = [(self.lab.settings.seed or 0) ^ step for step in range(1, _OTHER_SEEDS + 1)]
+            shown += [self.observe(f"another seed, {seed}", {"seed": seed}) for seed in seeds]
+            self.by_chance = not all(shown)
+        return sum(shown), len(shown)
+
+    def observe(self, title: str, overrides: Overrides, *, fresh: bool = False) -> bool:
+        """Whether the fault shows under these settings. It is logged, and never counted as a cure."""
+        lab = Lab(self.lab.settings, self.lab.context) if fresh else self.lab
+        trial = lab.run(title, overrides, self.subject.finding)
+        shows = trial.shows(self.subject.code)
+        outcome: Outcome = "inconclusive" if trial.lane is None else "fault stays" if shows else "fault gone"
+        self._note(title, overrides, outcome, trial.refusal, trial)
+        return shows
+
+    def singles(self) -> None:
+        for name, propose in EXPERIMENTS.items():
+            changes = propose(self.subject)
+            if isinstance(changes, list) and name == LAST_RESORT and self.cures:
+                changes = "it is slow, and a cheaper change already worked"
+            elif isinstance(changes, list) and self.by_chance and name != "sampler":
+                changes = "the fault comes and goes with the seed, so any change could remove it by luck"
+            if isinstance(changes, str):
+                self.log.append(Experiment(name=name, outcome="skipped", detail=changes))
+                continue
+            for change in changes:
+                if self._try((change,)):
+                    break
+
+    def pairs(self) -> None:
+        """First a change that swapped the fault for another, with what mends that one; then any two."""
+        follow_ups = [(first, second) for first, trial in self._near_misses for second in self._for_new(first, trial)]
+        one_of_each = {change.cause: change for change in reversed(self._failed)}.values()
+        any_two = combinations(list(one_of_each)[::-1], 2)
+        for pair in islice([*follow_ups, *any_two], _MOST_PAIRS):
+            if self._try(pair) and self.cures[-1].is_fix:
+                return
+
+    def _for_new(self, first: Change, trial: Trial) -> list[Change]:
+        if not first.is_fix or trial.lane is None:
+            return []
+        (given,) = variant(self.lab.settings, first.overrides).resolved().values()
+        subject = replace(self.subject, finding=self._new_faults(trial)[0], lane=trial.lane, given=given)
+        proposed = (
+            change
+            for propose in EXPERIMENTS.values()
+            if isinstance(found := propose(subject), list)
+            for change in found
+        )
+        return [change for change in proposed if not change.only_rounding and change.overrides != first.overrides]
+
+    def _try(self, changes: tuple[Change, ...]) -> bool:
+        cure, title = Cure(changes, Trial(None, [])), " and ".join(change.title for change in changes)
+        trial = self.lab.run(title, cure.overrides, self.subject.finding)
+        outcome, detail = self._judge(changes, trial)
+        if outcome == "fault gone" and cure.is_fix:
+            trial = self.lab.run(f"{title}, at full length", cure.overrides)
+            outcome, detail = self._judge(changes, trial)
+            detail = detail or "at full length"
+        self._note(title, cure.overrides, outcome, detail, trial)
+        if outcome == "fault gone":
+            self.cures.append(Cure(changes, trial))
+        elif len(changes) == 1 and outcome == "new fault":
+            self._near_misses.append((changes[0], trial))
+        elif len(changes) == 1 and outcome == "fault stays":
+            self._failed.append(changes[0])
+        return outcome == "fault gone"
+
+    def _judge(self, changes: tuple[Change, ...], trial: Trial) -> tuple[Outcome, str]:
+        if trial.lane is None:
+            return "inconclusive", f"it could not be run: {trial.refusal}"
+        if any(fault.code == self.subject.code for fault in trial.faults):
+            return "fault stays", ""
+        if new := self._new_faults(trial):
+            return "new fault", f"{', '.join(dict.fromkeys(fault.code for fault in new))} in its place"
+        if trial.shows(self.subject.code):
+            return "fault stays", "as part of another fault"
+        could_be_luck = self.subject.code in PICKED and all(change.only_rounding for change in changes)
+        if could_be_luck and _differ_by_rounding(self.subject.lane, trial.lane):
+            return "inconclusive", "the fault is gone, but only because rounding tipped a close choice"
+        return "fault gone", ""
+
+    def _new_faults(self, trial: Trial) -> list[Finding]:
+        # A busy machine can stall any experiment.
+        return [fault for fault in trial.faults if fault.code not in {*self.known, "slow-step"}]
+
+    def _note(self, title: str, overrides: Overrides, outcome: Outcome, detail: str, trial: Trial) -> None:
+        tokens = len(trial.lane.tokens) if trial.lane else None
+        self.log.append(Experiment(name=title, change=overrides, outcome=outcome, detail=detail, tokens=tokens))
+
+
+def _differ_by_rounding(one: LaneTrace, other: LaneTrace) -> bool:
+    """Whether both gave nearly the same distributions for as long as they read the same tokens."""
+    for index, (left, right) in enumerate(zip(one.tokens.id, other.tokens.id, strict=False)):
+        for judge, rival in ((one, other), (other, one)):
+            rival_rates = {token: logprob for token, _, logprob in rival.alternatives(index)}
+            best = judge.alternatives(index)[:1]
+            if not best or abs(best[0][2] - rival_rates.get(best[0][0], float("-inf"))) > _ROUNDING_NATS:
+                return False
+        if left != right:
+            break
+    return True

@@ -1,0 +1,81 @@
+// Diagnoses and comparisons, as cards.
+
+const OUTCOMES = {
+  "fault stays": "error",
+  "fault gone": "sound",
+  "new fault": "warning",
+  inconclusive: "open",
+};
+
+function actionButton(label, act, className = "") {
+  const button = el("button", `wb-button wb-action ${className}`, label);
+  button.addEventListener("click", act);
+  return button;
+}
+
+function diagnosisCard(diagnosis, ask) {
+  const { lane, finding, headline, explanation, experiments, fix, advice, decoder } = diagnosis;
+  const tried = experiments.filter(({ outcome }) => outcome !== "skipped");
+  const skipped = experiments.filter(({ outcome }) => outcome === "skipped");
+  const rows = tried.flatMap(({ name, outcome, detail }) => {
+    const badge = el("span", "wb-badge", `${MARKS[OUTCOMES[outcome]]} ${outcome}`);
+    badge.dataset.tone = OUTCOMES[outcome];
+    return [el("span", "", name), badge, el("span", "wb-aside", detail)];
+  });
+  const reasons = skipped.map(({ name, detail }) => el("p", "wb-aside", `${name}: ${detail}`));
+  const apply = () => ask({ kind: "fix", lane, code: finding });
+  const card = el(
+    "section",
+    "wb-card wb-diagnosis",
+    el("h3", "", `Diagnosis of ${lane}: ${headline}`),
+    el(
+      "div",
+      "",
+      ...explanation.map((sentence) => el("p", "", sentence)),
+      fix && el("p", "", actionButton(`Apply fix: ${diagnosis.fix_text}`, apply, "wb-primary"), diagnosis.verified ? " It ran for the full length without the fault." : ""),
+      ...advice.map((line) => el("p", "wb-advice-line", ...withCode(line))),
+      decoder && el("pre", "", decoder),
+    ),
+    el(
+      "div",
+      "",
+      el("div", "wb-experiments", ...rows),
+      skipped.length > 0 && el("details", "", el("summary", "wb-aside", `${skipped.length} skipped, and why`), ...reasons),
+    ),
+  );
+  card.dataset.diagnosis = diagnosis.cause;
+  return card;
+}
+
+const COMPARISON_BARS = 400;
+
+function comparisonCard({ lane, under, difference, parts_at: partsAt, message }, inspect) {
+  const stride = Math.ceil(difference.length / COMPARISON_BARS);
+  const size = (index) => (difference[index] === null ? Infinity : Math.abs(difference[index]));
+  const reach = Math.max(1, ...difference.map((value) => Math.ceil(Math.abs(value))));
+  const plot = el("div", "wb-differences");
+  for (let start = 0; start < difference.length; start += stride) {
+    let index = start;
+    for (let other = start; other < Math.min(start + stride, difference.length); other++) {
+      if (size(other) > size(index)) index = other;
+    }
+    const value = difference[index];
+    const bar = el("span", value === null ? "wb-swatch-unobserved" : value < 0 ? "wb-down" : "wb-up");
+    bar.style.height = `${value === null ? 50 : (50 * Math.abs(value)) / reach}%`;
+    const column = el("div", partsAt !== null && start <= partsAt && partsAt < start + stride ? "wb-parts" : "", bar);
+    column.title = `token ${index}: ${value === null ? "no logprob on one side" : `${value.toFixed(2)} nats`}`;
+    column.addEventListener("click", () => inspect(lane, index));
+    plot.append(column);
+  }
+  const scale = el("div", "wb-layers wb-aside", ...[`+${reach} nats`, "0", `−${reach}`].map((text) => el("span", "", text)));
+  const card = el(
+    "section",
+    "wb-card wb-comparison",
+    el("h3", "", `The tokens of ${lane}, scored under ${under}`),
+    el("p", "", message),
+    el("div", "wb-row", scale, plot),
+    el("p", "wb-aside", `One bar a token: below the line, ${under} finds it less likely than the lane did. ▼ marks where they first part.`),
+  );
+  card.dataset.comparison = lane;
+  return card;
+}
