@@ -21,12 +21,16 @@ class Names(Record):
     count: int = 0
     first: list[str] = Field(default_factory=list)
 
+    def model_post_init(self, _context: object) -> None:
+        if bool(self.count) != bool(self.first) or self.count < len(self.first):
+            raise ValueError("`count` and `first` disagree")
+
 
 class BadValues(Record):
     tensor: str
     count: int
     size: int
-    peak: float | None = None
+    peak: float = 0
 
 
 class Misshapen(Record):
@@ -44,6 +48,7 @@ class WeightsAudit(Record):
     zero: Names = Names()
     missing: Names = Names()
     unused: Names = Names()
+    unused_in_layers: Names = Names()
     misshapen: list[Misshapen] = Field(default_factory=list)
     # "absent": untied in the config, and not saved. "distinct": tied in the config, and saved with other values.
     head: Literal["sound", "absent", "distinct"] = "sound"
@@ -77,7 +82,9 @@ class AdapterAudit(Record):
     nonfinite: list[BadValues] = Field(default_factory=list)
     beyond_dtype: list[BadValues] = Field(default_factory=list)
     modules: int = 0
-    changes_nothing: bool = False
+    update_is_zero: bool = False
+    other_tensors: int = 0
+    rank_differs: bool = False
     # The norm of a module's update over the norm of its base weight.
     largest_ratio: float | None = None
     largest_module: str | None = None
@@ -90,6 +97,8 @@ class PromptAudit(Record):
     injected_system: str | None = None
     leading_bos: int = 0
     bos: str | None = None
+    drops_the_question: bool = False
+    missing_opening: str | None = None
     unknown_markers: list[str] = Field(default_factory=list)
     length: int = 0
     right_padding: int = 0

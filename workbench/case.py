@@ -67,7 +67,13 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
 
     role: str
-    content: str
+    content: str | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.content is None and not (self.model_extra or {}).get("tool_calls"):
+            raise ValueError("should have `content`")
+        return self
 
 
 class Settings(BaseModel):
@@ -134,6 +140,13 @@ class Settings(BaseModel):
     @classmethod
     def _one_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | int) else value
+
+    @field_validator("system", "prompt", "force", "prefix", "template")
+    @classmethod
+    def _whole_characters(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise ValueError("holds half of a surrogate pair. Write the character itself, or its \\U escape")
+        return value
 
     @field_validator("device")
     @classmethod

@@ -75,7 +75,6 @@ class LaneTrace(Record):
     error: str | None = None
     unobserved: list[str] = Field(default_factory=list)
     assumed: list[str] = Field(default_factory=list)
-    notes: list[str] = Field(default_factory=list)
     first_token_ms: float | None = None
     forced: Count = 0
     vocab_size: Count | None = None

@@ -6,6 +6,7 @@ from peft import IA3Config, LoraConfig, PromptTuningConfig
 
 from tests.support import models
 from tests.support.stock import Stock, check, faults, only, run
+from workbench import WorkbenchError
 from workbench.engines.local.audit.lineage import other_base
 from workbench.engines.local.checkpoints import Checkpoint
 
@@ -110,3 +111,31 @@ def test_names_decide_only_between_models_on_the_hub(tmp_path):
     assert other_base("mirror/big-7b-instruct-bnb-4bit", on_hub, []) is None
     assert other_base("/their/disk/model", on_hub, []) is None
     assert other_base("team/Big-7B", in_folder, []) is None
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "config",
+    [
+        LoraConfig(target_modules=["q_proj"], modules_to_save=["norm"]),
+        LoraConfig(target_modules=["q_proj"], use_dora=True),
+        LoraConfig(target_modules=["embed_tokens"]),
+        IA3Config(task_type="CAUSAL_LM"),
+    ],
+    ids=["saved modules", "dora", "embedding", "ia3"],
+)
+def test_an_untrained_adapter_of_any_kind_is_not_applied(tiny, tmp_path, config):
+    assert faults(check(tiny, adapter=models.adapter(tmp_path, tiny, config, scale=0))) == ["adapter-not-applied"]
+
+
+def test_an_edited_rank_is_blamed_on_the_adapters_own_config(tiny, mild, tmp_path):
+    trace = check(tiny, adapter=models.with_json(tmp_path, mild, "adapter_config.json", r=8))
+    assert "disagrees with its own config" in only(trace, "adapter-base-mismatch").message
+
+
+def test_a_check_refuses_adapters_that_a_run_would_refuse(tiny, mild, tmp_path):
+    tuned = models.adapter(tmp_path, tiny, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4))
+    with pytest.raises(WorkbenchError, match="no weights to merge"):
+        check(tiny, adapter=tuned, merge_adapter=True)
+    with pytest.raises(WorkbenchError, match="LORA and PROMPT_TUNING"):
+        check(tiny, adapter=[mild, tuned])

@@ -71,3 +71,13 @@ def test_a_nan_that_comes_late_leaves_earlier_positions_sound(tiny, tmp_path):
         True,
     )
     assert None not in made.peaks.values[1][: origin.position]
+
+
+def test_eager_attention_scores_count_although_no_module_returns_them(tiny, tmp_path):
+    def change(model):
+        model.model.layers[1].self_attn.q_proj.weight *= 100
+        model.model.layers[1].self_attn.k_proj.weight *= 100
+
+    trace = run(models.altered(tmp_path, tiny, change), lanes=[{"attention": "eager"}, {"attention": "sdpa"}])
+    finding = only(trace, "low-headroom")
+    assert (finding.lane, finding.evidence["module"]) == ("lane 1", "model.layers.1 (attention scores)")

@@ -1,4 +1,5 @@
 import pytest
+from peft import PromptTuningConfig
 
 from tests.support import models
 from tests.support.stock import Stock, check, faults, lane, only, run
@@ -86,3 +87,22 @@ def test_each_setting_says_where_it_came_from(tiny, tmp_path):
     sources = [made.sources[name] for name in ("temperature", "top_p", "top_k", "seed", "dtype")]
     assert sources == ["case", "checkpoint", "library", "workbench", "checkpoint"]
     assert made.checkpoint_settings == {"min_p": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        (models.CHATML.replace("m.content", "m.value"), "leaves the last message out"),
+        (models.CHATML.removesuffix("<|im_start|>assistant\n"), "does not open the reply"),
+    ],
+)
+def test_a_template_that_loses_the_question_or_the_replys_opening(tiny, template, words):
+    assert words in only(check(tiny, template=template), "template-mismatch").message
+
+
+def test_virtual_tokens_take_room_in_the_window(tmp_path):
+    model = models.tiny_model(tmp_path / "model", "gpt2", models.SMOL, max_position_embeddings=48)
+    tuned = models.adapter(tmp_path / "adapter", model, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4))
+    trace = run(model, adapter=tuned)
+    assert (len(trace.lanes[0].tokens), trace.lanes[0].finish) == (48 - 38 - 4 + 1, "length")
+    assert only(trace, "context-overflow").severity == "error"

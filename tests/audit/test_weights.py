@@ -123,3 +123,8 @@ def test_the_scan_is_cached_until_the_file_changes(tiny, tmp_path, monkeypatch):
     with_value(tmp_path, tiny, float("nan"))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert faults(check(model)) == ["nonfinite-weights"]
+
+
+def test_layers_that_the_config_leaves_out_are_named(tiny, tmp_path):
+    trace = check(models.with_json(tmp_path, tiny, "config.json", num_hidden_layers=1))
+    assert "no place for model.layers.1." in only(trace, "missing-weights").message

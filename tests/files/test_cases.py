@@ -80,6 +80,7 @@ def test_files_as_people_save_them_read_like_clean_ones(read, saved):
         (BASE + "prompt: again", "line 3: not valid YAML: `prompt` is given twice"),
         (BASE + "system: a: b", "line 3"),
         (BASE + "system: !!python/name:os.getcwd", "not valid YAML"),
+        (BASE + 'system: "\\ud800"', "surrogate"),
         ("model: m", "the prompt is empty"),
         ("prompt: p", "no `model`"),
         ("just words", "should hold settings"),
@@ -120,3 +121,8 @@ def test_a_case_survives_being_saved_and_being_put_in_the_form(read, shared, lan
     assert read(format_settings(case.model_dump())) == case
     in_effect = [[dict(lane) for lane in each.resolved().values()] for each in (case, to_case(from_case(case)))]
     assert in_effect[0] == in_effect[1]
+
+
+def test_a_tool_calls_arguments_keep_their_types(read):
+    case = read("model: m\nmessages: [{role: assistant, content: null, tool_calls: [{n: 1, ok: true, s: '2'}]}]")
+    assert case.messages[0].tool_calls == [{"n": 1, "ok": True, "s": "2"}]

@@ -51,6 +51,12 @@ def test_a_trace_with_only_the_required_columns_gets_its_findings(tmp_path):
         (lambda text: text.replace("-1.0", "NaN"), "finite"),
         (lambda text: text.replace('"end":2', '"end":9'), "past the last token"),
         (lambda text: text.replace('"text":""', '"text":"\\ud800"'), "damaged"),
+        (
+            lambda text: text.replace(
+                '"audit":null', '"audit":{"weights":{"tensors":1,"dtype":"","zero":{"count":1}}}'
+            ),
+            "disagree",
+        ),
         (lambda _: "model: m", "not a trace"),
         (lambda _: '{"model": "m"}', "not a trace"),
     ],

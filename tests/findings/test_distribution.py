@@ -71,3 +71,8 @@ def test_blind_certainty_is_a_lock_even_on_a_digit():
         ("collapsed-distribution", 0, 40)
     ]
     assert spans(found(["0"] * 40, columns={"logprob": [-0.7] + [0.0] * 39}, finish="length")) == []
+
+
+def test_tables_and_grids_of_empty_values_are_sound():
+    assert found(["|", " Name", " |", " to", " do", " |", "\n"] * 10, forced=70) == []
+    assert found([*["[", *["None", ",", " "] * 7, "None", "],", "\n"] * 8, "]"]) == []

@@ -59,7 +59,7 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
         lines += [*map(Text, audit_lines(lane)), *_settings(lane)]
     asides = [] if trace.audit_only else _after_a_run(lane)
     asides += [f"Not observed: {', '.join(lane.unobserved)}."] if lane.unobserved else []
-    return Text("\n").join(lines + [Text(inert(aside), style="dim") for aside in asides + lane.notes])
+    return Text("\n").join(lines + [Text(inert(aside), style="dim") for aside in asides])
 
 
 def _settings(lane: LaneTrace) -> list[Text]:

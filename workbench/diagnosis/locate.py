@@ -33,7 +33,7 @@ def locate(subject: Subject, lab: Lab) -> Location | None:
         wide = getattr(lab.run("the same tokens in float32", same_tokens | {"dtype": "float32"}).lane, "peaks", None)
     if not peaks.origin:
         return Location(
-            None, "No layer holds a NaN in one pass over these tokens: it arises after the last, or in decoding."
+            None, "One pass over these tokens finds no NaN in a layer: it arises after them, or in decoding."
         )
     origin = peaks.origin
     sentence = f"The first {'NaN' if origin.is_nan else 'infinity'} is in {origin.module}, {_when(peaks, origin)}."
@@ -48,7 +48,8 @@ def locate(subject: Subject, lab: Lab) -> Location | None:
 
 
 def _when(peaks: Peaks, origin: Origin) -> str:
-    return f"at {peaks.place(origin.position)}, during {'prefill' if origin.position < peaks.prompt_length else 'decoding'}"
+    phase = "prefill" if origin.position < peaks.prompt_length else "decoding"
+    return f"at {peaks.place(origin.position)}, during {phase}"
 
 
 def _whose(origin: Origin, subject: Subject) -> str:
@@ -61,4 +62,4 @@ def _whose(origin: Origin, subject: Subject) -> str:
 
 
 def _plain(module: str) -> str:
-    return module.removesuffix(" (input)").removesuffix(".base_layer")
+    return module.partition(" (")[0].removesuffix(".base_layer")

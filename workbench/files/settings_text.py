@@ -31,6 +31,8 @@ class _Loader(yaml.SafeLoader):
             seen.add(key.value)
             if key.value in ("stop", "force", "prefix") and isinstance(value, yaml.SequenceNode):
                 _mark_token_ids(value.value)
+            elif key.value == "tool_calls":
+                _mark_usual_types(value, set())
             elif key.value == "stop":
                 _mark_token_ids([value])
         return super().construct_mapping(node, deep)
@@ -41,6 +43,19 @@ def _mark_token_ids(nodes: list[yaml.Node]) -> None:
         plain = isinstance(node, yaml.ScalarNode) and node.style is None
         if plain and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", node.value):
             node.tag = _INT
+
+
+def _mark_usual_types(node: yaml.Node, seen: set[int]) -> None:
+    """A tool's arguments are data that the template writes out, so numbers and flags must stay such."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.ScalarNode):
+        if node.style is None and node.tag == _STR and re.fullmatch(r"true|false|-?\d+(\.\d+)?", node.value):
+            node.tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, node.value, (True, False))  # type: ignore[no-untyped-call]
+        return
+    for child in node.value:
+        _mark_usual_types(child[1] if isinstance(child, tuple) else child, seen)
 
 
 def _given_twice(name: str) -> str:

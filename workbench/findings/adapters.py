@@ -26,7 +26,11 @@ def adapter_faults(lane: LaneTrace) -> Iterator[Finding]:
 
 def _base_mismatch(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
     severity: Severity = "error"
-    if adapter.error:
+    opening = "was not made for this model"
+    if adapter.rank_differs:
+        opening, what = "disagrees with its own config", f"{shapes(adapter.misshapen)} Its `r` is wrong."
+    elif adapter.error:
+        opening = "does not fit this model or its own config"
         what = f"peft cannot apply it. {adapter.error}."
     elif adapter.misshapen:
         resized = all(each.of_vocabulary for each in adapter.misshapen)
@@ -48,8 +52,8 @@ def _base_mismatch(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
     return ADAPTER_BASE_MISMATCH.at(
         lane,
         None,
-        f"The adapter {adapter.name} was not made for this model. {what}{origin}",
-        label="adapter for another model",
+        f"The adapter {adapter.name} {opening}. {what}{origin}",
+        label="adapter does not fit",
         severity=severity,
         misshapen=len(adapter.misshapen),
         trained_on=adapter.trained_on,
@@ -68,7 +72,9 @@ def _not_applied(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
         return None
     if matched <= 0:
         message = f"None of the {counted(adapter.tensors, 'tensor')} in the adapter {name} match the model.{example}"
-    elif adapter.changes_nothing:
+    elif adapter.update_is_zero:
+        # Whole tensors that it saved beside the factors may have been trained.
+        severity = "warning" if adapter.other_tensors and not _moves_nothing(lane) else "error"
         message = f"The update of the adapter {name} is zero in all {counted(adapter.modules, 'module')}."
     elif unfilled.count or unmatched.count > adapter.beyond_last_layer:
         severity = "warning"
@@ -76,12 +82,21 @@ def _not_applied(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
             f"The adapter {name} is only partly applied: {matched:,} of its {adapter.tensors:,} tensors match the "
             f"model, and {unfilled.count:,} that its config calls for are absent.{example}"
         )
+    elif _moves_nothing(lane):
+        message = f"The adapter {name} loads, and has no effect."
     else:
         return None
     label = "adapter ignored" if severity == "error" else "adapter partly applied"
     return ADAPTER_NOT_APPLIED.at(
         lane, None, message, label=label, severity=severity, matched=max(matched, 0), unfilled=unfilled.count
     )
+
+
+def _moves_nothing(lane: LaneTrace) -> bool:
+    shift = lane.audit.logit_shift if lane.audit else None
+    # A model whose output is dead shows no shift under any adapter.
+    dead = bool(lane.audit and lane.audit.weights and lane.audit.weights.zero.count)
+    return shift is not None and shift.largest == 0 and not dead
 
 
 def _overpowering(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:

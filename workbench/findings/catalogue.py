@@ -45,7 +45,7 @@ REPETITION_LOOP = Kind(
     meaning="The reply says the same thing over and over.",
     rule="An error when the model repeats up to 512 tokens until it is cut off: 4 times over 32 tokens, or 2.5 "
     "times over 64. A repeat that ends by itself or was forced is a warning, and must be longer. So must "
-    "digits, rules and emoji, which tables and zeros repeat in good health.",
+    "digits, empty values, table rows and emoji, which repeat in sound text.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
 )
@@ -230,8 +230,8 @@ TEMPLATE_MISMATCH = Kind(
     "template-mismatch",
     "Prompt",
     "warning",
-    meaning="The template writes control tokens that this tokenizer does not have, so the model reads them as "
-    "ordinary text.",
+    meaning="The template does not suit this model or conversation: it writes control tokens that the tokenizer "
+    "lacks, leaves the last message out (an error), or does not open the reply.",
     rule="A marker such as `<|eot_id|>` in the template's own text is not one token. `[INST]` and `<|user|>`, "
     "which some models learn as plain text, count only in a template that replaces the tokenizer's.",
     causes="A template from another model family, or a tokenizer saved without its added tokens.",
@@ -262,8 +262,8 @@ MISSING_WEIGHTS = Kind(
     meaning="The checkpoint does not supply a tensor that the model needs: it is absent, misshapen or all zero. "
     "transformers fills an absent one with random values and runs.",
     rule="Judged by transformers' own loader. Zero biases, and zero scales in norms that add one, are normal. "
-    "A zero tensor inside a layer, and a head that is tied in the config but saved with its own values, "
-    "are warnings.",
+    "These are warnings: a zero tensor inside a layer, saved layer weights that the config has no place "
+    "for, and a head that is tied in the config but saved with its own values.",
     causes="A wrong `tie_word_embeddings`, keys saved under a wrapper's prefix, a sharded save that was not "
     "gathered, a config from another model.",
     next_step="Mend config.json if the message names it; otherwise save the checkpoint again.",
@@ -284,7 +284,8 @@ ADAPTER_NOT_APPLIED = Kind(
     "Weights",
     "error",
     meaning="The adapter loads without an error but changes nothing, or only part of what it should.",
-    rule="peft's own loader matches none of its keys, or its update is zero. A warning when only some keys match.",
+    rule="peft's own loader matches none of its keys, its update is zero, or it leaves the logits exactly as "
+    "they were. A warning when only some keys match.",
     causes="Keys saved under a wrapper's prefix, `target_modules` edited after training, a save before the first step.",
     next_step="Rename the keys as the message shows, or save the adapter again from the unwrapped model.",
 )
@@ -292,7 +293,7 @@ ADAPTER_BASE_MISMATCH = Kind(
     "adapter-base-mismatch",
     "Weights",
     "error",
-    meaning="The adapter was made for another model or vocabulary.",
+    meaning="The adapter was made for another model or vocabulary, or disagrees with its own config.",
     rule="Its tensors have other shapes, or its target modules do not exist. A warning when it fits but has "
     "more layers, or names a base whose weights (or, if they are not at hand, whose Hub name) differ.",
     causes="The base model in place of the instruct one, another size of the family, tokens added during training.",

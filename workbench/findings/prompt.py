@@ -33,6 +33,16 @@ def prompt_faults(lane: LaneTrace) -> Iterator[Finding]:
     if prompt.leading_bos > 1:
         message = f"The prompt begins with {quoted((prompt.bos or '').encode())} {prompt.leading_bos} times, not once."
         yield DOUBLE_BOS.at(lane, None, message, label="doubled BOS", count=prompt.leading_bos)
+    if prompt.drops_the_question:
+        message = "The template leaves the last message out, so the model never sees it. Check its roles and keys."
+        yield TEMPLATE_MISMATCH.at(
+            lane, None, message, label="question dropped", severity="error", prompt_tokens=prompt.length
+        )
+    elif opening := prompt.missing_opening:
+        message = (
+            f"The template does not open the reply with {quoted(opening.encode())}, so the model has to write that."
+        )
+        yield TEMPLATE_MISMATCH.at(lane, None, message, label="reply not opened", prompt_tokens=prompt.length)
     if markers := prompt.unknown_markers:
         message = (
             f"The template writes {inert(', '.join(markers[:_MARKERS_SHOWN]))}, which this tokenizer has no token for "

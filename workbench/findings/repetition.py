@@ -28,7 +28,9 @@ BLIND_PROBABILITY = 0.999
 
 _FEWEST_REPEATS, _FEWEST_TOKENS = 2.5, 32
 _FILLER_PUNCTUATION = "-–—_*#.,:;%/[](){}\"'，、"
-_EMPTY_VALUES = re.compile(r"0x[0-9a-fA-F]+")
+_EMPTY_VALUES = re.compile(r"0x[0-9a-f]+|\b(?:none|null|nil|nan|true|false|n/a|tbd)\b|</?t[dhr]>", re.IGNORECASE)
+
+_TABLE_ROW = re.compile(r"\n\|.*\| *\n")
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,10 @@ def _judge(lane: LaneTrace, repeat: _Repeat) -> Finding | None:
 
 
 def _is_filler(unit: bytes) -> bool:
-    # Twice over, since the unit may begin inside a character or a number.
-    text = _EMPTY_VALUES.sub("0", (unit * 2).decode(errors="ignore"))
+    # Several times over, since the unit may begin inside a character or a number.
+    text = _EMPTY_VALUES.sub("0", (unit * 3).decode(errors="ignore"))
+    if _TABLE_ROW.search(text):
+        return True
     return bool(text) and all(
         character.isspace() or character in _FILLER_PUNCTUATION or _is_symbol_or_number(character) for character in text
     )

@@ -54,6 +54,17 @@ def missing_weights(lane: LaneTrace) -> Iterator[Finding]:
             tensor=weights.missing.first[0],
             tensors=weights.missing.count,
         )
+    elif (unused := weights.unused_in_layers).count:
+        message = f"The model that config.json describes has no place for {listed(unused)}, so it runs without them."
+        yield MISSING_WEIGHTS.at(
+            lane,
+            None,
+            message,
+            label="weights left out",
+            severity="warning",
+            tensor=unused.first[0],
+            tensors=unused.count,
+        )
     if misshapen := [each for each in weights.misshapen if not each.of_vocabulary]:
         message = f"{shapes(misshapen)} config.json does not describe these weights, so they cannot be loaded."
         yield MISSING_WEIGHTS.at(

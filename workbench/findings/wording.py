@@ -28,7 +28,7 @@ def and_more(count: int, noun: str) -> str:
 
 
 def logit_shift(shift: LogitShift) -> str:
-    if shift.largest is None:
+    if shift.largest is None or shift.kl_nats is None:
         return "How far the adapter moves the logits cannot be told, because they are not finite."
     if shift.largest == 0:
         return "On this prompt the logits equal the base model's."

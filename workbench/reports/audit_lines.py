@@ -61,6 +61,5 @@ def peak_line(peaks: Peaks) -> str:
     if not (highest := peaks.highest()):
         return "every value is zero"
     value, layer, position = highest
-    return inert(
-        f"peak {value:,.0f}, {value / FLOAT16_MAX:.0%} of float16's limit, in {peaks.module_at(layer, position)}"
-    )
+    module = peaks.module_at(layer, position)
+    return inert(f"the layers peak at {value:,.0f}, {value / FLOAT16_MAX:.0%} of float16's limit, in {module}")

@@ -87,7 +87,7 @@ class _LaneEncoder:
             "verdict": asdict(lane_verdict(trace, lane)),
             "finish": lane.finish or ("audited" if trace.audit_only else None),
             "audit": audit_lines(lane),
-            "asides": [*([f"Not observed: {', '.join(lane.unobserved)}."] if lane.unobserved else []), *lane.notes],
+            "unobserved": lane.unobserved,
         }
         if lane.peaks and any(lane.peaks.values) and not self._sent_peaks:
             message["peaks"], self._sent_peaks = _peaks(lane.peaks), True

@@ -10,7 +10,6 @@ from safetensors import safe_open
 from workbench.engines.events import OnProgress, Progress
 from workbench.engines.local.checkpoints import Checkpoint, listing, not_a_checkpoint
 from workbench.engines.local.failures import loading
-from workbench.engines.local.models import Loaded
 from workbench.errors import WorkbenchError
 
 
@@ -20,6 +19,22 @@ def check_adapter(checkpoint: Checkpoint) -> None:
     if checkpoint.has("config.json"):
         raise WorkbenchError(f"{checkpoint.name} is a whole model, not an adapter. Give it as `model`.")
     raise WorkbenchError(not_a_checkpoint(checkpoint.name, "adapter", listing(checkpoint)))
+
+
+def check_combination(adapters: list[Checkpoint], merge: bool) -> None:
+    configs = [adapter.json("adapter_config.json") for adapter in adapters]
+    if merge and any(config.get("num_virtual_tokens") for config in configs):
+        raise WorkbenchError("An adapter that adds virtual tokens has no weights to merge. Remove `merge_adapter`.")
+    if not merge and len(kinds := sorted({str(config.get("peft_type")) for config in configs})) > 1:
+        raise WorkbenchError(
+            f"peft cannot keep {' and '.join(kinds)} adapters active together. Set `merge_adapter: true`, or "
+            "give each its own lane."
+        )
+
+
+def virtual_tokens(adapters: list[Checkpoint]) -> int:
+    """Prompt tuning puts these in front of the prompt, where they take positions."""
+    return sum(adapter.json("adapter_config.json").get("num_virtual_tokens") or 0 for adapter in adapters)
 
 
 def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
@@ -42,9 +57,8 @@ def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
         return all(".lora_" in name for name in tensors.keys())  # noqa: SIM118 (not a dict)
 
 
-def apply_adapters(base: Loaded, adapters: list[Checkpoint], merge: bool, on_progress: OnProgress) -> Loaded:
-    """Changes `base` in place. Merged adapters go in one after another; unmerged ones are all active."""
-    model = base.model
+def apply_adapters(model: Any, adapters: list[Checkpoint], merge: bool, on_progress: OnProgress) -> Any:
+    """Changes `model` in place. Merged adapters go in one after another; unmerged ones are all active."""
     for number, adapter in enumerate(adapters):
         on_progress(Progress(f"Loading the adapter {adapter.name}"))
         trained_on = adapter.json("adapter_config.json").get("base_model_name_or_path") or "another model"
@@ -53,7 +67,7 @@ def apply_adapters(base: Loaded, adapters: list[Checkpoint], merge: bool, on_pro
             # The audit reports these, with the numbers.
             warnings.filterwarnings("ignore", ".*adapter keys")
             model = _merged(model, adapter) if merge else _added(model, adapter, f"adapter_{number}")
-    return Loaded(model.eval(), base.notes)
+    return model.eval()
 
 
 def _merged(model: Any, adapter: Checkpoint) -> Any:

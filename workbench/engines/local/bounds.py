@@ -33,16 +33,17 @@ class Bounds:
         return not (self.window_is_hard and self.prompt_length + index > (self.window or 0))
 
 
-def find_bounds(model: Any, batch: Batch) -> Bounds:
-    """Works on a skeleton as well as on a loaded model."""
+def find_bounds(model: Any, batch: Batch, virtual_tokens: int) -> Bounds:
     words, config = model.get_input_embeddings(), model.config.get_text_config()
     window = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 0
     tables = [each.weight for each in model.modules() if isinstance(each, torch.nn.Embedding) and each is not words]
-    # GPT-J and CodeGen keep their rotary positions in a table too.
-    tables += [table for name, table in model.named_buffers() if name.endswith("embed_positions")]
-    hard = any(0 <= len(table) - window <= _SPARE_POSITIONS for table in tables)
+    # GPT-J, CodeGen and CTRL keep fixed positions in a table too, and MPT builds its bias to one length.
+    tables += [table for name, table in model.named_buffers() if name.endswith(("embed_positions", "pos_encoding"))]
+    hard = config.model_type == "mpt" or any(0 <= len(table) - window <= _SPARE_POSITIONS for table in tables)
     window = window if hard else _stretched(window, getattr(config, "rope_parameters", None) or {})
-    return Bounds(len(words.weight), window or None, hard, len(batch.rows[0]), max(map(max, batch.rows)))
+    return Bounds(
+        len(words.weight), window or None, hard, len(batch.rows[0]) + virtual_tokens, max(map(max, batch.rows))
+    )
 
 
 def _stretched(window: int, rope: dict[str, Any]) -> int:

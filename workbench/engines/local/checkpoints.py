@@ -72,7 +72,10 @@ class Checkpoint:
         first = next(filter(self.has, choices), None)
         files = [first or choices[0]]
         if first and first.endswith(".index.json"):
-            files = sorted(set(self.json(first).get("weight_map", {}).values()))
+            shards = self.json(first).get("weight_map")
+            if not (shards and isinstance(shards, dict)):
+                raise WorkbenchError(f"{first} of {self.name} is damaged: it lists no weights. Restore that file.")
+            files = sorted(set(map(str, shards.values())))
         if missing := [file for file in files if not self.has(file)]:
             raise WorkbenchError(
                 self.hub_problem

@@ -14,8 +14,9 @@ from workbench.engines.local import hardware
 from workbench.engines.local.decode import Tokens
 from workbench.engines.local.failures import crash_message
 from workbench.engines.local.header import blank_lane
-from workbench.engines.local.lanes import Audited, audit_lane, measure_in_check, measure_lane, start_lane, start_replay
+from workbench.engines.local.lanes import Audited, audit_lane, start_lane, start_replay
 from workbench.engines.local.loader import Loader
+from workbench.engines.local.measure import measure_check, measure_run
 from workbench.engines.local.progress import Stopped
 from workbench.engines.local.prompts import PromptError, build_batch
 from workbench.engines.local.shelf import Shelf
@@ -59,12 +60,14 @@ def generate(
             prepared = _Prepared(ended=[LaneEnded(name, "cancelled") for name in lanes])
         yield Started(hardware.environment(), headers, streamer_releases_words())
         yield from prepared.ended
+        if audit_only:
+            yield from (measure_check(lane, loader) for lane in prepared.audited)
         made = defaultdict(list)
         for event in _take_turns(prepared.waiting, should_stop):
             if isinstance(event, TokenMade):
                 made[event.lane].append(event)
             yield event
-        yield from (measure_lane(lane, made[lane.name], loader) for lane in prepared.audited if made[lane.name])
+        yield from (measure_run(lane, made[lane.name], loader) for lane in prepared.audited if made[lane.name])
 
 
 def stock_tokenizer(settings: Settings, trust_remote_code: bool) -> Any:
@@ -105,7 +108,6 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
             if settings.model:
                 prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed))
                 if audit_only:
-                    measure_in_check(header, lane, loader)
                     continue
             tokens = start_lane(header, lane, loader) if settings.model else start_replay(header, settings, loader)
             if not audit_only:

@@ -1,33 +1,26 @@
-"""One lane's life outside its decode loop: the audit, the load, and the measurements after the run."""
+"""One lane's life outside its decode loop: the audit and the load."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.audit import Audit, LogitShift
 from workbench.case import Settings
-from workbench.engines.events import Measured, Progress, TokenMade
+from workbench.engines.local.adapters import virtual_tokens
 from workbench.engines.local.audit.auditor import audit_files
 from workbench.engines.local.audit.prompt import audit_prompt, audit_template_failure
 from workbench.engines.local.bounds import Bounds, find_bounds
 from workbench.engines.local.decode import Tokens, decode, replay
-from workbench.engines.local.failures import crash_message
+from workbench.engines.local.failures import loading
 from workbench.engines.local.header import take_effect
 from workbench.engines.local.loader import Loader
 from workbench.engines.local.models import Recipe, dtype_name, read_generation_config, twin
-from workbench.engines.local.peaks import record_peaks
 from workbench.engines.local.plan import Plan, forced_ids, make_plan, new_token_limit
-from workbench.engines.local.progress import Stopped
 from workbench.engines.local.prompts import Batch, PromptError, build_batch, template_in_effect
-from workbench.engines.local.shift import logit_shift
 from workbench.engines.local.stepper import Stepper
 from workbench.engines.local.tokenizer import Tokenizer
 from workbench.errors import WorkbenchError
 from workbench.trace import LaneTrace
 
 _NEEDS_A_MODEL = ["logprob", "entropy", "rank", "nonfinite", "made_ms", "shown_ms"]
-_PEAKS, _SHIFT = "the peaks inside the model", "how far the adapter moves the logits"
-# A check loads the model only if it is this small, to stay within 2 GiB whatever the checkpoint.
-_CHECK_LOADS_BYTES = 600 * 2**20
 
 
 @dataclass(frozen=True)
@@ -62,29 +55,30 @@ def audit_lane(header: LaneTrace, settings: Settings, loader: Loader, run_seed: 
     except PromptError as error:
         header.audit.prompt = audit_template_failure(error, settings, tokenizer)
         raise
-    config = read_generation_config(checkpoint, skeleton.model)
-    plan, bounds = (
-        make_plan(settings, config, tokenizer, len(batch.rows[0]), run_seed),
-        find_bounds(skeleton.model, batch),
-    )
+    with loading(f"the generation config of {checkpoint.name}", "Check the values in generation_config.json."):
+        config = read_generation_config(checkpoint, skeleton.model)
+        plan = make_plan(settings, config, tokenizer, len(batch.rows[0]), run_seed)
+    bounds = find_bounds(skeleton.model, batch, virtual_tokens(loader.adapters(settings)))
     _check_ids(settings, plan.forced, bounds.embedding_rows)
 
+    if settings.force:
+        take_effect(header, max_new_tokens=plan.in_effect["max_new_tokens"])
     take_effect(header, config, **plan.in_effect)
     header.prompt_ids, header.forced, header.vocab_size = batch.prompt_ids, len(plan.forced), bounds.embedding_rows
     header.prompt_bytes = [tokenizer.vocabulary.bytes_of(token).hex() for token in batch.prompt_ids]
     header.unobserved += [f"the effect of the checkpoint's {setting}" for setting in plan.ignored]
     header.checkpoint_settings = plan.from_checkpoint
-    header.audit.prompt = audit_prompt(settings, tokenizer, batch, plan.in_effect["stop"])
-    header.audit.prompt.window, header.audit.prompt.window_is_hard = bounds.window, bounds.window_is_hard
+    header.audit.prompt = audit_prompt(settings, tokenizer, batch, bounds, plan.in_effect["stop"])
     return Audited(header.name, settings, recipe, tokenizer, batch, plan, bounds)
 
 
 def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> Tokens:
-    model = _own_model(lane, loader)
-    header.notes += loader.model(lane.settings, lane.recipe).notes
+    model = own_model(lane, loader)
     take_effect(header, dtype=dtype_name(model.dtype), attention=model.config._attn_implementation)
     stepper = Stepper(model, lane.tokenizer.stock, lane.batch, lane.plan)
-    return decode(header.name, stepper, lane.plan, find_bounds(model, lane.batch), lane.tokenizer.vocabulary)
+    # An adapter may have brought a larger embedding.
+    bounds = replace(lane.bounds, embedding_rows=len(model.get_input_embeddings().weight))
+    return decode(header.name, stepper, lane.plan, bounds, lane.tokenizer.vocabulary)
 
 
 def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Tokens:
@@ -97,49 +91,8 @@ def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Token
     return replay(header.name, forced, limit, tokenizer.vocabulary)
 
 
-def measure_lane(lane: Audited, made: list[TokenMade], loader: Loader) -> Measured:
-    """After the run, so that it costs the decode loop nothing."""
-    peaks, shift, gaps = None, None, [_PEAKS, *([_SHIFT] if lane.settings.adapters else [])]
-
-    def report(fraction: float) -> None:
-        loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
-
-    fed_back = [token.id or 0 for token in made[:-1]]
-    first_broken = next((index for index, token in enumerate(made) if token.reading.entropy is None), None)
-    try:
-        if peaks := record_peaks(_own_model(lane, loader), lane.batch, fed_back, first_broken, report):
-            gaps.remove(_PEAKS)
-        if lane.settings.adapters:
-            shift = _shift(lane, loader)
-            gaps.remove(_SHIFT)
-    except Stopped:
-        pass
-    except Exception as error:
-        gaps[-1] += f" ({crash_message(error).split('. ')[0]})"
-    return Measured(lane.name, peaks, shift, gaps)
-
-
-def measure_in_check(header: LaneTrace, lane: Audited, loader: Loader) -> None:
-    audit = header.audit or Audit()
-    if not lane.settings.adapters:
-        return
-    if loader.bytes_needed(lane.settings, lane.recipe) > _CHECK_LOADS_BYTES:
-        header.unobserved.append(f"{_SHIFT} (a run measures it)")
-        return
-    try:
-        lane.bounds.check_prompt()
-        audit.logit_shift = _shift(lane, loader)
-    except Exception as error:
-        header.unobserved.append(f"{_SHIFT} ({crash_message(error).split('. ')[0]})")
-
-
-def _shift(lane: Audited, loader: Loader) -> LogitShift:
-    base = loader.model(lane.settings.model_copy(update={"adapter": None}), lane.recipe).model
-    return logit_shift(_own_model(lane, loader), twin(base) or base, lane.batch.prompt_ids[: lane.bounds.window])
-
-
-def _own_model(lane: Audited, loader: Loader) -> Any:
-    model = loader.model(lane.settings, lane.recipe).model
+def own_model(lane: Audited, loader: Loader) -> Any:
+    model = loader.model(lane.settings, lane.recipe)
     return twin(model) or model
 
 

@@ -1,14 +1,14 @@
 """From a lane's settings to its tokenizer and model, through the shelf."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.case import Settings
 from workbench.engines.events import OnProgress, Progress
-from workbench.engines.local.adapters import apply_adapters, check_adapter, leaves_base_alone
+from workbench.engines.local.adapters import apply_adapters, check_adapter, check_combination, leaves_base_alone
 from workbench.engines.local.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
 from workbench.engines.local.hardware import choose_device
 from workbench.engines.local.models import (
-    Loaded,
     Recipe,
     bytes_needed,
     dtype_name,
@@ -56,21 +56,19 @@ class Loader:
     def bytes_needed(self, settings: Settings, recipe: Recipe) -> int:
         return bytes_needed(self.checkpoint(settings).weights(MODEL_WEIGHTS, self.on_progress), recipe)
 
-    def model(self, settings: Settings, recipe: Recipe) -> Loaded:
+    def model(self, settings: Settings, recipe: Recipe) -> Any:
         checkpoint, adapters = self.checkpoint(settings), self.adapters(settings)
         base_key, merge = (checkpoint.fingerprint(), recipe), bool(settings.merge_adapter)
 
-        def base() -> Loaded:
+        def base() -> Any:
             self.shelf.make_room(self.bytes_needed(settings, recipe), recipe.device, checkpoint.name)
             return load_model(checkpoint, recipe, self.on_progress)
 
-        def adapted() -> Loaded:
+        def adapted() -> Any:
             files = [(each, each.weights(ADAPTER_WEIGHTS, self.on_progress)[0]) for each in adapters]
-            if not merge and all(leaves_base_alone(*file) for file in files):
-                shared = self.shelf.get(base_key, base)
-                if modules := twin(shared.model):
-                    return apply_adapters(replace(shared, model=modules), adapters, merge, self.on_progress)
-            return apply_adapters(base(), adapters, merge, self.on_progress)
+            can_share = not merge and all(leaves_base_alone(*file) for file in files)
+            modules = twin(self.shelf.get(base_key, base)) if can_share else None
+            return apply_adapters(modules or base(), adapters, merge, self.on_progress)
 
         if not adapters:
             return self.shelf.get(base_key, base)
@@ -80,6 +78,7 @@ class Loader:
         adapters = [self._find(name, None, "adapter") for name in settings.adapters]
         for adapter in adapters:
             check_adapter(adapter)
+        check_combination(adapters, bool(settings.merge_adapter))
         return adapters
 
     def _find(self, name: str, revision: str | None, role: str) -> Checkpoint:

@@ -37,12 +37,6 @@ class Recipe:
     trust_remote_code: bool
 
 
-@dataclass(frozen=True)
-class Loaded:
-    model: Any
-    notes: tuple[str, ...] = ()
-
-
 def read_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     """The model's config. Anything that cannot generate is refused before its weights are downloaded."""
     name = checkpoint.name
@@ -84,8 +78,7 @@ def _what_else(config: Any) -> str | None:
 def read_generation_config(checkpoint: Checkpoint, skeleton: Any) -> Any:
     if not checkpoint.has("generation_config.json"):
         return skeleton.generation_config
-    with loading(f"the generation config of {checkpoint.name}", "Restore that file."):
-        return GenerationConfig.from_pretrained(str(checkpoint.folder))
+    return GenerationConfig.from_pretrained(str(checkpoint.folder))
 
 
 def dtype_name(dtype: object) -> str:
@@ -108,7 +101,7 @@ def bytes_needed(weights: list[Path], recipe: Recipe) -> int:
     return int(total)
 
 
-def load_model(checkpoint: Checkpoint, recipe: Recipe, on_progress: OnProgress) -> Loaded:
+def load_model(checkpoint: Checkpoint, recipe: Recipe, on_progress: OnProgress) -> Any:
     options: dict[str, Any] = {"attn_implementation": recipe.attention} if recipe.attention else {}
     if recipe.quantization:
         options["quantization_config"] = _quantization(recipe)
@@ -120,10 +113,7 @@ def load_model(checkpoint: Checkpoint, recipe: Recipe, on_progress: OnProgress) 
             trust_remote_code=recipe.trust_remote_code,
             **options,
         )
-    notes = []
-    if checkpoint.has("adapter_config.json"):
-        notes.append("The model's folder also holds an adapter, which transformers applies by itself.")
-    return Loaded(model.eval(), tuple(notes))
+    return model.eval()
 
 
 def _quantization(recipe: Recipe) -> BitsAndBytesConfig:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from workbench.audit import FLOAT16_MAX, Origin, Peaks
 from workbench.engines.local.prompts import Batch
@@ -23,7 +24,7 @@ def record_peaks(
 ) -> Peaks | None:
     """`None` for a model with no stack of layers. `reply` holds the tokens that the model was fed back."""
     base = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
-    layers = _layers(base)
+    layers = find_layers(base)
     if not layers:
         return None
     recorder = _Recorder(list(layers), base.dtype)
@@ -31,6 +32,8 @@ def record_peaks(
         for number, layer in enumerate(layers.values()):
             for hook in recorder.watch(number, layer):
                 hooks.callback(hook.remove)
+        if base.config._attn_implementation == "eager":
+            hooks.enter_context(_Products(recorder.note_scores))
         # Attention spreads a NaN to the positions before it in the same call, which were sound when they ran.
         cuts = {len(batch.rows[0]) + first_broken - 1} if first_broken else set()
         _feed(model, base, batch, reply, cuts, recorder, report)
@@ -45,7 +48,7 @@ def record_peaks(
     )
 
 
-def _layers(model: Any) -> dict[str, torch.nn.Module]:
+def find_layers(model: Any) -> dict[str, torch.nn.Module]:
     stacks = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)]
     if not stacks:
         return {}
@@ -82,6 +85,19 @@ def _feed(
         recorder.close_chunk(end - start)
 
 
+class _Products(TorchFunctionMode):
+    """Eager attention forms its scores in the model's dtype, and no module returns them."""
+
+    def __init__(self, note: Callable[[torch.Tensor], None]) -> None:
+        self._note = note
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if getattr(function, "__name__", "") in ("matmul", "__matmul__", "bmm", "baddbmm"):
+            self._note(result)
+        return result
+
+
 class _Recorder:
     def __init__(self, layers: list[str], dtype: torch.dtype) -> None:
         self.origin: Origin | None = None
@@ -92,12 +108,13 @@ class _Recorder:
         self.where: list[list[int]] = [[] for _ in layers]
         self._dtype = dtype
         self._length = 0
+        self._awaits_scores: int | None = None
         self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in layers]
 
     def watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
         def note_length(_module: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
             hidden = args[0] if args else options["hidden_states"]
-            self._length = hidden.shape[1]
+            self._length, self._awaits_scores = hidden.shape[1], number
             if number == 0:
                 self._note(number, _INPUT, hidden)
 
@@ -107,6 +124,16 @@ class _Recorder:
             if "lora_" not in name:
                 hooks.append(module.register_forward_hook(self._hook(number, f".{name}" if name else "")))
         return hooks
+
+    def note_scores(self, product: torch.Tensor) -> None:
+        # The product that gives rotary angles has positions last; the scores have them in both last axes.
+        if (
+            self._awaits_scores is not None
+            and product.dim() > 2
+            and product.shape[-1] >= product.shape[-2] == self._length
+        ):
+            self._note(self._awaits_scores, " (attention scores)", product.movedim(-2, 0))
+            self._awaits_scores = None
 
     def _hook(self, layer: int, name: str) -> Callable[[Any, Any, Any], None]:
         def hook(module: Any, args: tuple[Any, ...], output: Any) -> None:

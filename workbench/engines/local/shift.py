@@ -23,4 +23,4 @@ def logit_shift(adapted: Any, base: Any, prompt_ids: list[int]) -> LogitShift:
     divergence = float((moved.softmax(-1) * (moved.log_softmax(-1) - still.log_softmax(-1))).sum())
     if not math.isfinite(largest + divergence):
         return LogitShift(largest=None, kl_nats=None)
-    return LogitShift(largest=round(largest, 4), kl_nats=round(abs(divergence), 4))
+    return LogitShift(largest=float(f"{largest:.5g}"), kl_nats=round(abs(divergence), 4))

@@ -99,7 +99,7 @@ class Lane {
     }
     if (news.finish === "audited") this.settings.open = true;
     setText(this.audit, news.audit.join("\n"));
-    setText(this.asides, news.asides.join(" "));
+    setText(this.asides, news.unobserved.length ? `Not observed: ${news.unobserved.join(", ")}.` : "");
     this.badge.dataset.tone = news.verdict.tone;
     setText(this.badge, `${MARKS[news.verdict.tone]} ${news.verdict.text}`);
     setText(this.facts, news.facts.map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · "));

@@ -19,6 +19,7 @@ from workbench.engines.local.checkpoints import Checkpoint
 from workbench.engines.local.failures import summary
 
 _PREFIX = "base_model.model."
+_FACTORS = ((".lora_A.weight", ".lora_B.weight"), (".lora_embedding_A", ".lora_embedding_B"))
 # These start from the base's own weights, so the size of their factors says nothing about the update.
 _STARTS_FROM_BASE = ("pissa", "olora", "loftq", "corda", "lora_ga")
 
@@ -46,7 +47,9 @@ def audit_adapter(
         warnings.simplefilter("ignore")
         try:
             _fit(audit, adapter, stats, skeleton, base_stats)
-        except (ValueError, KeyError) as error:
+        except KeyError as error:
+            audit.error = f"Its config calls for {error}, which is neither in its file nor known to peft"
+        except ValueError as error:
             audit.error = summary(error)
     return audit
 
@@ -60,6 +63,7 @@ def _fit(audit: AdapterAudit, adapter: Checkpoint, stats: Stats, skeleton: Skele
     with torch.device("meta"):
         model: Any = get_peft_model(copy.deepcopy(skeleton.model), config)
     audit.misshapen = _misshapen(model, stats, skeleton)
+    audit.rank_differs = bool(audit.misshapen) and all(map(_differs_in_rank, audit.misshapen))
     result = model.load_adapter(str(adapter.folder), "default", torch_device="cpu", ignore_mismatched_sizes=True)
     wrong_shape = {each.tensor for each in audit.misshapen}
     unmatched, unfilled = (
@@ -94,17 +98,23 @@ def _misshapen(model: Any, stats: Stats, skeleton: Skeleton) -> list[Misshapen]:
     ]
 
 
+def _differs_in_rank(tensor: Misshapen) -> bool:
+    other_axis = slice(1, None) if re.search(r"lora_(embedding_)?A", tensor.tensor) else slice(1)
+    return "lora_" in tensor.tensor and tensor.saved[other_axis] == tensor.expected[other_axis]
+
+
 def _measure(
     audit: AdapterAudit, model: Any, weights: dict[str, torch.Tensor], skeleton: Skeleton, base_stats: Stats
 ) -> None:
     updates = {
-        name.removeprefix(_PREFIX): _product_norm(weights[a], weights[b]) * abs(module.scaling["default"])
+        name.removeprefix(_PREFIX): _product_norm(weights[name + down], weights[name + up])
+        * abs(module.scaling["default"])
         for name, module in model.named_modules()
-        if (a := f"{name}.lora_A.weight") in weights and (b := f"{name}.lora_B.weight") in weights
-        if "default" in getattr(module, "scaling", ())
+        for down, up in _FACTORS
+        if name + down in weights and name + up in weights and "default" in getattr(module, "scaling", ())
     }
-    audit.modules = len(updates)
-    audit.changes_nothing = 0 < 2 * len(updates) == len(weights) and not any(updates.values())
+    audit.modules, audit.other_tensors = len(updates), sum("lora_" not in name for name in weights)
+    audit.update_is_zero = bool(updates) and not any(updates.values())
     ratios = {
         name: update / base.norm
         for name, update in updates.items()

@@ -26,6 +26,8 @@ def audit_files(settings: Settings, recipe: Recipe, loader: Loader, unobserved: 
     dtype = dtype_name(skeleton.model.dtype) if recipe.dtype == "auto" else recipe.dtype
     if skeleton.missing is None:
         unobserved.append("whether tensors are missing")
+    if checkpoint.has("adapter_config.json"):
+        unobserved.append("the adapter in the model's own folder, which transformers applies by itself")
     with _never_stopping("the weights' audit", unobserved):
         audit.weights = audit_weights(stats, skeleton, dtype)
     rows = len(skeleton.model.get_input_embeddings().weight)

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.audit import PromptAudit
 from workbench.case import Settings
+from workbench.engines.local.bounds import Bounds
 from workbench.engines.local.prompts import Batch, PromptError, conversation, render, template_in_effect
 from workbench.engines.local.tokenizer import Tokenizer
 
@@ -17,6 +18,7 @@ _CONTROL_MARKERS = re.compile(r"<[|｜][^\s<>|｜]{1,40}[|｜]>|</?s>|<(?:start_
 _PLAIN_MARKERS = re.compile(r"<\|(?:system|user|assistant)\|>|\[/?INST\]|<</?SYS>>")
 
 Turns = list[dict[str, Any]]
+_EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}]
 
 
 def audit_template_failure(error: PromptError, settings: Settings, tokenizer: Tokenizer) -> PromptAudit:
@@ -26,20 +28,26 @@ def audit_template_failure(error: PromptError, settings: Settings, tokenizer: To
     return PromptAudit(template_error=str(error), system="refused" if refused else "none")
 
 
-def audit_prompt(settings: Settings, tokenizer: Tokenizer, batch: Batch, stops: list[int | str]) -> PromptAudit:
+def audit_prompt(
+    settings: Settings, tokenizer: Tokenizer, batch: Batch, bounds: Bounds, stops: list[int | str]
+) -> PromptAudit:
     stock, turns = tokenizer.stock, conversation(settings)
     audit = PromptAudit(
         leading_bos=sum(1 for _ in takewhile(lambda token: token == stock.bos_token_id, batch.prompt_ids)),
         bos=stock.bos_token,
-        length=len(batch.rows[0]),
+        length=bounds.prompt_length,
+        window=bounds.window,
+        window_is_hard=bounds.window_is_hard,
         right_padding=batch.mask[0][::-1].index(1),
     )
     turn_end = stock.eos_token_id
-    if any(turn["role"] == "system" and turn["content"].strip() for turn in turns):
-        audit.system = "dropped" if _drops_system(turns, settings, tokenizer) else "kept"
+    if any(turn["role"] == "system" and (turn["content"] or "").strip() for turn in turns):
+        audit.system = "dropped" if _drops("system", turns, settings, tokenizer) else "kept"
     if template_in_effect(settings, stock) != "raw":
         if turns[0]["role"] != "system" and (injected := _injected_system(turns, settings, tokenizer)):
             audit.system, audit.injected_system = "injected", injected
+        audit.drops_the_question = _drops(turns[-1]["role"], turns, settings, tokenizer)
+        audit.missing_opening = _missing_opening(settings, tokenizer)
         audit.unknown_markers = _unknown_markers(turns, settings, tokenizer)
         turn_end = _turn_end(settings, tokenizer) if not audit.unknown_markers else None
         turn_end = stock.eos_token_id if turn_end is None else turn_end
@@ -58,8 +66,8 @@ def _rendered(turns: Turns, settings: Settings, tokenizer: Tokenizer, *, ask: bo
         return None
 
 
-def _drops_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> bool:
-    marked = [turn | {"content": _STAND_IN} if turn["role"] == "system" else turn for turn in turns]
+def _drops(role: str, turns: Turns, settings: Settings, tokenizer: Tokenizer) -> bool:
+    marked = [turn | {"content": _STAND_IN} if turn["role"] == role else turn for turn in turns]
     return _STAND_IN not in (_rendered(marked, settings, tokenizer) or _STAND_IN)
 
 
@@ -82,13 +90,20 @@ def _unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
     return [marker for marker in dict.fromkeys(markers) if marker.encode() not in tokenizer.vocabulary.ids]
 
 
+def _missing_opening(settings: Settings, tokenizer: Tokenizer) -> str | None:
+    """The heading that the template gives a past reply, where it leaves it out before the new one."""
+    asked = _rendered(_EXCHANGE[:1], settings, tokenizer)
+    before, found, _ = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)
+    missing = before.removeprefix(asked) if asked and found and before.startswith(asked) else ""
+    return missing if re.search("assistant|model", missing, re.IGNORECASE) else None
+
+
 def _turn_end(settings: Settings, tokenizer: Tokenizer) -> int | None:
     """The control token that the template puts straight after a reply."""
-    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}]
-    after = (_rendered(turns, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
+    after = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
     added = tokenizer.stock.get_added_vocab()
     name = max((name for name in added if name.strip() and after.startswith(name)), key=len, default=None)
     # A template that opens the next turn whatever it is asked has no token that closes one.
-    opening = _rendered(turns[:1], settings, tokenizer) or ""
+    opening = _rendered(_EXCHANGE[:1], settings, tokenizer) or ""
     opens = name is not None and opening.startswith(name) and after.removeprefix(name)[:1].isalpha()
     return None if name is None or opens else int(added[name])

@@ -10,6 +10,7 @@ import torch
 from workbench.audit import Misshapen, VocabularyAudit, WeightsAudit, names
 from workbench.engines.local.audit.scan import Stats, nonfinite_values, values_beyond
 from workbench.engines.local.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
+from workbench.engines.local.peaks import find_layers
 from workbench.text.display import readable
 from workbench.text.vocabulary import Vocabulary
 
@@ -33,6 +34,7 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
         zero=names(zero),
         missing=names(skeleton.missing or []),
         unused=names(list(skeleton.unused)),
+        unused_in_layers=names(_unused_in_layers(skeleton)),
         misshapen=[
             Misshapen(tensor=name, saved=saved, expected=expected, of_vocabulary=_rows_differ(saved, expected, model))
             for name, saved, expected in skeleton.misshapen
@@ -46,6 +48,17 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
         same = math.isclose(of_embedding.norm, of_head.norm, rel_tol=1e-4)
         audit.head = "sound" if same and math.isclose(of_embedding.peak, of_head.peak, rel_tol=1e-2) else "distinct"
     return audit
+
+
+def _unused_in_layers(skeleton: Skeleton) -> list[str]:
+    """Extra heads and vision towers are left out on purpose; weights of the layers themselves are not."""
+    model = skeleton.model
+    # Layers that predict further tokens are saved as if they came after the last.
+    if getattr(model.config.get_text_config(), "num_nextn_predict_layers", 0):
+        return []
+    stack = next(iter(find_layers(model)), "").removesuffix("0")
+    prefixes = (stack, stack.removeprefix(f"{model.base_model_prefix}."))
+    return [name for name in skeleton.unused if stack and name.startswith(prefixes) and name.endswith(".weight")]
 
 
 def _rows_differ(saved: list[int], expected: list[int], model: Any) -> bool:

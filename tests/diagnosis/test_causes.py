@@ -1,0 +1,218 @@
+"""Each cause, from a fault that is really planted."""
+
+import pytest
+import torch
+from peft import LoraConfig
+from transformers import AutoTokenizer, LlamaForCausalLM
+
+import workbench
+from tests.support import models
+from tests.support.stock import Stock, case, faults, lane, run
+from workbench.diagnosis.changes import Subject, dtype
+from workbench.diagnosis.decoder import tried_decoder
+
+
+def diagnose(model, **settings):
+    return workbench.diagnose(case(model, **settings)).diagnoses
+
+
+def outcomes(diagnosis):
+    return {each.name: each.outcome for each in diagnosis.experiments}
+
+
+@pytest.fixture(scope="module")
+def overflowing(tiny, tmp_path_factory):
+    def change(model):
+        attention = model.model.layers[1].self_attn
+        attention.v_proj.weight *= 16_384
+        attention.o_proj.weight /= 16_384
+
+    return models.altered(tmp_path_factory.mktemp("overflowing"), tiny, change)
+
+
+@pytest.fixture
+def nan_when(monkeypatch):
+    """Gives a Llama NaN logits whenever `condition(model, inputs)` holds, as a faulty kernel would."""
+
+    def install(condition):
+        forward = LlamaForCausalLM.forward
+
+        def faulty(self, *args, **inputs):
+            outputs = forward(self, *args, **inputs)
+            if condition(self, inputs):
+                outputs.logits.fill_(float("nan"))
+            return outputs
+
+        faulty.__wrapped__ = forward
+        monkeypatch.setattr(LlamaForCausalLM, "forward", faulty)
+
+    return install
+
+
+def test_a_sound_case_gets_no_diagnosis(tiny):
+    assert diagnose(tiny) == []
+
+
+def test_overflow_is_located_with_its_true_size_and_the_model_is_left_as_found(overflowing):
+    before, stock, seen = lane(overflowing).tokens.logprob, Stock(overflowing), []
+    (found,) = diagnose(overflowing, dtype="float16")
+    assert (found.cause, found.where) == ("fp16-overflow", "model.layers.1.self_attn.v_proj")
+    assert (found.fix, found.verified, found.repeats) == ({"dtype": "bfloat16"}, True, (2, 2))
+    stock.model.get_submodule(found.where).register_forward_hook(
+        lambda *call: seen.extend(call[2][0].abs().amax(-1).tolist())
+    )
+    stock.model(torch.tensor([stock.prompt_ids()]))
+    position, size = next((position, size) for position, size in enumerate(seen) if size > 65_504)
+    assert (
+        f"at prompt token {position}, during prefill. In float32 that value is {size // 1000:,.0f},"
+        in found.explanation[1]
+    )
+    assert all(each.detail for each in found.experiments if each.outcome == "skipped")
+    assert lane(overflowing).tokens.logprob == before
+
+
+def test_a_v100_is_not_offered_bfloat16(overflowing):
+    trace = run(overflowing, dtype="float16")
+    subject = Subject(trace.findings[0], trace.lanes[0], case(overflowing), "Tesla V100-SXM2-32GB")
+    assert [change.overrides for change in dtype(subject)] == [{"dtype": "float32"}]
+
+
+def test_a_nan_weight_is_told_from_overflow_and_has_no_fix(tiny_nan):
+    (found,) = diagnose(tiny_nan, dtype="float16")
+    assert (found.cause, found.where, found.fix, found.verified) == ("bad-weights", "model.norm.weight", None, False)
+    assert (found.explains, outcomes(found)["dtype → bfloat16"]) == (["nonfinite-weights"], "fault stays")
+
+
+def test_nan_in_an_adapter_is_the_adapters_and_removing_it_is_no_fix(tiny, tiny_lora, tmp_path):
+    broken = models.with_tensors(
+        tmp_path, tiny_lora, lambda saved: {k: v / ("1.mlp.up" not in k) for k, v in saved.items()}
+    )
+    found = diagnose(tiny, adapter=broken)[0]
+    assert (found.cause, found.fix, outcomes(found)["adapter off"]) == ("adapter", None, "fault gone")
+    assert "layers.1.mlp.up_proj" in found.where
+
+
+def test_where_dtype_and_adapter_both_cure_both_are_reported_with_the_root(tiny, tmp_path):
+    config = LoraConfig(r=4, target_modules=["q_proj", "k_proj", "v_proj"], layers_to_transform=[1])
+    mild = models.adapter(tmp_path / "mild", tiny, config, scale=0.02)
+    loud = models.with_tensors(
+        tmp_path / "loud", mild, lambda saved: {k: v * (4e6 if "v_proj.lora_B" in k else 1) for k, v in saved.items()}
+    )
+    found = diagnose(tiny, adapter=loud, dtype="float16", max_new_tokens=4)[0]
+    assert (found.cause, found.other_causes, found.where) == (
+        "fp16-overflow",
+        ["adapter"],
+        "model.layers.1.self_attn.v_proj",
+    )
+    assert "it is the adapter's update" in found.explanation[1]
+
+
+def test_a_flat_output_names_the_tensor_that_the_audit_blames(tiny, tmp_path):
+    (found,) = diagnose(models.altered(tmp_path, tiny, lambda model: model.model.norm.weight.zero_()))
+    assert (found.finding, found.cause, found.where) == ("collapsed-distribution", "bad-weights", "model.norm.weight")
+
+
+def test_a_fault_hidden_behind_another_takes_a_pair(overflowing):
+    (found,) = diagnose(overflowing, dtype="float16", temperature=9, top_k=0, seed=1, max_new_tokens=24)
+    assert (found.cause, found.other_causes, found.verified) == ("fp16-overflow", ["sampler"], True)
+    assert outcomes(found)["dtype → bfloat16"] == "new fault"
+    assert faults(run(overflowing, seed=1, max_new_tokens=24, **found.fix)) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause", "fix"),
+    [
+        ({"batch_with": ["word " * 30], "padding_side": "right"}, "padding", {"padding_side": "left"}),
+        ({"template": "<|eot_id|>{{ messages[-1].content }}"}, "template", {"template": None}),
+        ({"force": "a🦩", "max_new_tokens": 2}, "token-limit", {"max_new_tokens": 20}),
+        ({"force": "程序", "streamer": "strict"}, "streamer", {"streamer": "incremental"}),
+        (
+            {"temperature": 9, "top_k": 0, "seed": 1, "max_new_tokens": 20},
+            "sampler",
+            {"temperature": 0.7, "top_p": 0.9, "top_k": 50},
+        ),
+    ],
+)
+def test_a_setting_that_is_wrong_gets_a_fix_that_works(tiny, settings, cause, fix):
+    found = diagnose(tiny, **settings)[0]
+    assert (found.cause, found.fix, found.verified) == (cause, fix, True)
+    assert found.advice
+    assert faults(run(tiny, **settings | fix)) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "values", "cause", "fix"),
+    [
+        ("generation_config.json", {"eos_token_id": 0}, "stop-tokens", {"stop": ["<|im_end|>"]}),
+        ("config.json", {"max_position_embeddings": 42}, "context-length", {"max_new_tokens": 4}),
+        ("config.json", {"intermediate_size": 96}, "bad-weights", None),
+    ],
+)
+def test_a_checkpoint_that_is_wrong(tiny, tmp_path, file, values, cause, fix):
+    (found,) = diagnose(models.with_json(tmp_path, tiny, file, **values))
+    assert (found.cause, found.fix, found.verified) == (cause, fix, fix is not None)
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause", "fix"),
+    [
+        (lambda model, _: model.config._attn_implementation == "sdpa", "attention-kernel", {"attention": "eager"}),
+        (lambda _, inputs: inputs["input_ids"].shape[1] == 1, "attention-kernel", {"use_cache": False}),
+        (lambda model, _: getattr(model, "is_quantized", False), "quantization", {"quantization": None}),
+        (lambda _, inputs: len(inputs["input_ids"]) > 1, "padding", {"batch_with": None}),
+        (lambda *_: True, "undetermined", None),
+    ],
+)
+def test_a_faulty_kernel_is_found_by_what_avoids_it(tiny, nan_when, condition, cause, fix):
+    nan_when(condition)
+    (found,) = diagnose(tiny, quantization="8bit", batch_with=["Hi"], max_new_tokens=4)
+    assert (found.cause, found.fix) == (cause, fix)
+    assert (cause == "undetermined") == found.explanation[-1].startswith("Ruled out: quantization off")
+
+
+def test_a_change_that_only_delays_the_fault_is_not_verified(tiny, nan_when):
+    def condition(model, inputs):
+        return model.config._attn_implementation == "sdpa" or inputs.get("position_ids", torch.zeros(1)).max() > 46
+
+    nan_when(condition)
+    (found,) = diagnose(tiny, max_new_tokens=20)
+    assert (found.cause, found.verified, outcomes(found)["attention → eager"]) == ("undetermined", False, "fault stays")
+
+
+def test_a_fault_that_comes_and_goes_is_k_of_n(tiny, nan_when):
+    calls = iter(range(10**6))
+    nan_when(lambda *_: next(calls) == 0)
+    (found,) = diagnose(tiny)
+    assert (found.cause, found.repeats, found.fix) == ("undetermined", (1, 5), None)
+
+
+@pytest.mark.parametrize("trigger", ["prompt-length", "prompt-wording"])
+def test_wording_is_told_from_length_and_the_prompt_is_shrunk(tiny, nan_when, trigger):
+    systems = ["You are a helpful assistant", "You are a helpful AI assistant"]
+    longest, (ai,) = len(Stock(tiny).prompt_ids(system=systems[0])), Stock(tiny).tokenizer.encode(" AI")
+    (assistant,) = Stock(tiny).tokenizer.encode(" assistant")
+
+    def condition(_, inputs):
+        ids = inputs["input_ids"][0].tolist()
+        return 1 < len(ids) <= longest if trigger == "prompt-length" else assistant in ids and ai not in ids
+
+    nan_when(condition)
+    (found,) = diagnose(tiny, max_new_tokens=1, lanes=[{"system": system} for system in systems])
+    assert (found.cause, found.trigger, found.fix) == (trigger, trigger, None)
+    assert len(found.smallest_prompt["prompt"].split()) == 1
+    assert faults(run(tiny, max_new_tokens=1, **found.smallest_prompt)) == ["nonfinite-logits"]
+
+
+def test_forced_bytes_are_undetermined(tiny):
+    (found,) = diagnose(tiny, force=[1348, 180, 314])
+    assert (found.cause, found.verified) == ("undetermined", False)
+
+
+@pytest.mark.parametrize("name", ["smol", "mistral", "qwen"])
+def test_the_decoder_that_is_handed_back_runs_as_given(tokenizers, name):
+    tokenizer, namespace = AutoTokenizer.from_pretrained(tokenizers[name]), {}
+    ids = tokenizer.encode('Say 程序 🦩\n{\\"a\\":1}' + tokenizer.eos_token + " and more")
+    source, longest_wait = tried_decoder(tokenizer, ids)
+    exec(source, namespace)
+    assert "".join(namespace["stream_text"](tokenizer, ids)) == tokenizer.decode(ids, skip_special_tokens=True)
+    assert longest_wait <= 4

@@ -1,0 +1,35 @@
+from playwright.sync_api import expect
+
+from workbench import load_trace
+
+
+def test_from_the_flip_example_through_diagnose_and_apply_fix_to_a_sound_lane(bench):
+    bench.start("Flip")
+    bench.finish()
+    bench.button("Diagnose").click()
+    bench.wait_for('.wb[data-busy="false"] [data-diagnosis="fp16-overflow"]')
+    card = bench.page.locator("[data-diagnosis]")
+    expect(card).to_contain_text("float16 overflows in model.layers.25.mlp")
+    expect(card).to_contain_text("The wording triggers it, not the length")
+    bench.start('Apply fix: dtype: "bfloat16"')
+    bench.finish()
+    expect(bench.page.locator("[data-lane] header h3")).to_have_text(["plain", "plain fixed", "ai"])
+    expect(bench.lane("plain fixed").locator("header")).to_contain_text("no faults")
+    expect(bench.lane("plain fixed").locator(".wb-reply")).to_contain_text("Large language models")
+    assert load_trace(bench.download("Save trace")).diagnoses[0].verified
+
+
+def test_adapter_against_base_and_a_branch_are_one_click_each(bench):
+    bench.start("Ignored LoRA")
+    bench.finish()
+    bench.lane("sound").get_by_role("button", name="the base model").click()
+    bench.wait_for('.wb[data-busy="false"] [data-comparison="sound"]')
+    expect(bench.page.locator("[data-comparison]")).to_contain_text("first part at token 0")
+    expect(bench.page.locator("[data-comparison]")).to_contain_text("a real disagreement")
+    bench.finish()
+    bench.lane("as reported").locator('[data-token="0"]').click()
+    alternative = bench.page.locator(".wb-alternatives button").nth(1)
+    word = alternative.locator("code").text_content()
+    alternative.click()
+    bench.wait_for('.wb[data-busy="false"] [data-lane="as reported branch"]')
+    expect(bench.lane("as reported branch").locator('[data-token="0"]')).to_have_text(word)

@@ -1,0 +1,68 @@
+"""What is measured of a lane after the run, so that it costs the decode loop nothing."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from workbench.audit import LogitShift, Peaks
+from workbench.engines.events import Measured, Progress, TokenMade
+from workbench.engines.local.failures import crash_message
+from workbench.engines.local.lanes import Audited, own_model
+from workbench.engines.local.loader import Loader
+from workbench.engines.local.models import twin
+from workbench.engines.local.peaks import record_peaks
+from workbench.engines.local.progress import Stopped
+from workbench.engines.local.shift import logit_shift
+
+_PEAKS, _SHIFT = "the peaks inside the model", "how far the adapter moves the logits"
+# A check loads the model only if it is this small, to stay within 2 GiB whatever the checkpoint.
+_CHECK_LOADS_BYTES = 600 * 2**20
+
+T = TypeVar("T")
+
+
+def measure_run(lane: Audited, made: list[TokenMade], loader: Loader) -> Measured:
+    def report(fraction: float) -> None:
+        loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
+
+    def peaks() -> Peaks | None:
+        report(0)
+        fed_back = [token.id or 0 for token in made[:-1]]
+        first_broken = next((index for index, token in enumerate(made) if token.reading.entropy is None), None)
+        return record_peaks(own_model(lane, loader), lane.batch, fed_back, first_broken, report)
+
+    gaps: list[str] = []
+    inside = _attempt(_PEAKS, peaks, gaps)
+    shift = _attempt(_SHIFT, lambda: _shift(lane, loader), gaps) if lane.settings.adapters else None
+    return Measured(lane.name, inside, shift, gaps)
+
+
+def measure_check(lane: Audited, loader: Loader) -> Measured:
+    gaps: list[str] = []
+    if not lane.settings.adapters:
+        return Measured(lane.name, None, None, gaps)
+    if loader.bytes_needed(lane.settings, lane.recipe) > _CHECK_LOADS_BYTES:
+        return Measured(lane.name, None, None, [f"{_SHIFT} (a run measures it)"])
+    return Measured(lane.name, None, _attempt(_SHIFT, lambda: _shift(lane, loader), gaps), gaps)
+
+
+def _shift(lane: Audited, loader: Loader) -> LogitShift:
+    loader.on_progress(Progress(f"Comparing {lane.name} with its base model"))
+    lane.bounds.check_prompt()
+    adapted, base = (
+        own_model(lane, loader),
+        loader.model(lane.settings.model_copy(update={"adapter": None}), lane.recipe),
+    )
+    return logit_shift(adapted, twin(base) or base, lane.batch.prompt_ids[: lane.bounds.window])
+
+
+def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T | None:
+    """A measurement that fails is a gap, never the end of a run that has its tokens."""
+    try:
+        if (value := measure()) is not None:
+            return value
+        gaps.append(what)
+    except Stopped:
+        gaps.append(f"{what} (stopped)")
+    except Exception as error:
+        gaps.append(f"{what} ({crash_message(error).rstrip('.')})")
+    return None
