@@ -32,6 +32,7 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/exact_lane.py $(ARGS)
+	$(BIN)/python benchmarks/audit_memory.py
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
