@@ -95,7 +95,7 @@ EXAMPLES = {
         },
     ),
     "missed-stop": Example(
-        "Missed stop",
+        "Never ends",
         "It answers, and then carries on the conversation by itself.",
         "eos_token_id is set to 0 in both configs, while the template ends a turn with <|im_end|>.",
         {

@@ -47,6 +47,8 @@ def test_values_stay_as_they_were_typed(read):
         CLEAN.encode("utf-16-le"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("  ", "\t"),
+        CLEAN.replace("temperature: ", "temperature:\xa0"),
+        f"```yaml\n{CLEAN}```\n",
         f"---\n# a comment\n\n{CLEAN}\n\n",
         json.dumps({"model": "m", "prompt": "你好", "temperature": 0, "lanes": [{"name": "a", "system": "Be brief"}]}),
     ],

@@ -79,10 +79,18 @@ def _parse(text: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError:
-        untabbed = re.sub(r"(?m)^[ \t]+|(?<=:)\t+", lambda blank: blank[0].replace("\t", "  "), text)
-        if untabbed == text:
+        if (tidied := _tidied(text)) == text:
             raise
-        return yaml.load(untabbed, _Loader)
+        return _parse(tidied)
+
+
+def _tidied(text: str) -> str:
+    """Without what copying from a page or an editor adds. Only for text that does not parse as it is."""
+    text = re.sub(r"\A\s*```\w*[ \t]*(\r?\n.*?)\n```\s*\Z", r"\1", text, flags=re.DOTALL)
+    if text.lstrip().startswith(("{", "//")):
+        text = re.sub(r"(?m)^[ \t]*//.*", "", text)
+    text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\t", "  ").replace("\xa0", " "), text)
+    return re.sub(r"(?m)^([ -]*\w+:)[\t\xa0]+", r"\1 ", text)
 
 
 def parse_settings(text: str, source: str) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def _parse(text: str, name: str) -> Trace:
         raise WorkbenchError(f"{name} is a damaged trace: its JSON is cut or broken ({error}). {_WAY_OUT}") from None
     if "format" not in document:
         raise WorkbenchError(not_a_trace)
-    if document["format"] != FORMAT:
+    if str(document["format"]) != str(FORMAT):
         raise WorkbenchError(
             f"{name} has trace format {str(document['format'])[:20]}, and this version reads format {FORMAT}. "
             "Upgrade decode-workbench."

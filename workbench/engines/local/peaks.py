@@ -81,7 +81,7 @@ def _feed(
         if "position_ids" in accepted and not mask.all():
             inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)[:, start:end]
         outputs = model(input_ids=ids[:, start:end], use_cache=len(edges) > 2, **inputs)
-        inputs |= {name: outputs[name] for name in _CACHE_NAMES if name in outputs}
+        inputs |= {name: value for name, value in outputs.items() if name in _CACHE_NAMES}
         recorder.close_chunk(end - start)
 
 
