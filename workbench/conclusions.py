@@ -28,6 +28,7 @@ class Diagnosis(Record):
     fix: dict[str, JsonValue] | None = None
     verified: bool = False
     experiments: list[Experiment] = Field(default_factory=list)
+    state: Literal["running", "done", "stopped", "out of time"] = "done"
     headline: str = ""
     explanation: list[str] = Field(default_factory=list)
     other_causes: list[str] = Field(default_factory=list)

@@ -10,6 +10,7 @@ from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
 from workbench.diagnosis.changes import Subject, dtype
 from workbench.diagnosis.decoder import tried_decoder
+from workbench.diagnosis.diagnose import run_and_diagnose
 
 
 def diagnose(model, **settings):
@@ -216,3 +217,77 @@ def test_the_decoder_that_is_handed_back_runs_as_given(tokenizers, name):
     exec(source, namespace)
     assert "".join(namespace["stream_text"](tokenizer, ids)) == tokenizer.decode(ids, skip_special_tokens=True)
     assert longest_wait <= 4
+
+
+def test_experiments_stream_and_stop_keeps_what_they_showed(overflowing):
+    lengths = []
+    updates = run_and_diagnose(case(overflowing, dtype="float16"), should_stop=lambda: lengths[-1:] == [2])
+    for trace in updates:
+        lengths += [len(each.experiments) for each in trace.diagnoses if each.state == "running"]
+    (found,) = trace.diagnoses
+    assert lengths == [0, 1, 2]
+    assert (found.state, found.cause, found.verified) == ("stopped", "fp16-overflow", True)
+
+
+def test_with_no_time_left_only_the_audit_can_name_a_cause(overflowing, tiny_nan):
+    unknown, known = workbench.diagnose(
+        case(overflowing, dtype="float16", lanes=[{}, {"model": tiny_nan}]), budget_s=0
+    ).diagnoses
+    assert (unknown.state, unknown.cause, known.cause) == ("out of time", "undetermined", "bad-weights")
+    assert [each.detail for each in unknown.experiments] == ["the time budget ran out"]
+
+
+def test_cutting_the_reply_short_cures_no_other_fault(tiny, tmp_path):
+    model = models.with_json(tmp_path, tiny, "config.json", max_position_embeddings=42)
+    found = diagnose(model, force="a b c d e f 程序", streamer="strict", max_new_tokens=16)
+    assert [(each.cause, each.other_causes) for each in found] == [("streamer", []), ("context-length", [])]
+    assert "still has context-overflow" in found[0].explanation[-1]
+
+
+def test_an_overflow_in_a_batch_mate_is_not_blamed_on_padding(tiny, tmp_path):
+    (banana,) = Stock(tiny).tokenizer.encode(" banana")
+    model = models.altered(tmp_path, tiny, lambda model: model.model.embed_tokens.weight[banana, 0].fill_(1e5))
+    (found,) = diagnose(model, dtype="float16", batch_with=["a banana"], temperature=0.7, seed=1)
+    assert (found.cause, found.fix) == ("fp16-overflow", {"dtype": "bfloat16"})
+
+
+@pytest.mark.parametrize(
+    ("second_fault", "fix"),
+    [
+        (lambda model: model.model.embed_tokens.weight[40_000].fill_(float("nan")), {"dtype": "bfloat16"}),
+        (lambda model: model.model.norm.weight.zero_(), None),
+    ],
+    ids=["a NaN that is never read", "a zeroed norm"],
+)
+def test_an_overflow_beside_bad_weights_is_two_faults(overflowing, tmp_path, second_fault, fix):
+    found = diagnose(models.altered(tmp_path, overflowing, second_fault), dtype="float16")
+    assert [(each.cause, each.fix) for each in found] == [("fp16-overflow", fix), ("bad-weights", None)]
+
+
+def test_an_unloadable_lane_beside_a_sound_one_is_not_called_intermittent(tiny, tmp_path):
+    (found,) = diagnose(
+        tiny, lanes=[{"model": models.with_json(tmp_path, tiny, "config.json", intermediate_size=96)}, {}]
+    )
+    assert (found.cause, found.repeats) == ("bad-weights", (2, 2))
+
+
+def test_an_overflow_in_the_head_is_located(tiny, tmp_path):
+    model = models.altered(tmp_path, tiny, lambda model: model.lm_head.weight.mul_(8000))
+    found = diagnose(model, dtype="float16", max_new_tokens=2)[0]
+    assert (found.cause, found.where) == ("fp16-overflow", "lm_head")
+    assert "In float32 that value is" in found.explanation[1]
+
+
+def test_a_sound_custom_template_is_not_blamed_for_rewording_the_prompt(tiny, tmp_path):
+    first = lane(tiny, template=models.CHATML).tokens.id[0]
+    model = models.altered(
+        tmp_path, tiny, lambda model: model.lm_head.weight[2].copy_(model.lm_head.weight[first] * 1.05)
+    )
+    (found,) = diagnose(model, template=models.CHATML)
+    assert (found.finding, found.cause) == ("empty-reply", "undetermined")
+
+
+def test_length_is_found_when_system_and_question_both_differ(tiny, nan_when):
+    nan_when(lambda _, inputs: inputs["input_ids"].shape[1] > 30)
+    lanes = [{"system": "word " * 30, "prompt": "Hello there"}, {"system": "Be kind", "prompt": "Hi"}]
+    assert diagnose(tiny, max_new_tokens=1, lanes=lanes)[0].cause == "prompt-length"

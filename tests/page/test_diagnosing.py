@@ -7,6 +7,7 @@ def test_from_the_flip_example_through_diagnose_and_apply_fix_to_a_sound_lane(be
     bench.start("Flip")
     bench.finish()
     bench.button("Diagnose").click()
+    bench.wait_for('[data-diagnosis="running"] .wb-experiments .wb-badge')
     bench.wait_for('.wb[data-busy="false"] [data-diagnosis="fp16-overflow"]')
     card = bench.page.locator("[data-diagnosis]")
     expect(card).to_contain_text("float16 overflows in model.layers.25.mlp")

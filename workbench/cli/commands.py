@@ -21,6 +21,7 @@ from workbench.files.cases import build_case, load_case
 from workbench.files.disk import check_writable
 from workbench.files.traces import load_trace, save_trace
 from workbench.findings.catalogue import KINDS, kind_of
+from workbench.limits import DIAGNOSIS_BUDGET_S
 from workbench.reports.manual import findings_page
 from workbench.runner import Job, stream
 from workbench.text.display import inert
@@ -91,6 +92,7 @@ def run(
 def diagnose(
     case: CaseFile = None,
     example: ExampleName = None,
+    budget: Annotated[float, typer.Option(min=0, help="Seconds for all experiments.")] = DIAGNOSIS_BUDGET_S,
     output: Output = None,
     as_json: Json = False,
     trust_remote_code: RemoteCode = False,
@@ -98,7 +100,7 @@ def diagnose(
     """Run a case, then prove the cause of each error and warning by experiment, and try a fix."""
     with _refusals():
         loaded, about = _case_or_example(case, example)
-        job = partial(run_and_diagnose, loaded, about=about, trust_remote_code=trust_remote_code)
+        job = partial(run_and_diagnose, loaded, about=about, budget_s=budget, trust_remote_code=trust_remote_code)
         _carry_out(job, case, output, as_json)
 
 

@@ -17,10 +17,17 @@ HEADLINES = {
     "sampler": "the decoding settings cause it",
     "context-length": "the prompt and the reply do not fit the model",
     "token-limit": "the token limit is too low",
-    "streamer": "the model is fine, and the streamer breaks it",
+    "streamer": "the streamer breaks it, not the model",
     "prompt-wording": "the prompt's wording triggers it",
     "prompt-length": "the prompt's length triggers it",
     "undetermined": "the cause is undetermined",
+}
+WITHOUT_A_FIX = {
+    "fp16-overflow": "A wider dtype removes the NaN, and another fault then shows. Set `dtype` and diagnose again.",
+    "adapter": "No setting that was tried mends this. Go back to an earlier checkpoint of the adapter.",
+    "context-length": "No setting mends this. Shorten the prompt.",
+    "prompt-wording": "Rewording avoids it but does not mend it. Report the smallest prompt to the model's maker.",
+    "prompt-length": "Another length avoids it but does not mend it. Suspect a kernel, and report both lengths.",
 }
 _SAMPLER = ("temperature", "top_p", "top_k", "repetition_penalty")
 _FIXED_WORDS = {

@@ -44,6 +44,10 @@ class Subject:
         return self.finding.code
 
     @property
+    def failed_on_nan(self) -> bool:
+        return self.code == "lane-failed" and "has NaN logits" in (self.lane.error or "")
+
+    @property
     def was_forced(self) -> bool:
         return bool(self.finding.span) and self.finding.span.stop <= self.lane.forced
 
@@ -71,6 +75,9 @@ def lacks_bfloat16(gpu: str) -> bool:
 def dtype(subject: Subject) -> Changes:
     if subject.code not in NUMERIC | _OF_THE_MODEL:
         return _CANNOT_CAUSE
+    if subject.lane.settings.get("dtype") == "bfloat16" and subject.code == "nonfinite-logits":
+        # The two have the same range, so this can give a fix but no cause.
+        return [Change("dtype → float32", "undetermined", {"dtype": "float32"}, masks=True)]
     if subject.lane.settings.get("dtype") != "float16":
         return "the lane does not run in float16"
     wider = ["float32"] if lacks_bfloat16(subject.gpu) else ["bfloat16", "float32"]
@@ -107,7 +114,10 @@ def batch(subject: Subject) -> Changes:
     left = [Change("padding_side → left", "padding", {"padding_side": "left"})] * (
         subject.given.padding_side == "right"
     )
-    return [*left, Change("run alone", "padding", {"batch_with": None}, only_rounding=subject.code != "right-padding")]
+    return [
+        *left,
+        Change("run alone", "padding", {"batch_with": None}, masks=True, only_rounding=subject.code != "right-padding"),
+    ]
 
 
 def template(subject: Subject) -> Changes:
@@ -118,6 +128,12 @@ def template(subject: Subject) -> Changes:
     if facts.leading_bos > 1 and facts.bos and (given.prompt or "").startswith(facts.bos):
         prompt = re.sub(f"^(?:{re.escape(facts.bos)})+", "", given.prompt or "")
         changes.append(Change("BOS out of the prompt", "template", {"prompt": prompt}))
+    speaks_its_language = given.template != "raw" and facts.turn_end_id in subject.lane.prompt_ids
+    odd = facts.unknown_markers or facts.drops_the_question or facts.missing_opening or facts.system == "dropped"
+    if given.template and speaks_its_language and subject.code in PICKED and not (odd or facts.leading_bos > 1):
+        return (
+            "it writes the model's own markers and the audit finds no fault in it, so another only rewords the prompt"
+        )
     if given.template:
         changes.append(Change("the tokenizer's own template", "template", {"template": None}))
     if facts.system in ("dropped", "refused") and given.system and given.prompt:
@@ -157,7 +173,7 @@ def sampler(subject: Subject) -> Changes:
     undo += [_MILD_SAMPLER | {"repetition_penalty": 1}] * (penalised and temperature > 1)
     extreme = temperature > 1 or (penalised and not 1 < penalty <= 1.3)
     changes = [Change(_title(each), "sampler", dict(each), masks=not extreme) for each in undo]
-    if subject.code in ("repetition-loop", "invisible-tokens"):
+    if subject.code in ("repetition-loop", "invisible-tokens") or (penalised and penalty < 1):
         escapes = [{"repetition_penalty": 1.15}, _MILD_SAMPLER | {"repetition_penalty": 1.15, "seed": 1}]
         changes += [Change(_title(each), "sampler", dict(each), masks=not extreme) for each in escapes]
     return changes or "the lane is greedy, with no penalty"
@@ -167,12 +183,21 @@ def context_length(subject: Subject) -> Changes:
     facts, limit = subject.lane.prompt_audit, subject.lane.settings.get("max_new_tokens")
     if not facts or not facts.window or not isinstance(limit, int) or facts.length + limit - 1 <= facts.window:
         return "the prompt and the reply fit the window"
+    if subject.code != "context-overflow" and (subject.code not in PICKED or subject.was_forced):
+        return _CANNOT_CAUSE
     room = facts.window - facts.length
     if room < 1:
         return "the prompt alone fills the window, and only its writer can shorten it"
     if subject.code != "context-overflow" and subject.finding.span.start < room:
         return "the fault begins inside the window"
-    return [Change(f"max_new_tokens → {room}", "context-length", {"max_new_tokens": room})]
+    return [
+        Change(
+            f"max_new_tokens → {room}",
+            "context-length",
+            {"max_new_tokens": room},
+            masks=subject.code != "context-overflow",
+        )
+    ]
 
 
 def token_limit(subject: Subject) -> Changes:

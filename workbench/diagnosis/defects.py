@@ -7,8 +7,8 @@ from workbench.trace import Finding
 
 # What each defect can do to a reply.
 _EXPLAINS = {
-    "nonfinite-weights": {"nonfinite-logits"},
-    "missing-weights": PICKED | {"nonfinite-logits"},
+    "nonfinite-weights": {"nonfinite-logits", "lane-failed"},
+    "missing-weights": PICKED | {"lane-failed"},
     "vocab-mismatch": PICKED | {"lane-failed"},
     "adapter-overpowering": PICKED | {"nonfinite-logits", "low-headroom"},
     "adapter-base-mismatch": PICKED | {"lane-failed"},
@@ -65,6 +65,12 @@ def _in_play(defect: Finding, subject: Subject) -> bool:
         prompt_alone = defect.severity == "error" and not defect.span
         return prompt_alone or (bool(defect.span) and subject.finding.span.start >= defect.span.start)
     if defect.code == "missing-weights":
-        # Zeroed or random weights give nonsense, not NaN; and transformers keeps a head that is wrongly tied.
-        return subject.code != "nonfinite-logits" and not defect.evidence.get("tied")
+        # Only a misshapen tensor stops a load, and transformers keeps a head that is wrongly tied.
+        return bool(defect.evidence.get("misshapen")) == (subject.code == "lane-failed") and not defect.evidence.get(
+            "tied"
+        )
+    if subject.code == "lane-failed" and defect.code == "nonfinite-weights":
+        return subject.failed_on_nan
+    if subject.code == "lane-failed" and defect.code == "adapter-base-mismatch":
+        return defect.severity == "error"
     return defect.code != "vocab-mismatch" or defect.severity == "error" or subject.code == "unknown-token-id"

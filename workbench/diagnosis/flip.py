@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from workbench.case import Settings
 from workbench.conclusions import Experiment
-from workbench.diagnosis.lab import horizon, lane_settings
-from workbench.diagnosis.search import Search
+from workbench.diagnosis.lab import Overrides, horizon, lane_settings
+from workbench.diagnosis.search import Search, Steps
 from workbench.trace import LaneTrace, Trace
 
 _CONTROLS = 3
@@ -41,31 +41,41 @@ def sound_neighbour(trace: Trace, lane: LaneTrace, code: str) -> LaneTrace | Non
     return next((each for each in sound if rest(each) == rest(lane) and each.prompt_ids != lane.prompt_ids), None)
 
 
-def examine_flip(search: Search, trace: Trace, sound: LaneTrace, count: Count) -> Flip:
+def examine_flip(search: Search, trace: Trace, sound: LaneTrace, count: Count) -> Steps[Flip]:
     broken, given, other = search.subject.lane, search.lab.settings, lane_settings(trace, sound.name)
-    field = "system" if (given.prompt, given.messages) == (other.prompt, other.messages) or given.messages else "prompt"
+    field = "system" if (given.prompt, given.messages) == (other.prompt, other.messages) else "prompt"
+    # Nothing in which the lanes differ may stay in a control, or it would carry the suspect words along.
+    rest: Overrides = {} if field == "system" else {"system": other.system, "messages": None}
     lengths = len(broken.prompt_ids), len(sound.prompt_ids)
 
-    def fails_at(length: int) -> list[bool]:
-        texts = _controls(given, field, getattr(other, field) or "", length, count)
-        return [search.observe(f'other wording, {length} tokens: "{text[:60]}"', {field: text}) for text in texts]
+    def fails_at(length: int) -> Steps[list[bool]]:
+        fails = []
+        for text in _controls(given.model_copy(update=rest), field, getattr(other, field) or "", length, count):
+            title = f'other wording, {length} tokens: "{text[:60]}"'
+            fails.append((yield from search.observe(title, rest | {field: text})))
+        return fails
 
     trigger: str | None = "prompt-wording"
     if lengths[0] == lengths[1]:
         why = f'it is sound in "{sound.name}", whose prompt has as many tokens'
-    elif not all(as_long := fails_at(lengths[0])):
+    elif not all(as_long := (yield from fails_at(lengths[0]))):
         why = f"{as_long.count(False)} of {len(as_long)} other prompts of the same {lengths[0]} tokens are sound"
-    elif any(as_sound := fails_at(lengths[1])):
+    elif any(as_sound := (yield from fails_at(lengths[1]))):
         why = f'{sum(as_sound)} of {len(as_sound)} other prompts as long as the sound one in "{sound.name}" fail'
     elif as_long and as_sound:
         trigger = "prompt-length"
         why = f"every prompt of {lengths[0]} tokens that was tried fails, and every one of {lengths[1]} is sound"
     else:
-        trigger, why = None, "no other prompt of equal token count could be made"
+        trigger, why = (
+            None,
+            "wording and length could not be told apart, for want of other prompts of both token counts",
+        )
         search.log.append(Experiment(name="wording against length", outcome="skipped", detail=why))
     opening = {"prompt-wording": "The wording triggers it, not the length", "prompt-length": "The length triggers it"}
     sentences = [f"{opening.get(trigger or '', 'The prompt triggers it')}: {why}."]
-    smallest = _shrink(search)
+    if given.messages:
+        search.log.append(Experiment(name="shorter prompts", outcome="skipped", detail="a conversation is not shrunk"))
+    smallest = None if given.messages else _shrink(search)
     if smallest:
         parts = " and ".join(f'{name} "{text}"' for name, text in smallest.items())
         sentences.append(f"The smallest failing prompt found has {parts}.")

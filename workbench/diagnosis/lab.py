@@ -24,7 +24,7 @@ _PROVISIONAL = ("repetition-loop", "collapsed-distribution")
 
 
 class StoppedError(Exception):
-    """The user pressed Stop."""
+    """The user pressed Stop, or the time budget ran out."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ class Lab:
         whole_key = json.dumps(overrides, sort_keys=True)
         key = whole_key + (f"{watching.code} {watching.start}" if watching else "")
         if whole_key not in self._done and key not in self._done:
+            if self.context.should_stop():
+                raise StoppedError
             self.context.on_progress(Progress(f"Trying: {title}"))
             trial = self._run(overrides, watching)
             self._done[whole_key if trial.is_whole else key] = trial

@@ -33,17 +33,24 @@ def locate(subject: Subject, lab: Lab) -> Location | None:
         wide = getattr(lab.run("the same tokens in float32", same_tokens | {"dtype": "float32"}).lane, "peaks", None)
     if not peaks.origin:
         return Location(
-            None, "One pass over these tokens finds no NaN in a layer: it arises after them, or in decoding."
+            None, "One pass over these tokens finds no NaN in any module, so it depends on how they are run."
         )
     origin = peaks.origin
     sentence = f"The first {'NaN' if origin.is_nan else 'infinity'} is in {origin.module}, {_when(peaks, origin)}."
-    if wide and not wide.origin and (large := wide.first_beyond_float16):
+    if wide and not wide.origin and (large := wide.first_beyond_float16) and large.value:
         same = (large.module, large.position) == (origin.module, origin.position)
         place = "that value" if same else f"{large.module} at {wide.place(large.position)}"
         sentence += f" In float32 {place} is {large.value:,.0f}, and float16 ends at {FLOAT16_MAX:,}."
         return Location(_plain(origin.module), sentence + _whose(origin, subject), overflows=True)
-    if wide:
-        sentence += " It is there in float32 too." if wide.origin else " In float32 no module's output is too large."
+    if wide and wide.origin:
+        same = (wide.origin.module, wide.origin.position) == (origin.module, origin.position)
+        sentence += (
+            " It is there in float32 too."
+            if same
+            else f" In float32 that value is finite, and the first is in {wide.origin.module}."
+        )
+    elif wide:
+        sentence += " In float32 no module's output is too large."
     return Location(_plain(origin.module), sentence + _whose(origin, subject))
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.diagnosis.changes import PICKED, Subject
+from workbench.diagnosis.changes import NUMERIC, Subject
 from workbench.diagnosis.defects import Defect
 from workbench.diagnosis.locate import Location
 from workbench.diagnosis.search import Cure
@@ -20,7 +20,7 @@ class Candidate:
     defect: Defect | None = None
 
 
-_BROKEN, _MEASURED, _UNDONE, _DEFECT, _UNEXPLAINED, _REMOVED, _MASKED = range(7)
+_BROKEN, _MEASURED, _UNDONE, _DEFECT, _UNEXPLAINED, _REMOVED, _UNCURED, _MASKED = range(8)
 
 
 def candidates(
@@ -28,8 +28,13 @@ def candidates(
 ) -> list[Candidate]:
     found = [_from_cure(cure, subject, location) for cure in cures]
     adapter_off_cures = any(cure.changes[0].cause == "adapter" for cure in cures)
+    if location and location.overflows:
+        found.append(Candidate(_UNCURED, "fp16-overflow", "the same tokens give no NaN in float32"))
     for defect in defects:
         is_the_fault = defect.finding is subject.finding
+        # A NaN weight that this prompt never reads cannot be what a setting removed.
+        if _is_nan(defect) and not is_the_fault and any(each.rank in (_MEASURED, _UNDONE, _UNCURED) for each in found):
+            continue
         # An odd adapter explains a symptom only if the symptom goes with it.
         if defect.cause == "adapter" and not (is_the_fault or adapter_off_cures or _is_nan(defect)):
             continue
@@ -53,7 +58,7 @@ def _from_cure(cure: Cure, subject: Subject, location: Location | None) -> Candi
                 _MEASURED, first.cause, "a value was measured at the edge of float16's range or past it", cure
             )
         # Without a NaN, nothing says that range was the trouble rather than precision.
-        cause = "undetermined" if subject.code in PICKED | {"slow-step", "lane-failed"} else first.cause
+        cause = first.cause if subject.code in NUMERIC or subject.failed_on_nan else "undetermined"
         return Candidate(_UNEXPLAINED, cause, "a wider dtype removes it", cure)
     if not first.is_fix:
         return Candidate(_REMOVED, first.cause, "the base model is sound under the same settings", cure)

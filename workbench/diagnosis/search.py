@@ -1,7 +1,9 @@
 """Find the changes that remove a fault: rerun, one change at a time, then pairs."""
 
+from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from itertools import combinations, islice
+from typing import TypeVar
 
 from workbench.conclusions import Experiment, Outcome
 from workbench.diagnosis.changes import EXPERIMENTS, LAST_RESORT, PICKED, Change, Subject
@@ -13,6 +15,11 @@ _OTHER_SEEDS = 2
 _MOST_PAIRS = 8
 # Two runs whose likeliest tokens stay this close in logprob differ only by rounding.
 _ROUNDING_NATS = 1.0
+
+
+T = TypeVar("T")
+# Yields after each experiment, so that it can be shown, and returns its result.
+Steps = Generator[None, None, T]
 
 
 @dataclass(frozen=True)
@@ -42,32 +49,37 @@ class Search:
     _near_misses: list[tuple[Change, Trial]] = field(default_factory=list)
     _failed: list[Change] = field(default_factory=list)
 
-    def repeat(self) -> tuple[int, int]:
+    @property
+    def ruled_out(self) -> list[str]:
+        return [change.title for change in self._failed]
+
+    def repeat(self) -> Steps[tuple[int, int]]:
         """In how many of how many runs the fault showed, the first included."""
-        shown = [True, self.observe("unchanged rerun", {})]
+        subject = self.subject
+        shown = [True, (yield from self.observe("unchanged rerun", {}))]
         # A stall belongs to a moment, so one repeat proves less.
-        if not shown[-1] or self.subject.code == "slow-step":
-            shown += [self.observe("unchanged rerun", {}, fresh=True) for _ in range(_RERUNS_OF_A_FLICKER - 1)]
-        elif (
-            self.subject.code in PICKED
-            and self.subject.lane.settings.get("temperature")
-            and not self.subject.was_forced
-        ):
-            seeds = [(self.lab.settings.seed or 0) ^ step for step in range(1, _OTHER_SEEDS + 1)]
-            shown += [self.observe(f"another seed, {seed}", {"seed": seed}) for seed in seeds]
+        if not shown[-1] or subject.code == "slow-step":
+            for _ in range(_RERUNS_OF_A_FLICKER - 1):
+                shown.append((yield from self.observe("unchanged rerun", {}, fresh=True)))
+        elif subject.code in PICKED and subject.lane.settings.get("temperature") and not subject.was_forced:
+            for step in range(1, _OTHER_SEEDS + 1):
+                seed = (self.lab.settings.seed or 0) ^ step
+                shown.append((yield from self.observe(f"another seed, {seed}", {"seed": seed})))
             self.by_chance = not all(shown)
         return sum(shown), len(shown)
 
-    def observe(self, title: str, overrides: Overrides, *, fresh: bool = False) -> bool:
+    def observe(self, title: str, overrides: Overrides, *, fresh: bool = False) -> Steps[bool]:
         """Whether the fault shows under these settings. It is logged, and never counted as a cure."""
         lab = Lab(self.lab.settings, self.lab.context) if fresh else self.lab
         trial = lab.run(title, overrides, self.subject.finding)
-        shows = trial.shows(self.subject.code)
-        outcome: Outcome = "inconclusive" if trial.lane is None else "fault stays" if shows else "fault gone"
-        self._note(title, overrides, outcome, trial.refusal, trial)
+        # Alone, a lane that could not load beside others is refused outright.
+        shows = trial.shows(self.subject.code) or (trial.lane is None and self.subject.lane.finish == "error")
+        outcome: Outcome = "fault stays" if shows else "inconclusive" if trial.lane is None else "fault gone"
+        self._note(title, overrides, outcome, "" if shows else trial.refusal, trial)
+        yield
         return shows
 
-    def singles(self) -> None:
+    def singles(self) -> Steps[None]:
         for name, propose in EXPERIMENTS.items():
             changes = propose(self.subject)
             if isinstance(changes, list) and name == LAST_RESORT and self.cures:
@@ -78,16 +90,18 @@ class Search:
                 self.log.append(Experiment(name=name, outcome="skipped", detail=changes))
                 continue
             for change in changes:
-                if self._try((change,)):
+                if (yield from self._try((change,))):
                     break
 
-    def pairs(self) -> None:
+    def pairs(self) -> Steps[None]:
         """First a change that swapped the fault for another, with what mends that one; then any two."""
         follow_ups = [(first, second) for first, trial in self._near_misses for second in self._for_new(first, trial)]
         one_of_each = {change.cause: change for change in reversed(self._failed)}.values()
         any_two = combinations(list(one_of_each)[::-1], 2)
-        for pair in islice([*follow_ups, *any_two], _MOST_PAIRS):
-            if self._try(pair) and self.cures[-1].is_fix:
+        # A reply that is cut short would hide the fault rather than lose it.
+        fair = (pair for pair in [*follow_ups, *any_two] if all(each.cause != "context-length" for each in pair))
+        for pair in islice(fair, _MOST_PAIRS):
+            if (yield from self._try(pair)) and self.cures[-1].is_fix:
                 return
 
     def _for_new(self, first: Change, trial: Trial) -> list[Change]:
@@ -103,7 +117,7 @@ class Search:
         )
         return [change for change in proposed if not change.only_rounding and change.overrides != first.overrides]
 
-    def _try(self, changes: tuple[Change, ...]) -> bool:
+    def _try(self, changes: tuple[Change, ...]) -> Steps[bool]:
         cure, title = Cure(changes, Trial(None, [])), " and ".join(change.title for change in changes)
         trial = self.lab.run(title, cure.overrides, self.subject.finding)
         outcome, detail = self._judge(changes, trial)
@@ -118,6 +132,7 @@ class Search:
             self._near_misses.append((changes[0], trial))
         elif len(changes) == 1 and outcome == "fault stays":
             self._failed.append(changes[0])
+        yield
         return outcome == "fault gone"
 
     def _judge(self, changes: tuple[Change, ...], trial: Trial) -> tuple[Outcome, str]:

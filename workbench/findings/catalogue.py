@@ -287,7 +287,7 @@ ADAPTER_NOT_APPLIED = Kind(
     rule="peft's own loader matches none of its keys, its update is zero, or it leaves the logits exactly as "
     "they were. A warning when only some keys match.",
     causes="Keys saved under a wrapper's prefix, `target_modules` edited after training, a save before the first step.",
-    next_step="Rename the keys as the message shows, or save the adapter again from the unwrapped model.",
+    next_step="Save the adapter again, from the unwrapped model and after training, or rename keys that do not match.",
 )
 ADAPTER_BASE_MISMATCH = Kind(
     "adapter-base-mismatch",

@@ -68,7 +68,7 @@ def missing_weights(lane: LaneTrace) -> Iterator[Finding]:
     if misshapen := [each for each in weights.misshapen if not each.of_vocabulary]:
         message = f"{shapes(misshapen)} config.json does not describe these weights, so they cannot be loaded."
         yield MISSING_WEIGHTS.at(
-            lane, None, message, label="weights do not fit", tensor=misshapen[0].tensor, tensors=len(misshapen)
+            lane, None, message, label="weights do not fit", tensor=misshapen[0].tensor, misshapen=len(misshapen)
         )
     if weights.zero.count:
         # Some training recipes add layers that start at zero and do nothing.

@@ -6,16 +6,20 @@ from typing import Any
 from workbench.diagnosis.by_hand import add_comparison, branch_at, run_added_lane, with_lane
 from workbench.diagnosis.diagnose import add_diagnoses
 from workbench.errors import WorkbenchError
+from workbench.limits import DIAGNOSIS_BUDGET_S
 from workbench.runner import Job
 from workbench.trace import Trace
 
 
-def job_for(action: dict[str, Any], trace: Trace | None, trust_remote_code: bool) -> Job:
+def job_for(action: dict[str, Any], trace: Trace | None, trust_remote_code: bool, budget_s: float | None = None) -> Job:
     lane = next((each for each in trace.lanes if each.name == action["lane"]), None) if trace else None
     if trace is None or lane is None:
         raise WorkbenchError("The server no longer holds this result. Run it again, or open its trace.")
     if action["kind"] == "diagnose":
-        return partial(add_diagnoses, trace, (lane.name, action["code"]), trust_remote_code=trust_remote_code)
+        budget_s = budget_s or DIAGNOSIS_BUDGET_S
+        return partial(
+            add_diagnoses, trace, (lane.name, action["code"]), budget_s=budget_s, trust_remote_code=trust_remote_code
+        )
     if action["kind"] == "compare":
         return partial(add_comparison, trace, lane.name, action["under"], trust_remote_code=trust_remote_code)
     if action["kind"] == "branch":

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import gradio as gr
 
 from workbench.case import Attention, Dtype, Quantization, StreamerName
-from workbench.limits import MAX_LANES
+from workbench.limits import DIAGNOSIS_BUDGET_S, MAX_LANES
 from workbench.ui.form_values import BOXES, FormValues, LaneValues
 
 DEFAULTS = FormValues(
@@ -136,6 +136,7 @@ class Form:
         with gr.Row():
             for name, placeholder in _SHORT_TEXTS.items():
                 self._box(name, placeholder=placeholder, max_lines=1)
+            self.budget = gr.Number(DIAGNOSIS_BUDGET_S, label="Seconds that Diagnose may take")
         with gr.Row():
             for name, placeholder in _LONG_TEXTS.items():
                 self._box(name, placeholder=placeholder, lines=2, max_lines=8, min_width=240)

@@ -81,10 +81,10 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
         def run(case: Case, request: gr.Request, **options: Any) -> Iterator[Filled]:
             return follow(visit_of(request).run(partial(stream, case, trust_remote_code=trust_remote_code, **options)))
 
-        def act(event: gr.EventData, request: gr.Request) -> Iterator[Filled]:
+        def act(filled: Filled, event: gr.EventData, request: gr.Request) -> Iterator[Filled]:
             visit = visit_of(request)
             try:
-                job = job_for(event._data, visit.trace, trust_remote_code)
+                job = job_for(event._data, visit.trace, trust_remote_code, filled[form.budget])
             except WorkbenchError as error:
                 yield {viewer: notice(refusal("That could not be done", error, of_this_run=True))}
             else:
@@ -140,7 +140,7 @@ def build_page(trust_remote_code: bool) -> gr.Blocks:
 
         on_start([form.run.click, form.prompt.submit], from_form(audit_only=False), form.inputs)
         on_start([form.check.click], from_form(audit_only=True), form.inputs)
-        on_start([viewer.submit], act, None)
+        on_start([viewer.submit], act, {form.budget})
         for name, button in examples.items():
             button.click(partial(form.filled_with, from_case(EXAMPLES[name].case)), None, form.outputs, **QUIET)
             on_start([button.click], from_example(EXAMPLES[name]), None)

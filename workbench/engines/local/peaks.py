@@ -32,10 +32,16 @@ def record_peaks(
         for number, layer in enumerate(layers.values()):
             for hook in recorder.watch(number, layer):
                 hooks.callback(hook.remove)
+        inside = tuple(f"{name}." for name in layers)
+        for name, module in base.named_modules():
+            if not any(module.children()) and not name.startswith(inside) and "lora_" not in name:
+                hooks.callback(recorder.watch_outside(name, module).remove)
         if base.config._attn_implementation == "eager":
             hooks.enter_context(_Products(recorder.note_scores))
         # Attention spreads a NaN to the positions before it in the same call, which were sound when they ran.
-        cuts = {len(batch.rows[0]) + first_broken - 1} if first_broken else set()
+        # The head is computed at a call's last position only, so the broken step also ends one.
+        after = len(batch.rows[0]) + (first_broken or 0)
+        cuts = set() if first_broken is None else {after - bool(first_broken), after}
         _feed(model, base, batch, reply, cuts, recorder, report)
     return Peaks(
         prompt_length=len(batch.rows[0]),
@@ -108,6 +114,7 @@ class _Recorder:
         self.where: list[list[int]] = [[] for _ in layers]
         self._dtype = dtype
         self._length = 0
+        self._after_layers: list[tuple[str, torch.Tensor]] = []
         self._awaits_scores: int | None = None
         self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in layers]
 
@@ -124,6 +131,15 @@ class _Recorder:
             if "lora_" not in name:
                 hooks.append(module.register_forward_hook(self._hook(number, f".{name}" if name else "")))
         return hooks
+
+    def watch_outside(self, name: str, module: torch.nn.Module) -> Any:
+        """The final norm and the head, at the last position. They can be an origin, but have no row."""
+
+        def hook(_module: Any, _args: Any, output: Any) -> None:
+            if self._seen[-1] and torch.is_tensor(output) and output.dim() == 3:
+                self._after_layers.append((name, output[0, -1].abs().amax().float()))
+
+        return module.register_forward_hook(hook)
 
     def note_scores(self, product: torch.Tensor) -> None:
         # The product that gives rotary angles has positions last; the scores have them in both last axes.
@@ -158,14 +174,19 @@ class _Recorder:
         names = list(self.modules)
         for layer, seen, values, where in zip(self._layers, self._seen, self.values, self.where, strict=True):
             peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -positions:]
-            made_by = [layer + names[module] for module, _ in seen]
-            self.origin = self.origin or _first(~peaks.isfinite(), peaks, made_by, len(values))
-            self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, made_by, len(values))
+            self._note_first(peaks, [layer + names[module] for module, _ in seen], len(values))
             peaks = peaks.nan_to_num(nan=math.inf, posinf=math.inf)
             values += peaks.amax(0).tolist()
             # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
             where += [seen[index][0] for index in peaks.argmax(0).tolist()]
             seen.clear()
+        for name, peak in self._after_layers:
+            self._note_first(peak.cpu().reshape(1, 1), [name], len(self.values[0]) - 1)
+        self._after_layers.clear()
+
+    def _note_first(self, peaks: torch.Tensor, modules: list[str], offset: int) -> None:
+        self.origin = self.origin or _first(~peaks.isfinite(), peaks, modules, offset)
+        self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, modules, offset)
 
 
 def _first(flags: torch.Tensor, peaks: torch.Tensor, modules: list[str], offset: int) -> Origin | None:

@@ -43,7 +43,7 @@ function diagnosisCard(diagnosis, ask) {
       skipped.length > 0 && el("details", "", el("summary", "wb-aside", `${skipped.length} skipped, and why`), ...reasons),
     ),
   );
-  card.dataset.diagnosis = diagnosis.cause;
+  card.dataset.diagnosis = diagnosis.state === "running" ? "running" : diagnosis.cause;
   return card;
 }
 

@@ -38,7 +38,7 @@ class Findings {
   markDiagnosed(diagnoses) {
     for (const { finding, diagnose } of this.rows.values()) {
       const covers = ({ lane, finding: code, explains }) => lane === finding.lane && [code, ...explains].includes(finding.code);
-      diagnose.style.visibility = diagnoses.some(covers) ? "hidden" : "";
+      diagnose.style.visibility = diagnoses.some((each) => each.state === "done" && covers(each)) ? "hidden" : "";
     }
   }
 

@@ -25,7 +25,8 @@ class Viewer {
       if (!message.busy) this.status.querySelector(".wb-progress:has(progress)")?.remove();
       return;
     }
-    this.setStatus(message);
+    // An experiment's outcome is no reason to take down the line about the next one.
+    if (!message.diagnoses?.some(({ state }) => state === "running")) this.setStatus(message);
     message.lanes?.forEach((news, index) => this.lanes[index].update(news));
     if (message.verdict) this.findings.setVerdict(message.verdict);
     if (message.findings) {
