@@ -9,17 +9,7 @@ from workbench.text.display import counted, duration, inert
 from workbench.trace import LaneTrace, Trace
 
 # Settings that the prompt, the text or another fact already shows.
-_SHOWN_ELSEWHERE = {
-    "system",
-    "prompt",
-    "messages",
-    "force",
-    "prefix",
-    "dtype",
-    "revision",
-    "tokenizer",
-    "stop",
-}
+_SHOWN_ELSEWHERE = {"system", "prompt", "messages", "force", "prefix", "dtype", "max_new_tokens"}
 _LONGEST_VALUE = 32
 
 

@@ -34,7 +34,6 @@ function diagnosisCard(diagnosis, ask) {
       ...explanation.map((sentence) => el("p", "", sentence)),
       fix && el("p", "", actionButton(`Apply fix: ${diagnosis.fix_text}`, apply, "wb-primary"), diagnosis.verified ? " It ran for the full length without the fault." : ""),
       ...advice.map((line) => el("p", "wb-advice-line", ...withCode(line))),
-      decoder && el("pre", "", decoder),
     ),
     el(
       "div",
@@ -42,6 +41,7 @@ function diagnosisCard(diagnosis, ask) {
       el("div", "wb-experiments", ...rows),
       skipped.length > 0 && el("details", "", el("summary", "wb-aside", `${skipped.length} skipped, and why`), ...reasons),
     ),
+    decoder && el("details", "wb-decoder", el("summary", "", "The decoder"), el("pre", "", decoder)),
   );
   card.dataset.diagnosis = diagnosis.state === "running" ? "running" : diagnosis.cause;
   return card;
