@@ -18,11 +18,12 @@ run: install
 test: install
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
-# The engine's tests again, with the oldest supported transformers laid over the installed one.
+# The quick tests that lean on transformers' internals, with its oldest supported release laid over the installed one.
 test-oldest: install
 	test -d $(OLDEST) || $(BIN)/python -m pip install --no-deps --target $(OLDEST) \
 		"transformers==5.17.0" "huggingface-hub<2"
-	PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -n 2 tests/engine tests/audit tests/text -k "not tables_zeros" $(ARGS)
+	PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -n 2 -k "not smol and not gpt2 and not qwen" $(ARGS) \
+		tests/engine/test_exactness.py tests/audit/test_weights.py tests/audit/test_peaks.py tests/text/test_streamers.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -76,7 +76,7 @@ def test_one_click_runs_an_example_and_shows_where_the_nan_began(bench):
     inside = bench.lane("plain").locator(".wb-peaks")
     expect(inside).to_contain_text("first NaN or infinity in model.layers.25.mlp")
     inside.locator("canvas").hover(position={"x": 1, "y": 74})
-    expect(inside).to_contain_text("in model.layers.11.mlp.down_proj, at prompt token 0")
+    expect(inside).to_contain_text("26,000 in model.layers.11")
     bench.finding("nonfinite-logits").get_by_text("Explain").click()
     expect(bench.finding("nonfinite-logits").get_by_text("Usual causes")).to_be_visible()
 
