@@ -19,10 +19,11 @@ test: install
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The quick tests that lean on transformers' internals, with its oldest supported release laid over the installed one.
+# Plugins are not loaded by themselves, since the installed huggingface_hub names one that the older lacks.
 test-oldest: install
 	test -d $(OLDEST) || $(BIN)/python -m pip install --no-deps --target $(OLDEST) \
 		"transformers==5.17.0" "huggingface-hub<2"
-	PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -n 2 -k "not smol and not gpt2 and not qwen" $(ARGS) \
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -p xdist -n 2 -k "not smol and not gpt2 and not qwen" $(ARGS) \
 		tests/engine/test_exactness.py tests/audit/test_weights.py tests/audit/test_peaks.py tests/text/test_streamers.py
 
 lint: install
