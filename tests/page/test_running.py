@@ -77,7 +77,7 @@ def test_one_click_runs_an_example_and_shows_where_the_nan_began(bench):
     expect(inside).to_contain_text("first NaN or infinity in model.layers.25.mlp")
     inside.locator("canvas").hover(position={"x": 1, "y": 74})
     expect(inside).to_contain_text("26,000 in model.layers.11")
-    bench.finding("nonfinite-logits").get_by_text("Explain").click()
+    bench.finding("nonfinite-logits").get_by_role("button", name="Explain", exact=True).click()
     expect(bench.finding("nonfinite-logits").get_by_text("Usual causes")).to_be_visible()
 
 
