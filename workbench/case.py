@@ -201,9 +201,7 @@ class Case(Settings):
         shared = self.model_dump(exclude={"lanes"})
         lanes = {}
         for name, lane in self._named_lanes():
-            own = lane.model_dump(exclude={"name"})
-            dropped = {rival: None for key, rival in _RIVALS.items() if own.get(key) is not None}
-            lanes[name] = Settings(**(shared | dropped | own))
+            lanes[name] = Settings(**overridden(shared, lane.model_dump(exclude={"name"})))
         return lanes
 
     def _named_lanes(self) -> list[tuple[str, Lane]]:
@@ -221,6 +219,12 @@ class Case(Settings):
         for name, gap in gaps.items():
             raise ValueError(gap if len(gaps) == len(names) else f'lane "{name}": {gap}')
         return self
+
+
+def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """`settings` with `overrides` laid over them, and their rivals turned off."""
+    dropped = {rival: None for name, rival in _RIVALS.items() if overrides.get(name) is not None}
+    return settings | dropped | overrides
 
 
 def _gap(settings: Settings) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import count
 
+from workbench.case import overridden
 from workbench.conclusions import Comparison
 from workbench.diagnosis.lab import Context, Lab, Overrides, StoppedError, lane_settings, variant
 from workbench.engines.events import OnProgress
@@ -13,8 +14,6 @@ from workbench.findings.lanes import NEAR_TIE_NATS, NEAR_TIE_RANK, lanes_diverge
 from workbench.runner import stream
 from workbench.text.display import quoted
 from workbench.trace import LaneTrace, Trace
-
-_RIVALS = ("force", "prefix", "prompt", "messages")
 
 
 def branch_at(lane: LaneTrace, index: int, token: int) -> Overrides:
@@ -30,11 +29,8 @@ def with_lane(trace: Trace, source: str, suffix: str, overrides: Overrides) -> t
     lanes = [lane.model_dump(mode="json") for lane in case.lanes or []] or [{}]
     lanes = [lane | {"name": name} for lane, name in zip(lanes, names, strict=True)]
     name = next(each for n in count(1) if (each := f"{source} {suffix}{f' {n}' * (n > 1)}") not in names)
-    own = dict(lanes[names.index(source)])
-    for pair in (_RIVALS[:2], _RIVALS[2:]):
-        if any(overrides.get(each) is not None for each in pair):
-            own = {key: value for key, value in own.items() if key not in pair}
-    lanes.insert(names.index(source) + 1, own | ({} if seed is None else {"seed": seed}) | overrides | {"name": name})
+    own = lanes[names.index(source)] | ({} if seed is None else {"seed": seed})
+    lanes.insert(names.index(source) + 1, overridden(own, overrides) | {"name": name})
     extended = build_case(trace.case | {"lanes": lanes})
     return trace.model_copy(update={"case": extended.model_dump(mode="json")}), name
 

@@ -30,15 +30,15 @@ def nonfinite_logits(lane: LaneTrace) -> Iterator[Finding]:
     tokens = lane.tokens
     if not any(tokens.nonfinite):
         return
-    broken = list(runs(map(tokens.is_broken, range(len(tokens)))))
-    for span in merged(broken, _SAME_FAULT_GAP):
+    broken = merged(runs(map(tokens.is_broken, range(len(tokens)))), _SAME_FAULT_GAP)
+    for span in broken:
         first = span.start
         count, nan = tokens.nonfinite[first] or 0, tokens.nan[first]
         what = "NaN" if nan == count else "infinite" if nan == 0 else "NaN or infinite"
         how_many = "Every logit is" if count == lane.vocab_size else counted(count, "logit") + _is(count)
         when = f"from token {first}" if span.stop == len(tokens) else f"at {token_span(span)}"
         message = f"{how_many} {what} {when}. {_consequence(lane, first, what)}"
-        if lane.peaks and (origin := lane.peaks.origin) and span == merged(broken, _SAME_FAULT_GAP)[0]:
+        if lane.peaks and (origin := lane.peaks.origin) and span == broken[0]:
             message += f" It starts in {origin.module}."
         label = f"{'infinity' if nan == 0 else 'NaN'} {when}"
         yield NONFINITE_LOGITS.at(lane, span, message, label=label, nonfinite=count, nan=nan)

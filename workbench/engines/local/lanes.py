@@ -44,7 +44,7 @@ def audit_lane(header: LaneTrace, settings: Settings, loader: Loader, run_seed: 
     take_effect(
         header,
         revision=checkpoint.commit,
-        dtype=dtype_name(skeleton.model.dtype) if recipe.dtype == "auto" else recipe.dtype,
+        dtype=skeleton.dtype_under(recipe),
         device=recipe.device,
         merge_adapter=bool(settings.merge_adapter) if settings.adapters else None,
         padding_side=settings.padding_side or ("left" if settings.batch_with else None),

@@ -13,7 +13,7 @@ from workbench.engines.local.audit.weights import audit_vocabulary, audit_weight
 from workbench.engines.local.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint
 from workbench.engines.local.failures import loading, summary
 from workbench.engines.local.loader import Loader
-from workbench.engines.local.models import Recipe, dtype_name, read_config
+from workbench.engines.local.models import Recipe, read_config
 from workbench.errors import WorkbenchError
 from workbench.text.vocabulary import Vocabulary
 
@@ -23,13 +23,12 @@ def audit_files(settings: Settings, recipe: Recipe, loader: Loader, unobserved: 
     checkpoint, audit = loader.checkpoint(settings), Audit()
     files, stats = _scanned(checkpoint, MODEL_WEIGHTS, loader)
     skeleton = _skeleton(checkpoint, loader)
-    dtype = dtype_name(skeleton.model.dtype) if recipe.dtype == "auto" else recipe.dtype
     if skeleton.missing is None:
         unobserved.append("whether tensors are missing")
     if checkpoint.has("adapter_config.json"):
         unobserved.append("the adapter in the model's own folder, which transformers applies by itself")
     with _never_stopping("the weights' audit", unobserved):
-        audit.weights = audit_weights(stats, skeleton, dtype)
+        audit.weights = audit_weights(stats, skeleton, skeleton.dtype_under(recipe))
     rows = len(skeleton.model.get_input_embeddings().weight)
     audit.vocabulary = audit_vocabulary(loader.tokenizer(settings).vocabulary, rows, _own_vocabulary(settings, loader))
     for adapter in loader.adapters(settings):

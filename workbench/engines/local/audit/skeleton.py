@@ -12,6 +12,7 @@ from transformers.utils import logging
 
 from workbench.engines.events import OnProgress
 from workbench.engines.local.checkpoints import Checkpoint
+from workbench.engines.local.models import Recipe, dtype_name
 from workbench.engines.local.progress import reporting_load
 
 
@@ -23,6 +24,10 @@ class Skeleton:
     missing: list[str] | None = None
     unused: tuple[str, ...] = ()
     misshapen: tuple[tuple[str, list[int], list[int]], ...] = ()
+
+    def dtype_under(self, recipe: Recipe) -> str:
+        """Where the config names no dtype, the saved weights decide."""
+        return dtype_name(self.model.dtype) if recipe.dtype == "auto" else recipe.dtype
 
 
 def build_skeleton(checkpoint: Checkpoint, config: Any, trust_remote_code: bool, on_progress: OnProgress) -> Skeleton:
