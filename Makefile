@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 run: install
@@ -24,7 +24,7 @@ test-oldest: install
 	test -d $(OLDEST) || $(BIN)/python -m pip install --no-deps --target $(OLDEST) \
 		"transformers==5.17.0" "huggingface-hub<2"
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -p xdist -n 2 -k "not smol and not gpt2 and not qwen" $(ARGS) \
-		tests/engine/test_exactness.py tests/engine/test_fast.py tests/audit/test_weights.py tests/audit/test_peaks.py tests/text/test_streamers.py
+		tests/local_engine/test_exactness.py tests/local_engine/test_fast.py tests/checkpoints/test_weights.py tests/checkpoints/test_peaks.py tests/text/test_streamers.py
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,4 +43,4 @@ accuracy: install
 
 docs: install
 	$(BIN)/workbench explain --markdown > docs/findings.md
-	$(BIN)/python -m workbench.files.schemas docs/schemas
+	$(BIN)/python -m workbench.inputs.schemas docs/schemas

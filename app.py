@@ -3,7 +3,7 @@
 import sys
 
 from workbench import WorkbenchError
-from workbench.ui.server import serve
+from workbench.web.launch import serve
 
 if __name__ == "__main__":
     try:

@@ -16,7 +16,7 @@ from tests.support.models import adapter
 from tests.support.small import small_model
 from tests.support.stock import Stock
 from tests.support.tab import Tab, last, until
-from workbench.hosting.scratch import bytes_in
+from workbench.web.hosting.scratch import bytes_in
 
 # Each model takes 29 MB, so the budget of three size caps holds three of the six, and a leak would show.
 _SHAPE = {"hidden_size": 512, "intermediate_size": 2304, "head_dim": 32}

@@ -3,9 +3,9 @@
 import time
 from contextlib import suppress
 
-from workbench.errors import WorkbenchError
-from workbench.importers.report import read_report
-from workbench.limits import MAX_PASTE_BYTES
+from workbench.inputs.issues.reader import read_report
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import MAX_PASTE_BYTES
 
 REQUEST = """curl http://h/v1/chat/completions -d '{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'\n"""
 YAML = "model_name_or_path: a/b\n"

@@ -3,14 +3,14 @@
 The names exported here are the whole public API. Submodules are internal.
 """
 
-from workbench.case import Case, Lane
-from workbench.conclusions import Diagnosis
 from workbench.diagnosis.diagnose import diagnose
-from workbench.errors import WorkbenchError
-from workbench.files.cases import load_case
-from workbench.files.traces import load_trace, save_trace
+from workbench.inputs.cases import load_case
+from workbench.inputs.traces import load_trace, save_trace
 from workbench.runner import check, run
-from workbench.trace import Finding, LaneTrace, Trace
+from workbench.schema.case import Case, Lane
+from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.trace import Finding, LaneTrace, Trace
 
 __all__ = [
     "Case",

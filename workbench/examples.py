@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.case import Case
-from workbench.errors import WorkbenchError
+from workbench.schema.case import Case
+from workbench.schema.errors import WorkbenchError
 
 _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HELPFUL = "You are a helpful assistant"

@@ -5,26 +5,26 @@ from contextlib import closing
 from time import perf_counter
 from typing import Protocol
 
-from workbench.access import Access
-from workbench.case import Case
+from workbench.analysis.detect import detect
+from workbench.analysis.verdict import run_verdict
+from workbench.engines.dispatch import generate
 from workbench.engines.events import (
     Event,
+    Heartbeat,
     LaneEnded,
-    Learned,
     Measured,
     NothingLoadedError,
-    OnProgress,
-    Silence,
+    ServerInfoUpdated,
     Started,
     TokenMade,
 )
-from workbench.engines.generate import generate
-from workbench.errors import WorkbenchError
-from workbench.findings.detect import detect
-from workbench.findings.verdict import run_verdict
-from workbench.keys import keys_for
+from workbench.policy.access import Access
+from workbench.policy.keys import keys_for
+from workbench.schema.case import Case
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.progress import OnProgress
+from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.streamers import make_streamer
-from workbench.trace import LaneTrace, Trace
 
 _UPDATE_S = 0.1
 # While a run streams, the detectors get about one part in this many of its time.
@@ -89,7 +89,7 @@ def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
         if behind and isinstance(event, LaneEnded):
             # The last tokens should not wait for the detectors, which take a while over a long run.
             yield trace
-        if isinstance(event, Silence):
+        if isinstance(event, Heartbeat):
             if not behind:
                 continue
         elif isinstance(event, Started):
@@ -97,13 +97,13 @@ def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
             recorders = {lane.name: _Recorder(lane, event.releases_words) for lane in event.lanes}
         elif isinstance(event, TokenMade):
             recorders[event.lane].add(event)
-        elif isinstance(event, Learned):
+        elif isinstance(event, ServerInfoUpdated):
             recorders[event.lane].learn(event)
         elif isinstance(event, LaneEnded):
             recorders[event.lane].end(event)
         else:
             recorders[event.lane].note(event)
-        routine, now = isinstance(event, TokenMade | Silence), perf_counter()
+        routine, now = isinstance(event, TokenMade | Heartbeat), perf_counter()
         behind = routine and now < max(next_update, next_detection)
         if routine and now < next_update:
             continue
@@ -138,7 +138,7 @@ class _Recorder:
         if self._streamer:
             self._show(self._streamer.put(b"" if token.special else token.data))
 
-    def learn(self, learned: Learned) -> None:
+    def learn(self, learned: ServerInfoUpdated) -> None:
         for name, value in learned.fields.items():
             setattr(self._lane, name, value)
 

@@ -16,7 +16,7 @@ from time import perf_counter
 import workbench
 from benchmarks.accuracy.planted import FAULTS, SUBJECTS, TWO_AT_ONCE, Fault
 from benchmarks.accuracy.sound import OPENINGS, QUESTIONS, really_so
-from workbench.findings.detect import detect
+from workbench.analysis.detect import detect
 
 HALVES = ("tuning", "held-out")
 TRACES = Path(".cache/accuracy")

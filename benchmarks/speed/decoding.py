@@ -12,7 +12,7 @@ from benchmarks.speed.table import GOALS, Figure, UnsoundError, paired_ratios
 from benchmarks.speed.timeline import Timeline, timeline
 from tests.support import models, shapes
 from tests.support.stock import Stock
-from workbench.engines.local.fast.member import EXACT_TOKENS
+from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS
 
 PROMPT = "Write a long story about a lighthouse keeper."
 SYSTEMS = ["You are a helpful assistant", "You are a helpful AI assistant", "You are a novelist", "Write at length"]

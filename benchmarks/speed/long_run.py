@@ -11,12 +11,12 @@ from pydoc_data.topics import topics
 
 from tests.support import models
 from workbench import Case
-from workbench.access import Access
-from workbench.audit import Peaks
 from workbench.engines.events import LaneEnded, Measured, Reading, Started, TokenMade
+from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.engine import stock_tokenizer
-from workbench.engines.local.header import blank_lane
 from workbench.engines.local.probes import TOP_ALTERNATIVES
+from workbench.policy.access import Access
+from workbench.schema.audit import Peaks
 from workbench.text.vocabulary import read_vocabulary
 
 TOKENS, LAYERS, STEP_MS = 12_000, 28, 14

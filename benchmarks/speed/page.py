@@ -21,11 +21,11 @@ from tests.support import models
 from tests.support.browser import PATIENCE_MS, Workbench
 from tests.support.command import free_port, write_case
 from workbench import Case
-from workbench.access import Access
 from workbench.cli.live import run_with_progress
 from workbench.engines.local import engine
+from workbench.policy.access import Access
 from workbench.runner import stream
-from workbench.ui.page import build_page, stylesheet
+from workbench.web.page import build_page, stylesheet
 
 TOKENS_A_SECOND = 1_600
 # A task queued from an animation frame runs once that frame is painted.

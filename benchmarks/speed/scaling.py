@@ -13,10 +13,10 @@ from transformers import LlamaForCausalLM
 import workbench
 from benchmarks.speed.table import Figure, UnsoundError
 from tests.support import models
-from workbench.access import Access
-from workbench.reports.view import ViewEncoder
+from workbench.export.view import ViewEncoder
+from workbench.policy.access import Access
 from workbench.runner import stream
-from workbench.ui.feed import Feed
+from workbench.web.message_log import MessageLog
 
 VOCABULARY, SHORT, LONG = 4096, 1_200, 12_000
 LANES = [{"mode": "exact"}, {"mode": "fast"}]
@@ -66,7 +66,7 @@ def _spent(case: workbench.Case, folder: Path) -> tuple[float, int]:
         return untimed(forward, *args, **kwargs)
 
     untimed_forward.__wrapped__ = forward
-    encoder, feed, before, held = ViewEncoder(), Feed(), _live_bytes(), 0
+    encoder, feed, before, held = ViewEncoder(), MessageLog(), _live_bytes(), 0
     with patch.object(LlamaForCausalLM, "forward", untimed_forward):
         for number, trace in enumerate(stream(case, access=Access())):
             if number == 0:

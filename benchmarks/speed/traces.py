@@ -9,8 +9,8 @@ from unittest.mock import patch
 import workbench
 from benchmarks.speed.long_run import CASE, LongRun
 from benchmarks.speed.table import Figure
+from workbench.analysis.detect import detect
 from workbench.engines.local import engine
-from workbench.findings.detect import detect
 
 
 def long_trace(folder: Path) -> Path:

@@ -10,9 +10,9 @@ from tests.support.command import workbench, write_case
 from tests.support.models import ROOT, SMOL
 from tests.support.traces import made_lane, made_trace
 from workbench import load_trace, save_trace
+from workbench.analysis.catalogue import KINDS
 from workbench.cli.commands import app
 from workbench.examples import EXAMPLES
-from workbench.findings.catalogue import KINDS
 
 
 def invoke(*arguments, **options):

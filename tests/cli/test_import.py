@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from tests.support.reports import SAMPLES, holds
 from tests.support.stub_server import collapsed, sound, stub_server
 from workbench.cli.commands import app
-from workbench.files.cases import load_case
+from workbench.inputs.cases import load_case
 
 
 def command(*arguments, **options):

@@ -4,9 +4,9 @@ import torch
 from tests.support.stock import Stock, run
 from tests.support.traces import made_lane
 from workbench import WorkbenchError
-from workbench.access import Access
 from workbench.diagnosis.search import _differ_by_rounding
-from workbench.ui.actions import job_for
+from workbench.policy.access import Access
+from workbench.web.actions import job_for
 
 
 def act(trace, **action):

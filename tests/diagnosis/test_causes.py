@@ -8,9 +8,9 @@ from transformers import AutoTokenizer, LlamaForCausalLM
 import workbench
 from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
-from workbench.access import Access
 from workbench.diagnosis.decoder import tried_decoder
 from workbench.diagnosis.diagnose import run_and_diagnose
+from workbench.policy.access import Access
 
 
 def diagnose(model, **settings):

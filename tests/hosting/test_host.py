@@ -18,17 +18,19 @@ from gradio.state_holder import SessionState
 
 from tests.support.stock import case
 from workbench import Case, WorkbenchError
-from workbench.access import Access
 from workbench.diagnosis.diagnose import run_and_diagnose
 from workbench.engines.local import engine
-from workbench.hosting import forked, host, line, uploads
-from workbench.hosting.changes import Changes, applied
-from workbench.hosting.needs import needs_of
-from workbench.hosting.scratch import scratch_folder
+from workbench.policy.access import Access
 from workbench.runner import stream
-from workbench.ui import visits
-from workbench.ui.sessions import keep_no_values
-from workbench.ui.visit import Visit
+from workbench.web import session_store as visits
+from workbench.web.gradio_patches import keep_no_values
+from workbench.web.hosting import forked, uploads
+from workbench.web.hosting import run_queue as line
+from workbench.web.hosting import scheduler as host
+from workbench.web.hosting.needs import needs_of
+from workbench.web.hosting.scratch import scratch_folder
+from workbench.web.hosting.trace_delta import Changes, applied
+from workbench.web.session import TabSession
 
 HOOKS = {"on_progress": lambda _: None, "should_stop": lambda: False}
 
@@ -76,13 +78,13 @@ def test_a_public_run_has_a_time_limit(small, tmp_path, monkeypatch):
     monkeypatch.setattr(host, "PUBLIC_RUN_S", 0.3)
     traces = []
     with pytest.raises(WorkbenchError, match=r"may take 0\.3 s"):
-        traces.extend(host.Host(public=True, folder=tmp_path).run(endless(small), **HOOKS))
+        traces.extend(host.JobScheduler(public=True, folder=tmp_path).run(endless(small), **HOOKS))
     assert traces[-1].lanes[0].finish == "cancelled"
 
 
 def test_a_full_queue_refuses_and_recovers(monkeypatch):
     monkeypatch.setattr(line, "MAX_WAITING_RUNS", 0)
-    queue = line.Line(1, "the model")
+    queue = line.RunQueue(1, "the model")
     with queue.turn(**HOOKS), pytest.raises(WorkbenchError, match="queue is full"), queue.turn(**HOOKS):
         pass
     with queue.turn(**HOOKS) as ours:
@@ -91,7 +93,7 @@ def test_a_full_queue_refuses_and_recovers(monkeypatch):
 
 def test_a_closed_visit_costs_two_more_steps_at_most(small, monkeypatch):
     monkeypatch.setattr("workbench.runner._UPDATE_S", 0)
-    visit, traces = Visit(), []
+    visit, traces = TabSession(), []
 
     def job(**hooks):
         for trace in endless(small)(**hooks):
@@ -107,7 +109,7 @@ def test_a_closed_visit_costs_two_more_steps_at_most(small, monkeypatch):
 
 
 def test_results_stay_within_their_budget_and_the_largest_goes_first(small, tmp_path, monkeypatch):
-    tabs = visits.Visits(public=True)
+    tabs = visits.SessionStore(public=True)
     for name, length in (("small", 2), ("large", 60)):
         tabs.of(name).show(list(stream(case(small, max_new_tokens=length), access=Access()))[-1])
     monkeypatch.setattr(visits, "PUBLIC_RESULTS_BYTES", tabs.of("large").held_bytes)
@@ -116,7 +118,7 @@ def test_results_stay_within_their_budget_and_the_largest_goes_first(small, tmp_
     monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
     (file := tabs.of("hoarder").fresh_folder("scan") / "faults.csv").write_bytes(bytes(visits.PUBLIC_RESULTS_BYTES))
     assert (tabs.of("small").trace is not None, file.exists()) == (True, False)
-    monkeypatch.setattr(visits, "PUBLIC_VISITS", 2)
+    monkeypatch.setattr(visits, "PUBLIC_TABS", 2)
     tabs.of("one more"), tabs.of("and another")
     assert tabs.of("small").trace is None
 
@@ -137,7 +139,7 @@ def test_uploads_stay_within_their_budget_and_only_old_ones_make_room(tmp_path, 
 
 def test_a_killed_servers_folder_goes_at_the_next_start_and_a_living_ones_stays(tmp_path):
     script = (
-        "import os, pathlib, sys; from workbench.hosting.scratch import scratch_folder\n"
+        "import os, pathlib, sys; from workbench.web.hosting.scratch import scratch_folder\n"
         "with scratch_folder(pathlib.Path(sys.argv[1])): os._exit(0)"
     )
     with scratch_folder(tmp_path) as living:
@@ -150,7 +152,7 @@ def test_a_killed_servers_folder_goes_at_the_next_start_and_a_living_ones_stays(
 
 def test_cancels_failures_and_switches_leave_nothing_behind(small, small_lora, tmp_path):
     """The benchmark of 200 runs in small. It counts objects, which are exact where bytes are not."""
-    serving = host.Host(public=False, folder=tmp_path)
+    serving = host.JobScheduler(public=False, folder=tmp_path)
 
     def held_after_a_round():
         for settings in ({}, {"adapter": small_lora}, {"dtype": "bfloat16"}, {"template": "{{ 1 / 0 }}"}):
@@ -159,7 +161,7 @@ def test_cancels_failures_and_switches_leave_nothing_behind(small, small_lora, t
             list(serving.run(partial(stream, case(small, force=[999]), access=Access()), **HOOKS))
         abandoned = serving.run(endless(small), **HOOKS)
         next(abandoned), next(abandoned), abandoned.close()
-        engine._SHELF.release(most_idle=0)
+        engine._MODELS.release(most_idle=0)
         gc.collect()
         tensors = sum(issubclass(type(each), torch.Tensor | torch.nn.Module) for each in gc.get_objects())
         return tensors, len(psutil.Process().children()), threading.active_count()

@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 
 from tests.support.models import ROOT
 from tests.support.stock import case
-from workbench import Case, WorkbenchError, limits, load_case, load_trace, run, save_trace
-from workbench.access import Access
+from workbench import Case, WorkbenchError, load_case, load_trace, run, save_trace
 from workbench.cli.live import run_with_progress
-from workbench.files.cases import build_case, read_case
-from workbench.files.disk import write_text
-from workbench.files.settings_text import parse_settings
+from workbench.inputs.cases import build_case, read_case
+from workbench.inputs.disk import write_text
+from workbench.inputs.settings_text import parse_settings
+from workbench.policy.access import Access
 from workbench.runner import stream
+from workbench.schema import limits
 
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench import Case, WorkbenchError
-from workbench.hosting.links import case_in, query_for
+from workbench.web.hosting.links import case_in, query_for
 
 
 def opened(query):

@@ -1,12 +1,12 @@
 import pytest
 
 from workbench import WorkbenchError
-from workbench.hosting.owner import read_owner
-from workbench.public import Public
+from workbench.policy.public import PublicPolicy
+from workbench.web.hosting.config import read_server_config
 
 
 def test_a_plain_start_is_private():
-    assert read_owner().access.public is None
+    assert read_server_config().access.public is None
 
 
 @pytest.mark.parametrize(
@@ -22,10 +22,10 @@ def test_a_plain_start_is_private():
 def test_public_mode_comes_with_every_way_of_sharing(flags, variables, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert read_owner(**flags).access.public == Public()
-    assert Public().endpoints == ()
+    assert read_server_config(**flags).access.public == PublicPolicy()
+    assert PublicPolicy().endpoints == ()
     with pytest.raises(WorkbenchError, match="never runs remote code"):
-        read_owner(**flags, trust_remote_code=True)
+        read_server_config(**flags, trust_remote_code=True)
 
 
 def test_variables_set_what_flags_set_and_flags_win(monkeypatch):
@@ -33,11 +33,11 @@ def test_variables_set_what_flags_set_and_flags_win(monkeypatch):
     monkeypatch.setenv("WORKBENCH_MAX_MODEL_GB", "0.5")
     monkeypatch.setenv("WORKBENCH_ENDPOINTS", "https://one.test")
     monkeypatch.setenv("WORKBENCH_LOGIN", "team:a, b:c\nguest:d")
-    owner = read_owner(public=True)
-    assert owner.access.public == Public(("a/*", "b/c@v1", "d"), 0.5, ("https://one.test/v1",))
+    owner = read_server_config(public=True)
+    assert owner.access.public == PublicPolicy(("a/*", "b/c@v1", "d"), 0.5, ("https://one.test/v1",))
     assert owner.logins == [("team", "a, b:c"), ("guest", "d")]
     assert "b:c" not in repr(owner)
-    assert read_owner(public=True, models=["e/f"], max_model_gb=2).access.public.models == ("e/f",)
+    assert read_server_config(public=True, models=["e/f"], max_model_gb=2).access.public.models == ("e/f",)
 
 
 @pytest.mark.parametrize(
@@ -54,11 +54,13 @@ def test_variables_set_what_flags_set_and_flags_win(monkeypatch):
 )
 def test_a_slip_stops_the_start(flags, words):
     with pytest.raises(WorkbenchError, match=words):
-        read_owner(**{"public": True} | flags)
+        read_server_config(**{"public": True} | flags)
 
 
 def test_only_an_open_server_beyond_loopback_is_warned_of():
-    assert all("--public or --login" in read_owner().warning_for(host) for host in ("0.0.0.0", "[::]", "box.test"))
-    assert not any(read_owner().warning_for(host) for host in ("127.0.0.1", "127.0.0.2", "localhost", "[::1]"))
-    assert not read_owner(public=True).warning_for("0.0.0.0")
-    assert not read_owner(logins=["a:b"]).warning_for("0.0.0.0")
+    assert all(
+        "--public or --login" in read_server_config().warning_for(host) for host in ("0.0.0.0", "[::]", "box.test")
+    )
+    assert not any(read_server_config().warning_for(host) for host in ("127.0.0.1", "127.0.0.2", "localhost", "[::1]"))
+    assert not read_server_config(public=True).warning_for("0.0.0.0")
+    assert not read_server_config(logins=["a:b"]).warning_for("0.0.0.0")

@@ -14,21 +14,21 @@ from tests.support import models
 from tests.support.hub import COMMIT, hub_of
 from tests.support.stock import Stock, case
 from workbench import WorkbenchError
-from workbench.access import Access
+from workbench.checkpoints.cache_folder import cache_folder, without_cache_paths
+from workbench.checkpoints.loader import tokenizer_alone
+from workbench.checkpoints.model_cache import ModelCache
 from workbench.engines.local import engine
-from workbench.engines.local.cache_folder import cache_folder, without_cache_paths
-from workbench.engines.local.loader import tokenizer_alone
-from workbench.engines.local.shelf import Shelf
-from workbench.keys import keys_for
-from workbench.public import Public
+from workbench.policy.access import Access
+from workbench.policy.keys import keys_for
+from workbench.policy.public import PublicPolicy
 from workbench.runner import stream
 
-TEAM = Public(("team/*",))
+TEAM = PublicPolicy(("team/*",))
 
 
 @pytest.fixture
 def hub(small, small_lora, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "_SHELF", Shelf())
+    monkeypatch.setattr(engine, "_MODELS", ModelCache())
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "ours"))
     names = dict.fromkeys(["model", "second", "third", "private", "gated"], small) | {"lora": small_lora}
     with hub_of(names, tmp_path / "cache", monkeypatch) as hub:
@@ -68,7 +68,7 @@ def test_other_names_are_refused_in_any_lane_before_anything_is_asked(hub, role,
 
 
 def test_a_refusal_does_not_tell_whether_a_path_exists(small):
-    assert refusal(small, Public(("*",))) == refusal(small + "-not", Public(("*",)))
+    assert refusal(small, PublicPolicy(("*",))) == refusal(small + "-not", PublicPolicy(("*",)))
 
 
 def test_the_loader_refuses_by_itself(small):
@@ -83,8 +83,8 @@ def test_a_folder_does_not_shadow_a_hub_id(hub, small, tmp_path, monkeypatch):
 
 
 def test_the_owner_can_offer_one_folder(small):
-    assert run(small, Public((small,))).lanes[0].finish == "length"
-    assert "no local paths" in refusal(f"{small}/..", Public((small,)))
+    assert run(small, PublicPolicy((small,))).lanes[0].finish == "length"
+    assert "no local paths" in refusal(f"{small}/..", PublicPolicy((small,)))
 
 
 @pytest.mark.parametrize("name", ["team/private", "team/gated"])
@@ -96,16 +96,16 @@ def test_what_the_owner_downloaded_with_a_token_is_not_served(hub, name):
 
 
 def test_a_model_that_is_named_exactly_outlives_the_network(hub):
-    first = run(public=Public(("team/model",)))
+    first = run(public=PublicPolicy(("team/model",)))
     hub.unplug()
-    assert run(public=Public(("team/model",))).lanes[0].text == first.lanes[0].text
+    assert run(public=PublicPolicy(("team/model",))).lanes[0].text == first.lanes[0].text
 
 
 def test_only_main_and_listed_revisions_are_taken(hub):
     for revision in ("refs/pr/1", "v1", "1234567"):
         assert "only at revision main" in refusal(revision=revision)
     assert run(revision=COMMIT).lanes[0].finish == "length"
-    pinned = Public(("team/model@v1",))
+    pinned = PublicPolicy(("team/model@v1",))
     assert run(public=pinned, revision="v1").lanes[0].finish == "length"
     assert "only at revision v1" in refusal(public=pinned)
 
@@ -113,9 +113,9 @@ def test_only_main_and_listed_revisions_are_taken(hub):
 @pytest.mark.parametrize("lists_sizes", [True, False])
 def test_the_size_cap_is_checked_before_any_download(hub, small, lists_sizes):
     hub.lists_sizes, size = lists_sizes, Path(small, "model.safetensors").stat().st_size
-    assert "size cap" in refusal(public=Public(("team/*",), (size - 1) / 1e9))
+    assert "size cap" in refusal(public=PublicPolicy(("team/*",), (size - 1) / 1e9))
     assert hub.fetched == []
-    assert run(public=Public(("team/*",), (size + 1) / 1e9)).lanes[0].finish == "length"
+    assert run(public=PublicPolicy(("team/*",), (size + 1) / 1e9)).lanes[0].finish == "length"
 
 
 def _index(folder, shard):
@@ -126,7 +126,7 @@ def _index(folder, shard):
 def test_shards_with_unusual_names_are_measured_too(hub, small, tmp_path):
     hub.repositories["odd"] = shutil.copytree(small, tmp_path / "odd")
     _index(tmp_path / "odd", "part.safetensors")
-    assert "size cap" in refusal("team/odd", Public(("team/*",), 1e-4))
+    assert "size cap" in refusal("team/odd", PublicPolicy(("team/*",), 1e-4))
     assert "part.safetensors" not in hub.fetched
 
 
@@ -201,17 +201,20 @@ def test_devices_and_long_prompts_are_refused(hub):
     ],
 )
 def test_an_endpoint_must_be_the_allowed_one(endpoint):
-    access = Access(public=Public(endpoints=("http://allowed.test:8000",)))
+    access = Access(public=PublicPolicy(endpoints=("http://allowed.test:8000",)))
     access.admit(case("any served name", endpoint="http://ALLOWED.test:8000/v1/chat/completions"))
     with pytest.raises(WorkbenchError, match=r"contacts only http://allowed\.test:8000/v1"):
         access.admit(case("any", endpoint=endpoint))
     with pytest.raises(WorkbenchError, match="contacts no servers"):
-        Access(public=Public()).admit(case("any", endpoint=endpoint))
+        Access(public=PublicPolicy()).admit(case("any", endpoint=endpoint))
 
 
 def test_a_key_is_typed_and_never_read_from_the_environment(monkeypatch):
     monkeypatch.setenv("OWNERS_KEY", "secret")
-    public, asking = Public(endpoints=("allowed.test",)), case("m", endpoint="allowed.test", api_key_env="OWNERS_KEY")
+    public, asking = (
+        PublicPolicy(endpoints=("allowed.test",)),
+        case("m", endpoint="allowed.test", api_key_env="OWNERS_KEY"),
+    )
     with pytest.raises(WorkbenchError, match="reads no environment variables"):
         Access(public=public).admit(asking)
     access = Access(keys=keys_for({"allowed.test": "typed"}), public=public)
@@ -220,19 +223,19 @@ def test_a_key_is_typed_and_never_read_from_the_environment(monkeypatch):
 
 
 def test_models_in_memory_stay_within_their_budget(hub, small):
-    public = Public(("team/*",), Path(small, "model.safetensors").stat().st_size * 1.01 / 1e9)
+    public = PublicPolicy(("team/*",), Path(small, "model.safetensors").stat().st_size * 1.01 / 1e9)
     lanes = [{"model": f"team/{name}", "attention": kind} for name in ("model", "second") for kind in ("eager", "sdpa")]
     for lane in lanes:
         assert run(public=public, **lane).lanes[0].finish == "length"
-        assert 0 < engine._SHELF.held_bytes() <= public.memory_bytes
+        assert 0 < engine._MODELS.held_bytes() <= public.memory_bytes
     together = run(public=public, lanes=lanes).lanes
     assert [lane.finish for lane in together] == ["length"] * 3 + ["error"]
     assert "keeps for models" in together[-1].error
 
 
 def test_visitors_downloads_make_room_for_each_other_and_spare_the_owners(hub, small, tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.public.PUBLIC_DOWNLOAD_CAPS", 1.5)
-    public = Public(("team/*",), sum(file.stat().st_size for file in Path(small).iterdir()) / 1e9)
+    monkeypatch.setattr("workbench.policy.public.PUBLIC_DOWNLOAD_CAPS", 1.5)
+    public = PublicPolicy(("team/*",), sum(file.stat().st_size for file in Path(small).iterdir()) / 1e9)
     run("team/model", None), run("team/model", public), run("team/second", public)
     assert "no room" in refusal("team/third", public)
     for mark in cache_folder("visitors").iterdir():

@@ -11,7 +11,7 @@ from tests.support.deployment import SERVE, deployed, eventually
 from tests.support.hub import Hub
 from tests.support.stock import PROMPT, Stock, run
 from tests.support.tab import Tab, file_data, last, until
-from workbench.limits import MAX_REQUEST_BYTES, PUBLIC_UPLOAD_BYTES
+from workbench.schema.limits import MAX_REQUEST_BYTES, PUBLIC_UPLOAD_BYTES
 
 
 @pytest.fixture(scope="module")

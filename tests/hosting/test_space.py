@@ -17,7 +17,7 @@ from tests.support.models import ROOT
 from tests.support.stock import PROMPT, Stock
 from tests.support.tab import Tab, last, until
 from tests.support.zero_gpu import Scheduler, unpack_spaces
-from workbench.limits import ZERO_GPU_S
+from workbench.schema.limits import ZERO_GPU_S
 
 SHORT = {"model": "team/model", "prompt": PROMPT, "max_new_tokens": 12}
 LONG = SHORT | {"max_new_tokens": 16_384}

@@ -6,11 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.reports.samples import FORMAT_1, format_1, saying
+from tests.export.samples import FORMAT_1, format_1, saying
 from tests.support.browser import Workbench
 from workbench import load_trace, save_trace
-from workbench.reports.export import Shareable
-from workbench.reports.formats import Format
+from workbench.export.export import Shareable
+from workbench.export.formats import Format
 
 HOSTILE = "</script><!--<script>window.pwned=1</script></title></noscript><img src=x onerror=pwned=1>${pwned=1}\u2028"
 

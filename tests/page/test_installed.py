@@ -23,5 +23,5 @@ def test_a_wheel_runs_the_main_job_outside_the_checkout(visit, tmp_path):
         bench.run()
         expect(bench.lane("lane 2").locator(".wb-reply")).to_contain_text("language models")
         expect(visit(address).page.locator(".wb-welcome")).to_be_visible()
-    assert list(site.glob("workbench/viewer/viewer.css"))
+    assert list(site.glob("workbench/export/viewer/viewer.css"))
     assert {file.stem for file in site.glob("workbench/recordings/*.json")} == set(EXAMPLES)

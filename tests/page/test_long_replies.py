@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from tests.support.browser import Workbench
 from tests.support.traces import made_lane, made_trace, words
-from workbench import viewer
-from workbench.reports.view import ViewEncoder
+from workbench.export import viewer
+from workbench.export.view import ViewEncoder
 
 APPLY = """async (message) => {
   window.view.apply(message);

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.scan.files import BANGS, FORMATS, jsonl, saved
+from tests.evaluations.files import BANGS, FORMATS, jsonl, saved
 
 MARKUP = "<img src=x onerror=alert(1)> **${1+1}**"
 

@@ -8,9 +8,9 @@ from tests.support.command import free_port
 from tests.support.models import ROOT
 from tests.support.traces import made_lane, made_trace, words
 from workbench import save_trace
-from workbench.reports.view import ViewEncoder
-from workbench.ui.feed import Feed
-from workbench.ui.page import viewer_component
+from workbench.export.view import ViewEncoder
+from workbench.web.message_log import MessageLog
+from workbench.web.page import viewer_component
 
 FOUR_LANES = ROOT / "assets/traces/four-lanes.json"
 
@@ -89,7 +89,7 @@ def test_lanes_stack_on_a_narrow_dark_screen(visit, address):
 
 
 def test_the_viewer_fetches_messages_that_it_missed(visit):
-    feed, encoder = Feed(), ViewEncoder()
+    feed, encoder = MessageLog(), ViewEncoder()
     for count in (2, 4, 6):
         feed.add(encoder.update(made_trace(made_lane(words(count), finish=None))))
     with gr.Blocks(analytics_enabled=False) as page:

@@ -8,13 +8,14 @@ from typer.testing import CliRunner
 
 from tests.support import stock, traces
 from tests.support.models import ROOT
-from workbench.case import Settings
+from workbench.analysis import detect, kind, spans
 from workbench.cli.commands import app
-from workbench.diagnosis import changes
+from workbench.diagnosis import experiments as changes
 from workbench.examples import EXAMPLES
-from workbench.findings import detect, kind, spans
-from workbench.importers import draft, report
-from workbench.reports.manual import findings_page
+from workbench.export.manual import findings_page
+from workbench.inputs.issues import draft
+from workbench.inputs.issues import reader as report
+from workbench.schema.case import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -9,11 +9,11 @@ import workbench
 from tests.server.conftest import case_for, faults, served
 from tests.support.command import free_port
 from tests.support.stub_server import CUT, HANG, Status, chunk, ending, sound
-from workbench.access import Access
 from workbench.engines.server.failures import ExchangeError
 from workbench.engines.server.wire import Body
-from workbench.limits import MAX_FRAME_BYTES
+from workbench.policy.access import Access
 from workbench.runner import stream
+from workbench.schema.limits import MAX_FRAME_BYTES
 
 SO_FAR = [chunk("One"), chunk(" two")]
 TOO_LONG = "This model's maximum context length is 8 tokens. Reduce the messages or max_tokens."

@@ -22,11 +22,11 @@ from tests.support.stub_server import (
     saying,
     sound,
 )
+from workbench.engines.server.assembler import ReplyAssembler
 from workbench.engines.server.failures import ExchangeError
 from workbench.engines.server.frames import read_frame
-from workbench.engines.server.reply import Reply
 from workbench.engines.server.wire import EventStream
-from workbench.served import Served
+from workbench.schema.server import ServerExchange
 
 # SmolLM2 spells " 程" as 20 e7, a8, 8b.
 SPLIT_IDS, SPLIT_BYTES = [27709, 118, 229], ["20e7", "a8", "8b"]
@@ -248,7 +248,7 @@ _ENTRY = st.dictionaries(st.sampled_from(["token", "logprob", "bytes", "id", "to
 
 @given(st.binary(max_size=40), _JSON, st.lists(_ENTRY, max_size=3), _JSON)
 def test_any_stream_gives_rows_or_our_own_error(noise, text, entries, ids):
-    reply = Reply("lane", Served(url="", streamed=True), None, lambda row: None)
+    reply = ReplyAssembler("lane", ServerExchange(url="", streamed=True), None, lambda row: None)
     try:
         for data in EventStream().feed(event(chunk(text, entries, token_ids=ids)) + b"data: " + noise + b"\n\n"):
             reply.add(read_frame(data), 1.0)
@@ -260,7 +260,7 @@ def test_any_stream_gives_rows_or_our_own_error(noise, text, entries, ids):
 @given(st.lists(st.tuples(st.text("ab 程", max_size=3), st.lists(st.text("ab 程\ufffd", max_size=2), max_size=3))))
 def test_rows_that_were_shown_add_up_to_the_text_whatever_the_tokens_claim(frames):
     rows = []
-    reply = Reply("lane", Served(url="", streamed=True), None, rows.append)
+    reply = ReplyAssembler("lane", ServerExchange(url="", streamed=True), None, rows.append)
     for text, tokens in frames:
         reply.add(read_frame(event(chunk(text, list(map(entry, tokens))))[6:]), 1.0)
     reply.close("stop")

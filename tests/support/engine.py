@@ -1,9 +1,9 @@
 """The engine's tokens without the pass that follows a run, which costs a real model as much again."""
 
 from tests.support.stock import case
-from workbench.access import Access
 from workbench.engines.events import TokenMade
 from workbench.engines.local.engine import generate
+from workbench.policy.access import Access
 
 
 def made_tokens(model, **settings):

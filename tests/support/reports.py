@@ -3,8 +3,8 @@
 import re
 
 from tests.support.models import ROOT
-from workbench.files.cases import build_case
-from workbench.importers.report import read_report
+from workbench.inputs.cases import build_case
+from workbench.inputs.issues.reader import read_report
 
 SAMPLES = ROOT / "assets" / "reports"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import httpx
 from gradio_client.utils import apply_diff
 
-from workbench.files.settings_text import format_settings
+from workbench.inputs.settings_text import format_settings
 
 _CONFIGS = {}
 

@@ -2,8 +2,8 @@
 
 from itertools import accumulate
 
-from workbench.findings.detect import detect
-from workbench.trace import LaneTrace, Tokens, Trace
+from workbench.analysis.detect import detect
+from workbench.schema.trace import LaneTrace, Tokens, Trace
 
 
 def words(count, start=0):

@@ -1,7 +1,7 @@
 import pytest
 from transformers import AutoTokenizer
 
-from workbench.engines.local.tokenizer import Tokenizer
+from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.text.vocabulary import read_vocabulary
 
 

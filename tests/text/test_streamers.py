@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from transformers import TextStreamer
 
-from workbench.engines.local.tokenizer import streamer_releases_words
+from workbench.checkpoints.tokenizer import streamer_releases_words
 from workbench.text.streamers import make_streamer
 
 FRAGMENTS = [
@@ -32,7 +32,7 @@ def counts(name, pieces):
 def test_each_token_is_shown_when_the_real_textstreamer_shows_it(tokenizer, fragments):
     vocabulary, ids = tokenizer.vocabulary, tokenizer.ids("".join(fragments))
     pieces = [b"" if token in vocabulary.special_ids else vocabulary.bytes_of(token) for token in ids]
-    real = Real(tokenizer.stock, skip_special_tokens=True)
+    real = Real(tokenizer.hf, skip_special_tokens=True)
     ours = make_streamer("transformers", releases_words=streamer_releases_words())
 
     # SentencePiece's decoder drops the space that opens a line, so spaces are not compared.

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from tests.support import models
 from workbench import WorkbenchError
-from workbench.text.spelling import spell
+from workbench.checkpoints.exact_encoding import encode_exact
 from workbench.text.utf8 import is_whole
 from workbench.text.vocabulary import read_vocabulary
 
@@ -27,13 +27,13 @@ def test_the_bytes_of_a_texts_tokens_join_to_that_text(tokenizer, text):
 def test_every_whole_token_agrees_with_the_tokenizers_own_decoding(tokenizer):
     (anchor,) = tokenizer.ids("a")
     whole = {token: piece for token, piece in tokenizer.vocabulary.pieces.items() if is_whole(piece)}
-    decoded = tokenizer.stock.backend_tokenizer.decode_batch([[anchor, token] for token in whole], False)
+    decoded = tokenizer.hf.backend_tokenizer.decode_batch([[anchor, token] for token in whole], False)
     assert decoded == ["a" + piece.decode() for piece in whole.values()]
 
 
 def test_ordinary_text_gets_the_tokenizers_own_tokens(tokenizer):
     text = " The quick brown fox writes 程序."
-    assert tokenizer.ids(text) == tokenizer.stock.encode(text, add_special_tokens=False)
+    assert tokenizer.ids(text) == tokenizer.hf.encode(text, add_special_tokens=False)
 
 
 def test_qwens_bytes_are_those_its_makers_published(tokenizers):
@@ -59,4 +59,4 @@ def test_an_added_token_is_plain_text_in_a_byte_level_vocabulary():
 def test_text_that_the_vocabulary_cannot_spell_is_refused_and_not_dropped():
     stock = AutoTokenizer.from_pretrained(models.SMOL)
     with pytest.raises(WorkbenchError, match=r"U\+0004"):
-        spell("a\x04b", stock, read_vocabulary(stock))
+        encode_exact("a\x04b", stock, read_vocabulary(stock))

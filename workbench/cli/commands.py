@@ -7,8 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from workbench.access import Access
-from workbench.case import Case
+from workbench.analysis.catalogue import KINDS, kind_of
 from workbench.cli import render
 from workbench.cli.consent import approved_keys
 from workbench.cli.importing import import_report
@@ -19,16 +18,17 @@ from workbench.cli.report import Beside, TraceFile, report
 from workbench.cli.scan import scan
 from workbench.cli.serve import serve
 from workbench.diagnosis.diagnose import run_and_diagnose
-from workbench.errors import WorkbenchError
 from workbench.examples import EXAMPLES, example_named
-from workbench.files.cases import build_case, load_case
-from workbench.files.disk import check_writable
-from workbench.files.traces import save_trace
-from workbench.findings.catalogue import KINDS, kind_of
-from workbench.limits import DIAGNOSIS_BUDGET_S
-from workbench.reports.manual import findings_page
-from workbench.reports.side_by_side import open_traces
+from workbench.export.manual import findings_page
+from workbench.export.side_by_side import open_traces
+from workbench.inputs.cases import build_case, load_case
+from workbench.inputs.disk import check_writable
+from workbench.inputs.traces import save_trace
+from workbench.policy.access import Access
 from workbench.runner import Job, stream
+from workbench.schema.case import Case
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import DIAGNOSIS_BUDGET_S
 from workbench.version import VERSION
 
 _ANY_PROMPT = "Hello"

@@ -5,10 +5,10 @@ import sys
 
 import typer
 
-from workbench.case import Case
-from workbench.endpoints import parse_endpoint
-from workbench.errors import WorkbenchError
-from workbench.keys import Keys, KeyUse
+from workbench.policy.keys import Keys, KeyUse
+from workbench.schema.case import Case
+from workbench.schema.endpoints import parse_endpoint
+from workbench.schema.errors import WorkbenchError
 
 # An answer that is piped in is there at once. A script that gives none must not hang.
 _PIPED_ANSWER_S = 1

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from workbench.cli.outcome import refusals
-from workbench.errors import WorkbenchError
-from workbench.files.disk import decode_text, read_text, write_text
-from workbench.files.settings_text import format_settings
-from workbench.limits import MAX_PASTE_BYTES
+from workbench.inputs.disk import decode_text, read_text, write_text
+from workbench.inputs.settings_text import format_settings
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import MAX_PASTE_BYTES
 
 
 def import_report(
@@ -20,7 +20,7 @@ def import_report(
     replay: Annotated[bool, typer.Option("--replay", help="Make a case that forces the quoted output.")] = False,
 ) -> None:
     """Turn a pasted report or config into a case to review. Nothing is run, and no host is contacted."""
-    from workbench.importers.report import read_report
+    from workbench.inputs.issues.reader import read_report
 
     with refusals():
         piped = str(file) == "-"

@@ -12,13 +12,13 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from workbench.analysis.cut_short import cut_short
+from workbench.analysis.verdict import lane_verdict
 from workbench.cli.render import badge
-from workbench.engines.events import Progress
-from workbench.findings.verdict import lane_verdict
-from workbench.hosting.cut_short import cut_short
 from workbench.runner import Job
-from workbench.text.display import inert
-from workbench.trace import Trace
+from workbench.schema.progress import Progress
+from workbench.schema.trace import Trace
+from workbench.text.display import escape_controls
 
 _BAR_WIDTH = 24
 _TAIL_TOKENS = 8
@@ -37,7 +37,7 @@ def run_with_progress(job: Job) -> tuple[Trace, bool]:
             console.print(Text(plain), soft_wrap=True)
 
     def on_progress(progress: Progress) -> None:
-        show(_loading(progress), inert(progress.message))
+        show(_loading(progress), escape_controls(progress.message))
 
     # Whatever a library or a model's own code prints must stay out of the JSON.
     with live, redirect_stdout(sys.stderr), _first_interrupt_stops() as stopped:
@@ -73,7 +73,7 @@ def _first_interrupt_stops() -> Iterator[Callable[[], bool]]:
 def _loading(progress: Progress) -> Table:
     row = Table.grid(padding=(0, 1))
     bar = "" if progress.fraction is None else ProgressBar(1, progress.fraction, width=_BAR_WIDTH)
-    row.add_row(Text(inert(progress.message)), bar)
+    row.add_row(Text(escape_controls(progress.message)), bar)
     return row
 
 
@@ -83,10 +83,10 @@ def _lanes(trace: Trace) -> Table:
         made, limit = len(lane.tokens), lane.settings.get("max_new_tokens")
         tail = bytes.fromhex("".join(lane.tokens.bytes[-_TAIL_TOKENS:])).decode(errors="ignore")
         table.add_row(
-            Text(inert(lane.name), style="bold"),
+            Text(escape_controls(lane.name), style="bold"),
             ProgressBar(limit if isinstance(limit, int) and not lane.finish else made, made, width=_BAR_WIDTH),
             f"{made:,}",
             badge(lane_verdict(trace, lane)),
-            Text(inert(" ".join(tail.split())), style="dim", no_wrap=True, overflow="ellipsis"),
+            Text(escape_controls(" ".join(tail.split())), style="dim", no_wrap=True, overflow="ellipsis"),
         )
     return table

@@ -9,9 +9,9 @@ import typer
 from rich.console import Console
 
 from workbench.cli import render
-from workbench.errors import WorkbenchError
-from workbench.text.display import inert
-from workbench.trace import Trace
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.trace import Trace
+from workbench.text.display import escape_controls
 
 FAULT, REFUSED, INTERRUPTED = 1, 2, 130
 
@@ -21,7 +21,7 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except WorkbenchError as error:
-        typer.echo(f"error: {inert(str(error))}", err=True)
+        typer.echo(f"error: {escape_controls(str(error))}", err=True)
         raise typer.Exit(REFUSED) from None
 
 

@@ -7,16 +7,16 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from workbench.conclusions import Diagnosis
-from workbench.findings.catalogue import KINDS, Kind
-from workbench.findings.verdict import MARKS, Verdict, lane_verdict, run_verdict
-from workbench.findings.wording import logit_shift
-from workbench.reports.audit_lines import audit_lines, peak_line, settings_in_effect
-from workbench.reports.manual import sections
-from workbench.reports.summary import fix_text, lane_asides, lane_facts, sweep_line
+from workbench.analysis.catalogue import KINDS, Kind
+from workbench.analysis.verdict import MARKS, Verdict, lane_verdict, run_verdict
+from workbench.analysis.wording import logit_shift
+from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
+from workbench.export.manual import sections
+from workbench.export.summary import fix_text, lane_asides, lane_facts, sweep_line
+from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
-from workbench.text.display import inert, readable, token_span
-from workbench.trace import Finding, LaneTrace, Trace
+from workbench.text.display import escape_controls, readable, token_span
 
 _TONES = {
     "error": "bold red",
@@ -39,28 +39,32 @@ _SHAPE_THE_REPLY = ("dtype", "temperature", "top_p", "top_k", "repetition_penalt
 
 
 def badge(verdict: Verdict) -> Text:
-    details = (f"\n  {inert(line)}" for line in verdict.details)
-    return Text.assemble((f"{MARKS[verdict.tone]} {inert(verdict.text)}", _TONES[verdict.tone]), *details)
+    details = (f"\n  {escape_controls(line)}" for line in verdict.details)
+    return Text.assemble((f"{MARKS[verdict.tone]} {escape_controls(verdict.text)}", _TONES[verdict.tone]), *details)
 
 
 def report(trace: Trace) -> Text:
     """The verdict comes last, where the terminal leaves it in view."""
-    parts = [Text(inert(trace.about), style="dim")] if trace.about else []
+    parts = [Text(escape_controls(trace.about), style="dim")] if trace.about else []
     parts += [_lane(trace, lane) for lane in trace.lanes]
     parts += [_finding(finding, bool(trace.diagnoses)) for finding in trace.findings]
     return Text("\n\n").join([*parts, *map(_diagnosis, trace.diagnoses), badge(run_verdict(trace))])
 
 
 def _lane(trace: Trace, lane: LaneTrace) -> Text:
-    facts = inert(" · ".join(lane_facts(trace, lane)))
-    lines = [Text.assemble((inert(lane.name), "bold"), "  ", badge(lane_verdict(trace, lane)), (f"  {facts}", "dim"))]
+    facts = escape_controls(" · ".join(lane_facts(trace, lane)))
+    lines = [
+        Text.assemble(
+            (escape_controls(lane.name), "bold"), "  ", badge(lane_verdict(trace, lane)), (f"  {facts}", "dim")
+        )
+    ]
     if len(lane.tokens):
         lines.append(_reply(trace, lane))
     if trace.audit_only:
         lines += [*map(Text, audit_lines(lane)), *_settings(lane)]
     asides = [] if trace.audit_only else _after_a_run(lane)
     asides += lane_asides(lane)
-    return Text("\n").join(lines + [Text(inert(aside), style="dim") for aside in asides])
+    return Text("\n").join(lines + [Text(escape_controls(aside), style="dim") for aside in asides])
 
 
 def _settings(lane: LaneTrace) -> list[Text]:
@@ -103,17 +107,19 @@ def _reply(trace: Trace, lane: LaneTrace) -> Text:
         if lane.server and not lane.tokens.bytes[index]:
             continue
         spelt_out = index in raw or not pieces[index]
-        shown = readable(bytes.fromhex(lane.tokens.bytes[index])) or "∅" if spelt_out else inert(text)
+        shown = readable(bytes.fromhex(lane.tokens.bytes[index])) or "∅" if spelt_out else escape_controls(text)
         reply.append(shown if spelt_out or index - 1 not in raw else shown.lstrip("\ufffd"), style.strip())
     return reply
 
 
 def _finding(finding: Finding, diagnosed: bool) -> Text:
     place = ", ".join(filter(None, [finding.lane, token_span(finding.span) if finding.span else None]))
-    text = Text.assemble((inert(f"{finding.severity}[{finding.code}]"), _TONES[finding.severity]), " ", inert(place))
-    text.append(f"\n  {inert(finding.message)}")
+    text = Text.assemble(
+        (escape_controls(f"{finding.severity}[{finding.code}]"), _TONES[finding.severity]), " ", escape_controls(place)
+    )
+    text.append(f"\n  {escape_controls(finding.message)}")
     if finding.folded:
-        text.append(inert(f"\n  It also explains: {', '.join(finding.folded)}."), "dim")
+        text.append(escape_controls(f"\n  It also explains: {', '.join(finding.folded)}."), "dim")
     if finding.severity != "note" and finding.code in KINDS and not diagnosed:
         text.append(f"\n  next: {KINDS[finding.code].next_step}", "dim")
     return text
@@ -121,12 +127,14 @@ def _finding(finding: Finding, diagnosed: bool) -> Text:
 
 def _diagnosis(diagnosis: Diagnosis) -> Text:
     title = f" {diagnosis.lane}, {diagnosis.finding}: {diagnosis.headline}"
-    lines = [Text.assemble((inert(f"cause[{diagnosis.cause}]"), "bold magenta"), (inert(title), "bold"))]
-    lines += [Text(f"  {inert(sentence)}") for sentence in diagnosis.explanation]
+    lines = [
+        Text.assemble((escape_controls(f"cause[{diagnosis.cause}]"), "bold magenta"), (escape_controls(title), "bold"))
+    ]
+    lines += [Text(f"  {escape_controls(sentence)}") for sentence in diagnosis.explanation]
     lines += [Text(f"  {sweep_line(diagnosis.sweep)}")] if diagnosis.sweep else []
-    lines += [Text(f"  differs · {inert(line)}") for line in diagnosis.differences]
+    lines += [Text(f"  differs · {escape_controls(line)}") for line in diagnosis.differences]
     for each in sorted(diagnosis.experiments, key=lambda each: each.outcome == "skipped"):
-        detail = inert(each.name + (f": {each.detail}" if each.detail else ""))
+        detail = escape_controls(each.name + (f": {each.detail}" if each.detail else ""))
         lines.append(
             Text.assemble(
                 (f"    {each.outcome:<14}", _OUTCOMES.get(each.outcome, "")),
@@ -136,9 +144,10 @@ def _diagnosis(diagnosis: Diagnosis) -> Text:
         )
     if diagnosis.fix:
         lines.append(Text(f"  fix{', verified' * diagnosis.verified}: {fix_text(diagnosis.fix)}", style="bold"))
-    lines += [Text(f"  {inert(line)}") for line in diagnosis.advice]
+    lines += [Text(f"  {escape_controls(line)}") for line in diagnosis.advice]
     return Text("\n").join(
-        lines + ([Text(f"\n{indent(inert(diagnosis.decoder.rstrip()), '    ')}")] if diagnosis.decoder else [])
+        lines
+        + ([Text(f"\n{indent(escape_controls(diagnosis.decoder.rstrip()), '    ')}")] if diagnosis.decoder else [])
     )
 
 

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from workbench.cli.outcome import exit_for, refusals
-from workbench.errors import WorkbenchError
-from workbench.files.disk import write_text
-from workbench.reports.formats import Format
-from workbench.reports.side_by_side import open_traces
+from workbench.export.formats import Format
+from workbench.export.side_by_side import open_traces
+from workbench.inputs.disk import write_text
+from workbench.schema.errors import WorkbenchError
 
 _BY_SUFFIX = {
     ".html": Format.HTML,
@@ -40,7 +40,7 @@ def report(
 ) -> None:
     """Write a trace as an offline page, an issue comment or a script, with no key or home folder in it."""
     # Every other command would pay for this at its start.
-    from workbench.reports.export import Shareable
+    from workbench.export.export import Shareable
 
     with refusals():
         form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.MARKDOWN)

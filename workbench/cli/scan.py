@@ -9,13 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench.cli.outcome import FAULT, console, refusals
-from workbench.errors import WorkbenchError
-from workbench.files.disk import check_writable, write_text
-from workbench.files.settings_text import format_settings
-from workbench.scan.cases import row_as_case
-from workbench.scan.folders import Source, sources_in
-from workbench.scan.rows import Columns
-from workbench.text.display import inert
+from workbench.inputs.disk import check_writable, write_text
+from workbench.inputs.evaluations.cases import row_as_case
+from workbench.inputs.evaluations.folders import Source, sources_in
+from workbench.inputs.evaluations.rows import Columns
+from workbench.inputs.settings_text import format_settings
+from workbench.schema.errors import WorkbenchError
+from workbench.text.display import escape_controls
 
 
 def scan(
@@ -54,8 +54,8 @@ def _check_output(output: Path, sources: list[Source]) -> None:
 def _scan_all(sources: list[Source], columns: Columns, output: Path | None, as_json: bool) -> None:
     # These import pandas.
     from workbench.cli.scan_report import scan_report
-    from workbench.scan import summary
-    from workbench.scan.scanner import scan_sources
+    from workbench.inputs.evaluations import summary
+    from workbench.inputs.evaluations.scanner import scan_sources
 
     with Console(stderr=True).status("Scanning") as status:
         found = scan_sources(sources, columns, on_progress=lambda name, at: status.update(Text(f"{name}: row {at:,}")))
@@ -68,7 +68,7 @@ def _scan_all(sources: list[Source], columns: Columns, output: Path | None, as_j
         console().print(scan_report(found, columns), soft_wrap=True)
     if output:
         write_text(output, summary.faults_csv(found))
-        typer.echo(f"Saved the table of faults to {inert(str(output))}", err=True)
+        typer.echo(f"Saved the table of faults to {escape_controls(str(output))}", err=True)
     if summary.has_errors(found):
         raise typer.Exit(FAULT)
 
@@ -84,14 +84,14 @@ def _open_row(
         raise WorkbenchError(f"{sources[0].name}: {error}") from error
     if output:
         write_text(output, format_settings(case.settings))
-        typer.echo(f"Saved the case to {inert(str(output))}", err=True)
+        typer.echo(f"Saved the case to {escape_controls(str(output))}", err=True)
     if as_json:
         _print_json(case.settings)
     elif not output:
         # As bytes, since a case is UTF-8 whatever the terminal's encoding.
         typer.echo(format_settings(case.settings).encode(), nl=False)
     for note in case.notes:
-        typer.echo(f"note: {inert(note)}", err=True)
+        typer.echo(f"note: {escape_controls(note)}", err=True)
 
 
 def _print_json(document: dict[str, Any]) -> None:

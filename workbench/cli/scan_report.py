@@ -9,10 +9,10 @@ import pandas as pd
 from rich.text import Text
 
 from workbench.cli.render import badge
-from workbench.scan import rates, summary
-from workbench.scan.faults import Fault
-from workbench.scan.result import Scan
-from workbench.scan.rows import Columns
+from workbench.inputs.evaluations import rates, summary
+from workbench.inputs.evaluations.faults import Fault
+from workbench.inputs.evaluations.result import Scan
+from workbench.inputs.evaluations.rows import Columns
 
 _LISTED_FILES, _LISTED_BAD_ROWS, _LISTED_SKIPS, _LISTED_OF_A_CODE = 30, 20, 8, 5
 _BAR = 20

@@ -6,10 +6,10 @@ import typer
 
 from workbench.cli.options import RemoteCode
 from workbench.cli.outcome import refusals
-from workbench.hosting.owner import read_owner
-from workbench.limits import PUBLIC_MODEL_GB
+from workbench.schema.limits import PUBLIC_MODEL_GB
+from workbench.web.hosting.config import read_server_config
 
-_MODEL_HELP = "In public mode: a model, adapter or tokenizer that visitors may load, such as owner/*. Repeatable."
+_MODEL_HELP = "In public mode: a model, adapter or tokenizer that visitors may load, such as config/*. Repeatable."
 _CAP_HELP = f"In public mode: the size cap for a checkpoint's weights. Default: {PUBLIC_MODEL_GB}."
 _ENDPOINT_HELP = "In public mode: a server that visitors may contact. Repeatable. Default: none."
 _LOGIN_HELP = "Ask for this login. Repeatable. WORKBENCH_LOGIN keeps it out of the list of processes."
@@ -29,7 +29,7 @@ def serve(
 ) -> None:
     """Serve the page."""
     with refusals():
-        owner = read_owner(
+        config = read_server_config(
             public=public,
             share=share,
             models=allow_model or (),
@@ -38,6 +38,6 @@ def serve(
             logins=login or (),
             trust_remote_code=trust_remote_code,
         )
-        from workbench.ui.server import serve as serve_page
+        from workbench.web.launch import serve as serve_page
 
-        serve_page(owner, host=host, port=port, open_browser=open_browser)
+        serve_page(config, host=host, port=port, open_browser=open_browser)

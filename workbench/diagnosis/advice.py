@@ -2,9 +2,9 @@
 
 import json
 
-from workbench.case import SAMPLER
-from workbench.diagnosis.lab import Overrides
-from workbench.reported import lacks_bfloat16
+from workbench.diagnosis.trials import Overrides
+from workbench.schema.case import SAMPLER
+from workbench.schema.reported import lacks_bfloat16
 
 HEADLINES = {
     "fp16-overflow": "float16 overflows",

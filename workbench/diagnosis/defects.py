@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from workbench.diagnosis.changes import PICKED, Subject
-from workbench.trace import Finding
+from workbench.diagnosis.experiments import PICKED, Fault
+from workbench.schema.trace import Finding
 
 # What each defect can do to a reply.
 _EXPLAINS = {
@@ -48,7 +48,7 @@ def cause_in_audit(finding: Finding) -> str | None:
     return "adapter" if finding.evidence.get("in_adapter") else _CAUSES.get(finding.code)
 
 
-def defects_behind(subject: Subject, faults: list[Finding]) -> list[Defect]:
+def defects_behind(subject: Fault, faults: list[Finding]) -> list[Defect]:
     """The fault itself if the audit found it, and otherwise the lane's defects that could produce it."""
     if cause := cause_in_audit(subject.finding):
         return [Defect(subject.finding, cause)]
@@ -60,7 +60,7 @@ def defects_behind(subject: Subject, faults: list[Finding]) -> list[Defect]:
     return [Defect(fault, cause_in_audit(fault) or "") for fault in able]
 
 
-def _in_play(defect: Finding, subject: Subject) -> bool:
+def _in_play(defect: Finding, subject: Fault) -> bool:
     if defect.code == "context-overflow":
         prompt_alone = defect.severity == "error" and not defect.span
         return prompt_alone or (bool(defect.span) and subject.finding.span.start >= defect.span.start)

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping
 from time import monotonic
 
-from workbench.access import Access
-from workbench.case import Case
-from workbench.conclusions import Diagnosis
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.investigation import Investigation
-from workbench.diagnosis.lab import Context, Lab, StoppedError, lane_settings
 from workbench.diagnosis.server.investigation import ServerInvestigation
-from workbench.engines.events import OnProgress
-from workbench.errors import WorkbenchError
-from workbench.keys import keys_for
-from workbench.limits import DIAGNOSIS_BUDGET_S
+from workbench.diagnosis.trials import Context, StoppedError, TrialRunner, lane_settings
+from workbench.policy.access import Access
+from workbench.policy.keys import keys_for
 from workbench.runner import stream
-from workbench.trace import Trace
+from workbench.schema.case import Case
+from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import DIAGNOSIS_BUDGET_S
+from workbench.schema.progress import OnProgress
+from workbench.schema.trace import Trace
 
 
 def diagnose(
@@ -73,7 +73,7 @@ def add_diagnoses(
     should_stop: Callable[[], bool],
 ) -> Iterator[Trace]:
     """Yield the trace after each experiment. `only` is a lane's name and a finding's code."""
-    deadline, labs = monotonic() + budget_s, dict[str, Lab]()
+    deadline, labs = monotonic() + budget_s, dict[str, TrialRunner]()
     context = Context(access, on_progress, lambda: should_stop() or monotonic() >= deadline)
     faults = [each for each in trace.findings if each.severity != "note" and only in (None, (each.lane, each.code))]
     # What the reader saw goes first, since it may account for what the audit found.
@@ -87,7 +87,9 @@ def add_diagnoses(
         if should_stop() or any(each.state == "done" or not only for each in earlier):
             continue
         served = next(lane.server for lane in trace.lanes if lane.name == name)
-        lab = labs.setdefault(name, Lab(lane_settings(trace, name), context, served.failure if served else None))
+        lab = labs.setdefault(
+            name, TrialRunner(lane_settings(trace, name), context, served.failure if served else None)
+        )
         study = ServerInvestigation(trace, fault, lab) if served else Investigation(trace, fault, lab)
         try:
             yield _with(trace, study.so_far())

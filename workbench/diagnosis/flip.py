@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.case import Settings
-from workbench.conclusions import Experiment
-from workbench.diagnosis.lab import Overrides, horizon, lane_settings
 from workbench.diagnosis.search import Search, Steps
-from workbench.trace import LaneTrace, Trace
+from workbench.diagnosis.trials import Overrides, horizon, lane_settings
+from workbench.schema.case import Settings
+from workbench.schema.diagnosis import Experiment
+from workbench.schema.trace import LaneTrace, Trace
 
 _CONTROLS = 3
 # Words for controls. They are common enough to be one token each in most vocabularies.

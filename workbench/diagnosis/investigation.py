@@ -1,23 +1,23 @@
 """One fault of a local lane, from the first rerun to its conclusion."""
 
-from workbench.conclusions import Diagnosis
+from workbench.analysis.catalogue import KINDS
 from workbench.diagnosis.advice import WITHOUT_A_FIX, in_your_tool
-from workbench.diagnosis.changes import EXPERIMENTS, PICKED
 from workbench.diagnosis.decoder import tried_decoder
 from workbench.diagnosis.defects import cause_in_audit, defects_behind
+from workbench.diagnosis.experiments import EXPERIMENTS, PICKED
 from workbench.diagnosis.flip import Flip, examine_flip, sound_neighbour
-from workbench.diagnosis.lab import Lab
 from workbench.diagnosis.locate import Location, locate
 from workbench.diagnosis.root import Candidate, candidates
 from workbench.diagnosis.search import Cure, Steps
 from workbench.diagnosis.study import Study
-from workbench.findings.catalogue import KINDS
+from workbench.diagnosis.trials import TrialRunner
+from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.trace import Finding, Trace
 from workbench.text.display import counted
-from workbench.trace import Finding, Trace
 
 
 class Investigation(Study):
-    def __init__(self, trace: Trace, fault: Finding, lab: Lab) -> None:
+    def __init__(self, trace: Trace, fault: Finding, lab: TrialRunner) -> None:
         super().__init__(trace, fault, lab)
         self._defects = defects_behind(self.subject, self.faults)
         self._location: Location | None = None

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from workbench.audit import FLOAT16_MAX, Origin, Peaks
-from workbench.diagnosis.changes import Subject
-from workbench.diagnosis.lab import Lab
+from workbench.diagnosis.experiments import Fault
+from workbench.diagnosis.trials import TrialRunner
+from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Location:
     overflows: bool = False
 
 
-def locate(subject: Subject, lab: Lab) -> Location | None:
+def locate(subject: Fault, lab: TrialRunner) -> Location | None:
     lane = subject.lane
     if subject.code == "low-headroom":
         return Location(_plain(str(subject.finding.evidence.get("module"))), subject.finding.message, overflows=True)
@@ -59,7 +59,7 @@ def _when(peaks: Peaks, origin: Origin) -> str:
     return f"at {peaks.place(origin.position)}, during {phase}"
 
 
-def _whose(origin: Origin, subject: Subject) -> str:
+def _whose(origin: Origin, subject: Fault) -> str:
     """peft's wrapper holds the base layer, whose output is checked first."""
     modules = subject.lane.peaks.modules if subject.lane.peaks else []
     if origin.module.endswith(".base_layer"):

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from workbench.diagnosis.changes import NUMERIC, Subject
+from workbench.analysis.adapters import SWAMPS_MOST_MODULES
 from workbench.diagnosis.defects import Defect
+from workbench.diagnosis.experiments import NUMERIC, Fault
 from workbench.diagnosis.locate import Location
 from workbench.diagnosis.search import Cure
-from workbench.findings.adapters import SWAMPS_MOST_MODULES
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,7 @@ class Candidate:
 _BROKEN, _MEASURED, _UNDONE, _DEFECT, _UNEXPLAINED, _REMOVED, _UNCURED, _MASKED = range(8)
 
 
-def candidates(
-    subject: Subject, cures: list[Cure], defects: list[Defect], location: Location | None
-) -> list[Candidate]:
+def candidates(subject: Fault, cures: list[Cure], defects: list[Defect], location: Location | None) -> list[Candidate]:
     found = [_from_cure(cure, subject, location) for cure in cures]
     adapter_off_cures = any(cure.changes[0].cause == "adapter" for cure in cures)
     if location and location.overflows:
@@ -50,7 +48,7 @@ def _is_nan(defect: Defect) -> bool:
     return defect.finding.code == "nonfinite-weights" and not defect.finding.evidence.get("beyond_dtype")
 
 
-def _from_cure(cure: Cure, subject: Subject, location: Location | None) -> Candidate:
+def _from_cure(cure: Cure, subject: Fault, location: Location | None) -> Candidate:
     first = cure.changes[0]
     if first.cause == "fp16-overflow":
         if location and location.overflows:

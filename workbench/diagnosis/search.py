@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, islice
 from typing import TypeVar
 
-from workbench.conclusions import Experiment, Outcome
-from workbench.diagnosis.changes import EXPERIMENTS, LAST_RESORT, PICKED, Change, Changes, Subject
-from workbench.diagnosis.lab import Lab, Overrides, Trial, variant
-from workbench.trace import Finding, LaneTrace
+from workbench.diagnosis.experiments import EXPERIMENTS, LAST_RESORT, PICKED, Change, Changes, Fault
+from workbench.diagnosis.trials import Overrides, Trial, TrialRunner, variant
+from workbench.schema.diagnosis import Experiment, Outcome
+from workbench.schema.trace import Finding, LaneTrace
 
 _RERUNS_OF_A_FLICKER = 4
 _OTHER_SEEDS = 2
@@ -40,8 +40,8 @@ class Cure:
 
 @dataclass
 class Search:
-    subject: Subject
-    lab: Lab
+    subject: Fault
+    lab: TrialRunner
     known: set[str]
     log: list[Experiment] = field(default_factory=list)
     cures: list[Cure] = field(default_factory=list)
@@ -79,7 +79,7 @@ class Search:
         yield
         return shows
 
-    def singles(self, experiments: dict[str, Callable[[Subject], Changes]]) -> Steps[None]:
+    def singles(self, experiments: dict[str, Callable[[Fault], Changes]]) -> Steps[None]:
         for name, propose in experiments.items():
             changes = propose(self.subject)
             if isinstance(changes, list) and name == LAST_RESORT and self.cures:

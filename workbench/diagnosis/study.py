@@ -3,24 +3,24 @@
 from abc import ABC, abstractmethod
 from typing import Literal
 
-from workbench.conclusions import Diagnosis, Experiment
 from workbench.diagnosis.advice import HEADLINES
-from workbench.diagnosis.changes import Subject
-from workbench.diagnosis.lab import Lab, faults_of
+from workbench.diagnosis.experiments import Fault
 from workbench.diagnosis.search import Search, Steps
-from workbench.reported import lacks_bfloat16
-from workbench.trace import Finding, Trace
+from workbench.diagnosis.trials import TrialRunner, faults_of
+from workbench.schema.diagnosis import Diagnosis, Experiment
+from workbench.schema.reported import lacks_bfloat16
+from workbench.schema.trace import Finding, Trace
 
 
 class Study(ABC):
     """`conclusion` can be drawn at any point, from the experiments that have finished."""
 
-    def __init__(self, trace: Trace, fault: Finding, lab: Lab) -> None:
+    def __init__(self, trace: Trace, fault: Finding, lab: TrialRunner) -> None:
         lane = next(each for each in trace.lanes if each.name == fault.lane)
         self.trace, self.lab, self.faults = trace, lab, faults_of(trace, lane.name)
         # A fix must run on the reporter's GPU as well as on this one.
         gpus = [lab.settings.reported.gpu if lab.settings.reported else None, trace.environment.get("gpu")]
-        self.subject = Subject(fault, lane, lab.settings, max((str(gpu or "") for gpu in gpus), key=lacks_bfloat16))
+        self.subject = Fault(fault, lane, lab.settings, max((str(gpu or "") for gpu in gpus), key=lacks_bfloat16))
         self.search = Search(self.subject, lab, {each.code for each in self.faults})
         self.repeats: tuple[int, int] | None = None
 

@@ -1,25 +1,14 @@
 """What an engine emits. Events are plain data, so that an engine can run in another process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from workbench.audit import LogitShift, Peaks
-from workbench.errors import WorkbenchError
-from workbench.trace import Finish, LaneTrace, Part
+from workbench.schema.audit import LogitShift, Peaks
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.trace import Finish, LaneTrace, Part
 
 # A lane that can go on after NaN does so for this long: enough to show the "!!!!" that the reporter saw.
 NAN_TOKENS = 32
-
-
-@dataclass(frozen=True)
-class Progress:
-    """What is being downloaded or loaded, and how far along it is if that is known."""
-
-    message: str
-    fraction: float | None = None
-
-
-OnProgress = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +21,7 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Reading:
+class TokenStats:
     """What one step's raw logits say. All `None` where there is no model."""
 
     logprob: float | None = None
@@ -54,7 +43,7 @@ class TokenMade:
     data: bytes
     special: bool = False
     made_ms: float | None = None
-    reading: Reading = Reading()
+    reading: TokenStats = TokenStats()
     alternative_bytes: dict[int, bytes] = field(default_factory=dict)
     # A server's row says when its text came. For a local one, the runner simulates the streamer.
     shown_ms: float | None = None
@@ -62,7 +51,7 @@ class TokenMade:
 
 
 @dataclass(frozen=True)
-class Learned:
+class ServerInfoUpdated:
     """Fields of a server lane that only its server could tell."""
 
     lane: str
@@ -87,11 +76,11 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Silence:
+class Heartbeat:
     """Nothing is arriving, so whatever came last should be shown now."""
 
 
-Event = Started | TokenMade | Silence | Learned | LaneEnded | Measured
+Event = Started | TokenMade | Heartbeat | ServerInfoUpdated | LaneEnded | Measured
 
 
 class NothingLoadedError(WorkbenchError):

@@ -10,7 +10,7 @@ _HARMLESS = "\n\t\u200c\u200d"
 _QUOTE_LENGTH = 48
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control and format characters, which could drive a terminal or reorder a line."""
     if text.isprintable():
         return text
@@ -28,7 +28,9 @@ def _spelt(character: str) -> str:
 def readable(data: bytes) -> str:
     """Bytes as text, with those that form no character in hex: ` ‹e7›`."""
     text = data.decode(errors="surrogateescape")
-    return inert(_STRAY_BYTES.sub(lambda stray: f"‹{stray[0].encode(errors='surrogateescape').hex(' ')}›", text))
+    return escape_controls(
+        _STRAY_BYTES.sub(lambda stray: f"‹{stray[0].encode(errors='surrogateescape').hex(' ')}›", text)
+    )
 
 
 def visible(data: bytes) -> str:

@@ -29,7 +29,7 @@ class Stretch:
 
 
 @dataclass
-class Scan:
+class Utf8Scan:
     split: list[Stretch] = field(default_factory=list)
     invalid: list[Stretch] = field(default_factory=list)
     unfinished: Stretch | None = None
@@ -65,8 +65,8 @@ def texts(pieces: list[bytes]) -> list[str]:
     return [decoder.decode(piece) for piece in pieces]
 
 
-def scan(pieces: list[bytes]) -> Scan:
-    data, found = b"".join(pieces), Scan()
+def scan(pieces: list[bytes]) -> Utf8Scan:
+    data, found = b"".join(pieces), Utf8Scan()
     if data.isascii():
         return found
     ends = list(accumulate(map(len, pieces)))

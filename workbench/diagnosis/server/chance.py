@@ -1,8 +1,8 @@
 """Guards against luck. A server has other users, replicas and caches, so one request proves little."""
 
-from workbench.conclusions import Experiment, Outcome
-from workbench.diagnosis.lab import Overrides
 from workbench.diagnosis.search import Search, Steps
+from workbench.diagnosis.trials import Overrides
+from workbench.schema.diagnosis import Experiment, Outcome
 
 AT_ONCE = 8
 _ROUNDS, _ALTERNATIONS = 2, 4

@@ -1,17 +1,17 @@
 """One fault of a server lane, from the first rerun to its conclusion."""
 
-from workbench.conclusions import Diagnosis
 from workbench.diagnosis.advice import WITHOUT_A_FIX, in_the_request, in_your_tool
-from workbench.diagnosis.changes import CANNOT_CAUSE
+from workbench.diagnosis.experiments import CANNOT_CAUSE
 from workbench.diagnosis.flip import sound_neighbour
-from workbench.diagnosis.lab import Lab, lane_settings
 from workbench.diagnosis.search import Cure, Steps
 from workbench.diagnosis.server.chance import failures_together, holds_in_turns, needs_company
-from workbench.diagnosis.server.changes import EXPERIMENTS, failure_of, is_too_long, timed_out
+from workbench.diagnosis.server.experiments import EXPERIMENTS, failure_of, is_too_long, timed_out
+from workbench.diagnosis.server.local_reference import Twin, compare, local_lane
 from workbench.diagnosis.server.sweep import Lengths, sweep_lengths
-from workbench.diagnosis.server.twin import Twin, compare, local_lane
 from workbench.diagnosis.study import Study
-from workbench.trace import Finding, Trace
+from workbench.diagnosis.trials import TrialRunner, lane_settings
+from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.trace import Finding, Trace
 
 # The request was turned away before any model saw it.
 _AT_THE_DOOR = ("connection", "key", "model", "redirect")
@@ -19,7 +19,7 @@ _OF_THE_TRANSPORT = ("stream-buffered", "logprobs-unreliable")
 
 
 class ServerInvestigation(Study):
-    def __init__(self, trace: Trace, fault: Finding, lab: Lab) -> None:
+    def __init__(self, trace: Trace, fault: Finding, lab: TrialRunner) -> None:
         super().__init__(trace, fault, lab)
         self._failure = failure_of(self.subject)
         self._lengths: Lengths | None = None

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Literal
 
-from workbench.diagnosis.lab import Overrides, variant
 from workbench.diagnosis.search import Search, Steps
-from workbench.text.turns import conversation, raw_text
-from workbench.trace import LaneTrace
+from workbench.diagnosis.trials import Overrides, variant
+from workbench.schema.conversation import conversation, raw_text
+from workbench.schema.trace import LaneTrace
 
 Place = Literal["prompt", "system"]
 Unit = Literal["tokens", "words", "characters"]

@@ -1,8 +1,8 @@
 """The first stage at which a server lane and a local lane differ: prompt, logits, sampler or text."""
 
-from workbench.findings.lanes import rates_highly
+from workbench.analysis.lanes import rates_highly
+from workbench.schema.trace import LaneTrace
 from workbench.text.display import quoted
-from workbench.trace import LaneTrace
 
 # Other kernels and dtypes move a likely token's logprob by less than this.
 DRIFT_NATS = 0.5

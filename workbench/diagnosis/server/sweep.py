@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from workbench.case import Settings
-from workbench.conclusions import Experiment, Outcome, Probe, Sweep
-from workbench.diagnosis.lab import Overrides
 from workbench.diagnosis.search import Search, Steps
 from workbench.diagnosis.server.prompts import WORDINGS, Place, Point, Prober, Unit
-from workbench.text.turns import conversation
+from workbench.diagnosis.trials import Overrides
+from workbench.schema.case import Settings
+from workbench.schema.conversation import conversation
+from workbench.schema.diagnosis import Experiment, Outcome, Probe, Sweep
 
 _STEPS = (1, 4, 16, 64, 256)
 _TRIES_AT_A_LENGTH, _BISECTIONS = 3, 8

@@ -6,22 +6,22 @@ from time import perf_counter
 
 import torch
 
-from workbench.engines.events import NAN_TOKENS, Reading, TokenMade
+from workbench.engines.events import NAN_TOKENS, TokenMade, TokenStats
 from workbench.engines.local import probes
-from workbench.engines.local.bounds import Bounds
-from workbench.engines.local.plan import Plan
+from workbench.engines.local.model_limits import ModelLimits
+from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.stepper import Stepper
+from workbench.schema.trace import Finish
 from workbench.text.vocabulary import Vocabulary
-from workbench.trace import Finish
 
 Tokens = Generator[TokenMade, None, Finish]
 
 
-def decode(name: str, stepper: Stepper, plan: Plan, bounds: Bounds, vocabulary: Vocabulary) -> Tokens:
+def decode(name: str, stepper: Stepper, plan: GenerationPlan, limits: ModelLimits, vocabulary: Vocabulary) -> Tokens:
     with closing(stepper):
-        bounds.check_prompt()
+        limits.check_prompt()
         clock_ms, broken_steps, index = 0.0, 0, 0
-        finish: Finish | None = None if bounds.allows(0) else "length"
+        finish: Finish | None = None if limits.allows(0) else "length"
         while finish is None:
             forced = plan.forced[index] if index < len(plan.forced) else None
             began = perf_counter()
@@ -33,7 +33,7 @@ def decode(name: str, stepper: Stepper, plan: Plan, bounds: Bounds, vocabulary: 
                 finish = "collapsed"
             elif stopped or (plan.ends_with_forced and index == len(plan.forced)):
                 finish = "stop"
-            elif index == plan.in_effect["max_new_tokens"] or not bounds.allows(index):
+            elif index == plan.in_effect["max_new_tokens"] or not limits.allows(index):
                 finish = "length"
             if finish:
                 # Before the yield, or a neighbour's turn would take this lane one step past its end.
@@ -52,7 +52,7 @@ def decode(name: str, stepper: Stepper, plan: Plan, bounds: Bounds, vocabulary: 
 
 # Grad mode belongs to a thread, so it must not be held across a yield.
 @torch.no_grad()
-def _step(stepper: Stepper, forced: int | None) -> tuple[int | None, Reading, bool]:
+def _step(stepper: Stepper, forced: int | None) -> tuple[int | None, TokenStats, bool]:
     """The token, what the raw logits say of it, and whether it stops the lane."""
     logits = stepper.logits()
     tokens = stepper.pick(logits, forced)

@@ -9,25 +9,27 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from workbench.access import Access
-from workbench.case import Case, Settings
-from workbench.engines.events import Event, LaneEnded, NothingLoadedError, OnProgress, Progress, Started, TokenMade
-from workbench.engines.local import hardware
+from workbench.checkpoints import hardware
+from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.model_cache import ModelCache
+from workbench.checkpoints.progress import Stopped
+from workbench.checkpoints.public.loader import loader_for
+from workbench.checkpoints.tokenizer import streamer_releases_words
+from workbench.engines.events import Event, LaneEnded, NothingLoadedError, Started, TokenMade
+from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.decode import Tokens
-from workbench.engines.local.failures import crash_message
-from workbench.engines.local.fast.batching import Candidate, form_batches
-from workbench.engines.local.fast.member import EXACT_TOKENS, Member
-from workbench.engines.local.header import blank_lane
-from workbench.engines.local.lanes import Audited, audit_lane, start_lane, start_replay
-from workbench.engines.local.loader import Loader
-from workbench.engines.local.measure import Reply, measure_check, measure_run
-from workbench.engines.local.progress import Stopped
-from workbench.engines.local.prompts import PromptError, build_batch
-from workbench.engines.local.shelf import Shelf
-from workbench.engines.local.tokenizer import streamer_releases_words
-from workbench.trace import LaneTrace
+from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS, BatchedStepper
+from workbench.engines.local.fast.batching import FastLane, form_batches
+from workbench.engines.local.measure import MadeTokens, measure_check, measure_run
+from workbench.engines.local.prompt_ids import PromptError, build_batch
+from workbench.engines.local.setup import Audited, audit_lane, start_lane, start_replay
+from workbench.policy.access import Access
+from workbench.schema.case import Case, Settings
+from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.trace import LaneTrace
 
-_SHELF = Shelf()
+_MODELS = ModelCache()
 # Runs that overlapped would share the processor, and each would see the other as a stall.
 _ONE_RUN = threading.Lock()
 
@@ -36,7 +38,7 @@ _ONE_RUN = threading.Lock()
 class _Prepared:
     audited: list[Audited] = field(default_factory=list)
     running: dict[str, Tokens] = field(default_factory=dict)
-    fast: list[Candidate] = field(default_factory=list)
+    fast: list[FastLane] = field(default_factory=list)
     # What happened before the stream opened.
     early: list[Event] = field(default_factory=list)
 
@@ -60,7 +62,7 @@ def generate(
             raise Stopped
         on_progress(progress)
 
-    lanes, loader = case.resolved(), Loader(_SHELF, access, report)
+    lanes, loader = case.resolved(), loader_for(access, _MODELS, report)
     headers = [blank_lane(name, settings) for name, settings in lanes.items()]
     with ExitStack() as held:
         try:
@@ -75,7 +77,7 @@ def generate(
             yield from prepared.early
             yield from (measure_check(lane, loader) for lane in prepared.audited)
             return
-        replies = defaultdict[str, Reply](Reply)
+        replies = defaultdict[str, MadeTokens](MadeTokens)
         for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
             if measure and isinstance(event, TokenMade):
                 replies[event.lane].add(event)
@@ -85,7 +87,7 @@ def generate(
 
 def stock_tokenizer(settings: Settings, access: Access) -> Any:
     with _sole_use(lambda _: None):
-        return Loader(_SHELF, access, lambda _: None).tokenizer(settings).stock
+        return loader_for(access, _MODELS, lambda _: None).tokenizer(settings).hf
 
 
 def prompt_counter(settings: Settings, access: Access) -> Callable[[Settings], int | None]:
@@ -108,7 +110,7 @@ def _sole_use(report: OnProgress) -> Iterator[None]:
     try:
         yield
     finally:
-        _SHELF.release()
+        _MODELS.release()
         _ONE_RUN.release()
 
 
@@ -124,8 +126,8 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
             prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed))
             if not audit_only:
                 prepared.running[header.name], stepper = start_lane(header, lane, loader)
-                if isinstance(stepper, Member):
-                    prepared.fast.append(Candidate(header, settings, stepper))
+                if isinstance(stepper, BatchedStepper):
+                    prepared.fast.append(FastLane(header, settings, stepper))
         except Exception as error:
             prepared.early.append(LaneEnded(header.name, "error", crash_message(error)))
             if not isinstance(error, PromptError):
@@ -162,6 +164,6 @@ def _turn(name: str, running: dict[str, Tokens], should_stop: Callable[[], bool]
         except Exception as error:
             ended = LaneEnded(name, "error", crash_message(error))
             if hardware.is_out_of_memory(error):
-                _SHELF.evict_idle()
+                _MODELS.evict_idle()
     running.pop(name).close()
     return ended

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from workbench.audit import LogitShift, Peaks
-from workbench.engines.events import Measured, Progress, TokenMade
-from workbench.engines.local.failures import crash_message
-from workbench.engines.local.lanes import Audited, own_model
-from workbench.engines.local.loader import Loader
-from workbench.engines.local.models import twin
+from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.models import clone_sharing_weights
+from workbench.checkpoints.progress import Stopped
+from workbench.engines.events import Measured, TokenMade
 from workbench.engines.local.peaks import record_peaks
-from workbench.engines.local.progress import Stopped
+from workbench.engines.local.setup import Audited, own_model
 from workbench.engines.local.shift import logit_shift
+from workbench.schema.audit import LogitShift, Peaks
+from workbench.schema.progress import Progress
 
 _PEAKS, _SHIFT = "the peaks inside the model", "how far the adapter moves the logits"
 # A check loads the model only if it is this small, to stay within 2 GiB whatever the checkpoint.
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Reply:
+class MadeTokens:
     """As much of a lane's tokens as the measurements need."""
 
     ids: list[int] = field(default_factory=list)
@@ -34,7 +35,7 @@ class Reply:
         self.ids.append(token.id or 0)
 
 
-def measure_run(lane: Audited, reply: Reply, loader: Loader) -> Measured:
+def measure_run(lane: Audited, reply: MadeTokens, loader: Loader) -> Measured:
     def report(fraction: float) -> None:
         loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
 
@@ -52,19 +53,19 @@ def measure_check(lane: Audited, loader: Loader) -> Measured:
     gaps: list[str] = []
     if not lane.settings.adapters:
         return Measured(lane.name, None, None, gaps)
-    if loader.bytes_needed(lane.settings, lane.recipe) > _CHECK_LOADS_BYTES:
+    if loader.bytes_needed(lane.settings, lane.options) > _CHECK_LOADS_BYTES:
         return Measured(lane.name, None, None, [f"{_SHIFT} (a run measures it)"])
     return Measured(lane.name, None, _attempt(_SHIFT, lambda: _shift(lane, loader), gaps), gaps)
 
 
 def _shift(lane: Audited, loader: Loader) -> LogitShift:
     loader.on_progress(Progress(f"Comparing {lane.name} with its base model"))
-    lane.bounds.check_prompt()
+    lane.limits.check_prompt()
     adapted, base = (
         own_model(lane, loader),
-        loader.model(lane.settings.model_copy(update={"adapter": None}), lane.recipe),
+        loader.model(lane.settings.model_copy(update={"adapter": None}), lane.options),
     )
-    return logit_shift(adapted, twin(base) or base, lane.batch.prompt_ids[: lane.bounds.window])
+    return logit_shift(adapted, clone_sharing_weights(base) or base, lane.batch.prompt_ids[: lane.limits.window])
 
 
 def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T | None:

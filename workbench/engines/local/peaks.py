@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from workbench.audit import FLOAT16_MAX, Origin, Peaks
-from workbench.engines.local.prompts import Batch
+from workbench.checkpoints.models import find_layers
+from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.stepper import CACHE_NAMES
+from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
 # Positions a forward call takes, which bounds the memory of the pass.
 _CHUNK = 1024
@@ -52,14 +53,6 @@ def record_peaks(
         origin=recorder.origin,
         first_beyond_float16=recorder.first_beyond,
     )
-
-
-def find_layers(model: Any) -> dict[str, torch.nn.Module]:
-    stacks = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)]
-    if not stacks:
-        return {}
-    name, stack = max(stacks, key=lambda named: sum(weight.numel() for weight in named[1].parameters()))
-    return {f"{name}.{number}": layer for number, layer in enumerate(stack)}
 
 
 def _feed(

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.case import Settings
-from workbench.engines.local.tokenizer import Tokenizer
-from workbench.limits import MAX_NEW_TOKENS
-from workbench.templates import named_template
+from workbench.chat.named_templates import named_template
+from workbench.checkpoints.tokenizer import Tokenizer
+from workbench.schema.case import Settings
+from workbench.schema.limits import MAX_NEW_TOKENS
 
 # transformers' own default, 20, ends a reply before most faults can show.
 DEFAULT_NEW_TOKENS = 256
@@ -36,7 +36,7 @@ _BOOKKEEPING = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class GenerationPlan:
     """`in_effect` holds case settings, and `arguments` say the same to `model.generate`."""
 
     in_effect: dict[str, Any]
@@ -53,7 +53,9 @@ def forced_ids(settings: Settings, tokenizer: Tokenizer) -> list[int]:
     return tokenizer.ids(settings.force or settings.prefix or [])
 
 
-def make_plan(settings: Settings, config: Any, tokenizer: Tokenizer, prompt_length: int, run_seed: int) -> Plan:
+def make_plan(
+    settings: Settings, config: Any, tokenizer: Tokenizer, prompt_length: int, run_seed: int
+) -> GenerationPlan:
     """`config` is the checkpoint's generation config. `run_seed` serves sampled lanes that name no seed."""
     sampler = {
         name: next(value for value in (getattr(settings, name), getattr(config, name), default) if value is not None)
@@ -85,7 +87,7 @@ def make_plan(settings: Settings, config: Any, tokenizer: Tokenizer, prompt_leng
     in_effect = sampler | {"max_new_tokens": limit, "seed": seed, "stop": [*stop_ids, *stop_strings]}
     shown = {*in_effect, *arguments, *_BOOKKEEPING}
     others = {name: value for name, value in json.loads(config.to_json_string()).items() if name not in shown}
-    return Plan(in_effect, arguments, stop_strings, forced, bool(settings.force), list(ignored), others)
+    return GenerationPlan(in_effect, arguments, stop_strings, forced, bool(settings.force), list(ignored), others)
 
 
 def new_token_limit(settings: Settings, forced: int, checkpoint_limit: int | None = None) -> int:
@@ -100,7 +102,7 @@ def _checkpoint_limit(config: Any, prompt_length: int) -> int | None:
 
 
 def _stops(settings: Settings, config: Any, tokenizer: Tokenizer) -> tuple[list[int], list[str]]:
-    added = tokenizer.stock.get_added_vocab()
+    added = tokenizer.hf.get_added_vocab()
     specials = {name: token for name, token in added.items() if token in tokenizer.vocabulary.special_ids}
     asked = [specials.get(stop, stop) for stop in [*_template_stops(settings, tokenizer), *(settings.stop or [])]]
     stops = dict.fromkeys([*as_list(config.eos_token_id), *as_list(config.stop_strings), *asked])
@@ -111,11 +113,11 @@ def _template_stops(settings: Settings, tokenizer: Tokenizer) -> list[Any]:
     """A named template ends a turn at the tokenizer's end token, whatever the generation config says."""
     if not (named := named_template(settings.template)):
         return []
-    stock, added = tokenizer.stock, tokenizer.stock.get_added_vocab()
-    extra = list(map(str, stock.extra_special_tokens)) if named.stops_at_extra_specials else []
+    hf, added = tokenizer.hf, tokenizer.hf.get_added_vocab()
+    extra = list(map(str, hf.extra_special_tokens)) if named.stops_at_extra_specials else []
     # The first stop closes the template's turns, so it counts even where the tokenizer spells it out.
     words = [*named.stops[:1], *(word for word in (*named.stops[1:], *extra) if word in added)]
-    return [*as_list(stock.eos_token_id), *(added.get(word, word) for word in words)]
+    return [*as_list(hf.eos_token_id), *(added.get(word, word) for word in words)]
 
 
 def as_list(value: Any) -> list[Any]:

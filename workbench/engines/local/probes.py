@@ -4,13 +4,13 @@ import math
 
 import torch
 
-from workbench.engines.events import Reading
+from workbench.engines.events import TokenStats
 
 TOP_ALTERNATIVES = 10
 _DIGITS = 6
 
 
-def read(logits: torch.Tensor, token: int | None) -> Reading:
+def read(logits: torch.Tensor, token: int | None) -> TokenStats:
     """`logits` is one float32 row, before any processor."""
     logprobs = logits.log_softmax(-1)
     top = logprobs.topk(min(TOP_ALTERNATIVES, len(logits)))
@@ -25,10 +25,10 @@ def read(logits: torch.Tensor, token: int | None) -> Reading:
     else:
         nonfinite, nan = int((~logits.isfinite()).sum()), int(logits.isnan().sum())
     if not math.isfinite(nats):
-        return Reading(nonfinite=nonfinite, nan=nan)
+        return TokenStats(nonfinite=nonfinite, nan=nan)
     values, ids = best[: len(best) // 2], best[len(best) // 2 :]
     possible = [round(value, _DIGITS) for value in values if math.isfinite(value)]
-    return Reading(
+    return TokenStats(
         logprob=round(logprob, _DIGITS) if math.isfinite(logprob) else None,
         entropy=round(abs(nats), _DIGITS),
         rank=int(above) + 1,

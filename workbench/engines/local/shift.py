@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from workbench.audit import LogitShift
+from workbench.schema.audit import LogitShift
 
 
 def logit_shift(adapted: Any, base: Any, prompt_ids: list[int]) -> LogitShift:

@@ -12,9 +12,9 @@ from peft import PeftModel
 from peft.tuners.lora.variants import get_alora_offsets_for_generate
 from transformers import StoppingCriteriaList, StopStringCriteria
 
-from workbench.engines.local.plan import Plan
-from workbench.engines.local.prompts import Batch
-from workbench.errors import WorkbenchError
+from workbench.engines.local.plan import GenerationPlan
+from workbench.engines.local.prompt_ids import Batch
+from workbench.schema.errors import WorkbenchError
 
 # What transformers calls the cache, by release and by kind of model.
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -23,7 +23,7 @@ CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 class Stepper:
     """One lane's cache, random state and rules. The lane is row 0 of its batch."""
 
-    def __init__(self, model: Any, tokenizer: Any, batch: Batch, plan: Plan) -> None:
+    def __init__(self, model: Any, tokenizer: Any, batch: Batch, plan: GenerationPlan) -> None:
         self.model = model
         self._ids = torch.tensor(batch.rows, device=model.device)
         self._arguments = plan.arguments | {"attention_mask": torch.tensor(batch.mask, device=model.device)}

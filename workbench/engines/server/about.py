@@ -6,13 +6,13 @@ from workbench.engines.server.connection import Connection
 from workbench.engines.server.failures import quotation
 from workbench.engines.server.frames import items, mapping, piece_bytes, token_ids
 from workbench.engines.server.request import Body
-from workbench.served import Served
+from workbench.schema.server import ServerExchange
 
 _OWNERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp", "library": "Ollama"}
 _MOST_MODELS = 200
 
 
-async def describe(connection: Connection, model: str, served: Served) -> None:
+async def describe(connection: Connection, model: str, served: ServerExchange) -> None:
     endpoint = connection.endpoint
     cards = [mapping(card) for card in items((await connection.ask(f"{endpoint.base}/models")).get("data"))]
     served.models = [name for card in cards[:_MOST_MODELS] if (name := _word(card.get("id")))]
@@ -34,7 +34,7 @@ async def describe(connection: Connection, model: str, served: Served) -> None:
         served.quantization, served.dtype = _word(info.get("quantization")), _word(info.get("dtype"))
 
 
-async def prompt_tokens(connection: Connection, body: Body, served: Served) -> tuple[list[int], list[bytes]]:
+async def prompt_tokens(connection: Connection, body: Body, served: ServerExchange) -> tuple[list[int], list[bytes]]:
     """The prompt's ids as the server makes them, and their bytes where it gives those too."""
     url, prompt = f"{connection.endpoint.root}/tokenize", body.get("prompt")
     if isinstance(prompt, list):

@@ -9,11 +9,11 @@ from typing import Any
 
 import httpx
 
-from workbench.endpoints import Endpoint
 from workbench.engines.server.failures import ExchangeError
 from workbench.engines.server.frames import mapping, parse_json
 from workbench.engines.server.wire import Body
-from workbench.limits import SERVER_CONNECT_S
+from workbench.schema.endpoints import Endpoint
+from workbench.schema.limits import SERVER_CONNECT_S
 
 # A server that is slow to describe itself is not waited for.
 _ASIDE_S = 3

@@ -7,10 +7,10 @@ from threading import Event as Flag
 from threading import Thread
 from time import perf_counter
 
-from workbench.engines.events import Event, LaneEnded, Silence
+from workbench.engines.events import Event, Heartbeat, LaneEnded
 from workbench.engines.server.connection import Connection
 from workbench.engines.server.exchange import Exchange
-from workbench.engines.server.lanes import ServerLane
+from workbench.engines.server.setup import ServerLane
 
 _TICK_S = 0.02
 
@@ -34,7 +34,7 @@ class Streams:
             except Empty:
                 if not wait:
                     return
-                yield Silence()
+                yield Heartbeat()
                 continue
             if isinstance(event, BaseException):
                 raise event

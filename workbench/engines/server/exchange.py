@@ -6,18 +6,18 @@ from time import perf_counter
 
 import httpx
 
-from workbench.case import Settings
-from workbench.engines.events import Event, LaneEnded, Learned
+from workbench.engines.events import Event, LaneEnded, ServerInfoUpdated
 from workbench.engines.server import about, request
+from workbench.engines.server.assembler import ReplyAssembler
 from workbench.engines.server.connection import Connection, body_of, whole_body
 from workbench.engines.server.failures import ExchangeError, error_words, from_network, from_status, quotation
 from workbench.engines.server.frames import parse_json, read_frame
-from workbench.engines.server.lanes import ServerLane, not_observed
-from workbench.engines.server.reply import Reply
+from workbench.engines.server.setup import ServerLane, not_observed
 from workbench.engines.server.wire import EventStream
-from workbench.limits import SERVER_IDLE_S
-from workbench.served import Served
-from workbench.trace import Finish
+from workbench.schema.case import Settings
+from workbench.schema.limits import SERVER_IDLE_S
+from workbench.schema.server import ServerExchange
+from workbench.schema.trace import Finish
 
 # After the last token, only the usage is still to come.
 _CLOSING_S = 2
@@ -27,8 +27,8 @@ _WENT_WRONG = ("abort", "error", "content_filter", "cancelled", "canceled")
 class Exchange:
     def __init__(self, lane: ServerLane, connection: Connection, emit: Callable[[Event], None]) -> None:
         self._lane, self._connection, self._emit = lane, connection, emit
-        self.served = Served(url=lane.url, sent_key=lane.key is not None)
-        self._reply = Reply(lane.name, self.served, lane.vocabulary, emit)
+        self.served = ServerExchange(url=lane.url, sent_key=lane.key is not None)
+        self._reply = ReplyAssembler(lane.name, self.served, lane.vocabulary, emit)
         self._idle_s = lane.settings.timeout or SERVER_IDLE_S
         self._prompt: tuple[list[int], list[bytes]] = ([], [])
         self._ignored: list[str] = []
@@ -167,4 +167,4 @@ class Exchange:
             "reasoning": reply.reasoning.decode(errors="replace"),
             "unobserved": not_observed(lane, self.served, self._ignored, reply if ended else None, bool(ids)),
         }
-        self._emit(Learned(lane.name, facts))
+        self._emit(ServerInfoUpdated(lane.name, facts))

@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.served import Failure, FailureKind, Served
+from workbench.schema.server import Failure, FailureKind, ServerExchange
 from workbench.text.display import readable
 
 _LONGEST_QUOTE = 400
@@ -42,14 +42,14 @@ def quotation(text: str) -> str:
     return line[:_LONGEST_QUOTE] + "…" * (len(line) > _LONGEST_QUOTE)
 
 
-def from_status(status: int, words: str, location: str | None, served: Served) -> ExchangeError:
+def from_status(status: int, words: str, location: str | None, served: ServerExchange) -> ExchangeError:
     said, asked = f' It said: "{words}"' if words else "", served.request.get("model")
     kind: FailureKind = "status"
     if status in (401, 403):
         kind = "key"
         problem = "refused the key" if served.sent_key else "wants a key, and none was sent"
-        way_out = "Check it." if served.sent_key else "Give it by `api_key_env`, or in the page's API key box."
-        message = f"The server {problem} (HTTP {status}). {way_out}{said}"
+        hint = "Check it." if served.sent_key else "Give it by `api_key_env`, or in the page's API key box."
+        message = f"The server {problem} (HTTP {status}). {hint}{said}"
     elif 300 <= status < 400:
         kind, target = "redirect", quotation((location or "another address").partition("?")[0])
         message = f"The server redirects to {target}, and redirects are not followed. Make that the `endpoint`."
@@ -65,7 +65,7 @@ def from_status(status: int, words: str, location: str | None, served: Served) -
     return ExchangeError(kind, message, status=status, words=words)
 
 
-def _is_unlisted(served: Served) -> bool:
+def _is_unlisted(served: ServerExchange) -> bool:
     return bool(served.models) and served.request.get("model") not in served.models
 
 

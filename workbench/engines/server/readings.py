@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from workbench.engines.events import Reading
+from workbench.engines.events import TokenStats
 from workbench.engines.server.frames import Entry
-from workbench.served import Doubts
+from workbench.schema.server import LogprobAnomalies
 
 # Zero probability is written as -9999 by vLLM, and as the lowest float by llama.cpp.
 _FLOOR = -9999
@@ -13,7 +13,7 @@ _ROUNDING = 0.02
 _DIGITS = 6
 
 
-def without_repeats(entries: list[Entry], doubts: Doubts) -> list[Entry]:
+def without_repeats(entries: list[Entry], doubts: LogprobAnomalies) -> list[Entry]:
     """SGLang gives every token of a frame the alternatives of the first."""
     kept = entries[:1]
     for entry in entries[1:]:
@@ -24,26 +24,26 @@ def without_repeats(entries: list[Entry], doubts: Doubts) -> list[Entry]:
     return kept
 
 
-def read(entry: Entry, doubts: Doubts) -> tuple[Reading, dict[int, bytes]]:
+def read(entry: Entry, doubts: LogprobAnomalies) -> tuple[TokenStats, dict[int, bytes]]:
     """The reading, and the bytes of its alternatives where they have ids."""
     if entry.logprob is None:
-        return Reading(), {}
+        return TokenStats(), {}
     if math.isnan(entry.logprob):
         # How many logits are NaN cannot be seen from outside, only that one is.
-        return Reading(nonfinite=1), {}
+        return TokenStats(nonfinite=1), {}
     top = sorted(
         ((each.logprob, each) for each in entry.alternatives if each.logprob is not None and each.logprob > _FLOOR),
         key=lambda pair: -pair[0],
     )
     if entry.logprob > _ROUNDING or sum(math.exp(min(value, 1)) for value, _ in top) > 1 + _ROUNDING:
         doubts.impossible += 1
-        return Reading(), {}
+        return TokenStats(), {}
     at_floor = entry.logprob <= _FLOOR
     doubts.floor += at_floor
     named = {each.id: each.data or b"" for _, each in top if each.id is not None}
     by_id = len(named) == len(top)
     values = [value for value, _ in top]
-    reading = Reading(
+    reading = TokenStats(
         logprob=None if at_floor else round(min(entry.logprob, 0), _DIGITS),
         rank=values.index(entry.logprob) + 1 if entry.logprob in values else None,
         top_logprobs=[round(value, _DIGITS) for value in values] or None,

@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from workbench.case import Settings
 from workbench.engines.server.failures import ExchangeError
-from workbench.text.turns import conversation
+from workbench.schema.case import Settings
+from workbench.schema.conversation import conversation
 
 Body = dict[str, Any]
 

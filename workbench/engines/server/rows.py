@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from workbench.engines.events import Reading, TokenMade
+from workbench.analysis.markers import SPECIAL_TOKEN
+from workbench.engines.events import TokenMade, TokenStats
 from workbench.engines.server import readings
 from workbench.engines.server.frames import Entry, Frame
-from workbench.findings.markers import SPECIAL_TOKEN
-from workbench.served import Served
+from workbench.schema.server import ServerExchange
+from workbench.schema.trace import Part
 from workbench.text.vocabulary import Vocabulary
-from workbench.trace import Part
 
 _REPLACEMENT = "\ufffd".encode()
 # No character takes nearly this many tokens, so past it a token with no known bytes stops waiting.
@@ -29,7 +29,7 @@ class _Token:
     id: int | None
     data: bytes | None
     made_ms: float | None
-    reading: Reading
+    reading: TokenStats
     alternative_bytes: dict[int, bytes]
     from_vocabulary: bool = False
     is_marker: bool = False
@@ -60,7 +60,7 @@ class _Text:
 
 
 class Rows:
-    def __init__(self, lane: str, served: Served, vocabulary: Vocabulary | None) -> None:
+    def __init__(self, lane: str, served: ServerExchange, vocabulary: Vocabulary | None) -> None:
         self._lane, self._served, self._vocabulary = lane, served, vocabulary
         self._waiting: deque[_Token] = deque()
         self._text = _Text()
@@ -147,7 +147,7 @@ class Rows:
         if all(token.from_vocabulary for token in run) and not b"".join(t.data or b"" for t in run).isascii():
             # The text has U+FFFD or nothing here, and the ids tell what the bytes were.
             yield from (self._row(token, token.data or b"", shown_ms, part) for token in run)
-        elif count > 1 and all(token.reading == Reading() and token.made_ms == run[0].made_ms for token in run):
+        elif count > 1 and all(token.reading == TokenStats() and token.made_ms == run[0].made_ms for token in run):
             yield TokenMade(self._lane, None, data, made_ms=run[0].made_ms, shown_ms=shown_ms, part=part)
         elif not data:
             yield from (

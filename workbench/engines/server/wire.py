@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 
 from workbench.engines.server.failures import ExchangeError, quotation
-from workbench.limits import MAX_FRAME_BYTES
+from workbench.schema.limits import MAX_FRAME_BYTES
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _BOM = b"\xef\xbb\xbf"

@@ -6,30 +6,30 @@ from dataclasses import dataclass
 
 import torch
 
-from workbench.case import Settings
-from workbench.engines.local.failures import summary
+from workbench.checkpoints.failures import summary
+from workbench.checkpoints.models import clone_sharing_weights
+from workbench.engines.lane_record import fall_back
+from workbench.engines.local.fast.batched_stepper import CHECKED_STEPS, BatchedStepper
 from workbench.engines.local.fast.check import disagreement
 from workbench.engines.local.fast.lora import factors_of, strip_adapters, weight_identities
-from workbench.engines.local.fast.member import CHECKED_STEPS, Member
-from workbench.engines.local.fast.obstacles import obstacle
-from workbench.engines.local.fast.step import Row, SharedStep
-from workbench.engines.local.header import fall_back
-from workbench.engines.local.models import twin
-from workbench.trace import LaneTrace
+from workbench.engines.local.fast.obstacles import why_not_batchable
+from workbench.engines.local.fast.step import BatchSlot, SharedStep
+from workbench.schema.case import Settings
+from workbench.schema.trace import LaneTrace
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class FastLane:
     header: LaneTrace
     settings: Settings
-    member: Member
+    member: BatchedStepper
 
 
-def form_batches(candidates: list[Candidate]) -> None:
+def form_batches(candidates: list[FastLane]) -> None:
     """Each has made its exact tokens. One that joins no batch goes on as it is."""
-    batches: dict[Hashable, dict[Hashable, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
+    batches: dict[Hashable, dict[Hashable, list[FastLane]]] = defaultdict(lambda: defaultdict(list))
     for lane in candidates:
-        if why := obstacle(lane.settings, lane.member):
+        if why := why_not_batchable(lane.settings, lane.member):
             fall_back(lane.header, why)
         else:
             base, adapters = weight_identities(lane.member.model)
@@ -48,14 +48,14 @@ def form_batches(candidates: list[Candidate]) -> None:
 
 
 @torch.no_grad()
-def _join(by_adapter: list[list[Candidate]]) -> str | None:
-    rows: dict[Candidate, Row] = {}
+def _join(by_adapter: list[list[FastLane]]) -> str | None:
+    rows: dict[FastLane, BatchSlot] = {}
     for alike in by_adapter:
         factors = factors_of(alike[0].member.model)
-        rows |= {lane: Row(lane.member.prompt_length, factors, lane.member.token(0)) for lane in alike}
+        rows |= {lane: BatchSlot(lane.member.prompt_length, factors, lane.member.token(0)) for lane in alike}
     # A model without adapters is the quickest to copy.
     plainest = min(rows, key=lambda lane: len(rows[lane].factors)).member
-    if (model := twin(plainest.model)) is None:
+    if (model := clone_sharing_weights(plainest.model)) is None:
         return "The model's modules cannot be copied for a batch."
     prompts = {row: lane.member.prompt_states() for lane, row in rows.items()}
     step = SharedStep(strip_adapters(model), plainest.cache_name or "", prompts)

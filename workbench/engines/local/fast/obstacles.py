@@ -6,12 +6,12 @@ from peft import PeftModel
 from peft.tuners import lora
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from workbench.case import Settings
+from workbench.engines.local.fast.batched_stepper import CHECKED_STEPS, EXACT_TOKENS, BatchedStepper
 from workbench.engines.local.fast.lora import without_peft
-from workbench.engines.local.fast.member import CHECKED_STEPS, EXACT_TOKENS, Member
+from workbench.schema.case import Settings
 
 
-def obstacle(settings: Settings, member: Member) -> str | None:
+def why_not_batchable(settings: Settings, member: BatchedStepper) -> str | None:
     """Call it once the lane has made its exact tokens."""
     if settings.batch_with:
         return "`batch_with` already gives the lane a batch of its own."
@@ -54,7 +54,7 @@ def _in_model(model: Any) -> str | None:
     return None
 
 
-def _in_cache(member: Member) -> str | None:
+def _in_cache(member: BatchedStepper) -> str | None:
     cache = member.cache
     if cache is None:
         return "The lane runs without a cache of keys and values."

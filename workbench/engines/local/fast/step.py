@@ -14,7 +14,7 @@ from workbench.engines.local.fast.lora import Factors, RowAdapters
 
 
 @dataclass(eq=False)
-class Row:
+class BatchSlot:
     """A lane's place in the batch. `token` is what it feeds to the next step, and `outcome` what came of the last."""
 
     prompt_length: int
@@ -26,7 +26,7 @@ class Row:
 class SharedStep:
     """Lanes take turns, so the first to ask for logits takes the step for all. `base` is changed in place."""
 
-    def __init__(self, base: Any, cache_name: str, prompts: dict[Row, list[KeysAndValues]]) -> None:
+    def __init__(self, base: Any, cache_name: str, prompts: dict[BatchSlot, list[KeysAndValues]]) -> None:
         group_queries(base)
         tune_linear_layers(base)
         self._model, self._device, self._rows = base, base.device, list(prompts)
@@ -35,7 +35,7 @@ class SharedStep:
         self._takes_positions = "position_ids" in inspect.signature(base.forward).parameters
         self._steps, self._took_s = 0, 0.0
 
-    def logits(self, row: Row) -> tuple[torch.Tensor, float]:
+    def logits(self, row: BatchSlot) -> tuple[torch.Tensor, float]:
         """The row's raw logits, and the seconds that went into them on another lane's turn."""
         earlier_s = self._took_s
         if row.outcome is None:
@@ -48,7 +48,7 @@ class SharedStep:
         assert outcome is not None
         return outcome, earlier_s
 
-    def leave(self, row: Row) -> None:
+    def leave(self, row: BatchSlot) -> None:
         self._rows.remove(row)
 
     def advance(self, *, apart_on_failure: bool) -> None:

@@ -1,0 +1,178 @@
+"""What cannot be loaded is refused in plain words, and what was loaded is kept while there is room."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from accelerate import dispatch_model
+
+from tests.support import models
+from tests.support.stock import PROMPT, Stock, faults, lane, run
+from workbench import Case, WorkbenchError
+from workbench import run as run_case
+from workbench.checkpoints import hardware, loader
+from workbench.checkpoints.failures import OutOfMemoryError
+from workbench.checkpoints.model_cache import ModelCache
+from workbench.checkpoints.models import clone_sharing_weights
+from workbench.engines.local import engine
+
+
+def refusal(model, **settings):
+    with pytest.raises(WorkbenchError) as refused:
+        run(str(model), **settings)
+    return str(refused.value)
+
+
+def without(folder, model, *patterns):
+    return shutil.copytree(model, folder / "model", ignore=shutil.ignore_patterns(*patterns))
+
+
+def test_what_is_not_a_model_is_named(tiny, tiny_lora, tmp_path):
+    assert "no such folder" in refusal(tmp_path / "absent")
+    assert "no config.json" in refusal(tmp_path)
+    assert "is a file" in refusal(Path(tiny) / "config.json")
+    assert f"is an adapter, not a model. Give it as `adapter`, and {tiny} as `model`" in refusal(tiny_lora)
+    assert "is a whole model, not an adapter" in refusal(tiny, adapter=tiny)
+    assert "no adapter_config.json" in refusal(tiny, adapter=str(tmp_path))
+    without(tmp_path, tiny)
+    assert "Did you mean its subfolder model?" in refusal(tmp_path)
+    (tmp_path / "q4.gguf").touch()
+    assert "GGUF" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("bert", "encoder-only"), ("t5", "encoder-decoder"), ("vit", "not a model that generates")]
+)
+def test_models_that_cannot_generate_are_refused_before_their_weights_are_needed(tmp_path, kind, words):
+    transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path)
+    assert words in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("missing", "words"), [("*.safetensors", "lacks the weights file"), ("tokenizer*", "set `tokenizer`")]
+)
+def test_a_missing_file_is_named(tiny, tmp_path, missing, words):
+    assert words in refusal(without(tmp_path, tiny, missing))
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json"])
+def test_a_cut_file_is_named_as_damaged(tiny, tmp_path, file):
+    model = without(tmp_path, tiny)
+    (model / file).write_bytes((model / file).read_bytes()[:300])
+    assert "damaged" in refusal(model)
+
+
+def test_an_adapter_for_another_model_is_refused_and_spoils_nothing(tiny, tmp_path):
+    other = models.tiny_model(tmp_path / "other", "llama", models.SMOL, hidden_size=64)
+    assert f"trained on {other}" in refusal(tiny, adapter=models.adapter(tmp_path / "adapter", other))
+    assert lane(tiny).tokens.id == Stock(tiny).generate()
+
+
+def test_settings_that_this_model_or_machine_cannot_meet(tiny):
+    assert "no device cuda:9" in refusal(tiny, device="cuda:9")
+    assert "`force` holds token id 99999" in refusal(tiny, force=[5, 99_999])
+    assert "`stop` holds token id 99999" in refusal(tiny, stop=[99_999])
+
+
+def test_quantization_without_its_package_names_the_package(tiny, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)
+    assert "pip install bitsandbytes" in refusal(tiny, quantization="4bit")
+
+
+def test_one_lane_that_cannot_load_leaves_the_others_running(tiny, tmp_path):
+    trace = run(tiny, lanes=[{"model": str(tmp_path)}, {}])
+    assert [each.finish for each in trace.lanes] == ["error", "length"]
+    assert faults(trace) == ["lane-failed"]
+
+
+def test_remote_code_runs_only_when_the_caller_allows_it(tiny, tmp_path):
+    ran = tmp_path / "ran"
+    auto_map = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
+    model = models.with_json(tmp_path / "model", tiny, "config.json", model_type="own", auto_map=auto_map)
+    Path(model, "own.py").write_text(
+        f"import transformers\nopen({json.dumps(str(ran))}, 'w').close()\n"
+        "class OwnConfig(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class OwnModel(transformers.LlamaForCausalLM):\n    config_class = OwnConfig\n"
+    )
+    assert "--trust-remote-code" in refusal(model)
+    assert not ran.exists()
+    trace = run_case(Case(model=model, prompt=PROMPT, max_new_tokens=12, device="cpu"), trust_remote_code=True)
+    assert trace.lanes[0].tokens.id == Stock(tiny).generate()
+    assert ran.exists()
+    assert "--trust-remote-code" in refusal(model)
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The names of the models loaded from disk, starting from an empty shelf."""
+    names, load = [], loader.load_model
+    monkeypatch.setattr(engine, "_MODELS", ModelCache())
+    monkeypatch.setattr(loader, "load_model", lambda *given: names.append(given[0].name) or load(*given))
+    return names
+
+
+def test_a_model_is_loaded_once_for_all_lanes_adapters_and_runs(tiny, tiny_lora, loads):
+    run(tiny, lanes=[{}, {"adapter": tiny_lora}, {"dtype": "float32"}])
+    run(tiny, adapter=tiny_lora)
+    assert loads == [tiny]
+
+
+def test_changed_files_are_loaded_again(tiny, tmp_path):
+    first = lane(tiny, adapter=models.adapter(tmp_path, tiny, seed=1)).tokens.id
+    second = lane(tiny, adapter=models.adapter(tmp_path, tiny, seed=2)).tokens.id
+    assert first != second == Stock(tiny, str(tmp_path)).generate()
+
+
+def test_idle_models_are_freed_only_when_memory_is_short(tiny, tiny_nan, loads, monkeypatch):
+    size = Path(tiny, "model.safetensors").stat().st_size
+    run(tiny), run(tiny_nan), run(tiny)
+    assert loads == [tiny, tiny_nan]
+    monkeypatch.setattr(hardware, "free_bytes", lambda _: size)
+    run(tiny, attention="eager"), run(tiny_nan)
+    assert loads == [tiny, tiny_nan, tiny, tiny_nan]
+
+
+def test_a_model_that_cannot_fit_is_refused_before_the_kernel_kills_us(tiny, loads, monkeypatch):
+    with monkeypatch.context() as cramped:
+        cramped.setattr(hardware, "free_bytes", lambda _: 1000)
+        assert refusal(tiny).startswith("Out of memory")
+    assert loads == []
+    assert lane(tiny).finish == "length"
+
+
+def test_a_load_that_runs_out_of_memory_is_tried_again_with_the_shelf_cleared():
+    shelf, attempts = ModelCache(), []
+    shelf.get("idle", lambda: "old")
+    shelf.release()
+
+    def load():
+        attempts.append(1)
+        if len(attempts) == 1:
+            raise OutOfMemoryError
+        return "new"
+
+    assert shelf.get("wanted", load) == "new"
+    assert shelf.get("idle", lambda: "loaded again") == "loaded again"
+
+
+def test_a_twin_of_a_dispatched_model_shares_weights_and_nothing_else(tiny):
+    model = dispatch_model(Stock(tiny).model, {"model": "cpu", "lm_head": "cpu"}, force_hooks=True)
+    other, ids = clone_sharing_weights(model), torch.tensor([[5, 6]])
+    expected = model(ids).logits
+    model.model.norm = torch.nn.Identity()
+    assert other.lm_head.weight is model.lm_head.weight
+    assert torch.equal(other(ids).logits, expected)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "device"), [(2, False, "auto"), (1, True, "cuda:0"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_the_best_device_is_chosen(monkeypatch, gpus, mps, device):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert hardware.choose_device(None) == device

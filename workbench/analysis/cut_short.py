@@ -1,0 +1,23 @@
+"""A trace whose run ended between two updates."""
+
+from workbench.analysis.detect import detect
+from workbench.schema.trace import Finish, Trace
+
+
+def cut_short(trace: Trace, finish: Finish, error: str | None = None) -> Trace:
+    """A copy in which every lane and diagnosis has ended, with the tokens that were recorded whole."""
+    trace = trace.model_copy(deep=True)
+    running = [] if trace.audit_only else [lane for lane in trace.lanes if lane.finish is None]
+    for lane in running:
+        columns = [column for _, column in lane.tokens if isinstance(column, list) and column]
+        whole = min(map(len, columns), default=0) if lane.tokens.shown_at else 0
+        for column in columns:
+            del column[whole:]
+        lane.finish, lane.error = finish, error
+        lane.text = b"".join(lane.reply_bytes()).decode(errors="replace")
+    if running:
+        trace.findings = detect(trace)
+    for diagnosis in trace.diagnoses:
+        if diagnosis.state == "running":
+            diagnosis.state = "stopped"
+    return trace

@@ -1,0 +1,141 @@
+"""Faults that show in a reply's text alone, with no tokenizer and no model."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TOKENS, MISSED_STOP, TRUNCATED_CHARACTER
+from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.analysis.text_loops import BYTES_PER_TOKEN, loops
+from workbench.analysis.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
+from workbench.schema.trace import Finding, Severity
+from workbench.text.display import counted
+
+# Some decoders show one U+FFFD for each byte of an unfinished character.
+UNFINISHED_BYTES = 3
+# Text after an end marker that is too long to be a stray word.
+RAN_ON = 24
+
+_BROKEN = re.compile("[\ufffd\ud800-\udfff]+")
+_NAMES_THE_CHARACTER = re.compile(r"FFFD|replacement.char|替换字符", re.IGNORECASE)
+_ON_ITS_OWN = re.compile(r"(?<![^\W_])\ufffd(?![^\W_]|\ufffd)")
+_BLANK_RUN = re.compile(rf"[\s{ZERO_WIDTH}]{{{EMPTY_TOKENS},}}")
+_SAMPLE_EVERY = 32
+_SAMPLED_SPACES = re.compile(rf"\s{{{SPACE_TOKENS * BYTES_PER_TOKEN // _SAMPLE_EVERY}}}")
+_PRINTABLE_ASCII = bytes(range(32, 127)) + b"\t\n\r"
+_PADDING = re.compile(rf"(?>(?:{SPECIAL_TOKEN.pattern}|[\s!])*)")
+_NEW_TURN = re.compile(
+    rf"\s*(?:(?:<s>|<bos>|{TURN_END.pattern})\s*){{0,4}}"
+    rf"(?:{TURN_START.pattern}|(?:### ?)?(?i:user|human|assistant|system|instruction|question) ?[:：\n])"
+)
+_QUOTE_MARKS = "`'\"“‘(（"
+
+
+def text_findings(text: str, *, cut_off: bool | None = None) -> list[Finding]:
+    """What is wrong with a reply. `cut_off` says whether the token limit ended it, if that is known.
+
+    Each finding's `evidence["characters"]` is its half-open span in `text`.
+    """
+    reply = text if cut_off else _without_padding(text)
+    found = [*loops(reply.rstrip("\ufffd").rstrip(), cut_off), *_missed_stop(reply)]
+    if not found:
+        found += _empty(reply, text, cut_off)
+    return [*found, *_broken_characters(reply, cut_off), *_invisible(reply)]
+
+
+def broken_reasoning(message: dict[str, Any]) -> str | None:
+    """A model that collapses while it reasons never comes to a message's content."""
+    thoughts = message.get("reasoning") or message.get("reasoning_content")
+    return thoughts if isinstance(thoughts, str) and text_findings(thoughts) else None
+
+
+def _without_padding(text: str) -> str:
+    """A batch fills its shorter rows after their end token, and a decoder may write all of that out."""
+    at = 0
+    while "<" in text and (end := TURN_END.search(text, at)):
+        padding = _PADDING.match(text, end.start())
+        at = padding.end() if padding else end.end()
+        if at == len(text):
+            return text[: end.start()]
+    return text
+
+
+def _empty(reply: str, text: str, cut_off: bool | None) -> Iterator[Finding]:
+    if not is_blank(SPECIAL_TOKEN.sub("", reply) if reply.lstrip().startswith("<") else reply):
+        return
+    if cut_off:
+        message = "The token limit ended the reply before it held anything visible."
+    else:
+        message = f"The reply holds nothing but {quotation(text)}." if text else "The reply is empty."
+    yield in_text(EMPTY_REPLY, range(len(text)), message, "empty reply")
+
+
+def _broken_characters(text: str, cut_off: bool | None) -> Iterator[Finding]:
+    if text.isascii() or ("\ufffd" not in text and text.encode(errors="ignore") == text.encode(errors="replace")):
+        return
+    places = [range(*place.span()) for place in _BROKEN.finditer(text)]
+    if _NAMES_THE_CHARACTER.search(text):
+        places = [place for place in places if not _ON_ITS_OWN.match(text, place.start)]
+    if not places:
+        return
+    first = places[0]
+    if first.stop == len(text.rstrip()) and len(first) <= UNFINISHED_BYTES:
+        how = "The token limit cut the reply" if cut_off else "The reply ends"
+        message = f"{how} inside a character: it closes with {_name(text[first.start])}."
+        severity: Severity | None = "error" if cut_off is False else None
+        yield in_text(TRUNCATED_CHARACTER, first, message, "ends inside a character", severity)
+        return
+    before = text[max(0, first.start - 16) : first.start]
+    where = f"after {quotation(before)}" if before else "at its start"
+    more = f", and in {counted(len(places) - 1, 'more place')}" if len(places) > 1 else ""
+    message = f"The reply holds {_name(text[first.start])} {where}{more}. A decoder met bytes that it could not read."
+    yield in_text(INVALID_UTF8, first, message, "garbled characters", places=len(places))
+
+
+def _name(character: str) -> str:
+    return "U+FFFD" if character == "\ufffd" else f"the lone surrogate U+{ord(character):04X}"
+
+
+def _may_hold_a_blank_run(text: str) -> bool:
+    """Several times quicker than the search itself, which stops at every indent."""
+    data = text.encode(errors="ignore")
+    if not data.translate(None, _PRINTABLE_ASCII).decode().isprintable():
+        return True
+    return b"\n" * BLANK_LINES in data.translate(None, b" \t\r") or bool(_SAMPLED_SPACES.search(text[::_SAMPLE_EVERY]))
+
+
+def _invisible(text: str) -> Iterator[Finding]:
+    if not _may_hold_a_blank_run(text):
+        return
+    for run in _BLANK_RUN.finditer(text):
+        blank = run[0]
+        hidden, lines = len("".join(blank.split())), blank.count("\n")
+        if hidden >= EMPTY_TOKENS:
+            what = counted(hidden, "control or zero-width character")
+        elif lines >= BLANK_LINES and len(blank) >= BLANK_TOKENS:
+            what = counted(lines, "line break")
+        elif len(blank) >= SPACE_TOKENS * BYTES_PER_TOKEN:
+            what = counted(len(blank), "blank character")
+        else:
+            continue
+        message = f"The reply holds {what} with nothing visible between them."
+        yield in_text(INVISIBLE_TOKENS, range(*run.span()), message, "invisible text")
+        return
+
+
+def _missed_stop(text: str) -> Iterator[Finding]:
+    if "<" not in text or not (end := TURN_END.search(text)):
+        return
+    before, after = text[: end.start()], text[end.end() :]
+    line = before[before.rfind("\n") + 1 :]
+    # A reply about chat templates quotes their markers: in code, or as whole turns.
+    in_code = before.count("```") % 2 or line.replace("```", "").count("`") % 2 or after[:1] in _QUOTE_MARKS
+    if in_code or TURN_START.search(before):
+        return
+    # `</s>` is also HTML, and `<|end|>` also closes a model's reasoning. Prose that names a marker spaces it.
+    ends_a_sentence = line[-1:].strip(_QUOTE_MARKS).strip() and not after.startswith((" ", "\\", ","))
+    ran_on = end[0] not in ("</s>", "<|end|>") and ends_a_sentence and len(after.strip()) >= RAN_ON
+    if _NEW_TURN.match(after) or ran_on:
+        message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."
+        yield in_text(MISSED_STOP, range(end.start(), len(text)), message, "ran past its end")

@@ -1,0 +1,1 @@
+"""Conversations: messages and their parts, OpenAI's bodies, markers and named templates."""

@@ -1,0 +1,1 @@
+"""Finding, auditing and loading a model's files."""

@@ -1,0 +1,84 @@
+"""PEFT adapters, applied as stock peft applies them."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel
+from safetensors import safe_open
+
+from workbench.checkpoints.failures import loading
+from workbench.checkpoints.finding import Checkpoint, listing, not_a_checkpoint
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.progress import OnProgress, Progress
+
+
+def check_adapter(checkpoint: Checkpoint) -> None:
+    if checkpoint.has("adapter_config.json"):
+        return
+    if checkpoint.has("config.json"):
+        raise WorkbenchError(f"{checkpoint.name} is a whole model, not an adapter. Give it as `model`.")
+    raise WorkbenchError(not_a_checkpoint(checkpoint.name, "adapter", listing(checkpoint)))
+
+
+def check_combination(adapters: list[Checkpoint], merge: bool) -> None:
+    configs = [adapter.json("adapter_config.json") for adapter in adapters]
+    if merge and any(config.get("num_virtual_tokens") for config in configs):
+        raise WorkbenchError("An adapter that adds virtual tokens has no weights to merge. Remove `merge_adapter`.")
+    if not merge and len(kinds := sorted({str(config.get("peft_type")) for config in configs})) > 1:
+        raise WorkbenchError(
+            f"peft cannot keep {' and '.join(kinds)} adapters active together. Set `merge_adapter: true`, or "
+            "give each its own lane."
+        )
+
+
+def virtual_tokens(adapters: list[Checkpoint]) -> int:
+    """Prompt tuning puts these in front of the prompt, where they take positions."""
+    return sum(adapter.json("adapter_config.json").get("num_virtual_tokens") or 0 for adapter in adapters)
+
+
+def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
+    """Whether loading this adapter writes to none of the base's tensors, so that the two can share them.
+
+    Saved embeddings, trained biases and initialisers such as PiSSA all overwrite base weights.
+    """
+    config = checkpoint.json("adapter_config.json")
+    plain = config.get("peft_type") == "LORA" and config.get("init_lora_weights", True) in (
+        True,
+        False,
+        "gaussian",
+    )
+    if not plain or weights.suffix != ".safetensors":
+        return False
+    with (
+        loading(f"the adapter {checkpoint.name}", "Save or copy it again."),
+        safe_open(weights, "pt") as tensors,
+    ):
+        return all(".lora_" in name for name in tensors.keys())  # noqa: SIM118 (not a dict)
+
+
+def apply_adapters(model: Any, adapters: list[Checkpoint], merge: bool, on_progress: OnProgress) -> Any:
+    """Changes `model` in place. Merged adapters go in one after another; unmerged ones are all active."""
+    for number, adapter in enumerate(adapters):
+        on_progress(Progress(f"Loading the adapter {adapter.name}"))
+        trained_on = adapter.json("adapter_config.json").get("base_model_name_or_path") or "another model"
+        hint = f"Its config says that it was trained on {trained_on}; check that `model` is the same."
+        with loading(f"the adapter {adapter.name}", hint), warnings.catch_warnings():
+            # The audit reports these, with the numbers.
+            warnings.filterwarnings("ignore", ".*adapter keys")
+            model = _merged(model, adapter) if merge else _added(model, adapter, f"adapter_{number}")
+    return model.eval()
+
+
+def _merged(model: Any, adapter: Checkpoint) -> Any:
+    wrapped: Any = PeftModel.from_pretrained(model, str(adapter.folder))
+    return wrapped.merge_and_unload()
+
+
+def _added(model: Any, adapter: Checkpoint, name: str) -> Any:
+    if not isinstance(model, PeftModel):
+        return PeftModel.from_pretrained(model, str(adapter.folder))
+    model.load_adapter(str(adapter.folder), adapter_name=name)
+    tuner: Any = model.base_model
+    tuner.set_adapter(list(model.peft_config), inference_mode=True)
+    return model

@@ -1,0 +1,132 @@
+"""How an adapter fits a model, found by letting peft load it onto the model's skeleton."""
+
+import copy
+import math
+import re
+import warnings
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from peft import PeftConfig, get_peft_model, get_peft_model_state_dict, load_peft_weights
+
+from workbench.checkpoints.audit.lineage import other_base
+from workbench.checkpoints.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
+from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, values_beyond
+from workbench.checkpoints.failures import summary
+from workbench.checkpoints.finding import Checkpoint
+from workbench.schema.audit import AdapterAudit, Misshapen, names
+
+_PREFIX = "base_model.model."
+_FACTORS = ((".lora_A.weight", ".lora_B.weight"), (".lora_embedding_A", ".lora_embedding_B"))
+# These start from the base's own weights, so the size of their factors says nothing about the update.
+_STARTS_FROM_BASE = ("pissa", "olora", "loftq", "corda", "lora_ga")
+
+
+def audit_adapter(
+    adapter: Checkpoint,
+    stats: Stats,
+    skeleton: Skeleton,
+    base_stats: Stats,
+    base: tuple[Checkpoint, list[Path]],
+    dtype: str,
+) -> AdapterAudit:
+    trained_on = adapter.json("adapter_config.json").get("base_model_name_or_path") or None
+    # peft keeps the factors in float32; only whole tensors that the adapter saved take the model's dtype.
+    whole = {name: each for name, each in stats.items() if "lora_" not in name}
+    audit = AdapterAudit(
+        name=adapter.name,
+        tensors=len(stats),
+        trained_on=trained_on,
+        other_base=other_base(trained_on, *base) if trained_on else None,
+        nonfinite=nonfinite_values(stats),
+        beyond_dtype=values_beyond(dtype, whole),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            _fit(audit, adapter, stats, skeleton, base_stats)
+        except KeyError as error:
+            audit.error = f"Its config calls for {error}, which is neither in its file nor known to peft"
+        except ValueError as error:
+            audit.error = summary(error)
+    return audit
+
+
+def _fit(audit: AdapterAudit, adapter: Checkpoint, stats: Stats, skeleton: Skeleton, base_stats: Stats) -> None:
+    config: Any = PeftConfig.from_pretrained(str(adapter.folder))
+    from_base = str(getattr(config, "init_lora_weights", "")).startswith(_STARTS_FROM_BASE)
+    if config.peft_type == "LORA":
+        # Other initialisers need real weights to work on.
+        config.init_lora_weights = True
+    with torch.device("meta"):
+        model: Any = get_peft_model(copy.deepcopy(skeleton.model), config)
+    audit.misshapen = _misshapen(model, stats, skeleton)
+    audit.rank_differs = bool(audit.misshapen) and all(map(_differs_in_rank, audit.misshapen))
+    result = model.load_adapter(str(adapter.folder), "default", torch_device="cpu", ignore_mismatched_sizes=True)
+    wrong_shape = {each.tensor for each in audit.misshapen}
+    unmatched, unfilled = (
+        sorted({key.replace(".default", "") for key in keys} - wrong_shape, key=in_layer_order)
+        for keys in (result.unexpected_keys, result.missing_keys)
+    )
+    audit.unmatched, audit.unfilled = names(unmatched), names(unfilled)
+    depth = getattr(skeleton.model.config.get_text_config(), "num_hidden_layers", math.inf)
+    audit.beyond_last_layer = sum(
+        int(layer[1]) >= depth for key in unmatched if (layer := re.search(r"\.(\d+)\.", key))
+    )
+    if config.peft_type == "LORA" and not from_base and not wrong_shape:
+        _measure(audit, model, load_peft_weights(str(adapter.folder), device="cpu"), skeleton, base_stats)
+
+
+def _misshapen(model: Any, stats: Stats, skeleton: Skeleton) -> list[Misshapen]:
+    expected = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
+    if not model.active_peft_config.is_prompt_learning:
+        own = get_peft_model_state_dict(model, save_embedding_layers=False)
+        expected |= {name: list(tensor.shape) for name, tensor in own.items()}
+    of_vocabulary = tuple(f"{_PREFIX}{name}." for name in vocabulary_modules(skeleton.model) if name)
+    rows = len(skeleton.model.get_input_embeddings().weight)
+    return [
+        Misshapen(
+            tensor=name,
+            saved=stats[name].shape,
+            expected=expected[name],
+            of_vocabulary=name.startswith(of_vocabulary) and rows in expected[name] and rows not in stats[name].shape,
+        )
+        for name in sorted(stats.keys() & expected.keys(), key=in_layer_order)
+        if stats[name].shape != expected[name]
+    ]
+
+
+def _differs_in_rank(tensor: Misshapen) -> bool:
+    other_axis = slice(1, None) if re.search(r"lora_(embedding_)?A", tensor.tensor) else slice(1)
+    return "lora_" in tensor.tensor and tensor.saved[other_axis] == tensor.expected[other_axis]
+
+
+def _measure(
+    audit: AdapterAudit, model: Any, weights: dict[str, torch.Tensor], skeleton: Skeleton, base_stats: Stats
+) -> None:
+    updates = {
+        name.removeprefix(_PREFIX): _product_norm(weights[name + down], weights[name + up])
+        * abs(module.scaling["default"])
+        for name, module in model.named_modules()
+        for down, up in _FACTORS
+        if name + down in weights and name + up in weights and "default" in getattr(module, "scaling", ())
+    }
+    audit.modules, audit.other_tensors = len(updates), sum("lora_" not in name for name in weights)
+    audit.update_is_zero = bool(updates) and not any(updates.values())
+    ratios = {
+        name: update / base.norm
+        for name, update in updates.items()
+        if (base := base_stats.get(saved_name(f"{name}.weight", skeleton.model, base_stats) or ""))
+        if base.norm and math.isfinite(update)
+    }
+    if ratios:
+        audit.largest_module = max(ratios, key=ratios.__getitem__)
+        audit.largest_ratio, audit.median_ratio = ratios[audit.largest_module], median(ratios.values())
+
+
+def _product_norm(down: torch.Tensor, up: torch.Tensor) -> float:
+    """The Frobenius norm of `up @ down`, without forming it."""
+    down, up = down.double().flatten(1), up.double().flatten(1)
+    return float(((up.T @ up) * (down @ down.T)).sum().clamp(min=0).sqrt())

@@ -1,0 +1,103 @@
+"""What is wrong with a checkpoint's tensors, and how its embedding fits the tokenizer."""
+
+import copy
+import math
+import re
+from typing import Any
+
+import torch
+
+from workbench.checkpoints.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
+from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, values_beyond
+from workbench.checkpoints.models import find_layers, saved_quantization
+from workbench.schema.audit import Misshapen, VocabularyAudit, WeightsAudit, names
+from workbench.text.display import readable
+from workbench.text.vocabulary import Vocabulary
+
+# Multimodal tokenizers list these even for a text-only model, and no text produces them.
+_MEDIA_PLACEHOLDER = re.compile(rb"<.*(image|audio|video).*>")
+
+
+def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
+    model = skeleton.model
+    embedding, head = (name and f"{name}.weight" for name in vocabulary_modules(model))
+    own_names = {saved: name for name in model.state_dict() if (saved := saved_name(name, model, stats))}
+    # Tensors that the model never reads, such as old causal masks, may hold anything.
+    unread = set(skeleton.unused) | {name for name in stats if name.endswith((".masked_bias", ".attn.bias"))}
+    read = {name: stats[name] for name in sorted(stats.keys() - (unread - own_names.keys()), key=in_layer_order)}
+    zero = [name for name, each in read.items() if each.is_zero and _silenced_by_zero(model, own_names.get(name))]
+    audit = WeightsAudit(
+        tensors=len(stats),
+        dtype=dtype,
+        nonfinite=nonfinite_values(read),
+        beyond_dtype=values_beyond(dtype, {name: each for name, each in read.items() if not _kept_wide(model, name)}),
+        zero=names(zero),
+        missing=names(skeleton.missing or []),
+        unused=names(list(skeleton.unused)),
+        unused_in_layers=names(_unused_in_layers(skeleton)),
+        misshapen=[
+            Misshapen(tensor=name, saved=saved, expected=expected, of_vocabulary=_rows_differ(saved, expected, model))
+            for name, saved, expected in skeleton.misshapen
+        ],
+        head_tensor=head,
+        quantization=saved_quantization(model.config),
+    )
+    of_embedding, of_head = [stats.get(saved_name(name or "", model, stats) or "") for name in (embedding, head)]
+    if head in (skeleton.missing or ()) and of_embedding:
+        audit.head = "absent"
+    elif of_embedding and of_head and getattr(model.config.get_text_config(), "tie_word_embeddings", False):
+        same = math.isclose(of_embedding.norm, of_head.norm, rel_tol=1e-4)
+        audit.head = "sound" if same and math.isclose(of_embedding.peak, of_head.peak, rel_tol=1e-2) else "distinct"
+    return audit
+
+
+def _unused_in_layers(skeleton: Skeleton) -> list[str]:
+    """Extra heads and vision towers are left out on purpose; weights of the layers themselves are not."""
+    model = skeleton.model
+    # Layers that predict further tokens are saved as if they came after the last.
+    if getattr(model.config.get_text_config(), "num_nextn_predict_layers", 0):
+        return []
+    stack = next(iter(find_layers(model)), "").removesuffix("0")
+    prefixes = (stack, stack.removeprefix(f"{model.base_model_prefix}."))
+    return [name for name in skeleton.unused if stack and name.startswith(prefixes) and name.endswith(".weight")]
+
+
+def _rows_differ(saved: list[int], expected: list[int], model: Any) -> bool:
+    return saved[1:] == expected[1:] and expected[:1] == [len(model.get_input_embeddings().weight)]
+
+
+def _kept_wide(model: Any, name: str) -> bool:
+    kept = [*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())]
+    return any(re.search(pattern, name) for pattern in kept)
+
+
+def _silenced_by_zero(model: Any, name: str | None) -> bool:
+    """Zero biases are usual, and so are zero scales in norms that add one to them, as Gemma's do."""
+    if name is None or not name.endswith(".weight"):
+        return False
+    module = model.get_submodule(name.removesuffix(".weight"))
+    if module.weight.dim() > 1:
+        return True
+    trial = copy.deepcopy(module).to_empty(device="cpu").float().requires_grad_(False)
+    for weight in trial.parameters():
+        weight.zero_()
+    try:
+        return not trial(torch.arange(float(len(trial.weight)))[None, None]).any()
+    except (TypeError, RuntimeError, AttributeError):
+        return False
+
+
+def audit_vocabulary(vocabulary: Vocabulary, rows: int, own: Vocabulary | None) -> VocabularyAudit:
+    """`own` is the model's own vocabulary, where the lane uses another tokenizer."""
+    beyond = [
+        readable(piece)
+        for token, piece in sorted(item for item in vocabulary.pieces.items() if item[0] >= rows)
+        if not _MEDIA_PLACEHOLDER.fullmatch(piece)
+    ]
+    ordinary = (own.pieces.keys() & vocabulary.pieces.keys()) - own.special_ids if own else ()
+    return VocabularyAudit(
+        embedding_rows=rows,
+        tokenizer_size=max(vocabulary.pieces) + 1,
+        beyond_embedding=names(beyond),
+        differs_from_own=sum(own.pieces[token] != vocabulary.pieces[token] for token in ordinary) if own else None,
+    )

@@ -1,0 +1,117 @@
+"""From a lane's settings to its tokenizer and model, through the cache."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.checkpoints.adapters import apply_adapters, check_adapter, check_combination, leaves_base_alone
+from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
+from workbench.checkpoints.hardware import choose_device
+from workbench.checkpoints.model_cache import ModelCache
+from workbench.checkpoints.models import (
+    LoadOptions,
+    bytes_needed,
+    clone_sharing_weights,
+    dtype_name,
+    load_model,
+    read_config,
+)
+from workbench.checkpoints.planting import find_planted
+from workbench.checkpoints.tokenizer import Tokenizer, load_tokenizer
+from workbench.policy.public import PLANTED, PLANTED_BASE, files_named
+from workbench.schema.case import Settings
+from workbench.schema.progress import OnProgress, Progress
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Serves one run. The next run looks names up afresh, and so notices new files."""
+
+    cache: ModelCache
+    trust_remote_code: bool
+    on_progress: OnProgress
+    _found: dict[tuple[str, str | None], Checkpoint] = field(default_factory=dict)
+
+    def checkpoint(self, settings: Settings) -> Checkpoint:
+        return self._find(settings.model or "", settings.revision, "model")
+
+    def tokenizer(self, settings: Settings) -> Tokenizer:
+        if settings.tokenizer in (None, settings.model):
+            checkpoint = self._find(
+                settings.model or "", settings.revision, "tokenizer" if settings.endpoint else "model"
+            )
+        else:
+            checkpoint = self._find(settings.tokenizer or "", None, "tokenizer")
+
+        def load() -> Tokenizer:
+            self.on_progress(Progress(f"Loading the tokenizer of {checkpoint.name}"))
+            return load_tokenizer(checkpoint, self.trust_remote_code)
+
+        return self.cache.get(("tokenizer", checkpoint.fingerprint(), self.trust_remote_code), load)
+
+    def options(self, settings: Settings) -> LoadOptions:
+        """Also refuses what is not a causal model, so call it before anything slow."""
+        config = read_config(self.checkpoint(settings), self.trust_remote_code)
+        self.adapters(settings)
+        dtype = settings.dtype if settings.dtype not in (None, "auto") else config.dtype or "auto"
+        device = choose_device(settings.device)
+        return LoadOptions(dtype_name(dtype), settings.quantization, settings.attention, device, self.trust_remote_code)
+
+    def bytes_needed(self, settings: Settings, options: LoadOptions) -> int:
+        return bytes_needed(self.checkpoint(settings).weights(MODEL_WEIGHTS, self.on_progress), options)
+
+    def model(self, settings: Settings, options: LoadOptions) -> Any:
+        checkpoint, adapters = self.checkpoint(settings), self.adapters(settings)
+        base_key, merge = (checkpoint.fingerprint(), options), bool(settings.merge_adapter)
+
+        def base() -> Any:
+            self._admit_weights(needed := self.bytes_needed(settings, options), checkpoint.name)
+            self.cache.make_room(needed, options.device, checkpoint.name)
+            return load_model(checkpoint, options, self.on_progress)
+
+        def adapted() -> Any:
+            files = [(each, each.weights(ADAPTER_WEIGHTS, self.on_progress)[0]) for each in adapters]
+            self._admit_weights(sum(file.stat().st_size for _, file in files), adapters[0].name)
+            can_share = not merge and all(leaves_base_alone(*file) for file in files)
+            modules = clone_sharing_weights(self.cache.get(base_key, base)) if can_share else None
+            return apply_adapters(modules or base(), adapters, merge, self.on_progress)
+
+        if not adapters:
+            return self.cache.get(base_key, base)
+        return self.cache.get((base_key, merge, *(each.fingerprint() for each in adapters)), adapted)
+
+    def adapters(self, settings: Settings) -> list[Checkpoint]:
+        adapters = [self._find(name, None, "adapter") for name in settings.adapters]
+        for adapter in adapters:
+            check_adapter(adapter)
+        check_combination(adapters, bool(settings.merge_adapter))
+        return adapters
+
+    def download(self, settings: Settings) -> int:
+        """Fetch a lane's files without any work for torch, and return the size of its weights."""
+        size = 0
+        for role, name, revision in files_named(settings):
+            if name.startswith(PLANTED):
+                role, name, revision = "model", PLANTED_BASE, None
+            checkpoint = self._find(name, revision, role)
+            if role == "model":
+                read_config(checkpoint, self.trust_remote_code)
+            if role != "tokenizer":
+                files = checkpoint.weights(MODEL_WEIGHTS if role == "model" else ADAPTER_WEIGHTS, self.on_progress)
+                size += sum(file.stat().st_size for file in files)
+        return size
+
+    def _find(self, name: str, revision: str | None, role: str) -> Checkpoint:
+        if (name, revision) not in self._found:
+            self._found[name, revision] = self._look_up(name, revision, role)
+        return self._found[name, revision]
+
+    def _look_up(self, name: str, revision: str | None, role: str) -> Checkpoint:
+        if name.startswith(PLANTED):
+            return find_planted(name, lambda: self._find(PLANTED_BASE, None, "model"), self.on_progress)
+        return find(name, revision, role, self.on_progress)
+
+    def admit_prompt(self, rows: list[list[int]]) -> None:
+        """Called with a lane's prompt ids before its weights are downloaded. Any length is allowed here."""
+
+    def _admit_weights(self, size: int, name: str) -> None:
+        """Called before weights of this size are loaded. Only the machine's memory limits them here."""

@@ -1,0 +1,177 @@
+"""Check that a checkpoint is a causal language model, and load it."""
+
+import copy
+import math
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+)
+
+from workbench.checkpoints.failures import loading, needs_remote_code
+from workbench.checkpoints.finding import Checkpoint, listing, not_a_checkpoint
+from workbench.checkpoints.progress import reporting_load
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.progress import OnProgress
+
+_HINT = "Check that its files are whole and belong together, and that the settings suit it."
+_BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "8bit": 1, "4bit": 0.5, "nf4": 0.5}
+_PACKAGES = {"gptq": ("optimum", "gptqmodel"), "awq": ("gptqmodel",)}
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """The settings that decide how a checkpoint's weights lie in memory."""
+
+    dtype: str
+    quantization: str | None
+    attention: str | None
+    device: str
+    trust_remote_code: bool
+
+
+def read_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    """The model's config. Anything that cannot generate is refused before its weights are downloaded."""
+    name = checkpoint.name
+    if checkpoint.has("adapter_config.json") and not checkpoint.has("config.json"):
+        base = checkpoint.json("adapter_config.json").get("base_model_name_or_path") or "its base model"
+        raise WorkbenchError(f"{name} is an adapter, not a model. Give it as `adapter`, and {base} as `model`.")
+    if not checkpoint.has("config.json"):
+        raise WorkbenchError(not_a_checkpoint(name, "model", listing(checkpoint)))
+    written = checkpoint.json("config.json")
+    kind, brings_code = str(written.get("model_type")), "auto_map" in written
+    if kind not in CONFIG_MAPPING and not (brings_code and trust_remote_code):
+        raise WorkbenchError(
+            needs_remote_code(name)
+            if brings_code
+            else f"The config.json of {name} has model_type {kind}, which is no model that this version of "
+            "transformers knows. Check the folder, or upgrade transformers."
+        )
+    with loading(f"the config of {name}", _HINT):
+        config = AutoConfig.from_pretrained(str(checkpoint.folder), trust_remote_code=trust_remote_code)
+    if not brings_code and (instead := _what_else(config)):
+        raise WorkbenchError(
+            f"{name} is {instead} ({kind}). The workbench runs causal (decoder-only) language models, "
+            "such as HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+    return config
+
+
+def _what_else(config: Any) -> str | None:
+    if config.is_encoder_decoder:
+        return "an encoder-decoder model"
+    # transformers would load BERT as a causal model and let it write nonsense.
+    causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
+    saved_as_causal = causal in (config.architectures or []) or getattr(config, "is_decoder", False)
+    if config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not saved_as_causal:
+        return "an encoder-only model, which cannot generate text"
+    return None if causal else "not a model that generates text"
+
+
+def read_generation_config(checkpoint: Checkpoint, skeleton: Any) -> Any:
+    if not checkpoint.has("generation_config.json"):
+        return skeleton.generation_config
+    return GenerationConfig.from_pretrained(str(checkpoint.folder))
+
+
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def bytes_needed(weights: list[Path], options: LoadOptions) -> int:
+    """About what the weights take once loaded, from the files' headers."""
+    width = _BYTES_A_WEIGHT.get(options.quantization or options.dtype)
+    total = 0.0
+    for file in weights:
+        if file.suffix != ".safetensors" or width is None:
+            total += file.stat().st_size
+            continue
+        with safe_open(file, framework="pt") as tensors:
+            for view in map(tensors.get_slice, tensors.keys()):
+                stored = int("".join(filter(str.isdigit, view.get_dtype().split("_")[0])) or 8) / 8
+                is_float = view.get_dtype() in ("F64", "F32", "F16", "BF16")
+                total += math.prod(view.get_shape()) * (width if is_float else stored)
+    return int(total)
+
+
+def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProgress) -> Any:
+    arguments: dict[str, Any] = {"attn_implementation": options.attention} if options.attention else {}
+    _check_saved_quantization(checkpoint, options)
+    if options.quantization:
+        arguments["quantization_config"] = _quantization(options)
+    with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress):
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            str(checkpoint.folder),
+            dtype=options.dtype,
+            device_map=options.device,
+            trust_remote_code=options.trust_remote_code,
+            **arguments,
+        )
+    return model.eval()
+
+
+def saved_quantization(config: Any) -> str | None:
+    saved = getattr(config, "quantization_config", None)
+    method = saved.get("quant_method") if isinstance(saved, dict) else getattr(saved, "quant_method", None)
+    return str(getattr(method, "value", method)).lower() if method else None
+
+
+def _check_saved_quantization(checkpoint: Checkpoint, options: LoadOptions) -> None:
+    """transformers names one missing package at a time, and for GPTQ on a CPU it blames the lack of a GPU."""
+    method = saved_quantization(read_config(checkpoint, options.trust_remote_code))
+    if options.quantization and method not in (None, "bitsandbytes"):
+        raise WorkbenchError(f"{checkpoint.name} is already quantized with {method}. Remove `quantization`.")
+    if missing := [name for name in _PACKAGES.get(method or "", ()) if find_spec(name) is None]:
+        raise WorkbenchError(
+            f"{checkpoint.name} is quantized with {method}, and loading it needs {' and '.join(missing)}. "
+            f"Run `pip install {' '.join(missing)}`, or reach the model through a server lane."
+        )
+
+
+def _quantization(options: LoadOptions) -> BitsAndBytesConfig:
+    if find_spec("bitsandbytes") is None:
+        raise WorkbenchError(
+            "`quantization` needs the bitsandbytes package. Run `pip install bitsandbytes`, or remove the setting."
+        )
+    if options.quantization == "8bit":
+        return BitsAndBytesConfig(load_in_8bit=True)
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4" if options.quantization == "nf4" else "fp4",
+        bnb_4bit_compute_dtype=getattr(torch, options.dtype, torch.float32),
+    )
+
+
+def clone_sharing_weights(model: Any) -> Any | None:
+    """New modules over the same weights, or `None` where the model cannot be copied cheaply.
+
+    Modules keep state between steps (dynamic RoPE, recurrent layers) and adapters rewrite them, so each
+    user of a model needs its own.
+    """
+    if any(weight.is_meta for weight in model.parameters()):
+        return None
+    shared: dict[int, object] = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    if getattr(model, "hf_quantizer", None):
+        # A quantized layer repacks its weights on first use, so it must stay one with them.
+        leaves = (module for module in model.modules() if not any(module.children()))
+        shared |= {id(leaf): leaf for leaf in leaves if leaf.state_dict()}
+    try:
+        return copy.deepcopy(model, shared)
+    except (TypeError, RuntimeError, copy.Error):
+        return None
+
+
+def find_layers(model: Any) -> dict[str, torch.nn.Module]:
+    stacks = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)]
+    if not stacks:
+        return {}
+    name, stack = max(stacks, key=lambda named: sum(weight.numel() for weight in named[1].parameters()))
+    return {f"{name}.{number}": layer for number, layer in enumerate(stack)}

@@ -1,0 +1,1 @@
+"""The loader as public mode restricts it."""

@@ -1,0 +1,50 @@
+"""A loaded tokenizer with its vocabulary."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer, TextStreamer
+
+from workbench.checkpoints.exact_encoding import encode_exact
+from workbench.checkpoints.failures import loading
+from workbench.checkpoints.finding import Checkpoint
+from workbench.schema.errors import WorkbenchError
+from workbench.text.vocabulary import Vocabulary, read_vocabulary
+
+_HINT = "Copy the tokenizer's files into it, or set `tokenizer` to the base model."
+# From a config alone, transformers builds a tokenizer with a handful of placeholders and no error.
+_PLACEHOLDERS = 2
+
+
+@dataclass(frozen=True, repr=False)
+class Tokenizer:
+    hf: Any
+    vocabulary: Vocabulary
+
+    def ids(self, given: str | list[int]) -> list[int]:
+        return encode_exact(given, self.hf, self.vocabulary) if isinstance(given, str) else given
+
+
+def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Tokenizer:
+    with loading(f"the tokenizer of {checkpoint.name}", _HINT):
+        hf = AutoTokenizer.from_pretrained(str(checkpoint.folder), trust_remote_code=trust_remote_code)
+        vocabulary = read_vocabulary(hf)
+    if len(vocabulary.pieces.keys() - hf.added_tokens_decoder.keys()) <= _PLACEHOLDERS:
+        raise WorkbenchError(f"{checkpoint.name} has no tokenizer vocabulary. {_HINT}")
+    return Tokenizer(hf, vocabulary)
+
+
+def streamer_releases_words() -> bool:
+    """Whether the installed TextStreamer shows a word before the space that follows it."""
+    shown: list[str] = []
+
+    class Listener(TextStreamer):
+        def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+            shown.append(text)
+
+    one_word: Any = SimpleNamespace(decode=lambda _ids: "word")
+    listener: Any = Listener(one_word)
+    listener.put(torch.tensor([0]))
+    return any(shown)

@@ -1,0 +1,116 @@
+"""What the template really does with a conversation, found by rendering stand-ins through it."""
+
+import re
+from itertools import takewhile
+from typing import Any
+
+from workbench.chat.named_templates import named_template
+from workbench.checkpoints.tokenizer import Tokenizer
+from workbench.engines.local.model_limits import ModelLimits
+from workbench.engines.local.prompt_ids import Batch, PromptError, render, template_in_effect
+from workbench.schema.audit import PromptAudit
+from workbench.schema.case import Settings
+from workbench.schema.conversation import conversation
+
+# Digits pass unchanged through a template that trims, escapes or changes case.
+_STAND_IN = "80417935"
+# No tokenizer is meant to spell these out in pieces.
+_CONTROL_MARKERS = re.compile(r"<[|｜][^\s<>|｜]{1,40}[|｜]>|</?s>|<(?:start_of_turn|end_of_turn|bos|eos)>")
+# Zephyr and Llama 2 were trained with these as plain text, so they count only in a foreign template.
+_PLAIN_MARKERS = re.compile(r"<\|(?:system|user|assistant)\|>|\[/?INST\]|<</?SYS>>")
+
+Turns = list[dict[str, Any]]
+_EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}]
+
+
+def audit_template_failure(error: PromptError, settings: Settings, tokenizer: Tokenizer) -> PromptAudit:
+    turns = conversation(settings)
+    without_system = [turn for turn in turns if turn["role"] != "system"]
+    refused = without_system != turns and _rendered(without_system, settings, tokenizer) is not None
+    return PromptAudit(template_error=str(error), system="refused" if refused else "none")
+
+
+def audit_prompt(
+    settings: Settings, tokenizer: Tokenizer, batch: Batch, limits: ModelLimits, stops: list[int | str]
+) -> PromptAudit:
+    hf, turns = tokenizer.hf, conversation(settings)
+    audit = PromptAudit(
+        leading_bos=sum(1 for _ in takewhile(lambda token: token == hf.bos_token_id, batch.prompt_ids)),
+        bos=hf.bos_token,
+        length=limits.prompt_length,
+        window=limits.window,
+        window_is_hard=limits.window_is_hard,
+        right_padding=batch.mask[0][::-1].index(1),
+    )
+    turn_end = hf.eos_token_id
+    if any(turn["role"] == "system" and (turn["content"] or "").strip() for turn in turns):
+        audit.system = "dropped" if _drops("system", turns, settings, tokenizer) else "kept"
+    if template_in_effect(settings, hf) != "raw":
+        if injected := _injected_system(turns, settings, tokenizer):
+            audit.system, audit.injected_system = "injected", injected
+        audit.drops_the_question = _drops(turns[-1]["role"], turns, settings, tokenizer)
+        audit.missing_opening = _missing_opening(settings, tokenizer)
+        audit.unknown_markers = _unknown_markers(turns, settings, tokenizer)
+        turn_end = _turn_end(settings, tokenizer) if not audit.unknown_markers else None
+        turn_end = hf.eos_token_id if turn_end is None else turn_end
+    if turn_end is not None:
+        audit.turn_end_id, audit.turn_end = turn_end, tokenizer.vocabulary.bytes_of(turn_end).decode(errors="replace")
+        audit.stops_at_turn_end = turn_end in stops or any(
+            stop in audit.turn_end for stop in stops if isinstance(stop, str)
+        )
+    return audit
+
+
+def _rendered(turns: Turns, settings: Settings, tokenizer: Tokenizer, *, ask: bool = True) -> str | None:
+    try:
+        return render(turns, settings, tokenizer.hf, ask=ask)
+    except PromptError:
+        return None
+
+
+def _drops(role: str, turns: Turns, settings: Settings, tokenizer: Tokenizer) -> bool:
+    marked = [turn | {"content": _STAND_IN} if turn["role"] == role else turn for turn in turns]
+    return _STAND_IN not in (_rendered(marked, settings, tokenizer) or _STAND_IN)
+
+
+def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> str | None:
+    """The text that stands where a system prompt would, when none is given."""
+    has_system = turns[0]["role"] == "system"
+    if named := named_template(settings.template):
+        return None if has_system and turns[0]["content"] else named.default_system.strip() or None
+    if has_system:
+        return None
+    marked = _rendered([{"role": "system", "content": _STAND_IN}, *turns], settings, tokenizer) or ""
+    before, found, after = marked.partition(_STAND_IN)
+    text = _rendered(turns, settings, tokenizer) or ""
+    if not (found and text.startswith(before) and text.endswith(after)):
+        return None
+    return text[len(before) : len(text) - len(after)].strip() or None
+
+
+def _unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str]:
+    scaffold = _rendered([turn | {"content": _STAND_IN} for turn in turns], settings, tokenizer) or ""
+    own = str(tokenizer.hf.chat_template or "")
+    markers = [marker for marker in _CONTROL_MARKERS.findall(scaffold) if not _PLAIN_MARKERS.fullmatch(marker)]
+    if settings.template and own:
+        markers += [marker for marker in _PLAIN_MARKERS.findall(scaffold) if marker.strip("<|>[/]") not in own]
+    return [marker for marker in dict.fromkeys(markers) if marker.encode() not in tokenizer.vocabulary.ids]
+
+
+def _missing_opening(settings: Settings, tokenizer: Tokenizer) -> str | None:
+    """The heading that the template gives a past reply, where it leaves it out before the new one."""
+    asked = _rendered(_EXCHANGE[:1], settings, tokenizer)
+    before, found, _ = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)
+    missing = before.removeprefix(asked) if asked and found and before.startswith(asked) else ""
+    return missing if re.search("assistant|model", missing, re.IGNORECASE) else None
+
+
+def _turn_end(settings: Settings, tokenizer: Tokenizer) -> int | None:
+    """The control token that the template puts straight after a reply."""
+    after = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
+    added = tokenizer.hf.get_added_vocab()
+    name = max((name for name in added if name.strip() and after.startswith(name)), key=len, default=None)
+    # A template that opens the next turn whatever it is asked has no token that closes one.
+    opening = _rendered(_EXCHANGE[:1], settings, tokenizer) or ""
+    opens = name is not None and opening.startswith(name) and after.removeprefix(name)[:1].isalpha()
+    return None if name is None or opens else int(added[name])

@@ -1,0 +1,120 @@
+"""One lane's life outside its decode loop: the audit and the load."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.checkpoints.adapters import virtual_tokens
+from workbench.checkpoints.audit.auditor import audit_files
+from workbench.checkpoints.failures import loading
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.models import LoadOptions, clone_sharing_weights, dtype_name, read_generation_config
+from workbench.checkpoints.tokenizer import Tokenizer
+from workbench.engines.lane_record import record_settings
+from workbench.engines.local.decode import Tokens, decode, replay
+from workbench.engines.local.fast.batched_stepper import BatchedStepper
+from workbench.engines.local.model_limits import ModelLimits, find_limits
+from workbench.engines.local.plan import GenerationPlan, forced_ids, make_plan, new_token_limit
+from workbench.engines.local.prompt_audit import audit_prompt, audit_template_failure
+from workbench.engines.local.prompt_ids import Batch, PromptError, build_batch, template_in_effect
+from workbench.engines.local.stepper import Stepper
+from workbench.schema.case import Settings
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.trace import LaneTrace
+
+_NEEDS_A_MODEL = ["logprob", "entropy", "rank", "nonfinite", "made_ms", "shown_ms"]
+
+
+@dataclass(frozen=True)
+class Audited:
+    """A lane that has been looked over, with no weights in memory yet."""
+
+    name: str
+    settings: Settings
+    options: LoadOptions
+    tokenizer: Tokenizer
+    batch: Batch
+    plan: GenerationPlan
+    limits: ModelLimits
+
+
+def audit_lane(header: LaneTrace, settings: Settings, loader: Loader, run_seed: int) -> Audited:
+    """Fills `header` as it goes, so that what was learnt stays if a later step raises."""
+    options, tokenizer = loader.options(settings), _tokenizer(header, settings, loader)
+    checkpoint = loader.checkpoint(settings)
+    batch: Batch | PromptError
+    try:
+        batch = build_batch(settings, tokenizer.hf)
+        loader.admit_prompt(batch.rows)
+    except PromptError as error:
+        # A failing template is a finding, so the files are audited all the same.
+        batch = error
+    header.audit, skeleton = audit_files(settings, options, loader, header.unobserved)
+    record_settings(
+        header,
+        revision=checkpoint.commit,
+        dtype=skeleton.dtype_under(options),
+        device=options.device,
+        merge_adapter=bool(settings.merge_adapter) if settings.adapters else None,
+        padding_side=settings.padding_side or ("left" if settings.batch_with else None),
+        template=template_in_effect(settings, tokenizer.hf),
+    )
+    if isinstance(batch, PromptError):
+        header.audit.prompt = audit_template_failure(batch, settings, tokenizer)
+        raise batch
+    with loading(f"the generation config of {checkpoint.name}", "Check the values in generation_config.json."):
+        config = read_generation_config(checkpoint, skeleton.model)
+        plan = make_plan(settings, config, tokenizer, len(batch.rows[0]), run_seed)
+    limits = find_limits(skeleton.model, batch, virtual_tokens(loader.adapters(settings)))
+    _check_ids(settings, plan.forced, limits.embedding_rows)
+
+    if settings.force:
+        record_settings(header, max_new_tokens=plan.in_effect["max_new_tokens"])
+    record_settings(header, config, **plan.in_effect)
+    header.prompt_ids, header.forced, header.vocab_size = batch.prompt_ids, len(plan.forced), limits.embedding_rows
+    header.prompt_bytes = [tokenizer.vocabulary.bytes_of(token).hex() for token in batch.prompt_ids]
+    header.unobserved += [f"the effect of the checkpoint's {setting}" for setting in plan.ignored]
+    header.checkpoint_settings = plan.from_checkpoint
+    header.audit.prompt = audit_prompt(settings, tokenizer, batch, limits, plan.in_effect["stop"])
+    return Audited(header.name, settings, options, tokenizer, batch, plan, limits)
+
+
+def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> tuple[Tokens, Stepper]:
+    model = own_model(lane, loader)
+    record_settings(header, dtype=dtype_name(model.dtype), attention=model.config._attn_implementation)
+    kind = BatchedStepper if lane.settings.mode == "fast" else Stepper
+    stepper = kind(model, lane.tokenizer.hf, lane.batch, lane.plan)
+    # An adapter may have brought a larger embedding.
+    limits = replace(lane.limits, embedding_rows=len(model.get_input_embeddings().weight))
+    return decode(header.name, stepper, lane.plan, limits, lane.tokenizer.vocabulary), stepper
+
+
+def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Tokens:
+    tokenizer = _tokenizer(header, settings, loader)
+    forced = forced_ids(settings, tokenizer)
+    limit = new_token_limit(settings, len(forced))
+    record_settings(header, max_new_tokens=limit)
+    header.forced = len(forced)
+    header.unobserved += _NEEDS_A_MODEL
+    return replay(header.name, forced, limit, tokenizer.vocabulary)
+
+
+def own_model(lane: Audited, loader: Loader) -> Any:
+    model = loader.model(lane.settings, lane.options)
+    return clone_sharing_weights(model) or model
+
+
+def _tokenizer(header: LaneTrace, settings: Settings, loader: Loader) -> Tokenizer:
+    tokenizer = loader.tokenizer(settings)
+    if not tokenizer.vocabulary.exact:
+        header.unobserved.append("spaces between tokens, which this vocabulary does not spell")
+    return tokenizer
+
+
+def _check_ids(settings: Settings, forced: list[int], size: int) -> None:
+    stops = [stop for stop in settings.stop or [] if isinstance(stop, int)]
+    for setting, ids in (("force" if settings.force else "prefix", forced), ("stop", stops)):
+        if ids and max(ids) >= size:
+            raise WorkbenchError(
+                f"`{setting}` holds token id {max(ids)}, but the model's vocabulary ends at {size - 1}. "
+                "Check that the ids come from this model's tokenizer."
+            )

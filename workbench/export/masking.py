@@ -1,0 +1,130 @@
+"""A copy of a trace with no key and no home folder in it, in any field, known or not."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from pydantic import BaseModel
+
+from workbench.export.names import distinct
+from workbench.export.private_words import KEY, KEY_FIELD, masked, private_spans
+from workbench.schema.trace import Finding, LaneTrace, Trace
+
+_NO_TEXT = {int, float, bool, type(None)}
+# With the model at hand, each of these gives its token away.
+_TELLING_COLUMNS = ("id", "logprob", "entropy", "rank", "top_ids", "top_logprobs", "top_bytes")
+
+
+@dataclass(frozen=True)
+class _SecretTokens:
+    """The tokens of one lane that spell a private word, which no search of one string would find."""
+
+    lane: LaneTrace
+    prompt: dict[int, str]
+    reply: dict[int, str]
+    in_prompt: bool
+    anywhere: bool
+
+    @property
+    def id_lists(self) -> list[Sequence[int | None]]:
+        """How a list of ids begins that spells the word."""
+        in_reply = self.lane.tokens.id[: min(self.reply) + 1] if self.reply else []
+        return [ids for ids in (self.lane.prompt_ids if self.in_prompt else [], in_reply) if ids]
+
+
+def masked_trace(trace: Trace) -> Trace:
+    names = [lane.name for lane in trace.lanes]
+    # Two names that differ only in a home folder must stay apart.
+    walk = _Walk(dict(zip(names, distinct(map(masked, names)), strict=True)))
+    spelt = [_spelt(lane, walk) for lane in trace.lanes]
+    walk.id_lists = [ids for each in spelt for ids in each.id_lists]
+    starred = {index for each in spelt for index in each.reply}
+    update = {
+        "lanes": list(map(_masked_tokens, spelt)),
+        "findings": [
+            _unquoted(each) if any(index in each.span for index in starred) else each for each in trace.findings
+        ],
+        "comparisons": [] if starred else trace.comparisons,
+    }
+    result: Trace = walk.through(trace.model_copy(update=update))
+    return result
+
+
+class _Walk:
+    def __init__(self, known: dict[str, str]) -> None:
+        self._known = known
+        self.id_lists: list[Sequence[int | None]] = []
+
+    def through(self, value: Any) -> Any:
+        if isinstance(value, str):
+            if value not in self._known:
+                self._known[value] = masked(value)
+            return self._known[value]
+        if isinstance(value, list):
+            return value if set(map(type, value)) <= _NO_TEXT else list(map(self.through, value))
+        if isinstance(value, dict):
+            return {self.through(name): self._field(name, each) for name, each in value.items()}
+        if isinstance(value, BaseModel):
+            fields = {name: self.through(getattr(value, name)) for name in type(value).model_fields}
+            return type(value).model_construct(**self.through(value.model_extra or {}) | fields)
+        return value
+
+    def _field(self, name: object, value: Any) -> Any:
+        if isinstance(value, str) and KEY_FIELD.search(str(name)):
+            return KEY
+        is_ids = name in ("force", "prefix", "prompt") and isinstance(value, list)
+        return None if is_ids and any(value[: len(ids)] == ids for ids in self.id_lists) else self.through(value)
+
+
+def _spelt(lane: LaneTrace, walk: _Walk) -> _SecretTokens:
+    def is_private(*settings: str) -> bool:
+        given = [lane.settings.get(name) for name in settings]
+        return bool(walk.through(given) != given)
+
+    prompt, reply = _starred(lane.prompt_bytes), _starred(lane.tokens.bytes)
+    in_prompt = bool(prompt) or is_private("system", "prompt", "messages")
+    return _SecretTokens(
+        lane, prompt, reply, in_prompt, in_prompt or bool(reply) or is_private("batch_with", "force", "prefix")
+    )
+
+
+def _unquoted(finding: Finding) -> Finding:
+    """A message may quote a single token, which is too little to be recognised."""
+    return finding.model_copy(update={"message": re.sub(r'".*"', '"*"', finding.message, flags=re.DOTALL)})
+
+
+def _masked_tokens(spelt: _SecretTokens) -> LaneTrace:
+    lane, prompt, reply = spelt.lane, spelt.prompt, spelt.reply
+    if not spelt.anywhere:
+        return lane
+    columns: dict[str, list[Any]] = {
+        name: [None if index in reply else value for index, value in enumerate(getattr(lane.tokens, name))]
+        for name in _TELLING_COLUMNS
+    }
+    columns["bytes"] = [reply.get(index, piece) for index, piece in enumerate(lane.tokens.bytes)]
+    offered = {token for top in columns["top_ids"] for token in top or ()}
+    update = {
+        "withheld": lane.withheld or "private words",
+        "prompt_ids": [] if spelt.in_prompt else lane.prompt_ids,
+        "prompt_bytes": [prompt.get(index, piece) for index, piece in enumerate(lane.prompt_bytes)],
+        "tokens": lane.tokens.model_copy(update=columns),
+        "alternative_bytes": {token: data for token, data in lane.alternative_bytes.items() if token in offered},
+        "peaks": None,
+    }
+    return lane.model_copy(update=update)
+
+
+def _starred(hex_pieces: list[str]) -> dict[int, str]:
+    """The tokens that hold part of a private word, each with a star in place of that part."""
+    # Latin-1 keeps one character a byte, so that places in the text are places in the tokens.
+    pieces = [bytes.fromhex(piece).decode("latin-1") for piece in hex_pieces]
+    starts, changed = [0, *accumulate(map(len, pieces))], set()
+    for start, end, _ in reversed(list(private_spans("".join(pieces)))):
+        for index in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
+            piece, offset = pieces[index], starts[index]
+            pieces[index] = f"{piece[: max(start - offset, 0)]}*{piece[end - offset :]}"
+            changed.add(index)
+    return {index: pieces[index].encode("latin-1").hex() for index in changed}

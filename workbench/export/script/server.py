@@ -1,0 +1,89 @@
+"""A server lane as a shell script that sends its request again with curl."""
+
+import json
+import math
+import shlex
+
+from workbench.analysis import repetition, server, timing
+from workbench.engines.server.request import build_body
+from workbench.export.printable_json import printable_json
+from workbench.export.rendering import load_template
+from workbench.schema.case import Settings
+from workbench.schema.conversation import conversation, raw_text
+from workbench.schema.endpoints import parse_endpoint
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import MAX_SERVER_IDLE_S, SERVER_IDLE_S
+from workbench.schema.server import ServerExchange
+from workbench.schema.trace import Finding, LaneTrace
+from workbench.text.display import escape_controls
+
+# Fixed, and of no use to anything else: a trace must not choose which of the reader's keys goes to its host.
+KEY_VARIABLE = "WORKBENCH_SERVER_KEY"
+
+_CHECKED = (
+    *("server-error", "stream-broken", "stream-buffered", "logprobs-unreliable", "slow-step", "invisible-tokens"),
+    *("nonfinite-logits", "collapsed-distribution", "repetition-loop", "invalid-utf8", "empty-reply"),
+)
+
+
+def server_script(lane: LaneTrace, served: ServerExchange, faults: list[Finding]) -> str:
+    asked = list(dict.fromkeys(each.code for each in faults))
+    timeout = lane.settings.get("timeout")
+    return load_template("reproduce.sh", quoted=_quoted).render(
+        lane=lane,
+        url=_url(served, lane.name),
+        body=shlex.quote(_body(served)) if served.request else "''",
+        model_is_masked=str(served.request.get("model")).startswith("~"),
+        sent_key=served.sent_key,
+        idle_s=math.ceil(min(timeout, MAX_SERVER_IDLE_S))
+        if isinstance(timeout, int | float) and timeout > 0
+        else SERVER_IDLE_S,
+        failed_on=served.failure and served.failure.kind,
+        asks_for_a_stream=bool(served.request.get("stream")),
+        bars=server,
+        key_variable=KEY_VARIABLE,
+        # Whatever was wrong, a request that fails is never a pass.
+        codes=[code for code in _CHECKED if code in (*asked, "server-error")],
+        unchecked=[each.code for each in faults if each.lane == lane.name and each.code not in _CHECKED],
+        repetition=repetition,
+        timing=timing,
+    )
+
+
+def rebuilt_request(lane: LaneTrace, settings: Settings) -> ServerExchange:
+    """What the workbench would send, for a trace whose writer did not record the request."""
+    if settings.template not in (None, "raw"):
+        raise WorkbenchError(
+            f'The trace does not hold the request of lane "{lane.name}", and its template needs a tokenizer. '
+            "Run the case again."
+        )
+    endpoint = parse_endpoint(settings.endpoint or "")
+    chat = settings.template is None and endpoint.wants_chat is not False
+    body, _ = build_body(settings, None if chat else raw_text(conversation(settings)), None)
+    has_text = bool(settings.prompt or settings.messages)
+    return ServerExchange(
+        url=endpoint.url(chat=chat), request=body if has_text else {}, sent_key=bool(settings.api_key_env)
+    )
+
+
+def _quoted(text: str) -> str:
+    return shlex.quote(escape_controls(text).replace("\n", " "))
+
+
+def _url(served: ServerExchange, lane: str) -> str:
+    try:
+        endpoint = parse_endpoint(served.url)
+    except ValueError:
+        raise WorkbenchError(
+            f'The address of lane "{lane}" is not a plain http or https URL, so no script can be written. '
+            "Ask for the trace again."
+        ) from None
+    return endpoint.url(chat=endpoint.wants_chat is not False)
+
+
+def _body(served: ServerExchange) -> str:
+    """One field a line."""
+    fields = (
+        f"  {json.dumps(name)}: {json.dumps(value, ensure_ascii=False)}" for name, value in served.request.items()
+    )
+    return printable_json("{\n" + ",\n".join(fields) + "\n}")

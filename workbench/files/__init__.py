@@ -1,1 +1,0 @@
-"""Cases and traces on disk."""

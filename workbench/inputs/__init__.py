@@ -1,0 +1,1 @@
+"""What the workbench reads: cases, traces, pasted issues and evaluation results."""

@@ -1,0 +1,109 @@
+"""Tell a file's format from its content, and read its rows."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from workbench.inputs.evaluations.csv_table import find_header, table_records
+from workbench.inputs.evaluations.json_document import container_in, document_records
+from workbench.inputs.evaluations.json_lines import line_records
+from workbench.inputs.evaluations.json_values import next_value
+from workbench.inputs.evaluations.lm_eval import lm_eval_layout
+from workbench.inputs.evaluations.opencompass import opencompass_layout
+from workbench.inputs.evaluations.pairs import pairs_layout
+from workbench.inputs.evaluations.rows import BadRow, Columns, FileEntry, Layout, UnreadableRowError
+from workbench.inputs.evaluations.source import STRAIGHT_QUOTES, encoding_problem, opened
+from workbench.inputs.evaluations.turns import is_chat
+from workbench.schema.errors import WorkbenchError
+
+_HEAD = 2**17
+# Columns are chosen from this many records, so that one odd record at the top decides nothing.
+_SAMPLE = 100
+_GIVE_UP_AFTER = 10_000
+_OPENS_JSON = re.compile(r"""^[ \t]*(?:\{\s*["“”'}]|\[\s*[{\[\]])""", re.MULTILINE)
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES)
+
+
+@contextmanager
+def read_rows(path: Path, given: Columns) -> Iterator[tuple[Layout, Iterator[FileEntry | BadRow]]]:
+    """Each record's `value` is a `Row`, or `None` where it repeats an earlier one."""
+    with opened(path) as file:
+        name, records = _records(file, path.suffix.lower(), given)
+        opening = _opening(records)
+        layout = _layout(name, opening, given)
+        yield layout, (_row(record, layout) for record in chain(opening, records))
+
+
+def _records(file: TextIO, suffix: str, given: Columns) -> tuple[str, Iterator[FileEntry | BadRow]]:
+    head = file.read(_HEAD)
+    file.seek(0)
+    start = next_value(head, 0)
+    if start == len(head) < _HEAD:
+        raise WorkbenchError("It is empty.")
+    first = _OPENS_JSON.search(head[start:])
+    # In a table, a cell may well hold lines of JSON.
+    holds_json = first and (
+        first.start() == 0 or (suffix not in _TABLE_SUFFIXES and '"' not in head[: start + first.start()])
+    )
+    if suffix not in _JSON_SUFFIXES and not holds_json:
+        header = find_header(head, given)
+        if problem := encoding_problem("".join(header.names)):
+            raise WorkbenchError(f"Line {header.line}: {problem}.")
+        return "CSV", table_records(file, header)
+    if first:
+        # Past a title, to the first bracket.
+        start += first.start() + len(first[0]) - len(first[0].lstrip())
+    curled = '"' not in head and "“" in head
+
+    def tidy(text: str) -> str:
+        return text.translate(STRAIGHT_QUOTES) if curled else text
+
+    if container := container_in(tidy(head), start) if start < len(head) else None:
+        return "JSON", document_records(lambda size: tidy(file.read(size)), container)
+    return "JSONL", line_records(map(tidy, file))
+
+
+def _opening(records: Iterator[FileEntry | BadRow]) -> list[FileEntry | BadRow]:
+    opening, readable = [], 0
+    for record in islice(records, _GIVE_UP_AFTER):
+        opening.append(record)
+        if (readable := readable + isinstance(record, FileEntry)) == _SAMPLE:
+            break
+    return opening
+
+
+def _layout(name: str, opening: list[FileEntry | BadRow], given: Columns) -> Layout:
+    values = (_as_object(each.value) for each in opening if isinstance(each, FileEntry))
+    sample = [value for value in values if value]
+    if not sample:
+        bad = next((each for each in opening if isinstance(each, BadRow)), None)
+        raise WorkbenchError(
+            f"No row could be read. Line {bad.line:,}: {bad.problem}."
+            if bad
+            else "It holds no rows of prompts and replies. The formats are OpenCompass predictions, lm-eval samples, "
+            "and JSONL, JSON or CSV with a column of replies."
+        )
+    known = None if any(given) or name == "CSV" else opencompass_layout(sample) or lm_eval_layout(sample)
+    return known or pairs_layout(name, sample, given)
+
+
+def _as_object(value: object) -> dict[str, object] | None:
+    return value if isinstance(value, dict) else {"messages": value} if is_chat(value) else None
+
+
+def _row(record: FileEntry | BadRow, layout: Layout) -> FileEntry | BadRow:
+    if isinstance(record, BadRow):
+        return record
+    try:
+        if (fields := _as_object(record.value)) is None:
+            raise UnreadableRowError("it is not a JSON object")
+        return FileEntry(record.row, record.line, layout.read(fields))
+    except UnreadableRowError as error:
+        return BadRow(record.row, record.line, str(error))
+    except RecursionError:
+        return BadRow(record.row, record.line, "it is nested too deeply")

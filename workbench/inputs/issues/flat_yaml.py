@@ -1,0 +1,82 @@
+"""Runs of `name: value` lines among prose, read line by line so that one bad line does not lose the rest."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from workbench.inputs.issues.loose_json import unescaped
+
+_PAIR = re.compile(r"([ \t]*+)`{0,3}([a-z][a-z0-9_]{0,60}+)[ \t]*+[:：](?!//)[ \t\xa0]*+(.*)")
+_QUOTED = re.compile(r"""(?:"((?>(?:[^"\\]|\\.)*))"|'((?>(?:[^']|'')*))'|[“‘](.*)[”’])\s*+(?:#.*)?""")
+
+
+@dataclass
+class Block:
+    start: int
+    end: int = 0
+    values: dict[str, str] = field(default_factory=dict)
+    commented_out: list[str] = field(default_factory=list)
+
+
+def blocks_in(text: str, known: Collection[str]) -> Iterator[Block]:
+    """A name without an underscore may be a word of prose, so it must be `known`."""
+    run_together = re.compile(rf" (?=(?:{'|'.join(known)}): )")
+    block, at, parted, comments = Block(0), 0, False, list[str]()
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        start, at = at, at + len(line) + 1
+        if start < block.end:
+            continue
+        pair = _PAIR.match(line)
+        if not line.strip() or line.lstrip().startswith("#"):
+            if (old := _PAIR.match(line.lstrip(" \t#"))) and old[2] in known:
+                comments.append(old[2])
+            parted = True
+        elif pair and (pair[2] in known or "_" in pair[2]):
+            if not block.values or (pair[2] in block.values and (parted or pair[2] == next(iter(block.values)))):
+                yield from [block] * bool(block.values)
+                block = Block(start)
+            block.end, parted = at - 1, False
+            block.commented_out += comments
+            comments = []
+            if more := _continuation(lines, number, pair):
+                block.end += sum(len(each) + 1 for each in more)
+                block.values[pair[2]] = _joined(pair[3].strip(), more)
+                continue
+            plain = not pair[3].startswith(tuple("\"'“‘"))
+            for part in run_together.split(line.partition(" #")[0]) if plain else [line]:
+                if each := _PAIR.match(part):
+                    block.values[each[2]] = _scalar(each[3])
+        elif block.values:
+            block.commented_out += comments
+            yield block
+            block, comments = Block(0), []
+    block.commented_out += comments
+    yield from [block] * bool(block.values)
+
+
+def _continuation(lines: list[str], number: int, pair: re.Match[str]) -> list[str]:
+    """The lines of a block scalar or a list."""
+    end, style = number + 1, pair[3].strip()
+    is_a_list = not style and end < len(lines) and lines[end].lstrip().startswith("- ")
+    if not (is_a_list or re.fullmatch(r"[|>][+-]?", style)):
+        return []
+    while end < len(lines) and (not lines[end].strip() or lines[end].startswith((pair[1] + " ", pair[1] + "\t", "- "))):
+        end += 1
+    return lines[number + 1 : end]
+
+
+def _joined(style: str, lines: list[str]) -> str:
+    if not style:
+        return ",".join(_scalar(line.strip().removeprefix("- ")) for line in lines if line.strip())
+    indent = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
+    text = "\n".join(line[indent:] for line in lines).rstrip("\n")
+    if style.startswith(">"):
+        text = "\n".join(paragraph.replace("\n", " ") for paragraph in text.split("\n\n"))
+    return text + "\n" * (not style.endswith("-"))
+
+
+def _scalar(text: str) -> str:
+    if quoted := _QUOTED.fullmatch(text := text.strip()):
+        return unescaped(quoted[1]) if quoted[1] else (quoted[2] or quoted[3] or "").replace("''", "'")
+    return re.split(r"(?:^|\s)#", text, maxsplit=1)[0].strip().rstrip("`")

@@ -1,0 +1,82 @@
+"""Set-ups as a case's lanes: each setting checked, what they share said once."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from pydantic import ValidationError
+
+from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.turns import is_plain
+from workbench.schema.case import Settings
+from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
+
+_NAME_LENGTH = 40
+_STAND_IN = "Stand-in {}: say in a few words what this is about."
+_SENTENCE = " The river rose in the night, and by morning the lower road was closed to all traffic."
+_MOST_STAND_INS = 7
+
+
+def check_settings(setup: LaneDraft) -> None:
+    """Keeps what a case accepts, in its usual spelling, and moves the rest to `ignored`."""
+    given, setup.settings = setup.settings, {}
+    limit = str(given.get("max_new_tokens")) if isinstance(given.get("max_new_tokens"), int | str) else ""
+    if re.fullmatch(r"[0-9]{1,20}", limit) and int(limit) > MAX_NEW_TOKENS:
+        given["max_new_tokens"] = MAX_NEW_TOKENS
+        setup.assumed["max_new_tokens"] = f"the report has {int(limit):,}, and this is the most that a lane makes"
+    for name in Settings.model_fields:
+        if (value := given.get(name)) is None:
+            continue
+        if not is_plain(value):
+            setup.ignore([name], "the report does not spell it out")
+            continue
+        try:
+            checked = Settings.model_validate({name: value}).model_dump(mode="json")[name]
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            setup.ignore([name], f"its value is refused: {problem}")
+        else:
+            setup.settings |= {} if checked is None else {name: checked}
+
+
+def fill_batch(setup: LaneDraft, others: list[str]) -> None:
+    """`others` are prompts of the same evaluation, where the report quotes any."""
+    if (wanted := min(setup.batch_size - 1, _MOST_STAND_INS)) < 1:
+        return
+    length = min(len(setup.settings.get("prompt", "")), 4_000) // len(_SENTENCE)
+    # The longest prompt sets a batch's width, so one long one pads the lane's.
+    stand_ins = [
+        _STAND_IN.format(number + 1) + _SENTENCE * (0 if number else length + 3)
+        for number in range(wanted - len(others))
+    ]
+    why = f"the batch size is {setup.batch_size}, and "
+    why += "stand-ins pad the prompt where the report lacks the others" if stand_ins else "the report quotes these too"
+    setup.assume(why, batch_with=[*others[:wanted], *stand_ins])
+
+
+def distinct(setups: list[LaneDraft], outputs: dict[int, str], draft: ParseState) -> list[LaneDraft]:
+    """`outputs` is by `id` of the set-up. Two alike stay apart only where each has its own."""
+    kept: list[LaneDraft] = []
+    for setup in setups:
+        twin = next((each for each in kept if each.settings == setup.settings), None)
+        if twin is None or (id(twin) in outputs and outputs.get(id(setup), outputs[id(twin)]) != outputs[id(twin)]):
+            kept.append(setup)
+        elif id(setup) in outputs:
+            outputs[id(twin)] = outputs[id(setup)]
+    if len(kept) > MAX_LANES:
+        draft.ignored.append(f"All after the first {MAX_LANES} set-ups: a case has no more lanes.")
+    del kept[MAX_LANES:]
+    names = [" ".join(each.name.split())[:_NAME_LENGTH] or "lane" for each in kept]
+    counts = Counter(names)
+    for number, (setup, name) in enumerate(zip(kept, names, strict=True), start=1):
+        setup.name = f"{name} {number}" if counts[name] > 1 else name
+    return kept
+
+
+def as_case(setups: list[LaneDraft]) -> dict[str, Any]:
+    first, *others = (each.settings for each in setups)
+    shared = {name: value for name, value in first.items() if all(each.get(name) == value for each in others)}
+    case = {name: shared[name] for name in Settings.model_fields if name in shared}
+    own = [{name: value for name, value in each.settings.items() if name not in shared} for each in setups]
+    lanes = [{"name": setup.name} | settings for setup, settings in zip(setups, own, strict=True)]
+    return case | ({"lanes": lanes} if others else {})

@@ -1,0 +1,93 @@
+"""What the readers of formats left, as paragraphs and blocks, each with the line that introduces it."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import islice
+
+from workbench.inputs.issues.paste import TAKEN, Paste
+
+_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[ \t]*+")
+_HEADING = re.compile(r"#{2,6} .*|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
+_MARKUP = re.compile(
+    r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
+)
+_OPENS_A_BLOCK = re.compile(r"\s*+(?:def|class|async|for|if|with|while|elif) .{0,400}[)\]]:\s*$")
+_OF_A_MACHINE = re.compile(
+    r"""\s*+(?:
+      (?:\(\S{1,60}\)\ )?(?:\[?\S{1,60}@\S{1,80}(?:\ \S{1,80})?\ ?[$%\#]
+        |PS\ [^>]{0,120}>|[A-Z]:\\[^>]{0,120}>|[$%](?:\ |$))
+      |(?:\w{1,40}=\S{1,200}\ ){0,6}(?:pip3?|python3?|conda|uv|curl|docker|vllm|ollama|llamafactory-cli|opencompass|cat
+        |export|git|cd|bash|torchrun|nvidia-smi)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
+      |['"].*\\n['"],?$|`?(?:from\ [\w.]+\ )?import\s
+      |(?:def|class|async|for|if|with|while|else|try|except|elif)\b.{0,200}(?::|\):)\s*$
+      |[\w.\[\]]{1,80}\ ?(?:=|\()\S.{0,400}(?<![.。])$|[\w.]{1,80}\ =\ |[{}\[\]()|+]|\#[^ ]|-{1,2}[A-Za-z]
+      |[\w.-]{1,60}(?:==|\ @\ |\s{1,60}v?\d+\.\d+\S{0,40}(?:\s{2}.*|\s*)$)|(?:[-*]\ )?.{1,40}[Vv]ersion\W{0,3}:
+      |(?:[-*]\ )?`?(?:Platform|OS|Python|PyTorch|(?:[GNC]PU|CUDA|NVIDIA)[\w ]{0,12}|Package\s+Version)\b\s*(?::|$)
+      |'[\w ,]{1,40}':
+      |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\d{2,4}[-/]\d\d|.{0,80}\d%\||[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
+      |(?:During\ handling|The\ above\ exception|Welcome\ to\ the\ CLI)
+    )""",
+    re.VERBOSE,
+)
+# What stands before a statement that has been read.
+_KEYWORDS = {"async def", "def", "async with", "with", "return", "await", "const", "let", "var"}
+# A report is read from its top; past this it is a log.
+_MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
+
+
+@dataclass
+class Passage:
+    at: int
+    lead: str
+    # In a code fence or a quotation. `language` is the fence's.
+    set_off: bool = False
+    language: str = ""
+    # Part of it has been read as a command, a config or code.
+    mixed: bool = False
+    lines: list[str] = field(default_factory=list)
+    # Of the issue form's field, for the first paragraph in it.
+    heading: str = ""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines).strip("\n")
+
+    @property
+    def is_introduced(self) -> bool:
+        return self.lead.rstrip("* ").endswith((":", "：")) and not _OPENS_A_BLOCK.match(self.lead)
+
+
+def is_of_a_machine(line: str) -> bool:
+    """A shell's prompt, a command, code, a log line or an entry of a package list."""
+    return bool(_OF_A_MACHINE.match(line[:600]))
+
+
+def passages_in(paste: Paste) -> list[Passage]:
+    lines = paste.rest().split("\n")
+    all_quoted = 2 * len(paste.quotation_lines) > sum(1 for line in lines if line.strip())
+    passages, at, fence, lead = [Passage(0, "")], 0, "", ""
+    for number, line in enumerate(islice(lines, _MOST_LINES)):
+        start, at, last = at, at + len(line) + 1, passages[-1]
+        mark, quoted = _FENCE.fullmatch(line), number in paste.quotation_lines and not all_quoted
+        if mark and (not fence or (mark[1].startswith(fence) and not mark[2])):
+            fence, lead = ("", "") if fence else (mark[1], lead)
+            passages.append(Passage(at, lead, bool(fence), mark[2].lower()))
+        elif TAKEN in line:
+            last.mixed, lead = last.set_off, ""
+            if not fence:
+                # A sentence may stand on the same line as a command.
+                before = line.partition(TAKEN)[0].rstrip(" `")
+                if not (_MARKUP.fullmatch(before) or before.strip() in _KEYWORDS):
+                    passages.append(Passage(start, "", lines=[before]))
+                passages.append(Passage(at, ""))
+        elif fence:
+            last.lines.append(line)
+        elif not line.strip() or _MARKUP.fullmatch(line) or _HEADING.fullmatch(line):
+            lead = line if _HEADING.fullmatch(line) else lead
+            passages.append(Passage(at, lead, heading=lead if _HEADING.fullmatch(lead) else ""))
+        else:
+            if quoted != last.set_off or (not quoted and last.lines and lead.rstrip("* ").endswith((":", "："))):
+                passages.append(Passage(start, lead, quoted))
+            passages[-1].lines.append(line)
+            lead = "" if quoted else line
+    return [each for each in passages if each.text.strip()][:_MOST_PASSAGES]

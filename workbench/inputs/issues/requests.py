@@ -1,0 +1,116 @@
+"""Requests to a server as lanes, however each was written."""
+
+from dataclasses import replace
+from typing import Any
+
+from workbench.inputs.issues.addresses import NATIVE_PATH, addresses_in, endpoint_of, expanded, variables_in
+from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request
+from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.turns import set_turns
+
+_SETTINGS = {
+    **{name: name for name in ("model", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")},
+    **dict.fromkeys(
+        ("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"), "max_new_tokens"
+    ),
+    "repeat_penalty": "repetition_penalty",
+    "system": "system",
+}
+_WRAPPERS = ("extra_body", "options", "parameters", "sampling_params")
+_OF_OBSERVING = {"stream", "stream_options", "logprobs", "top_logprobs"}
+FRAGMENT_KEYS = {*_SETTINGS, *_WRAPPERS, *_OF_OBSERVING, "prompt", "presence_penalty", "frequency_penalty"}
+
+
+def is_request(body: dict[str, Any]) -> bool:
+    if isinstance(body.get("messages"), list) or ("inputs" in body and "parameters" in body):
+        return True
+    return isinstance(body.get("prompt"), str | list) and bool(body.keys() & {*_SETTINGS, *_WRAPPERS})
+
+
+def requests_to_setups(paste: Paste, draft: ParseState) -> None:
+    addresses, variables = addresses_in(paste.rest()), variables_in(paste.text)
+    before: Request | None = None
+    for request in sorted(draft.requests, key=lambda each: each.at)[:MOST_KEPT]:
+        if not (request.whole or before or is_request(request.body) or request.body.keys() & FRAGMENT_KEYS):
+            draft.ignored.append(f"The {request.source} at line {paste.line_at(request.at)}: it asks for no text.")
+            continue
+        setup = LaneDraft(request.at, request.source, "request", is_request=True)
+        since = before.at if before else -1
+        own = request.url or next((url for at, url in reversed(addresses) if since < at < request.at), None)
+        url = own or (before.url if before else None) or next((url for _, url in addresses), None)
+        body = _flat(request.body)
+        if before and not request.whole:
+            body = _completed(body, before.body)
+            where = f"The {request.source} at line {paste.line_at(request.at)}"
+            draft.assumed.append(f"{where} is not whole, so the rest comes from the request before it.")
+        if url and (endpoint := endpoint_of(url := expanded(url, variables))):
+            setup.settings["endpoint"] = endpoint
+            if NATIVE_PATH.search(url[-40:]):
+                setup.assumed["endpoint"] = "the report uses the server's own API, and lanes speak OpenAI's"
+            elif not own and request.whole:
+                setup.assumed["endpoint"] = "a request has no address of its own, and this is the nearest"
+        _fill(setup, body, url or "", variables)
+        draft.setups.append(setup)
+        before = replace(request, body=body, url=url)
+    if not draft.setups and "curl" in paste.text:
+        for at, url in addresses[:1]:
+            draft.setups.append(LaneDraft(at, "address", "request", {"endpoint": endpoint_of(url)}, is_request=True))
+
+
+def _flat(body: dict[str, Any]) -> dict[str, Any]:
+    flat = dict(body)
+    for name in _WRAPPERS:
+        if isinstance(flat.get(name), dict):
+            flat |= flat.pop(name)
+    return flat
+
+
+def _completed(fragment: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    body = before | fragment
+    if "prompt" in fragment and "messages" not in fragment:
+        body.pop("messages", None)
+    if isinstance(changed := body.pop("changed_turns", None), list):
+        earlier = body.get("messages")
+        turns = [each for each in earlier if isinstance(each, dict)] if isinstance(earlier, list) else []
+        changed = [each for each in changed if isinstance(each, dict)]
+        body["messages"] = _with_turn(turns, changed[0]) if len(changed) == 1 else changed
+    return body
+
+
+def _with_turn(turns: list[dict[str, Any]], turn: dict[str, Any]) -> list[dict[str, Any]]:
+    """In place of the turn of that role that shares most words with it."""
+    words = set(str(turn.get("content")).split())
+    alike = [index for index, each in enumerate(turns) if turn.get("role") in (None, each.get("role"))]
+    if not alike:
+        return [turn, *turns] if turn.get("role") == "system" else [*turns, turn]
+    index = max(reversed(alike), key=lambda at: len(words.intersection(str(turns[at].get("content")).split())))
+    return [*turns[:index], turns[index] | turn, *turns[index + 1 :]]
+
+
+def _fill(setup: LaneDraft, given: dict[str, Any], url: str, variables: dict[str, str]) -> None:
+    body = {name: value for name, value in given.items() if value is not None}
+    settings = setup.settings
+    settings |= {setting: body.pop(name) for name, setting in _SETTINGS.items() if name in body}
+    if isinstance(settings.get("model"), str):
+        settings["model"] = expanded(settings["model"], variables)
+    # Servers take -1 for "off", "no limit" and "any".
+    for name in ("top_k", "max_new_tokens", "seed"):
+        if settings.get(name) == -1:
+            settings[name] = 0 if name == "top_k" else None
+    if body.pop("do_sample", None) is False:
+        settings["temperature"] = 0
+    if isinstance(ids := body.pop("stop_token_ids", None), list) and ids:
+        stop = settings.get("stop") or []
+        settings["stop"] = [*(stop if isinstance(stop, list) else [stop]), *ids]
+    if "messages" in body:
+        set_turns(setup, body.pop("messages"))
+    elif prompt := body.pop("prompt", None) or body.pop("inputs", None):
+        if isinstance(prompt, list) and isinstance(prompt[0], str):
+            prompt, *others = prompt
+            setup.ignore(["the prompts after the first"] * bool(others), "a lane sends one")
+        settings["prompt"] = prompt
+        # Ollama's own API applies the model's template unless it is told not to.
+        if body.pop("raw", None) or not url.endswith("/api/generate"):
+            settings["template"] = "raw"
+    setup.ignore(sorted(body.keys() & _OF_OBSERVING), "a lane streams and asks for logprobs by itself")
+    setup.ignore(name for name in body if name not in _OF_OBSERVING)

@@ -1,0 +1,89 @@
+"""What was read, assumed and ignored, and what is still needed, as lines of plain text."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.needs import needs, taken_for_public
+from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.redaction import REMOVED
+from workbench.schema.trace import Finding
+from workbench.text.display import escape_controls
+
+_LINE_LENGTH, _VALUE_LENGTH, _MOST_NAMES, _MOST_LINES = 420, 60, 12, 30
+_KEY = (
+    "A key, if the server asks for one: the report's keys were dropped. Type yours in the page, or name the variable "
+    "that holds it in the case."
+)
+
+
+def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: list[str]) -> dict[str, list[str]]:
+    """By heading, without the empty ones."""
+    had_keys, served = REMOVED in paste.text, any(each.is_request for each in setups)
+    sections = {
+        "Read": [*(_read(each, paste, len(setups) > 1) for each in setups if each.source), *draft.read],
+        "What the error means": draft.meanings,
+        "In the quoted output": checked,
+        "Assumed": [*_by_lane(setups, _assumed), *_by_lane(setups, taken_for_public), *draft.assumed],
+        "Ignored": [*_by_lane(setups, _ignored), *draft.ignored, *["Keys and passwords: they are dropped."] * had_keys],
+        "Still needed": [*_by_lane(setups, needs), *[_KEY] * (had_keys and served)],
+    }
+    return {heading: tidy(lines) for heading, lines in sections.items() if lines}
+
+
+def tidy(lines: Iterable[str]) -> list[str]:
+    """One inert line each, so that a line is safe in a terminal and in a YAML comment."""
+    kept = list(dict.fromkeys(lines))
+    kept[_MOST_LINES:] = [f"And {len(kept) - _MOST_LINES:,} more."] * (len(kept) > _MOST_LINES)
+    shown = (escape_controls(_cut(line, _LINE_LENGTH)).replace("\n", "\\n").replace("\t", " ") for line in kept)
+    # YAML allows these two nowhere.
+    return [line.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff") for line in shown]
+
+
+def finding_line(finding: Finding, place: str) -> str:
+    return f"{finding.severity}[{finding.code}] {place}: {finding.message}"
+
+
+def _read(setup: LaneDraft, paste: Paste, named: bool) -> str:
+    names = ", ".join(name for name in setup.settings if name not in setup.assumed) or "no setting"
+    lane = f', as lane "{setup.name}"' if named else ""
+    return f"The {setup.source} at line {paste.line_at(setup.at)}{lane}: {names}."
+
+
+def _assumed(setup: LaneDraft) -> Iterator[str]:
+    for why, names in _by_reason(setup.assumed).items():
+        if values := [f"`{name}` {_shown(setup.settings[name])}" for name in names if name in setup.settings]:
+            yield f"{', '.join(values)}: {why}."
+
+
+def _ignored(setup: LaneDraft) -> Iterator[str]:
+    for why, names in _by_reason(setup.ignored).items():
+        more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+        yield f"{', '.join(_cut(name, _VALUE_LENGTH) for name in names[:_MOST_NAMES])}{more}: {why}."
+
+
+def _by_reason(reasons: dict[str, str]) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for name, why in reasons.items():
+        grouped.setdefault(why, []).append(name)
+    return grouped
+
+
+def _by_lane(setups: list[LaneDraft], lines_of: Callable[[LaneDraft], Iterable[str]]) -> list[str]:
+    holders: dict[str, list[str]] = {}
+    for setup in setups:
+        for line in lines_of(setup):
+            holders.setdefault(line, []).append(setup.name)
+    return [line if len(names) == len(setups) else f"In {', '.join(names)}: {line}" for line, names in holders.items()]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return f"of {len(value)}"
+    bare = isinstance(value, str) and value.isascii() and " " not in value
+    return _cut(value if bare else json.dumps(value, ensure_ascii=False), _VALUE_LENGTH)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

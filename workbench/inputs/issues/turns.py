@@ -1,0 +1,39 @@
+"""A list of chat messages as a case's `system`, `prompt` or `messages`."""
+
+from typing import Any
+
+from workbench.inputs.issues.draft import LaneDraft
+
+TALK = ("system", "prompt", "messages")
+
+
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether a value is data throughout, with no variable or call in it."""
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return depth < 12 and all(is_plain(each, depth + 1) for each in inner)
+    return value is None or isinstance(value, str | int | float)
+
+
+def set_turns(setup: LaneDraft, given: Any) -> None:
+    turns = [_turn(each, setup) for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+    if turns and turns[0].get("role") in ("system", "developer"):
+        if isinstance(system := turns.pop(0).get("content"), str):
+            setup.settings["system"] = system
+        else:
+            setup.ignore(["the system prompt"], "the report does not spell it out")
+    if not all(is_plain(turn) for turn in turns):
+        setup.ignore(["messages"], "the report does not spell them out")
+    elif len(turns) == 1 and turns[0].keys() == {"role", "content"} and turns[0]["role"] == "user":
+        setup.settings["prompt"] = turns[0]["content"]
+    elif turns:
+        setup.settings["messages"] = turns
+
+
+def _turn(turn: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
+    if not isinstance(parts := turn.get("content"), list):
+        return turn
+    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
+    if not all(isinstance(text, str) for text in texts):
+        setup.ignore(["images and other media"], "the workbench sends text only")
+    return turn | {"content": "\n".join(text for text in texts if isinstance(text, str))}

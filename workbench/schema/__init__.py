@@ -1,0 +1,1 @@
+"""The data: cases, settings, traces and their records, limits and errors."""

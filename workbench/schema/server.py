@@ -1,0 +1,68 @@
+"""What a server lane records beside its tokens: the exchange, and what the server says of itself."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from workbench.schema.audit import Record
+
+# The server said no, or could not be reached.
+REFUSALS = ("connection", "key", "model", "redirect", "status", "error-frame", "no-answer", "hung-up")
+FailureKind = Literal[
+    "connection",
+    "key",
+    "model",
+    "redirect",
+    "status",
+    "error-frame",
+    "no-answer",
+    "hung-up",
+    "timeout",
+    "cut",
+    "malformed",
+    "too-large",
+]
+
+
+class Failure(Record):
+    kind: FailureKind
+    message: str
+    status: int | None = None
+
+
+class LogprobAnomalies(Record):
+    """How many rows had logprobs that cannot be taken as they came."""
+
+    floor: int = 0
+    impossible: int = 0
+    repeated_alternatives: int = 0
+    merged: int = 0
+
+
+class ServerExchange(Record):
+    """`request` is the JSON body as it was last sent. It never holds a key."""
+
+    url: str
+    request: dict[str, JsonValue] = Field(default_factory=dict)
+    sent_key: bool = False
+    # Each field that was asked for and then left out, with the server's words.
+    refused: dict[str, str] = Field(default_factory=dict)
+    software: str | None = None
+    models: list[str] = Field(default_factory=list)
+    checkpoint: str | None = None
+    quantization: str | None = None
+    dtype: str | None = None
+    prompt_text: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    finish_reason: str | None = None
+    streamed: bool | None = None
+    frames: int = 0
+    logprobs: int = 0
+    doubts: LogprobAnomalies = Field(default_factory=LogprobAnomalies)
+    bytes_from_ids: bool = False
+    # The first rows of frames that were not UTF-8 as they came.
+    invalid_frames: list[int] = Field(default_factory=list)
+    # The longest that the workbench itself was kept from reading, which bounds the error of arrival times.
+    lag_ms: float = 0
+    failure: Failure | None = None

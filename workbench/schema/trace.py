@@ -1,0 +1,170 @@
+"""A trace is everything that was observed. It opens without the model, and keeps fields it does not know."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source
+from workbench.schema.diagnosis import Comparison, Diagnosis
+from workbench.schema.server import ServerExchange
+
+FORMAT = 1
+
+Finish = Literal["stop", "length", "collapsed", "cancelled", "error"]
+Severity = Literal["error", "warning", "note"]
+# A server's row that is no part of the reply: reasoning, or a token whose text the server kept back for good.
+Part = Literal["reasoning", "hidden"]
+Hex = Annotated[str, Field(pattern=r"^([0-9a-fA-F]{2})*$")]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+# Columns that another writer of the format may leave out. They then read as not observed.
+_OPTIONAL_COLUMNS = ("rank", "nan", "top_ids", "top_logprobs", "shown_at", "top_bytes", "part")
+
+
+class Tokens(Record):
+    """A lane's tokens as columns of equal length. `None` is not observed, and never 0."""
+
+    id: list[Count | None] = Field(default_factory=list)
+    bytes: list[Hex] = Field(default_factory=list)
+    logprob: list[float | None] = Field(default_factory=list)
+    entropy: list[float | None] = Field(default_factory=list)
+    nonfinite: list[Count | None] = Field(default_factory=list)
+    made_ms: list[float | None] = Field(default_factory=list)
+    shown_ms: list[float | None] = Field(default_factory=list)
+    rank: list[Count | None] = Field(default_factory=list)
+    nan: list[Count | None] = Field(default_factory=list)
+    top_ids: list[list[Count] | None] = Field(default_factory=list)
+    top_logprobs: list[list[float] | None] = Field(default_factory=list)
+    shown_at: list[Count | None] = Field(default_factory=list)
+    top_bytes: list[list[Hex] | None] = Field(default_factory=list)
+    part: list[Part | None] = Field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def is_broken(self, index: int) -> bool:
+        """Whether NaN or infinite logits left this step with no distribution."""
+        return bool(self.nonfinite[index]) and self.logprob[index] is None
+
+    def step_ms(self, index: int) -> float | None:
+        """How long the token took. The first has no step: its time holds the whole prompt."""
+        before, now = self.made_ms[index - 1] if index else None, self.made_ms[index]
+        return None if before is None or now is None else now - before
+
+    def held_ms(self, index: int) -> float | None:
+        """How long the token's text waited in the streamer."""
+        made, shown = self.made_ms[index], self.shown_ms[index]
+        return None if made is None or shown is None else shown - made
+
+    @model_validator(mode="after")
+    def _equal_lengths(self) -> Self:
+        for name in type(self).model_fields:
+            if name in _OPTIONAL_COLUMNS and not getattr(self, name):
+                setattr(self, name, [None] * len(self))
+            if (length := len(getattr(self, name))) != len(self):
+                raise ValueError(f"column `{name}` has {length} values and `id` has {len(self)}")
+        return self
+
+
+class LaneTrace(Record):
+    """What one lane was given and what it made. `finish` is `None` while it runs, and in a check."""
+
+    name: str
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    sources: dict[str, Source] = Field(default_factory=dict)
+    checkpoint_settings: dict[str, JsonValue] = Field(default_factory=dict)
+    prompt_ids: list[Count] = Field(default_factory=list)
+    prompt_bytes: list[Hex] = Field(default_factory=list)
+    text: str = ""
+    finish: Finish | None = None
+    error: str | None = None
+    unobserved: list[str] = Field(default_factory=list)
+    assumed: list[str] = Field(default_factory=list)
+    first_token_ms: float | None = None
+    forced: Count = 0
+    vocab_size: Count | None = None
+    special_ids: list[Count] = Field(default_factory=list)
+    alternative_bytes: dict[int, Hex] = Field(default_factory=dict)
+    tokens: Tokens
+    audit: Audit | None = None
+    peaks: Peaks | None = None
+    # What an export took out of the prompt and the reply: all text, or only keys and home folders.
+    withheld: Literal["text", "private words"] | None = None
+    server: ServerExchange | None = None
+    reasoning: str = ""
+    # Why fast mode was asked for and not used.
+    fallback: str | None = None
+    shared_steps_with: list[str] = Field(default_factory=list)
+
+    @property
+    def streamer(self) -> str:
+        return "server" if self.server else str(self.settings.get("streamer") or "transformers")
+
+    @property
+    def token_count(self) -> int | None:
+        """A server's rows need not be tokens, so only its own count will do."""
+        return self.server.completion_tokens if self.server else len(self.tokens)
+
+    @property
+    def prompt_audit(self) -> PromptAudit | None:
+        return self.audit.prompt if self.audit else None
+
+    def reply_bytes(self) -> list[bytes]:
+        """What each token adds to the text, reasoning included. Special tokens add nothing, as chat apps skip them."""
+        special = set(self.special_ids)
+        rows = zip(self.tokens.id, self.tokens.bytes, self.tokens.part, strict=True)
+        return [b"" if token in special or part == "hidden" else bytes.fromhex(data) for token, data, part in rows]
+
+    def alternatives(self, index: int) -> list[tuple[int | None, bytes, float]]:
+        """The likeliest tokens at one step: id, bytes and logprob. Some servers give no ids."""
+        if nameless := self.tokens.top_bytes[index]:
+            pairs = zip(nameless, self.tokens.top_logprobs[index] or [], strict=False)
+            return [(None, bytes.fromhex(data), value) for data, value in pairs]
+        top = zip(self.tokens.top_ids[index] or [], self.tokens.top_logprobs[index] or [], strict=False)
+        return [(token, bytes.fromhex(self.alternative_bytes.get(token, "")), value) for token, value in top]
+
+
+class Finding(Record):
+    """A coded observation over the half-open token span from `start` to `end`."""
+
+    code: str
+    severity: Severity
+    lane: str | None = None
+    start: Count | None = None
+    end: Count | None = None
+    message: str
+    label: str = ""
+    evidence: dict[str, JsonValue] = Field(default_factory=dict)
+    folded: list[str] = Field(default_factory=list)
+
+    @property
+    def span(self) -> range:
+        return range(0) if self.start is None or self.end is None else range(self.start, self.end)
+
+
+class Trace(Record):
+    """One run: the case, where it ran, each lane's tokens, and the findings."""
+
+    format: int = FORMAT
+    audit_only: bool = False
+    about: str | None = None
+    case: dict[str, JsonValue] = Field(default_factory=dict)
+    environment: dict[str, JsonValue] = Field(default_factory=dict)
+    lanes: list[LaneTrace]
+    findings: list[Finding] = Field(default_factory=list)
+    diagnoses: list[Diagnosis] = Field(default_factory=list)
+    comparisons: list[Comparison] = Field(default_factory=list)
+    # The run's verdict as it was first given, with its details, such as how the set-up differs from a report's.
+    verdict: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _findings_point_at_tokens(self) -> Self:
+        lengths = {lane.name: len(lane.tokens) for lane in self.lanes}
+        if len(lengths) != len(self.lanes):
+            raise ValueError("two lanes have the same name")
+        for finding in self.findings:
+            if finding.lane is not None and finding.lane not in lengths:
+                raise ValueError(f'`{finding.code}` is about lane "{finding.lane}", which is missing')
+            if finding.span and finding.span.stop > lengths.get(finding.lane or "", 0):
+                raise ValueError(f"`{finding.code}` points past the last token of its lane")
+        return self
