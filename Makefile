@@ -1,22 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
 OLDEST := .cache/oldest-transformers
 
-.PHONY: install run test test-oldest lint bench accuracy docs
+.PHONY: install servers run test test-quick test-oldest lint bench accuracy docs
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml requirements.txt constraints.txt
+$(INSTALLED): pyproject.toml requirements.txt requirements-hub.txt constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# llama-server and Ollama from conda-forge, for the tests.
+servers:
+	command -v llama-server || test -d .cache/llama.cpp || $(CONDA) $(CURDIR)/.cache/llama.cpp "llama.cpp=*=cpu*"
+	command -v ollama || test -d .cache/ollama || $(CONDA) $(CURDIR)/.cache/ollama "ollama=*=cpu*"
 
 run: install
 	$(BIN)/workbench serve --open $(ARGS)
 
 test: install
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# No download, no browser and no server program: tests/conftest.py chooses them.
+test-quick: install
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -n 2 --quick $(ARGS)
 
 # The quick tests that lean on transformers' internals, with its oldest supported release laid over the installed one.
 # Plugins are not loaded by themselves, since the installed huggingface_hub names one that the older lacks.
@@ -42,5 +52,5 @@ accuracy: install
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 docs: install
-	$(BIN)/workbench explain --markdown > docs/findings.md
+	$(BIN)/python -m workbench.export.manual docs
 	$(BIN)/python -m workbench.inputs.schemas docs/schemas

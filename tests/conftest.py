@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 # Two workers with a thread each finish sooner than one with two, and never spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -49,3 +50,24 @@ def tiny_nan(tmp_path_factory, tiny):
         model.model.norm.weight[3] = float("nan")
 
     return models.altered(tmp_path_factory.mktemp("tiny-nan"), tiny, spoil)
+
+
+# Folders whose tests need nothing from outside, unless they use one of these fixtures or are marked.
+QUICK = ("analysis", "chat", "cli", "diagnosis", "evaluations", "export", "inputs", "issues", "server", "text")
+FROM_OUTSIDE = {"tiny", "tokenizers", "small", "llama", "url", "local_ids", "served_by_transformers"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only tests that need no download, browser or server program")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_folder_of_tests = collection_path.parent == Path(__file__).parent and collection_path.is_dir()
+    return True if config.getoption("--quick") and is_folder_of_tests and collection_path.name not in QUICK else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [
+            each for each in items if FROM_OUTSIDE.isdisjoint(each.fixturenames) and not each.get_closest_marker("slow")
+        ]

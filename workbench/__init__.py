@@ -4,8 +4,9 @@ The names exported here are the whole public API. Submodules are internal.
 """
 
 from workbench.diagnosis.diagnose import diagnose
+from workbench.export.saving import save_trace
 from workbench.inputs.cases import load_case
-from workbench.inputs.traces import load_trace, save_trace
+from workbench.inputs.traces import load_trace
 from workbench.runner import check, run
 from workbench.schema.case import Case, Lane
 from workbench.schema.diagnosis import Diagnosis

@@ -1,4 +1,4 @@
-"""Cases that reproduce well-known reports, each with a sound lane beside the broken one."""
+"""Cases that reproduce well-known reports, each with a healthy lane beside the broken one."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -39,18 +39,18 @@ EXAMPLES = {
             r'\"10.0.4.0/24\",\"vlan\":null},\"ssh\":false}" as asked.',
             "lanes": [
                 {"name": "as reported", "streamer": "transformers"},
-                {"name": "sound", "streamer": "incremental"},
+                {"name": "healthy", "streamer": "incremental"},
             ],
         },
     ),
     "bytes": Example(
         "Bytes",
         "It dies with can't decode byte 0xe7.",
-        "the unchanged model is made to emit sound Chinese, and one lane decodes strictly after each token.",
+        "the unchanged model is made to emit healthy Chinese, and one lane decodes strictly after each token.",
         {
             "prompt": "请用中文回答：什么样的程序最优美？",
             "force": "Python 程序贵在简洁易读。",
-            "lanes": [{"name": "as reported", "streamer": "strict"}, {"name": "sound", "streamer": "incremental"}],
+            "lanes": [{"name": "as reported", "streamer": "strict"}, {"name": "healthy", "streamer": "incremental"}],
         },
     ),
     "collapse": Example(
@@ -90,7 +90,7 @@ EXAMPLES = {
             "max_new_tokens": 32,
             "lanes": [
                 {"name": "as reported", "adapter": "planted:misnamed-lora"},
-                {"name": "sound", "adapter": "planted:lora"},
+                {"name": "healthy", "adapter": "planted:lora"},
             ],
         },
     ),
@@ -102,7 +102,7 @@ EXAMPLES = {
             "model": "planted:wrong-stop",
             "prompt": "What is the capital of France?",
             "max_new_tokens": 40,
-            "lanes": [{"name": "as reported"}, {"name": "sound", "stop": ["<|im_end|>"]}],
+            "lanes": [{"name": "as reported"}, {"name": "healthy", "stop": ["<|im_end|>"]}],
         },
     ),
 }

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import Protocol
 
 from workbench.analysis.detect import detect
 from workbench.analysis.verdict import run_verdict
@@ -12,29 +13,46 @@ from workbench.engines.events import (
     Event,
     Heartbeat,
     LaneEnded,
-    Measured,
     NothingLoadedError,
     ServerInfoUpdated,
     Started,
     TokenMade,
 )
+from workbench.engines.interface import RunContext, RunOptions
+from workbench.engines.recorder import Recorder
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
 from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress
-from workbench.schema.trace import LaneTrace, Trace
-from workbench.text.streamers import make_streamer
+from workbench.schema.settings import Settings
+from workbench.schema.trace import Trace
 
 _UPDATE_S = 0.1
 # While a run streams, the detectors get about one part in this many of its time.
 _DETECTOR_SHARE = 100
 
 
-class Job(Protocol):
-    """Work that yields a growing trace, such as `stream` with its case filled in."""
+@dataclass(frozen=True)
+class Job:
+    """Work that yields a growing trace. It states what it will run, so that a queue can place it."""
 
-    def __call__(self, *, on_progress: OnProgress, should_stop: Callable[[], bool]) -> Iterator[Trace]: ...
+    work: Callable[[RunContext], Iterator[Trace]]
+    lanes: list[Settings]
+    access: Access
+    audit_only: bool = False
+    # For a diagnosis, which runs its lanes many times.
+    budget_s: float | None = None
+    # It adds to a trace that is already shown, and does not make a new one.
+    extends: bool = False
+
+    def __call__(self, *, on_progress: OnProgress, should_stop: Callable[[], bool]) -> Iterator[Trace]:
+        return self.work(RunContext(self.access, on_progress, should_stop))
+
+
+def run_job(case: Case, access: Access, *, audit_only: bool = False, about: str | None = None) -> Job:
+    work = partial(stream, case, options=RunOptions(audit_only=audit_only), about=about)
+    return Job(work, list(case.resolved().values()), access, audit_only)
 
 
 def run(case: Case, *, trust_remote_code: bool = False, api_keys: Mapping[str, str] | None = None) -> Trace:
@@ -42,37 +60,24 @@ def run(case: Case, *, trust_remote_code: bool = False, api_keys: Mapping[str, s
 
     `api_keys` holds the key for each endpoint that needs one.
     """
-    *_, trace = stream(case, access=Access(trust_remote_code, keys_for(api_keys or {})))
+    *_, trace = stream(case, RunContext(Access(trust_remote_code, keys_for(api_keys or {}))))
     return trace
 
 
 def check(case: Case, *, trust_remote_code: bool = False) -> Trace:
     """Audit every lane's weights, adapter, tokenizer and template, without generating."""
-    *_, trace = stream(case, access=Access(trust_remote_code), audit_only=True)
+    *_, trace = stream(case, RunContext(Access(trust_remote_code)), RunOptions(audit_only=True))
     return trace
 
 
 def stream(
-    case: Case,
-    *,
-    access: Access,
-    audit_only: bool = False,
-    prompt_ids: list[int] | None = None,
-    about: str | None = None,
-    on_progress: OnProgress = lambda _: None,
-    should_stop: Callable[[], bool] = lambda: False,
+    case: Case, context: RunContext, options: RunOptions | None = None, about: str | None = None
 ) -> Generator[Trace, None, None]:
     """Yield the same growing trace about ten times a second. No lane's clock runs in between."""
-    access.admit(case)
-    trace = Trace(case=case.model_dump(mode="json"), lanes=[], audit_only=audit_only, about=about)
-    events = generate(
-        case,
-        access=access,
-        audit_only=audit_only,
-        prompt_ids=prompt_ids,
-        on_progress=on_progress,
-        should_stop=should_stop,
-    )
+    context.access.admit(case)
+    options = options or RunOptions()
+    trace = Trace(case=case.model_dump(mode="json"), lanes=[], audit_only=options.audit_only, about=about)
+    events = generate(case, context, options)
     try:
         with closing(events):
             yield from _fold(events, trace)
@@ -82,7 +87,7 @@ def stream(
 
 
 def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
-    recorders: dict[str, _Recorder] = {}
+    recorders: dict[str, Recorder] = {}
     next_update = next_detection = 0.0
     behind = False
     for event in events:
@@ -94,7 +99,7 @@ def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
                 continue
         elif isinstance(event, Started):
             trace.environment, trace.lanes = dict(event.environment), event.lanes
-            recorders = {lane.name: _Recorder(lane, event.releases_words) for lane in event.lanes}
+            recorders = {lane.name: Recorder(lane, event.releases_words) for lane in event.lanes}
         elif isinstance(event, TokenMade):
             recorders[event.lane].add(event)
         elif isinstance(event, ServerInfoUpdated):
@@ -114,51 +119,3 @@ def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
             next_detection = now + (perf_counter() - now) * _DETECTOR_SHARE
         yield trace
         next_update = perf_counter() + _UPDATE_S
-
-
-class _Recorder:
-    """Writes one lane's events into its trace, and works out when its streamer shows each token."""
-
-    def __init__(self, lane: LaneTrace, releases_words: bool) -> None:
-        self._lane = lane
-        self._streamer = None if lane.server else make_streamer(lane.streamer, releases_words=releases_words)
-        self._shown = 0
-
-    def add(self, token: TokenMade) -> None:
-        lane, reading = self._lane, vars(token.reading)
-        row = reading | {"id": token.id, "bytes": token.data.hex(), "part": token.part}
-        row |= {"made_ms": token.made_ms, "shown_ms": token.shown_ms}
-        for column in type(lane.tokens).model_fields:
-            getattr(lane.tokens, column).append(row.get(column))
-        if len(lane.tokens) == 1:
-            lane.first_token_ms = token.made_ms
-        if token.special and token.id is not None and token.id not in lane.special_ids:
-            lane.special_ids.append(token.id)
-        lane.alternative_bytes.update((other, data.hex()) for other, data in token.alternative_bytes.items())
-        if self._streamer:
-            self._show(self._streamer.put(b"" if token.special else token.data))
-
-    def learn(self, learned: ServerInfoUpdated) -> None:
-        for name, value in learned.fields.items():
-            setattr(self._lane, name, value)
-
-    def end(self, ending: LaneEnded) -> None:
-        self._lane.finish, self._lane.error = ending.finish, ending.error
-        if not self._streamer:
-            return
-        self._lane.text = b"".join(self._lane.reply_bytes()).decode(errors="replace")
-        # When `generate` raises, nobody flushes the streamer.
-        if ending.finish != "error" and self._lane.tokens.id[-1:] != [None]:
-            self._show(self._streamer.end())
-
-    def note(self, measured: Measured) -> None:
-        self._lane.peaks = measured.peaks
-        self._lane.unobserved += measured.unobserved
-        if self._lane.audit:
-            self._lane.audit.logit_shift = measured.logit_shift
-
-    def _show(self, count: int) -> None:
-        tokens = self._lane.tokens
-        for index in range(self._shown, count):
-            tokens.shown_at[index], tokens.shown_ms[index] = len(tokens) - 1, tokens.made_ms[-1]
-        self._shown = count

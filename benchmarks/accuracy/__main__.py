@@ -1,4 +1,4 @@
-"""Are planted faults named, their causes found, and sound generations left alone?
+"""Are planted faults named, their causes found, and healthy generations left alone?
 
 Thresholds are set on the tuning half, and figures are reported on the held-out half. Traces are kept, so
 `--reuse` judges them with today's detectors without generating again.
@@ -14,8 +14,8 @@ from statistics import median
 from time import perf_counter
 
 import workbench
+from benchmarks.accuracy.healthy import OPENINGS, QUESTIONS, really_so
 from benchmarks.accuracy.planted import FAULTS, SUBJECTS, TWO_AT_ONCE, Fault
-from benchmarks.accuracy.sound import OPENINGS, QUESTIONS, really_so
 from workbench.analysis.detect import detect
 
 HALVES = ("tuning", "held-out")
@@ -32,14 +32,14 @@ def planted(half: str, faults: list[Fault]) -> Iterator[tuple[str, Fault]]:
 
 def planted_case(architecture: str, fault: Fault, folder: str) -> workbench.Case:
     subject = SUBJECTS[architecture]
-    sound = {
+    healthy = {
         "model": subject.name,
         "prompt": subject.prompt,
         "dtype": "float32",
         "temperature": 0,
         "max_new_tokens": 32,
     }
-    return workbench.Case(**sound | fault.plant(subject, Path(folder)))
+    return workbench.Case(**healthy | fault.plant(subject, Path(folder)))
 
 
 def run_planted(architecture: str, fault: Fault) -> workbench.Trace:
@@ -51,7 +51,7 @@ def run_planted(architecture: str, fault: Fault) -> workbench.Trace:
             return workbench.check(case)
 
 
-def sound_lanes(architecture: str, seed: int) -> list[dict[str, object]]:
+def healthy_lanes(architecture: str, seed: int) -> list[dict[str, object]]:
     runs = [(dtype, sampler) for dtype in ("float32", "bfloat16", "float16") for sampler in SAMPLERS]
     if architecture == "gpt2":
         # On a CPU its layers are five times slower in half precision, so it gets more seeds instead.
@@ -65,11 +65,11 @@ def sound_lanes(architecture: str, seed: int) -> list[dict[str, object]]:
     ]
 
 
-def sound_cases(half: str) -> Iterator[tuple[str, workbench.Case]]:
+def healthy_cases(half: str) -> Iterator[tuple[str, workbench.Case]]:
     for architecture, subject in SUBJECTS.items():
         for kind, prompts in (QUESTIONS if architecture == "llama" else OPENINGS).items():
             for number in range(HALVES.index(half), len(prompts), 2):
-                lanes = sound_lanes(architecture, 10 * number)
+                lanes = healthy_lanes(architecture, 10 * number)
                 case = workbench.Case(model=subject.name, prompt=prompts[number], max_new_tokens=64, lanes=lanes)
                 yield f"{architecture} {kind} {number}", case
 
@@ -97,18 +97,18 @@ def score_faults(half: str, options: argparse.Namespace) -> None:
     print(f"{half}: {named[True]} of {named.total()} planted faults named")
 
 
-def score_sound(half: str, options: argparse.Namespace) -> None:
-    sound, real = Counter(), Counter()
-    for name, case in sound_cases(half):
+def score_healthy(half: str, options: argparse.Namespace) -> None:
+    healthy, real = Counter(), Counter()
+    for name, case in healthy_cases(half):
         trace = traced(name, partial(workbench.run, case), options.reuse)
         for lane in trace.lanes:
             flagged = [each for each in trace.findings if each.lane == lane.name and each.severity != "note"]
             false = [each for each in flagged if not really_so(each, lane)]
-            sound[bool(false)] += bool(false) or not flagged
+            healthy[bool(false)] += bool(false) or not flagged
             real.update(each.code for each in flagged if each not in false)
             for each in false:
                 print(f"false alarm: {name}, {lane.name}: {each.code}: {each.message}")
-    print(f"{half}: {sound[True]} of {sound.total()} sound generations flagged")
+    print(f"{half}: {healthy[True]} of {healthy.total()} healthy generations flagged")
     print(f"{half}: real faults of unchanged models, confirmed and set aside: {dict(real)}")
 
 
@@ -133,7 +133,7 @@ def score_causes(half: str, options: argparse.Namespace) -> None:
     print(f"{half}: median {median(seconds):.1f} s, longest {max(seconds):.1f} s, with the run and the load")
 
 
-PARTS = {"faults": score_faults, "sound": score_sound, "causes": score_causes}
+PARTS = {"faults": score_faults, "healthy": score_healthy, "causes": score_causes}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -32,7 +32,7 @@ def _neox_values(layer: Any) -> tuple[list[torch.Tensor], torch.Tensor]:
 
 @dataclass(frozen=True)
 class Subject:
-    """A sound model, and where its parts are."""
+    """A healthy model, and where its parts are."""
 
     name: str
     prompt: str

@@ -11,10 +11,10 @@ from pydoc_data.topics import topics
 
 from tests.support import models
 from workbench import Case
-from workbench.engines.events import LaneEnded, Measured, Reading, Started, TokenMade
+from workbench.engines.events import LaneEnded, Measured, Started, TokenMade, TokenStats
 from workbench.engines.lane_record import blank_lane
-from workbench.engines.local.engine import stock_tokenizer
 from workbench.engines.local.probes import TOP_ALTERNATIVES
+from workbench.engines.local.tokenizer_alone import tokenizer_alone
 from workbench.policy.access import Access
 from workbench.schema.audit import Peaks
 from workbench.text.vocabulary import read_vocabulary
@@ -26,7 +26,7 @@ CASE = Case(model=models.SMOL, prompt="Go on.", max_new_tokens=TOKENS, lanes=[{"
 class LongRun:
     def __init__(self, tokens_a_second: float) -> None:
         self._pace, self._random = tokens_a_second, random.Random(0)
-        tokenizer = stock_tokenizer(CASE, Access())
+        tokenizer = tokenizer_alone(CASE, Access()).hf
         self._vocabulary, self._size = read_vocabulary(tokenizer), len(tokenizer)
         prose = " ".join(" ".join(topics.values()).split()).replace(". The ", ".\n\nThe ")
         compact = json.dumps({word: len(word) for word in prose.split()}, separators=(",", ":"))
@@ -37,7 +37,7 @@ class LongRun:
         # When the last token should arrive, by the clock that a browser also reads.
         self.due = 0.0
 
-    def generate(self, case: Case, **_options):
+    def generate(self, case: Case, *_options):
         lanes = [blank_lane(name, settings) for name, settings in case.resolved().items()]
         for lane in lanes:
             lane.vocab_size = self._size
@@ -58,7 +58,7 @@ class LongRun:
         chosen, bytes_of = -self._random.expovariate(1.5), self._vocabulary.bytes_of
         top = [token, *(int(self._random.random() ** 4 * self._size) for _ in range(TOP_ALTERNATIVES - 1))]
         logprobs = [round(chosen - place * 1.1, 6) for place in range(TOP_ALTERNATIVES)]
-        reading = Reading(logprobs[0], round(0.5 - chosen, 6), 1, 0, 0, top, logprobs)
+        reading = TokenStats(logprobs[0], round(0.5 - chosen, 6), 1, 0, 0, top, logprobs)
         made_ms = round((index + 1 + self._random.random() / 10) * STEP_MS, 3)
         return TokenMade(lane, token, bytes_of(token), False, made_ms, reading, {each: bytes_of(each) for each in top})
 

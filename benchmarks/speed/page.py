@@ -24,7 +24,8 @@ from workbench import Case
 from workbench.cli.live import run_with_progress
 from workbench.engines.local import engine
 from workbench.policy.access import Access
-from workbench.runner import stream
+from workbench.runner import run_job
+from workbench.web.hosting.visitors import Presence
 from workbench.web.page import build_page, stylesheet
 
 TOKENS_A_SECOND = 1_600
@@ -49,7 +50,10 @@ def opened(case: Case, folder: Path):
     """The page, with this case in its form."""
     fonts = {"font": [gr.themes.Font("system-ui")], "font_mono": [gr.themes.Font("ui-monospace")]}
     looks = {"theme": gr.themes.Base(**fonts), "head": f"<style>{stylesheet()}</style>", "ssr_mode": False}
-    server = build_page(Access())
+    # Without the guard nothing reports on connections, so the tab counts as always there.
+    presence = Presence()
+    presence.watch = lambda _session: lambda: False
+    server = build_page(Access(), presence)
     server.launch(server_port=free_port(), prevent_thread_lock=True, quiet=True, run_history=False, **looks)
     try:
         with sync_playwright() as playwright:
@@ -79,7 +83,7 @@ def attached(folder: Path) -> list[Figure]:
 
     def in_terminal() -> None:
         with redirect_stderr(io.StringIO()), patch.dict(os.environ, TTY_COMPATIBLE="1", TERM="xterm"):
-            run_with_progress(partial(stream, case, access=Access()))
+            run_with_progress(run_job(case, Access()))
 
     # The browser gets a core, as it would on the visitor's own machine.
     threads = torch.get_num_threads()

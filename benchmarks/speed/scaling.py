@@ -13,6 +13,7 @@ from transformers import LlamaForCausalLM
 import workbench
 from benchmarks.speed.table import Figure, UnsoundError
 from tests.support import models
+from workbench.engines.interface import RunContext
 from workbench.export.view import ViewEncoder
 from workbench.policy.access import Access
 from workbench.runner import stream
@@ -68,7 +69,7 @@ def _spent(case: workbench.Case, folder: Path) -> tuple[float, int]:
     untimed_forward.__wrapped__ = forward
     encoder, feed, before, held = ViewEncoder(), MessageLog(), _live_bytes(), 0
     with patch.object(LlamaForCausalLM, "forward", untimed_forward):
-        for number, trace in enumerate(stream(case, access=Access())):
+        for number, trace in enumerate(stream(case, RunContext(Access()))):
             if number == 0:
                 began, not_ours = process_time(), 0.0
             feed.add(encoder.update(trace))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from unittest.mock import patch
 
@@ -21,11 +21,11 @@ class Timeline:
 @contextmanager
 def timeline():
     """Times the one run inside it, and leaves out the pass that records peaks afterwards."""
-    generate, times = engine.generate, Timeline()
+    generate, times = engine.LocalEngine.stream, Timeline()
 
-    def timed(*args, **options):
+    def timed(self, lanes, options):
         called, counts = perf_counter(), defaultdict(int)
-        for event in generate(*args, **options | {"measure": False}):
+        for event in generate(self, lanes, replace(options, measure=False)):
             if isinstance(event, Started):
                 times.started = perf_counter() - called
             elif isinstance(event, TokenMade):
@@ -33,5 +33,5 @@ def timeline():
                 counts[event.lane] += 1
             yield event
 
-    with patch.object(engine, "generate", timed):
+    with patch.object(engine.LocalEngine, "stream", timed):
         yield times

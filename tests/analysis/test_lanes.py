@@ -34,3 +34,9 @@ def test_the_verdict_counts_lanes_with_faults_and_not_notes():
     trace = made_trace(cut, failed)
     assert run_verdict(trace).text == "1 of 2 lanes has a fault"
     assert [(each.code, each.start) for each in trace.findings] == [("lane-failed", None), ("token-limit", 0)]
+
+
+def test_lanes_with_different_tokenizers_diverge_where_their_texts_do():
+    lanes = made_lane(["Hello", " big", " dog"], name="a"), made_lane(["Hel", "lo", " big", " cat"], name="b")
+    (finding,) = made_trace(*lanes).findings
+    assert (finding.start, '" cat" instead of " dog"' in finding.message) == (3, True)

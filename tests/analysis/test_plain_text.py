@@ -46,7 +46,7 @@ BROKEN = {
     "a plain turn": ("84.<|endoftext|>Human: Write a poem", "missed-stop"),
     "a new document": ("84.<|endoftext|>The council met on Tuesday to discuss", "missed-stop"),
 }
-SOUND = {
+HEALTHY = {
     "excitement": "Wow!!! That is great!!!!!!!!",
     "a table": "| a | b |\n|---|---|\n" + "| 0 | n/a |\n" * 40,
     "a rule": "Results\n" + "=" * 120,
@@ -83,8 +83,8 @@ def test_a_broken_reply_gets_its_code_and_no_other(text, code):
     assert [finding.code for finding in text_findings(text)] == [code]
 
 
-@pytest.mark.parametrize("text", SOUND.values(), ids=SOUND)
-def test_a_sound_reply_raises_nothing(text):
+@pytest.mark.parametrize("text", HEALTHY.values(), ids=HEALTHY)
+def test_a_healthy_reply_raises_nothing(text):
     assert codes(text) == codes(text, cut_off=False) == []
 
 

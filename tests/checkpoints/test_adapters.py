@@ -29,7 +29,7 @@ def mild(tiny, tmp_path_factory):
     ],
     ids=["dora", "embeddings", "one layer", "pissa", "ia3", "prompt tuning"],
 )
-def test_sound_adapters_pass(tiny, tmp_path, config):
+def test_healthy_adapters_pass(tiny, tmp_path, config):
     trace = run(tiny, adapter=models.adapter(tmp_path, tiny, config, scale=0.01))
     assert [code for code in faults(trace) if "adapter" in code] == []
     assert trace.lanes[0].unobserved == []

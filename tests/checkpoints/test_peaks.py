@@ -59,7 +59,7 @@ def test_headroom(tiny, tmp_path, peak, in_float16, wider):
         assert only(trace, "nonfinite-logits").message.endswith("It starts in model.layers.1.self_attn.v_proj.")
 
 
-def test_a_nan_that_comes_late_leaves_earlier_positions_sound(tiny, tmp_path):
+def test_a_nan_that_comes_late_leaves_earlier_positions_healthy(tiny, tmp_path):
     def spoil(model):
         model.model.embed_tokens.weight[999] = float("nan")
 

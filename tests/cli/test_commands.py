@@ -14,6 +14,8 @@ from workbench.analysis.catalogue import KINDS
 from workbench.cli.commands import app
 from workbench.examples import EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 
 def invoke(*arguments, **options):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
@@ -58,9 +60,12 @@ def test_refusals_exit_2_with_a_message_and_nothing_on_standard_output(tmp_path)
 
 
 def test_check_takes_a_case_or_a_models_name(tiny, tiny_nan, tmp_path):
-    sound, broken = invoke("check", write_case(tmp_path, model=tiny, prompt="Hi")), invoke("check", tiny_nan, "--json")
-    assert (sound.exit_code, broken.exit_code) == (0, 1)
-    assert "top_k 50 library default" in " ".join(sound.stdout.split())
+    healthy, broken = (
+        invoke("check", write_case(tmp_path, model=tiny, prompt="Hi")),
+        invoke("check", tiny_nan, "--json"),
+    )
+    assert (healthy.exit_code, broken.exit_code) == (0, 1)
+    assert "top_k 50 library default" in " ".join(healthy.stdout.split())
     trace = strict_json(broken.stdout)
     assert (trace["findings"][0]["code"], trace["lanes"][0]["tokens"]["id"]) == ("nonfinite-weights", [])
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.reports import SAMPLES, holds
-from tests.support.stub_server import collapsed, sound, stub_server
+from tests.support.stub_server import collapsed, healthy, stub_server
 from workbench.cli.commands import app
 from workbench.inputs.cases import load_case
 
@@ -75,7 +75,7 @@ def test_the_stall_shows_in_a_replay_on_the_tokenizer_alone(tokenizers, tmp_path
 
 def test_two_requests_run_as_server_lanes_and_only_running_contacts_the_server(tmp_path):
     def answer(body):
-        return sound(body) if "AI" in body["messages"][0]["content"] else collapsed(body)
+        return healthy(body) if "AI" in body["messages"][0]["content"] else collapsed(body)
 
     with stub_server(answer, models=["Qwen/Qwen2.5-32B-Instruct-GPTQ-Int4"]) as stub:
         report = (SAMPLES / "flip.md").read_text(encoding="utf-8").replace("http://localhost:8000", stub.url)

@@ -1,15 +1,18 @@
 """Each cause, from a fault that is really planted."""
 
+import shutil
+
 import pytest
 import torch
 from peft import LoraConfig
-from transformers import AutoTokenizer, LlamaForCausalLM
+from transformers import AutoTokenizer, BitsAndBytesConfig, LlamaForCausalLM
 
 import workbench
 from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
 from workbench.diagnosis.decoder import tried_decoder
-from workbench.diagnosis.diagnose import run_and_diagnose
+from workbench.diagnosis.diagnose import add_diagnoses, run_and_diagnose
+from workbench.engines.interface import RunContext
 from workbench.policy.access import Access
 
 
@@ -50,7 +53,7 @@ def nan_when(monkeypatch):
     return install
 
 
-def test_a_sound_case_gets_no_diagnosis(tiny):
+def test_a_healthy_case_gets_no_diagnosis(tiny):
     assert diagnose(tiny) == []
 
 
@@ -143,7 +146,7 @@ def test_a_setting_that_is_wrong_gets_a_fix_that_works(tiny, settings, cause, fi
 @pytest.mark.parametrize(
     ("file", "values", "cause", "fix"),
     [
-        ("generation_config.json", {"eos_token_id": 0}, "stop-tokens", {"stop": ["<|im_end|>"]}),
+        ("generation_config.json", {"eos_token_id": 0}, "undetermined", None),
         ("config.json", {"max_position_embeddings": 42}, "context-length", {"max_new_tokens": 4}),
         ("config.json", {"intermediate_size": 96}, "bad-weights", None),
     ],
@@ -221,7 +224,7 @@ def test_the_decoder_that_is_handed_back_runs_as_given(tokenizers, name):
 def test_experiments_stream_and_stop_keeps_what_they_showed(overflowing):
     lengths = []
     updates = run_and_diagnose(
-        case(overflowing, dtype="float16"), access=Access(), should_stop=lambda: lengths[-1:] == [2]
+        case(overflowing, dtype="float16"), RunContext(Access(), should_stop=lambda: lengths[-1:] == [2])
     )
     for trace in updates:
         lengths += [len(each.experiments) for each in trace.diagnoses if each.state == "running"]
@@ -265,7 +268,7 @@ def test_an_overflow_beside_bad_weights_is_two_faults(overflowing, tmp_path, sec
     assert [(each.cause, each.fix) for each in found] == [("fp16-overflow", fix), ("bad-weights", None)]
 
 
-def test_an_unloadable_lane_beside_a_sound_one_is_not_called_intermittent(tiny, tmp_path):
+def test_an_unloadable_lane_beside_a_healthy_one_is_not_called_intermittent(tiny, tmp_path):
     (found,) = diagnose(
         tiny, lanes=[{"model": models.with_json(tmp_path, tiny, "config.json", intermediate_size=96)}, {}]
     )
@@ -279,7 +282,7 @@ def test_an_overflow_in_the_head_is_located(tiny, tmp_path):
     assert "In float32 that value is" in found.explanation[1]
 
 
-def test_a_sound_custom_template_is_not_blamed_for_rewording_the_prompt(tiny, tmp_path):
+def test_a_healthy_custom_template_is_not_blamed_for_rewording_the_prompt(tiny, tmp_path):
     first = lane(tiny, template=models.CHATML).tokens.id[0]
     model = models.altered(
         tmp_path, tiny, lambda model: model.lm_head.weight[2].copy_(model.lm_head.weight[first] * 1.05)
@@ -292,3 +295,64 @@ def test_length_is_found_when_system_and_question_both_differ(tiny, nan_when):
     nan_when(lambda _, inputs: inputs["input_ids"].shape[1] > 30)
     lanes = [{"system": "word " * 30, "prompt": "Hello there"}, {"system": "Be kind", "prompt": "Hi"}]
     assert diagnose(tiny, max_new_tokens=1, lanes=lanes)[0].cause == "prompt-length"
+
+
+def test_a_stop_is_the_cause_only_where_the_reply_ran_past_it(tiny, tmp_path):
+    model = models.with_json(tmp_path, tiny, "generation_config.json", eos_token_id=0)
+    (latent,) = diagnose(model)
+    assert (latent.cause, latent.verified, latent.headline) == (
+        "undetermined",
+        False,
+        "this warning did not affect this reply",
+    )
+    third = lane(model).tokens.id[2]
+    ending = models.altered(
+        tmp_path / "ends", model, lambda m: m.lm_head.weight[2].copy_(m.lm_head.weight[third] * 1.02)
+    )
+    (real,) = diagnose(ending)
+    assert (real.cause, real.fix, real.verified) == ("stop-tokens", {"stop": ["<|im_end|>"]}, True)
+
+
+def test_a_rerun_that_stops_early_is_led_to_the_place_of_the_fault(tiny, monkeypatch):
+    forward, start = LlamaForCausalLM.forward, len(Stock(tiny).prompt_ids())
+
+    def faulty(self, *args, **inputs):
+        outputs, position = forward(self, *args, **inputs), int(inputs.get("position_ids", torch.zeros(1)).max())
+        if position >= start + 10:
+            outputs.logits.fill_(float("nan"))
+        elif position == start + 2 and self.config._attn_implementation == "eager":
+            outputs.logits[..., 2] = 1e4
+        return outputs
+
+    faulty.__wrapped__ = forward
+    monkeypatch.setattr(LlamaForCausalLM, "forward", faulty)
+    (found,) = diagnose(tiny, max_new_tokens=16)
+    assert (found.cause, found.verified, outcomes(found)["attention → eager"]) == ("undetermined", False, "fault stays")
+
+
+def test_a_limit_that_falls_between_two_characters_is_no_fix(tiny):
+    (found,) = diagnose(tiny, prefix="a🦩", max_new_tokens=2)
+    assert (found.cause, found.fix, found.verified) == ("token-limit", None, False)
+
+
+def test_dtype_takes_effect_on_a_checkpoint_that_was_saved_quantized(overflowing, tmp_path):
+    packing = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float16)
+    saved = LlamaForCausalLM.from_pretrained(
+        overflowing, dtype="float16", quantization_config=packing, device_map="cpu"
+    )
+    saved.save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(overflowing).save_pretrained(tmp_path)
+    assert lane(str(tmp_path), dtype="float32").settings["dtype"] == "float32"
+    found = diagnose(str(tmp_path), max_new_tokens=4)[0]
+    assert (found.cause, found.verified) == ("fp16-overflow", True)
+    with pytest.raises(workbench.WorkbenchError, match="already quantized"):
+        run(str(tmp_path), quantization="8bit")
+
+
+def test_weights_that_were_replaced_since_the_run_prove_nothing(overflowing, tiny, tmp_path):
+    model = models.with_json(tmp_path, overflowing, "config.json")
+    trace = run(model, dtype="float16")
+    shutil.copyfile(f"{tiny}/model.safetensors", tmp_path / "model.safetensors")
+    *_, trace = add_diagnoses(trace, RunContext(), budget_s=60)
+    assert (trace.diagnoses[0].cause, trace.diagnoses[0].fix) == ("undetermined", None)
+    assert "no longer those" in trace.diagnoses[0].explanation[0]

@@ -45,7 +45,7 @@ def test_scattered_faults_make_no_pattern():
     for rate in (0.002, 0.05, 0.5) * 30:
         columns = {"row": range(2000), "prompt_length": chance.choices(range(500), k=2000), "file": 0}
         table = pd.DataFrame(columns | {"faulty": [chance.random() < rate for _ in range(2000)]})
-        assert rates.patterns(Scan([], [], [], table)) == []
+        assert rates.patterns(Scan([], [], [], table, is_whole=True)) == []
 
 
 def test_unknown_prompts_have_no_length_rather_than_zero(tmp_path):

@@ -1,5 +1,4 @@
 import gzip
-import io
 import json
 
 import pytest
@@ -22,7 +21,7 @@ from tests.evaluations.files import (
     scanned,
     table,
 )
-from workbench.inputs.evaluations import json_document, source, summary
+from workbench.inputs.evaluations import source, summary
 from workbench.inputs.evaluations.cases import row_as_case
 from workbench.inputs.evaluations.rows import Columns
 from workbench.inputs.settings_text import format_settings
@@ -73,13 +72,13 @@ def test_many_bad_lines_at_the_top_do_not_hide_the_rows_below(tmp_path):
 @pytest.mark.parametrize("indent", [None, 0, 4])
 @pytest.mark.parametrize("document", [KEYED, list(KEYED.values())], ids=["keyed", "array"])
 @pytest.mark.parametrize("damage", ['"八。', "八。", '"八。" "and"'])
-def test_a_broken_record_in_a_document_costs_only_itself(tmp_path, document, indent, damage):
+def test_a_broken_record_in_a_document_ends_the_reading_and_says_so(tmp_path, document, indent, damage):
     text = json.dumps(document, indent=indent, ensure_ascii=False).replace('"八。"', damage)
     scan = scanned(tmp_path, text, "rows.json")
-    assert found(scan) == FOUND
+    assert (found(scan), scan.is_whole) == (FOUND[:1], False)
     (bad,) = scan.files[0].bad_rows
-    record_starts = text.rindex("{", 0, text.rindex("origin_prompt", 0, text.index("八")))
-    assert (bad.row, bad.line) == (2, text.count("\n", 0, record_starts) + 1)
+    assert bad.row == 2
+    assert "Nothing after it was read" in bad.problem
 
 
 def test_a_document_cut_anywhere_keeps_its_whole_rows_and_says_so(tmp_path):
@@ -90,15 +89,51 @@ def test_a_document_cut_anywhere_keeps_its_whole_rows_and_says_so(tmp_path):
         assert scan.files[0].unreadable == 1
 
 
-@pytest.mark.parametrize("chunk", [1, 7, 64])
-def test_a_document_reads_the_same_wherever_its_chunks_end(monkeypatch, chunk):
-    monkeypatch.setattr(json_document, "_CHUNK", chunk)
-    monkeypatch.setattr(json_document, "_LOOKAHEAD", 16)
-    records = [{"a": '😀\\"x' * size, "b": [-1.5e-3, True, None, float("-inf")]} for size in range(40)]
-    stream = io.StringIO(json.dumps(records, indent=1))
-    read = list(json_document.document_records(stream.read, json_document.Container("array", 1)))
-    assert [each.value for each in read] == records
-    assert [each.line for each in read] == list(range(2, 2 + 9 * 40, 9))
+@pytest.mark.parametrize(
+    ("encoding", "separator", "reply"),
+    [
+        ("cp1252", ";", "Le café est très apprécié, n’est-ce pas ? Voilà une réponse complète."),
+        ("gbk", ",", "长城位于中国北方，是世界上最长的古代防御工程。"),
+        ("cp1251", ";", "Москва является столицей России и крупнейшим городом страны."),
+        ("cp932", ",", "東京は日本の首都であり、最も人口の多い都市です。"),
+    ],
+)
+def test_excels_csv_reads_right_in_any_locale(tmp_path, encoding, separator, reply):
+    lines = [("prompt", "reply"), (reply, reply), (reply, BANGS)]
+    scan = scanned(tmp_path, "\r\n".join(separator.join(line) for line in lines).encode(encoding), "rows.csv")
+    assert [(fault.row, fault.prompt) for fault in scan.faults] == [(1, reply)]
+    assert scan.is_whole
+
+
+def test_an_unclosed_quote_is_an_error_that_says_how_far_it_reaches(tmp_path):
+    scan = scanned(tmp_path, f'prompt,reply\nb,{BANGS}\na,"never closed\nc,d\ne,f\n', "rows.csv")
+    assert (bad_lines(scan), scan.is_whole) == ([3], False)
+    assert "runs to line 5" in scan.files[0].bad_rows[0].problem
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"pred": "A", "output": BANGS},
+        {"pred": "A", "code": [BANGS], "answer": "7"},
+        {"answer": "42", "qwen2.5-7b": BANGS},
+        {"output": "The gold answer, in a whole sentence.", "gen": BANGS},
+        {"pred": None, "model_outputs": BANGS},
+        {"prediction": "B", "raw": BANGS},
+    ],
+    ids=lambda row: " ".join(row),
+)
+def test_a_doubtful_choice_of_column_hides_no_fault(tmp_path, row):
+    scan = scanned(tmp_path, jsonl([{"question": "Which?"} | row] * 2))
+    assert found(scan) == [(0, "collapsed-distribution"), (1, "collapsed-distribution")]
+
+
+def test_a_key_in_a_row_reaches_neither_the_table_nor_the_case(tmp_path):
+    row = {"prompt": "Log in with api_key=a8f3k2j9x7q1z5", "reply": f"Using a8f3k2j9x7q1z5{BANGS}"}
+    scan = scanned(tmp_path, jsonl([row]), "rows.jsonl")
+    case = row_as_case(tmp_path / "rows.jsonl", 0, Columns())
+    assert scan.faults
+    assert "a8f3k2" not in f"{summary.faults_csv(scan)} {summary.document(scan)} {case}"
 
 
 def test_an_objects_keys_number_its_rows(tmp_path):
@@ -108,11 +143,8 @@ def test_an_objects_keys_number_its_rows(tmp_path):
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        (FORMATS["predictions.json"].replace('"x"', '"x",'), "commas.json"),
         ("// a run\n" + FORMATS["pairs.jsonl"].replace("}\n", "},\n\n"), "comment.jsonl"),
         ("Results of March\n" + FORMATS["predictions.json"], "titled.json"),
-        ("".join(f"{{“prompt”: “a”, “reply”: “{reply}”}}\n" for reply in ("b", BANGS, "c", "")), "curled.jsonl"),
-        (f"prompt,reply\n“a, b”,“c, d”\nb,{BANGS}\nc,d\ne,\n", "curled.csv"),
         (f'prompt\treply\na\t"Yes" she said\nb\t{BANGS}\nc\td\ne\t\n', "unquoted.tsv"),
         (f'prompt, reply\na, "b, c"\nb, {BANGS}\nc, d\ne, \n', "spaced.csv"),
         (table([("prompt", "reply"), ("a " * 100_000, "b"), *PAIRS[1:]]), "long-cell.csv"),
@@ -124,7 +156,7 @@ def test_files_as_people_save_them_read_like_clean_ones(tmp_path, text, name):
     assert (found(scan), bad_lines(scan)) == (FOUND, [])
 
 
-@pytest.mark.parametrize("bad", [b'a,"never closed', b"a,b,c", b"alone", "café,oui".encode("cp1252"), b"Total,"])
+@pytest.mark.parametrize("bad", [b'a,"quoted" and more', b"a,b,c", b"alone"])
 def test_a_bad_table_row_is_reported_by_line(tmp_path, bad):
     scan = scanned(tmp_path, b"prompt,reply\n" + bad + f'\nb,{BANGS}\nc,"d\ne"\nf,\n'.encode(), "rows.csv")
     assert (found(scan), bad_lines(scan)) == (FOUND, [2])
@@ -157,8 +189,7 @@ def test_a_nested_field_can_be_named(tmp_path):
         ("prompt,reply\n", "a.csv", "no rows"),
         ("Title\nleft;right\na;b\n", "a.csv", "columns are `left`, `right`"),
         ('{"accuracy": 0.5}', "a.json", "columns are `accuracy`"),
-        ("{'prompt': 'a', 'reply': 'b'}", "a.jsonl", "Line 1: .*straight double quote"),
-        ("问题,回复\n甲,乙\n".encode("gbk"), "a.csv", "not UTF-8"),
+        ("{'prompt': 'a', 'reply': 'b'}", "a.jsonl", "Line 1: not valid JSON"),
         (gzip.compress(b"{}", mtime=0), "a.jsonl.gz", "gzip"),
     ],
 )

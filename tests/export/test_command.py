@@ -38,7 +38,7 @@ def test_the_format_1_trace_goes_out_in_every_format(tmp_path, form, file, openi
 
 
 def test_options_pick_the_lane_and_leave_out_text():
-    assert "LANE = 'json'" in workbench("report", FORMAT_1, "--format", "script", "--lane", "json").stdout
+    assert "RECORDED_WITH = 'json'" in workbench("report", FORMAT_1, "--format", "script", "--lane", "json").stdout
     assert "large language" in workbench("report", FORMAT_1).stdout
     assert "large language" not in workbench("report", FORMAT_1, "--no-text").stdout
 
@@ -73,7 +73,7 @@ def test_two_traces_stand_side_by_side_and_say_how_they_differ(tmp_path):
     assert machines.endswith("They differ in gpu none (four-lanes) and H100 (mine).")
     assert 'system "You are a helpful assistant" against "You are a helpful AI assistant"' in plain
     assert plain.endswith("another prompt from token 7; another reply from token 0.")
-    assert same.endswith("the same settings; the same prompt tokens; the same reply tokens.")
+    assert same.endswith("the same settings; the same prompt tokens; the same reply.")
     assert {each.lane for each in both.findings if each.code == "nonfinite-logits"} == {"four-lanes: plain"}
     assert build_case(both.case).resolved()["mine: plain"].system == "You are a helpful AI assistant"
     assert "`mine: plain`" in workbench("report", FORMAT_1, tmp_path / "mine.json").stdout

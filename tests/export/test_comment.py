@@ -84,6 +84,7 @@ def test_text_adds_no_markup_mention_link_or_image(trick):
 
 
 @pytest.mark.parametrize("filler", ["word ", "`😀\x00"])
+@pytest.mark.slow
 def test_the_largest_run_fits_and_says_what_was_cut(filler):
     lane = made_lane(words(MAX_NEW_TOKENS), prompt_ids=list(range(50_000)))
     prompts = [f"start {number} {filler * (70_000 // len(filler))} end" for number in range(MAX_LANES)]

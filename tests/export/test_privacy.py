@@ -7,8 +7,8 @@ from tests.support.traces import made_lane, made_trace
 from workbench import Trace, load_trace
 from workbench.export.export import Shareable
 from workbench.export.formats import Format
-from workbench.export.private_words import masked
 from workbench.export.table import token_table
+from workbench.text.redactor import Redactor
 from workbench.text.spreadsheet import as_csv
 
 KEY = "sk-" + "canary0" * 5
@@ -48,7 +48,7 @@ def everything(shareable, original):
 )
 def test_keys_and_home_folders_are_masked(text, expected, monkeypatch):
     monkeypatch.setenv("HOME", "/srv/people/canary")
-    assert masked(text) == expected
+    assert Redactor(homes=True).masked(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_keys_and_home_folders_are_masked(text, expected, monkeypatch):
     ],
 )
 def test_ordinary_text_is_not_masked(text):
-    assert masked(text) == text
+    assert Redactor(homes=True).masked(text) == text
 
 
 def test_a_trace_with_nothing_private_is_exported_unchanged():

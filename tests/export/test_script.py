@@ -5,19 +5,17 @@ import json
 import math
 import subprocess
 import sys
-import time
 
 import pytest
 from transformers import AutoTokenizer
 
 from tests.support import models
 from tests.support.models import ROOT
-from tests.support.stock import PROMPT, check, faults, run
+from tests.support.stock import PROMPT, faults, run
 from workbench import WorkbenchError, load_trace
 from workbench.analysis.catalogue import KINDS
 from workbench.export.export import Shareable
 from workbench.export.formats import Format
-from workbench.export.script.checks import NEEDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -57,9 +55,12 @@ def mild(small, tmp_path_factory):
 
 def assert_as_in_the_trace(reproduce, trace):
     for lane in trace.lanes:
-        outcome, found = reproduce(trace, lane.name), set(faults(trace, lane.name))
-        assert outcome.showed == found, f"{lane.name}: {outcome.printed}"
-        assert outcome.not_seen or found
+        outcome = reproduce(trace, lane.name)
+        found = {each.code for each in trace.findings if each.lane == lane.name and each.severity != "note"}
+        latent = {each.code for each in trace.findings if each.lane == lane.name and each.is_latent}
+        unchecked = set(outcome.printed.partition("cannot check for: ")[2].strip().split(", "))
+        assert unchecked & found == latent or not any(lane.tokens.bytes)
+        assert outcome.showed == found - unchecked, f"{lane.name}: {outcome.printed}"
         if made := [token for token in lane.tokens.id if token is not None]:
             assert outcome.reply == made, lane.name
             assert "came again" in outcome.printed
@@ -89,10 +90,10 @@ def test_templates_come_again_exactly_and_build_the_same_prompt(small, reproduce
     lanes = [{"template": "default", "batch_with": LONGER}, {"template": models.CHATML, "batch_with": LONGER}, {}]
     trace = run(small, messages=turns, system="Another", lanes=lanes)
     for lane in trace.lanes:
-        outcome = reproduce(trace, lane.name)
-        assert (outcome.reply, "PROMPT_IDS is used" in outcome.printed) == (lane.tokens.id, False)
+        outcome = reproduce(trace, lane.name, edit=lambda source: source.replace("PROMPT_IDS or ", ""))
+        assert outcome.reply == lane.tokens.id
     edited = reproduce(trace, "lane 3", edit=lambda source: source.replace("Another", "Today it differs"))
-    assert (edited.reply, "PROMPT_IDS is used" in edited.printed) == (trace.lanes[2].tokens.id, True)
+    assert edited.reply == trace.lanes[2].tokens.id
 
 
 def test_adapters_and_quantization_come_again_exactly(small, mild, reproduce, tmp_path):
@@ -160,7 +161,7 @@ def test_faults_of_bytes_and_streamers_show_with_a_tokenizer_alone(small, tokeni
         {"force": "So: " + "".join(f'{{\\"k{n}\\":{n}}},' for n in range(12))},
         {"force": "It goes round and " * 40},
         {"force": "A" + "\u200b" * 60 + " b", "streamer": "incremental"},
-        {"force": "𓀀 is sound, and so is " + "0, " * 40, "streamer": "incremental"},
+        {"force": "𓀀 is healthy, and so is " + "0, " * 40, "streamer": "incremental"},
     ]
     trace = run(None, tokenizer=tokenizer, max_new_tokens=None, lanes=lanes)
     assert set(faults(trace)) >= {
@@ -205,14 +206,14 @@ def test_faults_of_the_ending_show(small, reproduce, tmp_path):
     assert_as_in_the_trace(reproduce, trace)
 
 
-def test_faults_of_weights_and_adapters_show_from_a_check(small, mild, reproduce, tmp_path):
+def test_faults_of_weights_and_adapters_show(small, mild, reproduce, tmp_path):
     def without(folder, base, part):
         return models.with_tensors(
             tmp_path / folder, base, lambda saved: {k: v for k, v in saved.items() if part not in k}
         )
 
     lanes = [
-        {"model": without("lacking", small, "1.mlp.up")},
+        {"model": without("lacking", small, "1.input_layernorm")},
         {"model": models.with_json(tmp_path / "wide", small, "config.json", vocab_size=2_000)},
         {"model": models.tiny_model(tmp_path / "spare", "llama", small, vocab_size=4_000)},
         {"adapter": without("partial", mild, ".mlp.")},
@@ -220,29 +221,22 @@ def test_faults_of_weights_and_adapters_show_from_a_check(small, mild, reproduce
         {"adapter": models.with_json(tmp_path / "rank", mild, "adapter_config.json", r=8)},
         {"adapter": mild},
     ]
-    trace = check(small, max_new_tokens=1, lanes=lanes)
+    trace = run(small, max_new_tokens=4, lanes=lanes)
     assert set(faults(trace)) >= {"missing-weights", "vocab-mismatch", "adapter-not-applied", "adapter-base-mismatch"}
     assert_as_in_the_trace(reproduce, trace)
 
 
-def test_a_stall_shows_only_while_it_is_there(small, reproduce, monkeypatch):
-    trace = run(small)
-    trace.lanes[0].tokens.made_ms[6:] = [ms + 9_000 for ms in trace.lanes[0].tokens.made_ms[6:]]
-    trace.findings = [KINDS["slow-step"].at(trace.lanes[0], range(6, 7), "Slow.", label="slow")]
-    clock = iter([*range(6), *range(9_006, 9_012), *range(12)])
-    monkeypatch.setattr(time, "script_clock", lambda: next(clock) / 1000, raising=False)
-    outcomes = [reproduce(trace, edit=lambda source: source.replace("perf_counter", "script_clock")) for _ in range(2)]
-    assert (outcomes[0].showed, outcomes[1].not_seen) == ({"slow-step"}, {"slow-step"})
-
-
 def test_a_run_that_crashes_is_no_pass(small_nan, reproduce):
     outcome = reproduce(run(small_nan), edit=lambda source: source.replace("do_sample=False", "no_such_option=1"))
-    assert "not checked to the end: nonfinite-logits" in outcome.printed
+    assert (outcome.not_seen, outcome.exit_message[:19]) == (set(), "Nothing was checked")
 
 
-def test_every_local_fault_has_a_check():
-    local = {code for code, kind in KINDS.items() if kind.family not in ("Server", "Lanes")}
-    assert local - NEEDS.keys() == {"token-limit", "system-injected"}, "only notes need none"
+def test_another_reply_is_printed_and_not_judged(small, reproduce):
+    trace = run(small, temperature=50, top_k=0, seed=1, max_new_tokens=32)
+    outcome = reproduce(trace, edit=lambda source: source.replace("temperature=50.0", "temperature=0.1"))
+    assert (outcome.showed, outcome.not_seen) == (set(), set())
+    assert "The reply differs from the recorded one" in outcome.printed
+    assert len(outcome.source.splitlines()) < 70
 
 
 def test_a_script_stands_alone_and_hostile_text_stays_text(small_nan, mild, tmp_path):

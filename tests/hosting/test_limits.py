@@ -5,7 +5,6 @@ import os
 import re
 import signal
 from contextlib import suppress
-from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -19,7 +18,7 @@ from workbench.inputs.cases import build_case, read_case
 from workbench.inputs.disk import write_text
 from workbench.inputs.settings_text import parse_settings
 from workbench.policy.access import Access
-from workbench.runner import stream
+from workbench.runner import run_job
 from workbench.schema import limits
 
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -140,17 +139,17 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("presses", [1, 2])
-def test_ctrl_c_keeps_the_partial_trace(small, tmp_path, presses):
+@pytest.mark.parametrize(("name", "presses"), [("SIGINT", 1), ("SIGINT", 2), ("SIGTERM", 1), ("SIGHUP", 1)])
+def test_a_signal_keeps_the_partial_trace(small, tmp_path, name, presses):
     def job(**hooks):
         left = presses
-        for trace in partial(stream, case(small, max_new_tokens=16_000), access=Access())(**hooks):
+        for trace in run_job(case(small, max_new_tokens=16_000), Access())(**hooks):
             yield trace
             while len(trace.lanes[0].tokens) and left:
                 left -= 1
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(getattr(signal, name))
 
-    trace, interrupted = run_with_progress(job)
+    trace, interrupted, _ = run_with_progress(job)
     save_trace(trace, tmp_path / "trace.json")
     (lane,) = load_trace(tmp_path / "trace.json").lanes
     assert (interrupted, lane.finish) == (True, "cancelled")

@@ -15,9 +15,10 @@ from tests.support.hub import COMMIT, hub_of
 from tests.support.stock import Stock, case
 from workbench import WorkbenchError
 from workbench.checkpoints.cache_folder import cache_folder, without_cache_paths
-from workbench.checkpoints.loader import tokenizer_alone
 from workbench.checkpoints.model_cache import ModelCache
+from workbench.engines.interface import RunContext
 from workbench.engines.local import engine
+from workbench.engines.local.tokenizer_alone import tokenizer_alone
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
 from workbench.policy.public import PublicPolicy
@@ -38,7 +39,7 @@ def hub(small, small_lora, tmp_path, monkeypatch):
 
 
 def run(model="team/model", public=TEAM, **settings):
-    *_, trace = stream(case(model, **settings), access=Access(public=public))
+    *_, trace = stream(case(model, **settings), RunContext(Access(public=public)))
     return trace
 
 
@@ -170,7 +171,7 @@ def test_code_beside_a_built_in_model_is_neither_fetched_nor_run(hub, small, tmp
     auto_map = {"AutoModelForCausalLM": "own.Model"}
     hub.repositories["coded"] = models.with_json(tmp_path / "coded", small, "config.json", auto_map=auto_map)
     (tmp_path / "coded/own.py").write_text("raise SystemExit")
-    *_, trace = stream(case("team/coded"), access=Access(trust_remote_code=True, public=TEAM))
+    *_, trace = stream(case("team/coded"), RunContext(Access(trust_remote_code=True, public=TEAM)))
     assert trace.lanes[0].tokens.id == Stock(small).generate()
     assert "own.py" not in hub.fetched
 

@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from importlib.metadata import packages_distributions, requires
+from importlib.metadata import packages_distributions
 
 import psutil
 import pytest
@@ -136,9 +136,9 @@ def test_the_readme_and_the_requirements_suit_the_platform():
     assert listed().keys().isdisjoint({"spaces", "huggingface_hub", "huggingface-hub"})
 
 
-def test_the_requirements_bring_everything_that_is_imported():
-    needed = (Requirement(each) for name in listed() for each in requires(name) or [])
-    brought = set(map(canonicalize_name, [*listed(), *(each.name for each in needed if not each.marker)]))
+def test_everything_that_is_imported_is_declared():
+    brought = {*map(canonicalize_name, listed()), "huggingface-hub"}
+    assert "huggingface-hub" in (ROOT / "requirements-hub.txt").read_text(encoding="utf-8")
     nodes = [node for file in ROOT.glob("workbench/**/*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}

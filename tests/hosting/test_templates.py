@@ -7,6 +7,7 @@ from transformers import AutoTokenizer
 from tests.support import models
 from tests.support.stock import case, only, run
 from workbench.checkpoints import jinja
+from workbench.engines.interface import RunContext
 from workbench.policy.access import Access
 from workbench.policy.public import PublicPolicy
 from workbench.runner import stream
@@ -82,5 +83,5 @@ def test_a_templates_own_error_keeps_its_kind_and_words(small):
 def test_a_checkpoints_own_template_is_bounded_in_public(small, tmp_path):
     model = models.with_json(tmp_path, small, "config.json")
     (tmp_path / "chat_template.jinja").write_text(ENDLESS)
-    *_, trace = stream(case(model), access=Access(public=PublicPolicy((model,))))
+    *_, trace = stream(case(model), RunContext(Access(public=PublicPolicy((model,)))))
     assert "did not finish" in only(trace, "template-error").message

@@ -53,9 +53,9 @@ def test_real_traces_are_valid_and_damaged_ones_are_not(tiny_nan, tiny_lora):
     texts += [saying("a server").model_dump_json(), Shareable(fresh, with_text=False).export(Format.TRACE).text]
     for text in texts:
         check.validate(json.loads(text))
-    for sound, damaged in {
+    for healthy, damaged in {
         '"format":1': '"format":2',
         '"finish":"length"': '"finish":"done"',
         '"lanes"': '"l"',
     }.items():
-        assert not check.is_valid(json.loads(texts[1].replace(sound, damaged)))
+        assert not check.is_valid(json.loads(texts[1].replace(healthy, damaged)))

@@ -36,7 +36,7 @@ def test_a_broken_reply_that_the_reporter_cut_short_is_still_broken(cut):
     assert (codes(imported), imported.case["reported"]["output"]) == (["collapsed-distribution"], BANGS)
 
 
-def test_a_sound_reply_keeps_its_dots():
+def test_a_healthy_reply_keeps_its_dots():
     assert case(answer(content="Well..."))["reported"]["output"] == "Well..."
 
 

@@ -97,7 +97,7 @@ def test_an_output_of_nothing_but_brackets_is_a_finding_and_not_nesting():
     assert codes(read_report("model_name_or_path: a/b\n\nOutput:\n```\n" + "[" * 500 + "\n```"))
 
 
-def sound_or_refused(text):
+def healthy_or_refused(text):
     with suppress(WorkbenchError):
         imported = read_report(text)
         comments = "".join(f"# {line}\n" for lines in imported.account.values() for line in lines)
@@ -115,7 +115,7 @@ def sound_or_refused(text):
 
 def test_hostile_text_gives_a_result_or_a_refusal():
     for opening, repeated in HOSTILE:
-        sound_or_refused(hostile_text(opening, repeated, 1_000))
+        healthy_or_refused(hostile_text(opening, repeated, 1_000))
 
 
 PIECES = st.sampled_from([*"{}[]()\"'`\\\n:,=#“”\x1b\x85\u2028\ud800", "null", "1e999", "[]", "{}", "...", "```", "-1"])
@@ -128,4 +128,4 @@ def test_a_damaged_report_gives_valid_settings_or_a_refusal(text, edits):
     for at, length, piece in edits:
         at %= len(text) + 1
         text = text[:at] + piece + text[at + length :]
-    sound_or_refused(text)
+    healthy_or_refused(text)

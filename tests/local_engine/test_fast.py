@@ -10,6 +10,7 @@ from transformers import LlamaForCausalLM
 from tests.support import models, stock
 from tests.support.engine import made_tokens
 from tests.support.stock import Stock, case, faults
+from workbench.engines.interface import RunContext
 from workbench.engines.local import decode
 from workbench.engines.local.fast import cache, step
 from workbench.engines.local.fast.linear import tune_linear_layers
@@ -98,7 +99,7 @@ def test_smol_passes_the_check_in_bfloat16_and_scores_a_reply_as_in_exact_mode()
     settings = {"template": "raw", "force": " is the capital of a large country", "lanes": lanes}
     exact, made = (made_tokens(models.SMOL, mode=mode, **settings) for mode in ("exact", "fast"))
     assert paths(header for header, _ in made) == ["fast"] * 3
-    alone, batched = ([token.reading.logprob for _, tokens in each for token in tokens] for each in (exact, made))
+    alone, batched = ([token.stats.logprob for _, tokens in each for token in tokens] for each in (exact, made))
     assert batched == pytest.approx(alone, abs=0.5)
 
 
@@ -195,12 +196,12 @@ def test_nan_in_one_lanes_cache_stays_there(tiny, tmp_path, attention):
 
     model = models.altered(tmp_path, tiny, spoil)
     expected = [Stock(model).generate(system=system, max_new_tokens=40) for system in ("Hi", LONG)]
-    sound, broken = [{"system": "Hi"}, {"system": LONG}], {"prefix": [500] * 4 + [777], "max_new_tokens": 60}
-    trace = run(model, mode="fast", attention=attention, max_new_tokens=40, lanes=[broken, *sound])
+    healthy, broken = [{"system": "Hi"}, {"system": LONG}], {"prefix": [500] * 4 + [777], "max_new_tokens": 60}
+    trace = run(model, mode="fast", attention=attention, max_new_tokens=40, lanes=[broken, *healthy])
     assert paths(trace.lanes) == ["fast"] * 3
     assert (trace.lanes[0].tokens.nonfinite, trace.lanes[0].finish) == ([0] * 5 + [49_152] * 32, "collapsed")
     assert "nonfinite-logits" in faults(trace, "lane 1")
-    assert ids(trace.lanes[1:]) == ids(fast(model, *sound, attention=attention, max_new_tokens=40)) == expected
+    assert ids(trace.lanes[1:]) == ids(fast(model, *healthy, attention=attention, max_new_tokens=40)) == expected
 
 
 def test_a_crash_in_the_shared_step_or_in_a_sampler_ends_only_the_lane_that_caused_it(tiny, tiny_lora, meddle):
@@ -230,7 +231,7 @@ def test_stop_ends_a_batch_and_keeps_its_tokens(tiny):
     traces = []
     running = case(tiny, mode="fast", max_new_tokens=500, lanes=[{}, {}])
     for trace in stream(
-        running, access=Access(), should_stop=lambda: any(len(each.lanes[1].tokens) > 5 for each in traces)
+        running, RunContext(Access(), should_stop=lambda: any(len(each.lanes[1].tokens) > 5 for each in traces))
     ):
         traces.append(trace)
     assert (ids(trace.lanes), paths(trace.lanes)) == ([Stock(tiny).generate(max_new_tokens=6)] * 2, ["fast"] * 2)

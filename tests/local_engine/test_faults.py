@@ -1,4 +1,4 @@
-"""Faults that are really caused, in real models, and sound runs beside them."""
+"""Faults that are really caused, in real models, and healthy runs beside them."""
 
 import time
 
@@ -12,10 +12,10 @@ from tests.support.stock import Stock, faults, only, run
 
 def test_a_sampled_lane_ends_at_nan_without_inventing_a_token(tiny_nan, tiny):
     trace = run(tiny_nan, temperature=0.7, seed=1, lanes=[{}, {"model": tiny}])
-    broken, sound = trace.lanes
+    broken, healthy = trace.lanes
     assert (broken.tokens.id, broken.finish, broken.tokens.nonfinite) == ([None], "collapsed", [49_152])
     assert faults(trace, "lane 1") == ["nonfinite-logits", "nonfinite-weights"]
-    assert sound.tokens.id == Stock(tiny).generate(temperature=0.7, seed=1)
+    assert healthy.tokens.id == Stock(tiny).generate(temperature=0.7, seed=1)
 
 
 def test_nan_is_seen_behind_a_processor_that_hides_it(tiny_nan, tmp_path):
@@ -128,7 +128,7 @@ def test_qwen_splits_a_character_that_a_strict_decoder_dies_on(tokenizers):
     assert "can't decode byte 0xe7: unexpected end of data" in finding.message
 
 
-SOUND_TEXTS = [
+HEALTHY_TEXTS = [
     "| a | b | c |\n|---|---|---|\n" + "| 0 | 0 | 0 |\n" * 12,
     "A googol is 1" + "0" * 100 + " in full.",
     "zeros = [" + "0, " * 60 + "0]",
@@ -139,9 +139,9 @@ SOUND_TEXTS = [
 
 
 @pytest.mark.parametrize("model", [models.SMOL, models.GPT2])
-def test_tables_zeros_emoji_chinese_and_code_are_sound(model):
+def test_tables_zeros_emoji_chinese_and_code_are_healthy(model):
     # transformers 5.17 really does hold a hundred digits back.
-    lanes = [{"force": text, "streamer": "incremental" if "googol" in text else None} for text in SOUND_TEXTS]
+    lanes = [{"force": text, "streamer": "incremental" if "googol" in text else None} for text in HEALTHY_TEXTS]
     trace = run(model, dtype="float32", max_new_tokens=None, mode="fast", lanes=lanes)
     # The pace of a busy test machine is not the model's.
     assert set(faults(trace)) <= {"slow-step"}

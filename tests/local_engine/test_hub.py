@@ -5,6 +5,7 @@ import pytest
 from tests.support.hub import COMMIT, hub_of
 from tests.support.stock import PROMPT, Stock, lane
 from workbench import Case, WorkbenchError
+from workbench.engines.interface import RunContext
 from workbench.policy.access import Access
 from workbench.runner import stream
 
@@ -24,7 +25,7 @@ def hub(tiny, tiny_lora, tmp_path, monkeypatch):
 def test_a_sharded_model_and_an_adapter_download_with_progress(hub, tiny, tiny_lora):
     reports = []
     case = Case(model=hub.model, adapter="team/lora", prompt=PROMPT, max_new_tokens=12, device="cpu")
-    *_, trace = stream(case, access=Access(), on_progress=reports.append)
+    *_, trace = stream(case, RunContext(Access(), on_progress=reports.append))
     assert trace.lanes[0].tokens.id == Stock(tiny, tiny_lora).generate()
     assert trace.lanes[0].settings["revision"] == COMMIT
     measured = [report.message for report in reports if report.fraction is not None]

@@ -7,9 +7,9 @@ from tests.support import models
 from tests.support.stock import Stock, check, faults, lane, only
 from workbench.engines.local.prompt_ids import build_batch, render
 from workbench.inputs.cases import build_case
-from workbench.schema.case import Settings
 from workbench.schema.conversation import conversation
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 
 TALK = [{"role": role, "content": text} for role, text in [("user", "U"), ("assistant", "A"), ("user", "V")]]
 CHATML = (

@@ -1,16 +1,21 @@
 """What is recorded about each token, and what each setting puts in the prompt."""
 
+import functools
 import pickle
+import shutil
 from itertools import count
 
 import pytest
 import torch
+from transformers import LlamaForCausalLM
 
 from tests.support import models
 from tests.support.stock import PROMPT, Stock, faults, lane, run
 from workbench import Case
+from workbench.engines.dispatch import generate
+from workbench.engines.interface import RunContext, RunOptions
 from workbench.engines.local import decode
-from workbench.engines.local.engine import generate
+from workbench.engines.local.engine import LocalEngine
 from workbench.policy.access import Access
 from workbench.runner import stream
 from workbench.schema.limits import MAX_NEW_TOKENS
@@ -87,15 +92,16 @@ def test_prompts_follow_the_template_setting(tiny):
 
 def test_events_survive_pickling(tiny):
     case = Case(model=tiny, prompt=PROMPT, max_new_tokens=2)
-    events = list(generate(case, access=Access(), on_progress=print, should_stop=lambda: False))
+    events = list(generate(case, RunContext(), RunOptions()))
     assert len(events) == 5
     assert pickle.loads(pickle.dumps((case, events))) == (case, events)
 
 
-def test_without_measure_nothing_follows_the_last_lanes_end(tiny, tiny_lora):
+def test_without_measure_the_model_is_not_run_again(tiny, tiny_lora):
     case = Case(model=tiny, adapter=tiny_lora, prompt=PROMPT, max_new_tokens=2)
-    events = generate(case, access=Access(), on_progress=print, should_stop=lambda: False, measure=False)
-    assert [type(event).__name__ for event in events] == ["Started", "TokenMade", "TokenMade", "LaneEnded"]
+    events = list(generate(case, RunContext(), RunOptions(measure=False)))
+    assert [type(event).__name__ for event in events] == ["Started", "TokenMade", "TokenMade", "LaneEnded", "Measured"]
+    assert (events[-1].peaks, events[-1].logit_shift) == (None, None)
 
 
 def test_stop_ends_every_lane_within_a_step_and_keeps_its_tokens(tiny):
@@ -105,7 +111,7 @@ def test_stop_ends_every_lane_within_a_step_and_keeps_its_tokens(tiny):
         return [len(each.tokens) for each in traces[0].lanes] if traces else []
 
     case = Case(model=tiny, prompt=PROMPT, max_new_tokens=500, lanes=[{}, {}])
-    for trace in stream(case, access=Access(), should_stop=lambda: sum(made()) >= 7):
+    for trace in stream(case, RunContext(Access(), should_stop=lambda: sum(made()) >= 7)):
         traces.append(trace)
     assert made() == [4, 3]
     assert [each.finish for each in trace.lanes] == ["cancelled"] * 2
@@ -115,9 +121,7 @@ def test_stop_during_loading_leaves_the_next_run_working(tiny, tmp_path):
     model, messages = models.with_json(tmp_path, tiny, "config.json"), []
     *_, trace = stream(
         Case(model=model, prompt=PROMPT),
-        access=Access(),
-        on_progress=lambda progress: messages.append(progress),
-        should_stop=lambda: any(progress.fraction is not None for progress in messages),
+        RunContext(Access(), messages.append, lambda: any(each.fraction is not None for each in messages)),
     )
     assert (trace.lanes[0].finish, len(trace.lanes[0].tokens)) == ("cancelled", 0)
     assert lane(model).tokens.id == Stock(tiny).generate()
@@ -125,5 +129,42 @@ def test_stop_during_loading_leaves_the_next_run_working(tiny, tmp_path):
 
 def test_findings_appear_while_the_lane_still_runs(tiny):
     case = Case(model=tiny, prompt=PROMPT, force="程 " + " ".join(map(str, range(300))), streamer="strict")
-    seen = [faults(trace) for trace in stream(case, access=Access()) if trace.lanes[0].finish is None]
+    seen = [faults(trace) for trace in stream(case, RunContext(Access())) if trace.lanes[0].finish is None]
     assert ["split-character"] in seen
+
+
+def test_weights_that_change_during_a_run_are_noticed_and_change_no_token(tiny, tmp_path):
+    model = models.with_json(tmp_path / "model", tiny, "config.json")
+    other = models.altered(tmp_path / "other", tiny, lambda model: model.lm_head.weight.neg_())
+    for trace in stream(Case(model=model, prompt=PROMPT, max_new_tokens=12), RunContext()):
+        if not len(trace.lanes[0].tokens):
+            shutil.copyfile(f"{other}/model.safetensors", f"{model}/model.safetensors")
+    assert faults(trace) == ["weights-changed"]
+    assert trace.lanes[0].tokens.id == Stock(tiny).generate()
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_positions_in_a_padded_lane_count_from_its_own_prompt(tiny, side):
+    alone, padded = run(tiny, lanes=[{}, {"batch_with": ["word " * 30], "padding_side": side}], max_new_tokens=3).lanes
+    assert padded.peaks.prompt_length == padded.audit.prompt.length == len(alone.prompt_ids)
+    own = slice(len(alone.prompt_ids))
+    assert padded.peaks.values[1][own] == pytest.approx(alone.peaks.values[1][own], rel=1e-3)
+    assert len(padded.peaks.values[1]) == len(alone.peaks.values[1])
+
+
+@pytest.mark.parametrize(
+    ("reply", "reasoning", "text"),
+    [("<think>Hm.</think>Yes.", "Hm.", "Yes."), ("Write <think> and </think>.", "", "Write <think> and </think>.")],
+)
+def test_reasoning_is_told_from_the_answer(tiny, reply, reasoning, text):
+    made = lane(tiny, force=reply, max_new_tokens=None)
+    assert (made.reasoning, made.text) == (reasoning, text)
+
+
+def test_scoring_takes_a_long_reply_in_a_few_passes(tiny, monkeypatch):
+    written, calls, forward = lane(tiny, max_new_tokens=300, stop=[]), [], LlamaForCausalLM.forward
+    counting = functools.wraps(forward)(lambda *args, **inputs: calls.append(1) or forward(*args, **inputs))
+    monkeypatch.setattr(LlamaForCausalLM, "forward", counting)
+    scored = LocalEngine(RunContext()).score(Case(model=tiny, prompt=PROMPT), written)
+    assert (scored.tokens.id, len(calls)) == (written.tokens.id, 2)
+    assert scored.tokens.logprob == pytest.approx(written.tokens.logprob, abs=1e-3)

@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 from workbench import load_trace
 
 
-def test_from_the_flip_example_through_diagnose_and_apply_fix_to_a_sound_lane(bench):
+def test_from_the_flip_example_through_diagnose_and_apply_fix_to_a_healthy_lane(bench):
     bench.start("Flip")
     bench.finish()
     bench.button("Diagnose").click()
@@ -23,9 +23,9 @@ def test_from_the_flip_example_through_diagnose_and_apply_fix_to_a_sound_lane(be
 def test_adapter_against_base_and_a_branch_are_one_click_each(bench):
     bench.start("Ignored LoRA")
     bench.finish()
-    bench.lane("sound").get_by_role("button", name="the base model").click()
-    bench.wait_for('.wb[data-busy="false"] [data-comparison="sound"]')
-    expect(bench.page.locator("[data-comparison]")).to_contain_text("first part at token 0")
+    bench.lane("healthy").get_by_role("button", name="the base model").click()
+    bench.wait_for('.wb[data-busy="false"] [data-comparison="healthy"]')
+    expect(bench.page.locator("[data-comparison]")).to_contain_text("first diverge at token 0")
     expect(bench.page.locator("[data-comparison]")).to_contain_text("a real disagreement")
     bench.finish()
     bench.lane("as reported").locator('[data-token="0"]').click()

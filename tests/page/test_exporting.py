@@ -89,11 +89,12 @@ def test_downloads_are_masked_follow_the_option_and_belong_to_one_visitor(bench,
     names = ("HTML report", "Markdown", "Script", "Save trace", "Save case")
     files = [bench.download(name).read_text(encoding="utf-8") for name in names]
     assert [("large language" in text, "~/lora" in text, "canary" in text) for text in files] == [
-        (True, True, False)
-    ] * 5
+        *[(True, True, False)] * 3,
+        *[(True, False, True)] * 2,
+    ]
 
     bench.page.get_by_role("radio", name="chinese").check()
-    assert "LANE = 'chinese'" in bench.download("Script").read_text(encoding="utf-8")
+    assert "RECORDED_WITH = 'chinese'" in bench.download("Script").read_text(encoding="utf-8")
     bench.page.get_by_role("radio", name="chinese").press("Tab")
     expect(bench.button("HTML report")).to_be_focused()
     bench.page.get_by_label("Leave out prompt and reply text").check()

@@ -15,7 +15,7 @@ def test_an_upload_is_scanned_and_a_row_opens_as_a_case(bench, tmp_path):
     summary = scan_tab(bench)
     bench.upload("Choose files", saved(tmp_path, jsonl(rows) + MARKUP))
     expect(summary).to_contain_text("Faults in 2 of 2 rows")
-    expect(summary).to_contain_text("line 3 was not read: not valid JSON: expecting value at `<img src=x")
+    expect(summary).to_contain_text("line 3 was not read: not valid JSON: Expecting value")
     expect(bench.page.locator("#wb-scan-rates .js-plotly-plot")).to_have_count(2)
     assert "collapsed-distribution" in bench.download("Save faults as CSV").read_text(encoding="utf-8")
 

@@ -4,13 +4,14 @@ from threading import Event
 
 from playwright.sync_api import expect
 
+import workbench
 from tests.support.browser import KEY
 from tests.support.command import write_case
-from tests.support.stub_server import chunk, collapsed, ending, entry, prompt_words, sound, stub_server
+from tests.support.stub_server import chunk, collapsed, ending, entry, healthy, prompt_words, stub_server
 
 
 def test_a_typed_key_reaches_the_server_only_and_diagnose_draws_the_sweep(bench):
-    with stub_server(lambda body: (collapsed if len(prompt_words(body)) < 15 else sound)(body)) as server:
+    with stub_server(lambda body: (collapsed if len(prompt_words(body)) < 15 else healthy)(body)) as server:
         bench.page.locator("#wb-server > button").click()
         bench.fill({"Endpoint": server.url, "API key": KEY, "Model": "served"})
         bench.button("Run").click()
@@ -79,3 +80,31 @@ def test_a_diagnosis_begun_the_moment_a_run_ends_can_be_stopped_and_saved(bench)
         released.set()
         expect(bench.button("Run")).to_be_enabled()
         assert '"state":"stopped"' in bench.download("Save trace").read_text()
+
+
+def test_a_typed_key_does_not_follow_an_edited_endpoint(bench):
+    with stub_server(healthy) as first, stub_server(healthy) as second:
+        bench.page.locator("#wb-server > button").click()
+        bench.fill({"Endpoint": first.url, "API key": KEY, "Model": "served"})
+        bench.fill({"Endpoint": second.url})
+        bench.button("Run").click()
+        expect(bench.page.get_by_role("alert")).to_contain_text(f"typed for {first.url}")
+        assert second.keys == []
+        bench.fill({"API key": f"{KEY}2"})
+        bench.button("Run").click()
+        bench.finish()
+        assert set(second.keys) == {f"Bearer {KEY}2"}
+
+
+def test_an_opened_trace_or_case_names_its_host_before_anything_is_sent(bench, tmp_path):
+    with stub_server(collapsed) as server:
+        settings = {"model": "served", "prompt": "Hi", "lanes": [{"endpoint": server.url}]}
+        workbench.save_trace(workbench.run(workbench.Case(**settings)), tmp_path / "trace.json")
+        bench.upload("Open case", write_case(tmp_path, **settings))
+        expect(bench.page.locator("#wb-viewer")).to_contain_text(f"would contact {server.url}")
+        bench.upload("Open trace", tmp_path / "trace.json")
+        bench.button("Diagnose").click()
+        expect(bench.page.get_by_role("alert")).to_contain_text(server.url)
+        assert len(server.requests) == 1
+        bench.button("Send it and go on").click()
+        bench.wait_for('.wb[data-busy="false"] [data-diagnosis="undetermined"]')

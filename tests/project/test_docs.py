@@ -12,10 +12,9 @@ from workbench.analysis import detect, kind, spans
 from workbench.cli.commands import app
 from workbench.diagnosis import experiments as changes
 from workbench.examples import EXAMPLES
-from workbench.export.manual import findings_page
+from workbench.export.manual import pages
 from workbench.inputs.issues import draft
 from workbench.inputs.issues import reader as report
-from workbench.schema.case import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,12 +23,11 @@ def text(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-def test_the_findings_page_is_current():
-    assert text("docs/findings.md") == findings_page(), "run `make docs`"
+def test_the_generated_pages_are_current():
+    assert {name: text(f"docs/{name}") for name in pages()} == pages(), "run `make docs`"
 
 
-def test_every_setting_and_example_is_documented():
-    assert [name for name in Settings.model_fields if f"`{name}`" not in text("docs/cases.md")] == []
+def test_every_example_is_documented():
     assert [name for name in EXAMPLES if f"`{name}`" not in text("docs/usage.md")] == []
 
 
@@ -52,13 +50,14 @@ def test_the_manuals_commands_and_the_python_sample_run(tmp_path, monkeypatch, c
     assert "error split-character strict" in capsys.readouterr().out
 
 
-def test_the_contributing_pages_samples_pass_with_their_entries(monkeypatch, tiny_nan, tiny_lora):
+def test_the_contributing_pages_samples_pass_with_their_entries(request, monkeypatch, tiny_nan, tiny_lora):
     modules = (traces, stock, detect, kind, spans, changes, draft, report)
     names = {name: value for module in modules for name, value in vars(module).items()} | {"re": re}
     names["spans"] = traces.spans
-    monkeypatch.setattr(kind, "KINDS", {})
+    kinds, detectors = dict(kind.KINDS), list(kind.DETECTORS)
+    request.addfinalizer(lambda: (kind.KINDS.pop("shouting"), kind.DETECTORS.pop()))
     exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text("docs/contributing.md"))), names)
-    monkeypatch.setattr(detect, "DETECTORS", (*detect.DETECTORS, names["shouting"]))
+    assert (len(kind.KINDS), len(kind.DETECTORS)) == (len(kinds) + 1, len(detectors) + 1)
     monkeypatch.setitem(changes.EXPERIMENTS, "merging", names["merging"])
     monkeypatch.setitem(report.FORMATS, "an ollama command", names["read_ollama_run"])
     names["test_a_reply_in_capitals_is_shouting"]()

@@ -15,11 +15,11 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_each_example_has_its_fault_beside_a_sound_lane(name):
+def test_each_example_has_its_fault_beside_a_healthy_lane(name):
     trace = workbench.run(EXAMPLES[name].case)
-    (broken, sound), (code, broken_text, sound_text) = trace.lanes, EXPECTED[name]
+    (broken, healthy), (code, broken_text, healthy_text) = trace.lanes, EXPECTED[name]
     assert [each for each in faults(trace) if each != "slow-step"] == [code]
     assert trace.findings[0].lane == broken.name
     assert broken.text.startswith(broken_text)
-    assert sound.text.startswith(sound_text)
-    assert broken.unobserved == sound.unobserved == []
+    assert healthy.text.startswith(healthy_text)
+    assert broken.unobserved == healthy.unobserved == []

@@ -8,7 +8,9 @@ import pytest
 import workbench
 from tests.server.conftest import PROMPT, case_for
 from tests.support.models import SMOL
-from tests.support.stub_server import CUT, Status, chunk, collapsed, prompt_words, sound
+from tests.support.stub_server import CUT, Status, chunk, collapsed, healthy, prompt_words
+
+pytestmark = pytest.mark.slow
 
 
 def diagnosed(server, **settings):
@@ -16,13 +18,13 @@ def diagnosed(server, **settings):
 
 
 def failing_if(condition, **options):
-    return lambda body: (collapsed if condition(body) else sound)(body, **options)
+    return lambda body: (collapsed if condition(body) else healthy)(body, **options)
 
 
 @pytest.mark.parametrize(
     ("condition", "options", "words"),
     [
-        (lambda length: length < 20, {}, "up to 19 tokens fails, and every one from 20 is sound"),
+        (lambda length: length < 20, {}, "up to 19 tokens fails, and every one from 20 is healthy"),
         (lambda length: length <= 10, {"logprob": None}, "up to 10 tokens fails"),
         (lambda length: length < 100, {}, "up to 99 tokens fails"),
         (lambda length: length < 20, {"counts": False}, "The length triggers it"),
@@ -33,7 +35,7 @@ def failing_if(condition, **options):
 def test_a_fault_at_some_prompt_lengths_is_prompt_length(stub, condition, options, words):
     def answer(body):
         fails = condition(len(prompt_words(body)))
-        return collapsed(body, **options) if fails else sound(body, counts=options.get("counts", True))
+        return collapsed(body, **options) if fails else healthy(body, counts=options.get("counts", True))
 
     diagnosis = diagnosed(stub(answer), system="Be brief")
     assert (diagnosis.cause, diagnosis.trigger) == ("prompt-length", "prompt-length")
@@ -57,17 +59,17 @@ def test_a_fault_on_every_prompt_is_undetermined_without_a_local_lane(stub):
 @pytest.mark.parametrize(
     ("answer", "settings", "cause", "fix"),
     [
-        (lambda body: [chunk("a\ufffdb"), CUT] if body["stream"] else sound(body), {}, "streamer", {"stream": False}),
+        (lambda body: [chunk("a\ufffdb"), CUT] if body["stream"] else healthy(body), {}, "streamer", {"stream": False}),
         (failing_if(lambda body: body["temperature"] > 1), {"temperature": 5}, "sampler", {"temperature": 0.7}),
         (failing_if(lambda body: "prompt" in body), {"template": "raw"}, "template", {"template": None}),
         (
-            lambda body: Status(400, "maximum context length is 4096") if body["max_tokens"] > 4000 else sound(body),
+            lambda body: Status(400, "maximum context length is 4096") if body["max_tokens"] > 4000 else healthy(body),
             {"max_new_tokens": 5000},
             "context-length",
             {"max_new_tokens": 16},
         ),
         (
-            lambda body: sound(body) if body["model"] == "served" else Status(404, "model not found"),
+            lambda body: healthy(body) if body["model"] == "served" else Status(404, "model not found"),
             {"model": "typo"},
             "undetermined",
             {"model": "served"},
@@ -89,7 +91,7 @@ def test_a_fault_that_needs_other_requests_is_found_by_sending_them_together(stu
         first_two.wait() if len(server.requests) <= 2 else time.sleep(0.15)
         crowded = len(waiting) > 1 or len(server.requests) <= 2
         waiting.discard(me)
-        return (collapsed if crowded and body["model"] == "served" else sound)(body)
+        return (collapsed if crowded and body["model"] == "served" else healthy)(body)
 
     server = stub(answer)
     diagnosis = diagnosed(server, lanes=[{}, {"model": "bystander"}], max_new_tokens=40)
@@ -122,12 +124,12 @@ def test_a_flip_between_system_prompts_is_swept_in_the_system_prompt(stub, condi
 
 def test_a_reply_that_ends_before_the_place_of_the_fault_proves_nothing(stub):
     long_reply = [*(chunk(f" word{number}") for number in range(40)), CUT]
-    server = stub(lambda body: long_reply if PROMPT in str(body) else sound(body))
+    server = stub(lambda body: long_reply if PROMPT in str(body) else healthy(body))
     assert diagnosed(server).cause == "undetermined"
 
 
 def test_a_slow_server_gets_a_longer_timeout(stub):
-    diagnosis = diagnosed(stub(lambda body: [0.3, *sound(body | {"stream": True})]), timeout=0.1)
+    diagnosis = diagnosed(stub(lambda body: [0.3, *healthy(body | {"stream": True})]), timeout=0.1)
     assert (diagnosis.cause, diagnosis.fix, diagnosis.verified) == ("undetermined", {"timeout": 10}, True)
 
 
@@ -143,7 +145,7 @@ def nan_stream(ids):
     return lambda body: collapsed(body, logprob=None, prompt_ids=None if "prompt" in body else ids)
 
 
-def test_the_server_is_the_cause_when_its_local_twin_is_sound(stub, local_ids):
+def test_the_server_is_the_cause_when_its_local_twin_is_healthy(stub, local_ids):
     diagnosis = diagnosed(stub(nan_stream(local_ids), models=[SMOL]), **BESIDE)
     assert (diagnosis.cause, diagnosis.where, diagnosis.differences) == ("server", "prefill", [])
 
@@ -163,19 +165,19 @@ def test_otherwise_what_differs_is_listed(stub, local_ids, about, settings, word
     assert words in " ".join(diagnosis.differences)
 
 
-def test_a_server_that_is_sound_on_the_local_prompt_ids_has_the_wrong_template(stub, local_ids):
+def test_a_server_that_is_healthy_on_the_local_prompt_ids_has_the_wrong_template(stub, local_ids):
     def answer(body):
-        return sound(body, logprob=-1.0) if body.get("prompt") == local_ids else nan_stream(local_ids[:-2])(body)
+        return healthy(body, logprob=-1.0) if body.get("prompt") == local_ids else nan_stream(local_ids[:-2])(body)
 
     diagnosis = diagnosed(stub(answer, models=[SMOL]), **BESIDE)
     assert (diagnosis.cause, diagnosis.where) == ("template", "the chat template")
 
 
-def test_one_sound_answer_to_the_local_prompt_ids_proves_nothing(stub, local_ids):
+def test_one_healthy_answer_to_the_local_prompt_ids_proves_nothing(stub, local_ids):
     def answer(body):
         first_time = [each.get("prompt") for each in server.requests].count(local_ids) == 1
         lucky = first_time and body.get("prompt") == local_ids
-        return sound(body, logprob=-1.0) if lucky else nan_stream(local_ids[:-2])(body)
+        return healthy(body, logprob=-1.0) if lucky else nan_stream(local_ids[:-2])(body)
 
     server = stub(answer, models=[SMOL])
     assert diagnosed(server, **BESIDE).cause == "undetermined"

@@ -2,15 +2,15 @@
 
 import gzip
 import itertools
+import json
 
 import pytest
 
 import workbench
 from tests.server.conftest import case_for, faults, served
 from tests.support.command import free_port
-from tests.support.stub_server import CUT, HANG, Status, chunk, ending, sound
-from workbench.engines.server.failures import ExchangeError
-from workbench.engines.server.wire import Body
+from tests.support.stub_server import CUT, HANG, Status, chunk, ending, healthy
+from workbench.engines.interface import RunContext
 from workbench.policy.access import Access
 from workbench.runner import stream
 from workbench.schema.limits import MAX_FRAME_BYTES
@@ -52,19 +52,19 @@ def test_a_failure_names_its_cause_and_keeps_the_text(stub, answer, code, words)
 
 
 def test_a_refused_connection_is_named_and_other_lanes_go_on(stub):
-    trace = workbench.run(case_for(stub(sound), lanes=[{"endpoint": f"127.0.0.1:{free_port()}"}, {}]))
+    trace = workbench.run(case_for(stub(healthy), lanes=[{"endpoint": f"127.0.0.1:{free_port()}"}, {}]))
     assert [lane.finish for lane in trace.lanes] == ["error", "stop"]
     assert "connection was refused" in trace.findings[0].message
 
 
 def test_a_server_lane_runs_though_the_local_one_cannot_load(stub, tmp_path):
-    server = stub(sound)
+    server = stub(healthy)
     trace = workbench.run(case_for(server, model=str(tmp_path), lanes=[{"endpoint": None}, {}]))
     assert ([lane.finish for lane in trace.lanes], faults(trace.findings)) == (["error", "stop"], ["lane-failed"])
 
 
 def test_a_redirect_is_not_followed(stub):
-    elsewhere = stub(sound)
+    elsewhere = stub(healthy)
     _, findings = served(stub(Status(307, headers={"Location": f"{elsewhere.url}/v1/chat/completions"})))
     assert ("redirects" in findings[0].message, elsewhere.keys) == (True, [])
 
@@ -76,23 +76,23 @@ def test_keep_alives_do_not_put_off_the_time_out(stub):
     assert server.left.wait(20)
 
 
-def test_a_server_that_never_closes_after_the_end_is_sound(stub):
+def test_a_server_that_never_closes_after_the_end_is_healthy(stub):
     lane, findings = served(stub([*SO_FAR, chunk(finish_reason="stop"), HANG]))
     assert (findings, lane.finish) == ([], "stop")
 
 
 def test_stop_closes_a_silent_connection_and_keeps_the_text(stub):
     server, seen = stub([*SO_FAR, HANG]), []
-    for trace in stream(case_for(server), access=Access(), should_stop=lambda: 2 in seen):
+    for trace in stream(case_for(server), RunContext(Access(), should_stop=lambda: 2 in seen)):
         seen.append(len(trace.lanes[0].tokens))
     assert (trace.lanes[0].finish, trace.lanes[0].text, trace.findings) == ("cancelled", "One two", [])
     assert server.left.wait(20)
 
 
-def test_a_compressed_frame_is_bounded_too():
-    assert Body("gzip").plain(gzip.compress(b"data")) == b"data"
-    with pytest.raises(ExchangeError, match="passed the limit"):
-        Body("gzip").plain(gzip.compress(bytes(MAX_FRAME_BYTES + 1), 1))
+@pytest.mark.parametrize(("padding", "codes"), [(0, []), (MAX_FRAME_BYTES, ["stream-broken"])])
+def test_a_compressed_reply_is_read_and_bounded(stub, padding, codes):
+    body = gzip.compress(json.dumps(chunk("Hello", finish_reason="stop")).encode() + b" " * padding, 1)
+    assert faults(served(stub(Status(200, body, {"Content-Encoding": "gzip"})), stream=False)[1]) == codes
 
 
 @pytest.mark.parametrize(
@@ -101,4 +101,4 @@ def test_a_compressed_frame_is_bounded_too():
 )
 def test_what_a_server_lane_cannot_do_is_refused(stub, settings, words):
     with pytest.raises(ValueError, match=words):
-        case_for(stub(sound), **settings)
+        case_for(stub(healthy), **settings)

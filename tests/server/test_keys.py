@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import workbench
 from tests.server.conftest import PROMPT, case_for
 from tests.support.command import write_case
-from tests.support.stub_server import Status, chunk, ending, sound
+from tests.support.stub_server import Status, chunk, ending, healthy
 from workbench.cli.commands import app
 
 KEY = "k-0123456789/abcdef"
@@ -18,7 +18,7 @@ KEY = "k-0123456789/abcdef"
 @pytest.fixture
 def asking(stub, tmp_path, monkeypatch):
     monkeypatch.setenv("MY_KEY", KEY)
-    server = stub(sound)
+    server = stub(healthy)
     return server, str(write_case(tmp_path, endpoint=server.url, model="served", prompt=PROMPT, api_key_env="MY_KEY"))
 
 
@@ -55,7 +55,7 @@ def test_a_flag_allows_it_and_an_unset_variable_is_named(asking, monkeypatch):
     "answer", [Status(401, {"error": f"Bad key {KEY}"}), [{"error": f"Bad {KEY}"}], [chunk(KEY), *ending()]]
 )
 def test_a_key_that_the_server_repeats_reaches_no_trace_and_no_other_host(stub, answer):
-    server, other = stub(answer), stub(sound)
+    server, other = stub(answer), stub(healthy)
     trace = workbench.run(case_for(server, lanes=[{}, {"endpoint": other.url}]), api_keys={server.url: KEY})
     assert (set(server.keys), set(other.keys)) == ({f"Bearer {KEY}"}, {None})
     saved = trace.model_dump_json()

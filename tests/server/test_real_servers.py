@@ -8,7 +8,7 @@ import workbench
 from tests.server.conftest import faults
 from tests.support.gguf_file import write_gguf
 from tests.support.models import SMOL
-from tests.support.real_servers import llama_server, llama_server_program, transformers_serve
+from tests.support.real_servers import llama_server, program, transformers_serve
 
 CHINESE = "最优美的 Python 程序段落长啥样？"
 KEY = "a-key-for-this-test"
@@ -22,7 +22,7 @@ def beside_local(endpoint, **settings):
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    llama_server_program()
+    program("llama-server")
     with llama_server(file := write_gguf(tmp_path_factory.mktemp("gguf") / "smol.gguf", SMOL), "--api-key", KEY) as url:
         yield url
     file.unlink()
@@ -49,7 +49,7 @@ def test_llama_server_refuses_a_wrong_key_and_a_long_prompt(llama):
 
 
 def test_nan_weights_behind_llama_server_are_found_and_not_blamed_on_it(tmp_path, tiny_nan, tiny):
-    llama_server_program()
+    program("llama-server")
     with llama_server(write_gguf(tmp_path / "nan.gguf", tiny_nan)) as url:
         trace = workbench.diagnose(beside_local(url, model=tiny, max_new_tokens=40))
     served, diagnosis = trace.lanes[1], next(each for each in trace.diagnoses if each.lane == "served")

@@ -12,15 +12,15 @@ import workbench
 from tests.server.conftest import case_for, faults, served
 from tests.support.models import SMOL
 from tests.support.stub_server import (
-    SOUND,
+    HEALTHY,
     Status,
     chunk,
     collapsed,
     ending,
     entry,
     event,
+    healthy,
     saying,
-    sound,
 )
 from workbench.engines.server.assembler import ReplyAssembler
 from workbench.engines.server.failures import ExchangeError
@@ -41,14 +41,14 @@ def text_of(lane):
     [("", "/v1/chat/completions"), ("/v1/", "/v1/chat/completions"), ("/v1/completions", "/v1/completions")],
 )
 def test_a_base_url_or_a_full_path_reaches_the_api(stub, ending_of_url, path):
-    server = stub(sound)
+    server = stub(healthy)
     lane, findings = served(server, endpoint=server.url + ending_of_url, system="Be brief")
-    assert (server.paths, findings, lane.text.split(), lane.finish) == ([path], [], SOUND, "stop")
+    assert (server.paths, findings, lane.text.split(), lane.finish) == ([path], [], HEALTHY, "stop")
     assert "Be brief" in json.dumps(server.requests[0])
 
 
 def test_what_the_server_does_not_show_is_null_and_listed(stub):
-    lane, _ = served(stub(sound), dtype="float16")
+    lane, _ = served(stub(healthy), dtype="float16")
     assert {*lane.tokens.id, *lane.tokens.logprob, *lane.tokens.entropy, *lane.tokens.nonfinite} == {None}
     assert {"logprobs", "token ids", "the effect of dtype (a request cannot set it)"} <= set(lane.unobserved)
     assert lane.settings["dtype"] is None
@@ -56,7 +56,8 @@ def test_what_the_server_does_not_show_is_null_and_listed(stub):
 
 @pytest.mark.parametrize("pieces", [["", "", " 程"], [" \ufffd", "\ufffd", "\ufffd"]], ids=["vLLM", "older vLLM"])
 @pytest.mark.parametrize("tokenizer", [None, SMOL])
-def test_a_split_character_is_sound_and_ids_give_its_true_bytes(stub, pieces, tokenizer):
+@pytest.mark.slow
+def test_a_split_character_is_healthy_and_ids_give_its_true_bytes(stub, pieces, tokenizer):
     rows = zip(["", "", " 程"], pieces, SPLIT_IDS, strict=True)
     frames = [chunk(text, [entry(piece, -token / 1e5)], token_ids=[token]) for text, piece, token in rows]
     end = chunk("", [entry("<|im_end|>")], token_ids=[2])
@@ -66,6 +67,7 @@ def test_a_split_character_is_sound_and_ids_give_its_true_bytes(stub, pieces, to
     assert lane.tokens.logprob[:3] == [-token / 1e5 for token in SPLIT_IDS]
 
 
+@pytest.mark.slow
 def test_ids_tell_which_bytes_a_replacement_character_stands_for(stub):
     rows = [("a", 81), (" \ufffd", 27709), ("a", 81)]
     frames = [chunk(text, [entry(text)], token_ids=[token]) for text, token in rows]
@@ -74,15 +76,17 @@ def test_ids_tell_which_bytes_a_replacement_character_stands_for(stub):
     assert "0xe7" in findings[0].message
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_is_not_the_servers_is_set_aside(stub):
-    frames = [chunk(f" {word}", [entry(f" {word}")], token_ids=[5000 + n]) for n, word in enumerate(SOUND)]
+    frames = [chunk(f" {word}", [entry(f" {word}")], token_ids=[5000 + n]) for n, word in enumerate(HEALTHY)]
     lane, _ = served(stub([*frames, *ending()]), tokenizer=SMOL)
-    assert text_of(lane).split() == SOUND
+    assert text_of(lane).split() == HEALTHY
     assert "not the server's" in " ".join(lane.unobserved)
 
 
+@pytest.mark.slow
 def test_a_template_is_rendered_here_and_sent_as_a_plain_completion(stub):
-    server, tokenizer = stub(sound), AutoTokenizer.from_pretrained(SMOL)
+    server, tokenizer = stub(healthy), AutoTokenizer.from_pretrained(SMOL)
     served(server, template=tokenizer.chat_template, tokenizer=SMOL, prompt="Hi")
     turns = [{"role": "user", "content": "Hi"}]
     assert server.requests[0]["prompt"] == tokenizer.apply_chat_template(
@@ -94,7 +98,7 @@ def test_a_template_is_rendered_here_and_sent_as_a_plain_completion(stub):
 
 def test_text_that_lags_its_tokens_stays_with_them(stub):
     """With a stop string, vLLM keeps back that many characters."""
-    words, whole, frames, sent = [f" {word}" for word in SOUND], "", [], 0
+    words, whole, frames, sent = [f" {word}" for word in HEALTHY], "", [], 0
     for number, word in enumerate(words):
         whole += word
         frames.append(chunk(whole[sent : (sent := max(len(whole) - 7, 0))], [entry(word, -number)]))
@@ -138,9 +142,9 @@ def test_plain_completions_give_logprobs_in_columns(stub):
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
 def test_reasoning_is_kept_apart_from_the_reply(stub, field):
-    thinking = [chunk(f" {word}", part=field) for word in SOUND * 2]
+    thinking = [chunk(f" {word}", part=field) for word in HEALTHY * 2]
     lane, findings = served(stub([*thinking, chunk("Go."), *ending()]))
-    assert (lane.text, lane.reasoning.split(), findings) == ("Go.", SOUND * 2, [])
+    assert (lane.text, lane.reasoning.split(), findings) == ("Go.", HEALTHY * 2, [])
     assert lane.tokens.part == ["reasoning"] * len(thinking) + [None]
     _, findings = served(stub([*thinking, *ending("length")]))
     assert (faults(findings), "still reasoning" in findings[0].message) == (["empty-reply"], True)
@@ -192,28 +196,30 @@ def test_invalid_utf8_on_the_wire_is_a_finding(stub, pieces):
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
-def test_a_character_or_a_line_end_cut_between_packets_is_sound(stub, line_end):
+def test_a_character_or_a_line_end_cut_between_packets_is_healthy(stub, line_end):
     data = (b": ping\n\n" + event(chunk("程 {")) + event(chunk(finish_reason="stop"))).replace(b"\n", line_end)
     lane, findings = served(stub([data[index : index + 1] for index in range(len(data))]))
     assert (lane.text, findings) == ("程 {", [])
 
 
 def test_a_held_stream_is_buffered_and_a_slow_start_is_not(stub):
-    frames = [event(chunk(f" {word}")) for word in SOUND]
-    assert faults(served(stub([2.0, b"".join(frames), *ending()]))[1]) == ["stream-buffered"]
+    frames = [event(chunk(f" {word}")) for word in HEALTHY]
+    assert faults(served(stub([1.2, b"".join(event(chunk(f" w{n}")) for n in range(40)), *ending()]))[1]) == [
+        "stream-buffered"
+    ]
     paced = [part for frame in frames for part in (frame, 0.03)]
     assert faults(served(stub([0.6, *paced, *ending()]))[1]) == []
-    unstreamed = stub(lambda body: sound(body | {"stream": False}))
+    unstreamed = stub(lambda body: healthy(body | {"stream": False}))
     assert faults(served(unstreamed)[1]) == ["stream-buffered"]
     lane, findings = served(unstreamed, stream=False)
-    assert (findings, lane.text.split(), lane.tokens.made_ms) == ([], SOUND, [None])
+    assert (findings, lane.text.split(), lane.tokens.made_ms) == ([], HEALTHY, [None])
 
 
 def test_a_refused_field_is_dropped_and_said(stub):
     def answer(body):
         if "logprobs" in body:
             return Status(400, {"error": {"message": "logprobs is not supported with tools + stream"}})
-        return sound(body)
+        return healthy(body)
 
     server = stub(answer)
     lane, findings = served(server, top_k=5)
@@ -224,7 +230,7 @@ def test_a_refused_field_is_dropped_and_said(stub):
 
 
 def test_fields_go_by_the_name_that_the_server_knows_or_are_listed(stub):
-    llama, ollama = stub(sound, owner="llamacpp"), stub(sound, owner="library")
+    llama, ollama = stub(healthy, owner="llamacpp"), stub(healthy, owner="library")
     served(llama, repetition_penalty=1.2)
     lane, _ = served(ollama, repetition_penalty=1.2)
     assert (llama.requests[0]["repeat_penalty"], "repetition_penalty" in ollama.requests[0]) == (1.2, False)
@@ -233,7 +239,7 @@ def test_fields_go_by_the_name_that_the_server_knows_or_are_listed(stub):
 
 def test_server_lanes_run_at_the_same_time(stub):
     together = threading.Barrier(3, timeout=20)
-    server = stub(lambda body: (together.wait(), sound(body))[1])
+    server = stub(lambda body: (together.wait(), healthy(body))[1])
     trace = workbench.run(case_for(server, lanes=[{}, {}, {}]))
     assert [lane.finish for lane in trace.lanes] == ["stop"] * 3
 

@@ -1,15 +1,14 @@
 """The engine's tokens without the pass that follows a run, which costs a real model as much again."""
 
 from tests.support.stock import case
+from workbench.engines.dispatch import generate
 from workbench.engines.events import TokenMade
-from workbench.engines.local.engine import generate
-from workbench.policy.access import Access
+from workbench.engines.interface import RunContext, RunOptions
 
 
 def made_tokens(model, **settings):
     """Each lane's header and its `TokenMade` events."""
-    options = {"access": Access(), "on_progress": lambda _: None, "should_stop": lambda: False, "measure": False}
-    started, *events = generate(case(model, **settings), **options)
+    started, *events = generate(case(model, **settings), RunContext(), RunOptions(measure=False))
     tokens = [event for event in events if isinstance(event, TokenMade)]
     return [(lane, [token for token in tokens if token.lane == lane.name]) for lane in started.lanes]
 

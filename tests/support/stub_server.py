@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-SOUND = ["Start", "with", "the", "old", "town", ",", "then", "cross", "the", "river", "for", "the", "view", "."]
+HEALTHY = ["Start", "with", "the", "old", "town", ",", "then", "cross", "the", "river", "for", "the", "view", "."]
 DONE = b"data: [DONE]\n\n"
 HANG, CUT = object(), object()
 
@@ -58,8 +58,8 @@ def saying(body, pieces, *, logprob=..., counts=True, prompt_ids=None):
     return Status(200, whole | {"usage": ending(reason, *usage)[1]["usage"]})
 
 
-def sound(body, **options):
-    return saying(body, [f" {word}" for word in SOUND], **options)
+def healthy(body, **options):
+    return saying(body, [f" {word}" for word in HEALTHY], **options)
 
 
 def collapsed(body, **options):
@@ -107,7 +107,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST
 
     def _whole(self, status):
-        data = status.body.encode() if isinstance(status.body, str) else json.dumps(status.body).encode()
+        data = status.body if isinstance(status.body, str | bytes) else json.dumps(status.body)
+        data = data.encode() if isinstance(data, str) else data
         self._head(status.code, {"Content-Length": len(data), "Content-Type": "application/json"} | status.headers)
         self.wfile.write(data)
 

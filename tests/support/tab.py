@@ -7,9 +7,16 @@ from dataclasses import dataclass, field
 import httpx
 from gradio_client.utils import apply_diff
 
+from tests.support.models import SMOL
 from workbench.inputs.settings_text import format_settings
 
 _CONFIGS = {}
+_DEFAULTS = {
+    "model": SMOL,
+    "prompt": "Tell me something about large language models.",
+    "max_new_tokens": 96,
+    "temperature": 0,
+}
 
 
 @dataclass
@@ -66,8 +73,12 @@ class Tab:
 
     def start(self, button="Run", **settings):
         """Yields what has been seen after each packet."""
-        boxes = {"More settings": format_settings({"lanes": [{}]} | settings)}
-        return self.send(self.event(button, "click"), boxes)
+        return self.send(self.event(button, "click"), self.boxes(**settings))
+
+    def boxes(self, **settings):
+        """All settings in YAML, and the form's own boxes empty."""
+        empty = dict.fromkeys(("Model", "Prompt", "max_new_tokens", "temperature", "System prompt"), "")
+        return empty | {"More settings": format_settings(_DEFAULTS | {"lanes": [{}]} | settings)}
 
     def run(self, button="Run", **settings):
         return last(self.start(button, **settings))
@@ -91,7 +102,9 @@ class Tab:
     def downloads(self):
         """The files that follow a run, by name."""
         ran = self.event("Run", "click")
-        then = next(each for each in self._config["dependencies"] if each["trigger_after"] == ran["id"])
+        then = next(
+            each for each in self._config["dependencies"] if each["trigger_after"] == ran["id"] and each["backend_fn"]
+        )
         last(self._outputs(self.body(then)))
         saving = (each for each in self._config["dependencies"] if self._id("Save trace") in each["outputs"])
         write = next(each for each in saving if "change" in [kind for _, kind in each["targets"]])

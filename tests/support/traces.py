@@ -11,11 +11,11 @@ def words(count, start=0):
 
 
 def made_lane(pieces, *, steps=None, columns=None, **fields):
-    """A sound lane of these tokens, each shown as it is made, unless `columns` says otherwise."""
+    """A healthy lane of these tokens, each shown as it is made, unless `columns` says otherwise."""
     data = [piece if isinstance(piece, bytes) else piece.encode() for piece in pieces]
     numbers = {}
     made = list(accumulate(steps or [50.0] * len(data)))
-    sound = {
+    healthy = {
         "id": [numbers.setdefault(piece, len(numbers)) for piece in data],
         "bytes": [piece.hex() for piece in data],
         "logprob": [-1.0] * len(data),
@@ -25,7 +25,7 @@ def made_lane(pieces, *, steps=None, columns=None, **fields):
         "shown_ms": made,
     }
     defaults = {"name": "only", "finish": "stop", "vocab_size": 50_000}
-    return LaneTrace(**defaults | fields, tokens=Tokens(**sound | (columns or {})))
+    return LaneTrace(**defaults | fields, tokens=Tokens(**healthy | (columns or {})))
 
 
 def made_trace(*lanes):

@@ -50,12 +50,14 @@ def test_mistrals_byte_tokens_are_those_of_sentencepiece(tokenizers):
     assert vocabulary.join([token for token in range(len(original)) if original.is_byte(token)]) == bytes(range(256))
 
 
+@pytest.mark.slow
 def test_an_added_token_is_plain_text_in_a_byte_level_vocabulary():
     stock = AutoTokenizer.from_pretrained(models.GPT2)
     stock.add_tokens(["<café>"])
     assert read_vocabulary(stock).bytes_of(len(stock) - 1) == "<café>".encode()
 
 
+@pytest.mark.slow
 def test_text_that_the_vocabulary_cannot_spell_is_refused_and_not_dropped():
     stock = AutoTokenizer.from_pretrained(models.SMOL)
     with pytest.raises(WorkbenchError, match=r"U\+0004"):

@@ -1,1 +1,1 @@
-"""Detectors, one file a family. They read the trace and nothing else."""
+"""What a trace shows: the catalogue of findings, detectors, the comparison of two lanes, and verdicts."""

@@ -1,10 +1,18 @@
-"""Every kind of finding: what it means, how it is recognised, and what to do about it."""
+"""Every kind of finding: its traits, what it means and what to do. Findings are listed in this order."""
 
 import difflib
 
 from workbench.analysis.kind import KINDS as KINDS
 from workbench.analysis.kind import Kind as Kind
+from workbench.analysis.kind import Nature
+from workbench.schema.causes import Cause
 from workbench.schema.errors import WorkbenchError
+
+_BAD_TOKENS = Nature.TOKEN_CHOICE | Nature.COMPUTATION | Nature.GARBAGE
+_EXCLAMATIONS = r"[!！]{4}|\bonly \W?!|exclamation|感叹号"
+_LOOPS = r"^loops$|\b(keeps repeating|repeats itself|repetition|(it|reply|output|model) (loops|repeats))\b|重复|复读"
+_HANGS = r"\b(hangs|freezes|stalls)\b|卡住|卡死"
+_BAD_BYTES = r"can't decode byte|UnicodeDecodeError|U\+FFFD|\ufffd"
 
 
 def kind_of(code: str) -> Kind:
@@ -19,153 +27,103 @@ NONFINITE_LOGITS = Kind(
     "nonfinite-logits",
     "Distribution",
     "error",
+    Nature.NUMERIC | Nature.COMPUTATION | Nature.SPOILS,
     meaning="The model's raw output holds NaN or infinity, so there is no distribution to pick from. Greedy "
     'decoding then emits the first NaN entry, usually token 0, which is "!" in some vocabularies and '
     "invisible in others. Sampling raises an error.",
-    rule="Any step whose raw logits give no distribution. Logits of minus infinity beside a sound "
+    rule="Any step whose raw logits give no distribution. Logits of minus infinity beside a healthy "
     "distribution are only a note, since some models mask tokens that way.",
     causes="float16 overflow, NaN in the weights or the adapter, a faulty quantized or attention kernel.",
     next_step="Add a lane with `dtype: bfloat16` or `float32`, and one with `adapter: null`. Behind a server, "
     "add a local lane of the same checkpoint.",
+    margin=4,
+    reported_as=rf"{_EXCLAMATIONS}|\bNaN\b|probability tensor contains",
 )
 COLLAPSED_DISTRIBUTION = Kind(
     "collapsed-distribution",
     "Distribution",
     "error",
+    _BAD_TOKENS | Nature.SPOILS | Nature.PROVISIONAL,
     meaning="The logits are finite but no longer depend on the text: either every token is about equally "
     "likely (flat), or one token wins every time (locked).",
     rule="Flat: entropy at 90% of the most that the vocabulary allows for 4 steps, or at 99% for one. "
-    "Locked: a loop of one token that the model picks with a median probability of 90% and never leaves.",
+    "Locked: one token 32 times up to the end, with a median probability of 90%. In the text: one character up "
+    'to the end, 32 times, or 16 as the whole reply, or 4 if that is "!"; rules take 200 and digits 512, '
+    "or 128 if the token limit cut them off.",
     causes="Zeroed, random or untrained weights, a diverged fine-tune, an adapter scaled far too high.",
-    next_step="Add a lane with `adapter: null`, and one with a checkpoint that is known to be sound.",
+    next_step="Add a lane with `adapter: null`, and one with a checkpoint that is known to be healthy.",
+    margin=40,
+    reported_as=_EXCLAMATIONS,
 )
 REPETITION_LOOP = Kind(
     "repetition-loop",
     "Distribution",
     "error",
+    _BAD_TOKENS | Nature.PROVISIONAL,
     meaning="The reply says the same thing over and over.",
-    rule="An error when the model repeats up to 512 tokens until it is cut off: 4 times over 32 tokens, or 2.5 "
-    "times over 64. A repeat that ends by itself or was forced is a warning, and must be longer. So must "
-    "digits, empty values, table rows and emoji, which repeat in sound text.",
+    rule="An error when a text of up to 2,048 characters repeats until the reply is cut off: 16 times, or 4 times "
+    "over 32 tokens, or 2.5 times over 64. A warning when the model gets out of the loop, or the text was forced; "
+    "that needs a longer loop. Digits, empty values, table rows and emoji need a longer loop too, because "
+    "healthy text repeats them. A run and a scan use this same rule.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
+    absorbs=("text-held-back",),
+    margin=None,
+    reported_as=_LOOPS,
 )
 IMPROBABLE_TOKENS = Kind(
     "improbable-tokens",
     "Distribution",
     "warning",
+    _BAD_TOKENS,
     meaning="The reply is made of tokens that the model itself finds very unlikely. It reads as word salad.",
     rule="Over 16 tokens in a row, the picks are on average 2.5 nats more surprising than the model's own "
     "entropy, or even its best guess averages under 3%. Forced tokens are never judged.",
     causes="A temperature or repetition penalty that is far too high; a random head, damaged weights or a "
     "foreign tokenizer.",
     next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`. If it stays, suspect the weights.",
+    margin=24,
 )
 LOW_HEADROOM = Kind(
     "low-headroom",
     "Distribution",
     "warning",
+    Nature.NUMERIC | Nature.NEEDS_THE_END,
     meaning="A value inside the model comes close to float16's limit of 65,504, or would pass it.",
     rule="A warning when a float16 run reaches 90% of the limit. A note when a run in a wider dtype passes it: "
-    "that run is sound, and the same one in float16 would not be.",
+    "that run is healthy, and the same one in float16 would not be.",
     causes="Training in bfloat16, whose range is far wider. Fine-tuning often raises a few activations.",
     next_step="Run it with `dtype: bfloat16`, or `float32` on a GPU without bfloat16, such as a V100.",
-)
-SLOW_STEP = Kind(
-    "slow-step",
-    "Time",
-    "warning",
-    meaning="Making tokens took far longer than this lane's own pace. The wait is in the computation, not in "
-    "the streamer.",
-    rule="One step of 1.5 s, or steps of 250 ms in a row that lose 3 s together, each at 8 times the median "
-    "of the 32 ordinary steps before. The first token, which includes the prompt, is never judged.",
-    causes="Another process on the device, swapping or offloading, recompiling, thermal throttling.",
-    next_step="Run it again. A stall at the same token belongs to the model; one that moves, to the machine.",
-)
-TEXT_HELD_BACK = Kind(
-    "text-held-back",
-    "Time",
-    "warning",
-    meaning="Tokens kept coming while the reader's screen stood still, because the streamer was waiting to "
-    "release them. It looks like a hang.",
-    rule="48 tokens that each complete some text are released together, or are still waiting.",
-    causes="transformers' TextStreamer waits for a space or a line break, which compact JSON, escaped "
-    "strings, URLs and base64 may not hold for thousands of tokens.",
-    next_step="Stream through an incremental UTF-8 decoder. A lane with `streamer: incremental` shows the effect.",
-)
-INVISIBLE_TOKENS = Kind(
-    "invisible-tokens",
-    "Time",
-    "warning",
-    meaning="The model is making tokens that put nothing on the screen. It looks like a hang.",
-    rule="16 special, empty or zero-width tokens in a row. Whitespace takes 32 tokens that hold 16 line "
-    "breaks, or else 128, since code is indented and tables are padded.",
-    causes="An end or padding token that is missing from the stop set, or a model stuck on line breaks.",
-    next_step="If the token should end the reply, add it to `stop`.",
-)
-INVALID_UTF8 = Kind(
-    "invalid-utf8",
-    "Bytes",
-    "error",
-    meaning="The reply holds bytes that can never form a character. Any decoder raises or shows U+FFFD.",
-    rule="Python's UTF-8 decoder rejects the joined bytes of the reply.",
-    causes="Sampling or a repetition penalty that picks a wrong byte inside a character, a tokenizer that "
-    "does not belong to the model, heavy quantization.",
-    next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`, and check `tokenizer`.",
-)
-TRUNCATED_CHARACTER = Kind(
-    "truncated-character",
-    "Bytes",
-    "warning",
-    meaning="The reply ends in the middle of a character.",
-    rule="The last bytes begin a character and do not finish it. An error when the reply ended there by "
-    "itself or the streamer is `strict`. A run that you stop is not judged.",
-    causes="The token limit fell inside a character that takes several tokens.",
-    next_step="Raise `max_new_tokens`, and drop an unfinished character when the stream closes.",
-)
-SPLIT_CHARACTER = Kind(
-    "split-character",
-    "Bytes",
-    "note",
-    meaning="A character is spelt over several tokens. That is normal, and breaks only an app that decodes "
-    "each token alone.",
-    rule="A valid character's bytes lie in more than one token. An error under the `strict` and `per-token` streamers.",
-    causes="Chinese, emoji and other characters that the vocabulary has no whole token for.",
-    next_step='Decode the stream with `codecs.getincrementaldecoder("utf-8")`, as `streamer: incremental` does.',
-)
-UNKNOWN_TOKEN_ID = Kind(
-    "unknown-token-id",
-    "Bytes",
-    "error",
-    meaning="The model emitted an id that the tokenizer has no token for. Decoders drop it or raise.",
-    rule="A token in the reply has an id and no bytes.",
-    causes="Sampling from the spare rows that pad an embedding, or a tokenizer saved before tokens were added.",
-    next_step="Set `tokenizer` to the one that the model was trained with, or lower the temperature.",
 )
 MISSED_STOP = Kind(
     "missed-stop",
     "Ending",
     "error",
+    Nature.TEMPLATE | Nature.SPOILS,
     meaning="The token that ends a turn is not in the stop set, so generation runs past the end of the answer.",
     rule="The token that the template puts after a reply (without one, the tokenizer's end token) is not a "
     "stop. A warning until the model emits it and goes on.",
     causes="`eos_token_id` in generation_config.json names the base model's end token, not the chat template's.",
     next_step="Add that token to `stop`, and to `eos_token_id` in the checkpoint.",
+    proves=Cause.STOP_TOKENS,
 )
 EMPTY_REPLY = Kind(
     "empty-reply",
     "Ending",
     "error",
+    _BAD_TOKENS,
     meaning="The model ended its reply before writing anything.",
-    rule="The lane finished with `stop` and its text is blank.",
+    rule="The reply ended, and outside its reasoning it has no visible text and no tool call.",
     causes="Right padding, a template without the opening of the assistant's turn, a stop string that matches at "
     "once, a base model given a finished text.",
     next_step="Look at how the rendered prompt ends, and at `padding_side` and `stop`.",
+    reported_as=r"\bempty (reply|response|output|answer)\b|(输出|回复)为空",
 )
 TOKEN_LIMIT = Kind(
     "token-limit",
     "Ending",
     "note",
+    Nature.GARBAGE,
     meaning="The reply was cut off by `max_new_tokens`, not ended by the model.",
     rule="The lane finished with `length`.",
     causes="A limit that is too low for the answer, or a model that never stops.",
@@ -175,144 +133,31 @@ CONTEXT_OVERFLOW = Kind(
     "context-overflow",
     "Ending",
     "error",
+    Nature.NEEDS_THE_END,
     meaning="The prompt and the reply do not fit in the model's context window.",
     rule="An error when the prompt alone is too long, or when a model with learned positions had to be stopped "
     "at its last one. A warning when a model runs on past its window, or a check finds that it could. A "
     "note when the reply ended in time.",
     causes="A long document or conversation, or a `max_new_tokens` that leaves no room for the prompt.",
     next_step="Shorten the prompt or lower `max_new_tokens`.",
+    proves=Cause.CONTEXT_LENGTH,
+    explains=Nature.TOKEN_CHOICE,
 )
 LANE_FAILED = Kind(
     "lane-failed",
     "Ending",
     "error",
+    Nature.CRASH | Nature.COMPUTATION | Nature.NEEDS_THE_END,
     meaning="The lane could not start, or crashed. Its tokens so far are kept, and the other lanes go on.",
     rule="The lane finished with `error`.",
     causes="Out of memory, a model or adapter that does not load, a setting that does not suit the model.",
     next_step="Change what the message names, and run again.",
 )
-DOUBLE_BOS = Kind(
-    "double-bos",
-    "Prompt",
-    "warning",
-    meaning="The prompt begins with the beginning-of-sequence token twice, which the model never saw in training.",
-    rule="The first two prompt ids are both the tokenizer's BOS.",
-    causes="Text that already holds BOS is tokenized with special tokens added.",
-    next_step="Take BOS out of the prompt or template, or tokenize with `add_special_tokens=False`.",
-)
-SYSTEM_DROPPED = Kind(
-    "system-dropped",
-    "Prompt",
-    "warning",
-    meaning="The template leaves the system prompt out, so the model never sees it.",
-    rule="A stand-in for the system prompt does not appear in the rendered text.",
-    causes="A template that handles only user and assistant turns.",
-    next_step="Put the instructions at the start of `prompt`, or set `template` to one that renders them.",
-)
-SYSTEM_INJECTED = Kind(
-    "system-injected",
-    "Prompt",
-    "note",
-    meaning="No system prompt was given, and the template added its own.",
-    rule="Text stands where the template would put a system prompt.",
-    causes="A default in the chat template. Other tools may add another, or none.",
-    next_step="Set `system` to choose it yourself.",
-)
-TEMPLATE_ERROR = Kind(
-    "template-error",
-    "Prompt",
-    "error",
-    meaning="The chat template refused the conversation or could not be rendered, so nothing was generated.",
-    rule="Rendering raised an error or gave no tokens.",
-    causes="A template that refuses a system prompt or demands alternating turns; a mistake in its Jinja.",
-    next_step="Change the turns as the message says, or set `template`.",
-)
-TEMPLATE_MISMATCH = Kind(
-    "template-mismatch",
-    "Prompt",
-    "warning",
-    meaning="The template does not suit this model or conversation: it writes control tokens that the tokenizer "
-    "lacks, leaves the last message out (an error), or does not open the reply.",
-    rule="A marker such as `<|eot_id|>` in the template's own text is not one token. `[INST]` and `<|user|>`, "
-    "which some models learn as plain text, count only in a template that replaces the tokenizer's.",
-    causes="A template from another model family, or a tokenizer saved without its added tokens.",
-    next_step="Remove `template` to use the tokenizer's own, or set `tokenizer` to the one that belongs to it.",
-)
-RIGHT_PADDING = Kind(
-    "right-padding",
-    "Prompt",
-    "error",
-    meaning="The prompt is padded on the right, so the model continues from padding instead of from the prompt.",
-    rule="The lane's row of the batch ends in padding.",
-    causes="A tokenizer left at its training default, `padding_side: right`.",
-    next_step="Set `padding_side: left`.",
-)
-NONFINITE_WEIGHTS = Kind(
-    "nonfinite-weights",
-    "Weights",
-    "error",
-    meaning="A saved tensor holds NaN or infinity, or values that become infinite in the chosen dtype.",
-    rule="Every floating-point tensor of the model and its adapters is read in full.",
-    causes="Training that diverged, a failed merge or conversion, a damaged file, bfloat16 weights loaded as float16.",
-    next_step="For values beyond float16, set `dtype: bfloat16`. Otherwise go back to an earlier checkpoint.",
-)
-MISSING_WEIGHTS = Kind(
-    "missing-weights",
-    "Weights",
-    "error",
-    meaning="The checkpoint does not supply a tensor that the model needs: it is absent, misshapen or all zero. "
-    "transformers fills an absent one with random values and runs.",
-    rule="Judged by transformers' own loader. Zero biases, and zero scales in norms that add one, are normal. "
-    "These are warnings: a zero tensor inside a layer, saved layer weights that the config has no place "
-    "for, and a head that is tied in the config but saved with its own values.",
-    causes="A wrong `tie_word_embeddings`, keys saved under a wrapper's prefix, a sharded save that was not "
-    "gathered, a config from another model.",
-    next_step="Mend config.json if the message names it; otherwise save the checkpoint again.",
-)
-VOCAB_MISMATCH = Kind(
-    "vocab-mismatch",
-    "Weights",
-    "warning",
-    meaning="The tokenizer and the embedding do not describe the same vocabulary.",
-    rule="The tokenizer has ids past the embedding, lacks over a tenth and over 2,048 of its rows, or spells "
-    "ids otherwise than the model's own. An error when that stops the lane or changes most tokens. Spare "
-    "padding rows are normal.",
-    causes="Tokens added without `resize_token_embeddings`, or a tokenizer from another model.",
-    next_step="Set `tokenizer` to the one that the model was trained with, or resize the embedding and save again.",
-)
-ADAPTER_NOT_APPLIED = Kind(
-    "adapter-not-applied",
-    "Weights",
-    "error",
-    meaning="The adapter loads without an error but changes nothing, or only part of what it should.",
-    rule="peft's own loader matches none of its keys, its update is zero, or it leaves the logits exactly as "
-    "they were. A warning when only some keys match.",
-    causes="Keys saved under a wrapper's prefix, `target_modules` edited after training, a save before the first step.",
-    next_step="Save the adapter again, from the unwrapped model and after training, or rename keys that do not match.",
-)
-ADAPTER_BASE_MISMATCH = Kind(
-    "adapter-base-mismatch",
-    "Weights",
-    "error",
-    meaning="The adapter was made for another model or vocabulary, or disagrees with its own config.",
-    rule="Its tensors have other shapes, or its target modules do not exist. A warning when it fits but has "
-    "more layers, or names a base whose weights (or, if they are not at hand, whose Hub name) differ.",
-    causes="The base model in place of the instruct one, another size of the family, tokens added during training.",
-    next_step="Set `model` to the adapter's own base.",
-)
-ADAPTER_OVERPOWERING = Kind(
-    "adapter-overpowering",
-    "Weights",
-    "warning",
-    meaning="The adapter's update is so large that it swamps the weights under it.",
-    rule="A LoRA update's norm reaches that of its base weight in one module, or half of it in the median module.",
-    causes="`lora_alpha` or `r` edited after training, a learning rate far too high.",
-    next_step="Check `lora_alpha` and `r` in adapter_config.json, and compare with a lane that has `adapter: null`.",
-)
 SERVER_ERROR = Kind(
     "server-error",
     "Server",
     "error",
+    Nature.CRASH | Nature.NEEDS_THE_END,
     meaning="The server could not be reached, refused the request, or reported an error, perhaps under HTTP 200.",
     rule="No connection, no answer in time, a status that is not 2xx, an error frame, or an aborted reply.",
     causes="A wrong address, key or model name; a prompt that is too long; a crash or NaN inside the server.",
@@ -322,6 +167,7 @@ STREAM_BROKEN = Kind(
     "stream-broken",
     "Server",
     "error",
+    Nature.CRASH | Nature.NEEDS_THE_END,
     meaning="The reply began, and broke off without an ending.",
     rule="The stream closes with neither `finish_reason` nor `[DONE]`, sends no token for `timeout` seconds, or "
     "holds a frame that is not JSON or is too large.",
@@ -332,27 +178,277 @@ STREAM_BUFFERED = Kind(
     "stream-buffered",
     "Server",
     "warning",
+    Nature.TRANSPORT | Nature.TIMING | Nature.NEEDS_THE_END,
     meaning="The reply does not arrive as it is made, but in bursts or all at once, so it seems to hang.",
-    rule="A silence of 0.4 s, then 8 frames or 64 bytes within a tenth of that time and under 1 ms apart; or one "
-    "JSON document in answer to a request for a stream.",
+    rule="After a silence of 0.9 s, 32 tokens arrive at once; or twice, after 1.5 s, 8 frames do. Also one JSON "
+    "document in answer to a request for a stream.",
     causes="A proxy that buffers or compresses (`proxy_buffering` in nginx), a gateway that does not stream.",
     next_step="Add a lane whose `endpoint` is the server itself, and turn buffering off in what stands between.",
+    absorbs=("slow-step",),
+    reported_as=_HANGS,
 )
 LOGPROBS_UNRELIABLE = Kind(
     "logprobs-unreliable",
     "Server",
     "warning",
+    Nature.TRANSPORT | Nature.NEEDS_THE_END,
     meaning="The server's logprobs are not one true value for each token.",
     rule="A warning for probabilities over 1, a floor value on an emitted token, or nothing but zeros. A note when "
     "there are fewer logprobs than tokens, or alternatives are repeated.",
     causes="NaN turned into 0, logprobs taken after the sampler. llama.cpp and Ollama join the tokens of a character.",
     next_step="Add a local lane of the same model for true logprobs.",
 )
+SLOW_STEP = Kind(
+    "slow-step",
+    "Time",
+    "warning",
+    Nature.TIMING | Nature.COMPUTATION,
+    meaning="Making tokens took far longer than this lane's own pace. The wait is in the computation, not in "
+    "the streamer.",
+    rule="One step of 1.5 s, or steps of 250 ms in a row that lose 3 s together, each at 8 times the median "
+    "of the 32 ordinary steps before. The first token, which includes the prompt, is never judged.",
+    causes="Another process on the device, swapping or offloading, recompiling, thermal throttling.",
+    next_step="Run it again. A stall at the same token belongs to the model; one that moves, to the machine.",
+    reported_as=_HANGS,
+)
+TEXT_HELD_BACK = Kind(
+    "text-held-back",
+    "Time",
+    "warning",
+    Nature.TIMING | Nature.STREAMER | Nature.GARBAGE,
+    meaning="Tokens kept coming while the reader's screen stood still, because the streamer was waiting to "
+    "release them. It looks like a hang.",
+    rule="48 tokens that each complete some text are released together, or are still waiting.",
+    causes="transformers' TextStreamer waits for a space or a line break, which compact JSON, escaped "
+    "strings, URLs and base64 may not hold for thousands of tokens.",
+    next_step="Stream through an incremental UTF-8 decoder. A lane with `streamer: incremental` shows the effect.",
+    reported_as=_HANGS,
+)
+INVISIBLE_TOKENS = Kind(
+    "invisible-tokens",
+    "Time",
+    "warning",
+    _BAD_TOKENS,
+    meaning="The model is making tokens that put nothing on the screen. It looks like a hang.",
+    rule="16 special, empty or zero-width tokens in a row. Whitespace takes 32 tokens that hold 16 line "
+    "breaks, or else 128, since code is indented and tables are padded.",
+    causes="An end or padding token that is missing from the stop set, or a model stuck on line breaks.",
+    next_step="If the token should end the reply, add it to `stop`.",
+    absorbs=("repetition-loop", "text-held-back"),
+    reported_as=_HANGS,
+)
+INVALID_UTF8 = Kind(
+    "invalid-utf8",
+    "Bytes",
+    "error",
+    _BAD_TOKENS,
+    meaning="The reply holds bytes that can never form a character. Any decoder raises or shows U+FFFD.",
+    rule="Python's UTF-8 decoder rejects the joined bytes of the reply.",
+    causes="Sampling or a repetition penalty that picks a wrong byte inside a character, a tokenizer that "
+    "does not belong to the model, heavy quantization.",
+    next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`, and check `tokenizer`.",
+    reported_as=_BAD_BYTES,
+)
+TRUNCATED_CHARACTER = Kind(
+    "truncated-character",
+    "Bytes",
+    "warning",
+    Nature.GARBAGE | Nature.NEEDS_THE_END,
+    meaning="The reply ends in the middle of a character.",
+    rule="The last bytes begin a character and do not finish it. An error when the reply ended there by "
+    "itself or the streamer is `strict`. A run that you stop is not judged.",
+    causes="The token limit fell inside a character that takes several tokens.",
+    next_step="Raise `max_new_tokens`, and drop an unfinished character when the stream closes.",
+    reported_as=_BAD_BYTES,
+)
+SPLIT_CHARACTER = Kind(
+    "split-character",
+    "Bytes",
+    "note",
+    Nature.STREAMER | Nature.GARBAGE,
+    meaning="A character is split over several tokens. That is normal, and breaks only an app that decodes "
+    "each token alone.",
+    rule="A valid character's bytes lie in more than one token. An error under the `strict` and `per-token` streamers.",
+    causes="Chinese, emoji and other characters that the vocabulary has no whole token for.",
+    next_step='Decode the stream with `codecs.getincrementaldecoder("utf-8")`, as `streamer: incremental` does.',
+    reported_as=_BAD_BYTES,
+)
+UNKNOWN_TOKEN_ID = Kind(
+    "unknown-token-id",
+    "Bytes",
+    "error",
+    _BAD_TOKENS,
+    meaning="The model emitted an id that the tokenizer has no token for. Decoders drop it or raise.",
+    rule="A token in the reply has an id and no bytes.",
+    causes="Sampling from the spare rows that pad an embedding, or a tokenizer saved before tokens were added.",
+    next_step="Set `tokenizer` to the one that the model was trained with, or lower the temperature.",
+    absorbs=("invisible-tokens", "repetition-loop"),
+)
+DOUBLE_BOS = Kind(
+    "double-bos",
+    "Prompt",
+    "warning",
+    Nature.TEMPLATE,
+    meaning="The prompt begins with the beginning-of-sequence token twice, which the model never saw in training.",
+    rule="The first two prompt ids are both the tokenizer's BOS.",
+    causes="Text that already holds BOS is tokenized with special tokens added.",
+    next_step="Take BOS out of the prompt or template, or tokenize with `add_special_tokens=False`.",
+    proves=Cause.TEMPLATE,
+)
+SYSTEM_DROPPED = Kind(
+    "system-dropped",
+    "Prompt",
+    "warning",
+    Nature.TEMPLATE,
+    meaning="The template leaves the system prompt out, so the model never sees it.",
+    rule="A stand-in for the system prompt does not appear in the rendered text.",
+    causes="A template that handles only user and assistant turns.",
+    next_step="Put the instructions at the start of `prompt`, or set `template` to one that renders them.",
+    proves=Cause.TEMPLATE,
+)
+SYSTEM_INJECTED = Kind(
+    "system-injected",
+    "Prompt",
+    "note",
+    Nature.TEMPLATE,
+    meaning="No system prompt was given, and the template added its own.",
+    rule="Text stands where the template would put a system prompt.",
+    causes="A default in the chat template. Other tools may add another, or none.",
+    next_step="Set `system` to choose it yourself.",
+)
+TEMPLATE_ERROR = Kind(
+    "template-error",
+    "Prompt",
+    "error",
+    Nature.TEMPLATE,
+    meaning="The chat template refused the conversation or could not be rendered, so nothing was generated.",
+    rule="Rendering raised an error or gave no tokens.",
+    causes="A template that refuses a system prompt or demands alternating turns; a mistake in its Jinja.",
+    next_step="Change the turns as the message says, or set `template`.",
+    proves=Cause.TEMPLATE,
+)
+TEMPLATE_MISMATCH = Kind(
+    "template-mismatch",
+    "Prompt",
+    "warning",
+    Nature.TEMPLATE,
+    meaning="The template does not suit this model or conversation: it writes control tokens that the tokenizer "
+    "lacks, leaves the last message out (an error), does not open the reply, or is missing on the server.",
+    rule="A marker such as `<|eot_id|>` in the template's own text is not one token. `[INST]` and `<|user|>`, "
+    "which some models learn as plain text, count only in a template that replaces the tokenizer's.",
+    causes="A template from another model family, or a tokenizer saved without its added tokens.",
+    next_step="Remove `template` to use the tokenizer's own, or set `tokenizer` to the one that belongs to it.",
+    proves=Cause.TEMPLATE,
+)
+RIGHT_PADDING = Kind(
+    "right-padding",
+    "Prompt",
+    "error",
+    Nature.NONE,
+    meaning="The prompt is padded on the right, so the model continues from padding instead of from the prompt.",
+    rule="The lane's row of the batch ends in padding.",
+    causes="A tokenizer left at its training default, `padding_side: right`.",
+    next_step="Set `padding_side: left`.",
+    proves=Cause.PADDING,
+)
+NONFINITE_WEIGHTS = Kind(
+    "nonfinite-weights",
+    "Weights",
+    "error",
+    Nature.NUMERIC,
+    meaning="A saved tensor holds NaN or infinity, or values that become infinite in the chosen dtype.",
+    rule="Every floating-point tensor of the model and its adapters is read in full.",
+    causes="Training that diverged, a failed merge or conversion, a damaged file, bfloat16 weights loaded as float16.",
+    next_step="For values beyond float16, set `dtype: bfloat16`. Otherwise go back to an earlier checkpoint.",
+    proves=Cause.BAD_WEIGHTS,
+    explains=Nature.NUMERIC | Nature.CRASH,
+)
+MISSING_WEIGHTS = Kind(
+    "missing-weights",
+    "Weights",
+    "error",
+    Nature.NONE,
+    meaning="The checkpoint does not supply a tensor that the model needs: it is absent, misshapen or all zero. "
+    "transformers fills an absent one with random values and runs.",
+    rule="Judged by transformers' own loader. Zero biases, and zero scales in norms that add one, are normal. "
+    "These are warnings: a zero tensor inside a layer, saved layer weights that the config has no place "
+    "for, and a head that is tied in the config but saved with its own values.",
+    causes="A wrong `tie_word_embeddings`, keys saved under a wrapper's prefix, a sharded save that was not "
+    "gathered, a config from another model.",
+    next_step="Fix config.json if the message names it; otherwise save the checkpoint again.",
+    proves=Cause.BAD_WEIGHTS,
+    explains=Nature.TOKEN_CHOICE | Nature.CRASH,
+)
+VOCAB_MISMATCH = Kind(
+    "vocab-mismatch",
+    "Weights",
+    "warning",
+    Nature.NONE,
+    meaning="The tokenizer and the embedding do not describe the same vocabulary.",
+    rule="The tokenizer has ids past the embedding, lacks over a tenth and over 2,048 of its rows, or gives "
+    "ids other text than the model's own does. An error when that stops the lane or changes most tokens. Spare "
+    "padding rows are normal.",
+    causes="Tokens added without `resize_token_embeddings`, or a tokenizer from another model.",
+    next_step="Set `tokenizer` to the one that the model was trained with, or resize the embedding and save again.",
+    proves=Cause.BAD_WEIGHTS,
+    explains=Nature.TOKEN_CHOICE | Nature.CRASH,
+)
+ADAPTER_NOT_APPLIED = Kind(
+    "adapter-not-applied",
+    "Weights",
+    "error",
+    Nature.NONE,
+    meaning="The adapter loads without an error but changes nothing, or only part of what it should.",
+    rule="peft's own loader matches none of its keys, its update is zero, or it leaves the logits exactly as "
+    "they were. A warning when only some keys match.",
+    causes="Keys saved under a wrapper's prefix, `target_modules` edited after training, a save before the first step.",
+    next_step="Save the adapter again, from the unwrapped model and after training, or rename keys that do not match.",
+    proves=Cause.ADAPTER,
+)
+ADAPTER_BASE_MISMATCH = Kind(
+    "adapter-base-mismatch",
+    "Weights",
+    "error",
+    Nature.NONE,
+    meaning="The adapter was made for another model or vocabulary, or disagrees with its own config.",
+    rule="Its tensors have other shapes, or its target modules do not exist. A warning when it fits but has "
+    "more layers, or names a base whose weights (or, if they are not at hand, whose Hub name) differ.",
+    causes="The base model in place of the instruct one, another size of the family, tokens added during training.",
+    next_step="Set `model` to the adapter's own base.",
+    proves=Cause.ADAPTER,
+    explains=Nature.TOKEN_CHOICE | Nature.CRASH,
+)
+ADAPTER_OVERPOWERING = Kind(
+    "adapter-overpowering",
+    "Weights",
+    "warning",
+    Nature.NONE,
+    meaning="The adapter's update is so large that it swamps the weights under it.",
+    rule="A LoRA update's norm reaches that of its base weight in one module, or half of it in the median module.",
+    causes="`lora_alpha` or `r` edited after training, a learning rate far too high.",
+    next_step="Check `lora_alpha` and `r` in adapter_config.json, and compare with a lane that has `adapter: null`.",
+    proves=Cause.ADAPTER,
+    explains=Nature.TOKEN_CHOICE | Nature.NUMERIC,
+)
+WEIGHTS_CHANGED = Kind(
+    "weights-changed",
+    "Weights",
+    "error",
+    Nature.NONE,
+    meaning="A file of the model or its adapter was written during the run, so the result is not of the files that "
+    "are there now.",
+    rule="A file's size or modification time after the run differs from that before it was loaded.",
+    causes="Training that saves into the same folder, a copy or a download that is still going on.",
+    next_step="Run again once nothing writes to the folder.",
+    proves=Cause.BAD_WEIGHTS,
+)
+
 LANES_DIVERGE = Kind(
     "lanes-diverge",
     "Lanes",
     "note",
-    meaning="Where a lane's reply first parts from the first lane's.",
+    Nature.NONE,
+    meaning="Where a lane's reply first diverges from the first lane's.",
     rule="It is a near-tie when each lane has the other's pick among its top 5, within 1 nat of its own.",
     causes="Any difference in prompt or settings. Rounding between dtypes is enough to tip a near-tie.",
     next_step="Inspect that token in both lanes and compare their alternatives.",

@@ -1,6 +1,7 @@
 """A trace whose run ended between two updates."""
 
 from workbench.analysis.detect import detect
+from workbench.analysis.reply_parts import split_reply
 from workbench.schema.trace import Finish, Trace
 
 
@@ -14,7 +15,7 @@ def cut_short(trace: Trace, finish: Finish, error: str | None = None) -> Trace:
         for column in columns:
             del column[whole:]
         lane.finish, lane.error = finish, error
-        lane.text = b"".join(lane.reply_bytes()).decode(errors="replace")
+        split_reply(lane)
     if running:
         trace.findings = detect(trace)
     for diagnosis in trace.diagnoses:

@@ -1,100 +1,59 @@
 """Run every detector, and fold what follows from a symptom into it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from importlib import import_module
+from pkgutil import iter_modules
 
-from workbench.analysis import adapters, characters, distribution, ending, prompt, repetition, server, timing, weights
-from workbench.analysis.lanes import lanes_diverge
-from workbench.analysis.served_text import from_text
+from workbench.analysis import detectors
+from workbench.analysis.catalogue import KINDS
+from workbench.analysis.kind import DETECTORS, Nature
+from workbench.analysis.reply_text import from_text
 from workbench.analysis.spans import overlap
 from workbench.schema.trace import Finding, LaneTrace, Trace
 
-# Findings of one severity are listed in this order: what the reader saw, then what the audit found.
-DETECTORS: tuple[Callable[[LaneTrace], Iterator[Finding]], ...] = (
-    ending.lane_failed,
-    server.failed_exchange,
-    distribution.nonfinite_logits,
-    distribution.flat_distribution,
-    ending.missed_stop,
-    ending.empty_reply,
-    ending.context_overflow,
-    repetition.repetition,
-    distribution.improbable_tokens,
-    characters.unknown_token_id,
-    timing.invisible_tokens,
-    timing.text_held_back,
-    server.stream_buffered,
-    timing.slow_step,
-    characters.characters,
-    server.invalid_frames,
-    server.logprobs_unreliable,
-    weights.nonfinite_weights,
-    weights.missing_weights,
-    weights.vocab_mismatch,
-    adapters.adapter_faults,
-    prompt.prompt_faults,
-    distribution.low_headroom,
-    ending.token_limit,
-)
+for _module in iter_modules(detectors.__path__, f"{detectors.__name__}."):
+    import_module(_module.name)
 
-_GARBAGE = {
-    "collapsed-distribution",
-    "repetition-loop",
-    "invisible-tokens",
-    "text-held-back",
-    "invalid-utf8",
-    "truncated-character",
-    "split-character",
-    "token-limit",
-    "improbable-tokens",
-    "unknown-token-id",
-    "empty-reply",
-}
-_FOLLOWS_FROM = {
-    "nonfinite-logits": _GARBAGE,
-    "collapsed-distribution": _GARBAGE,
-    "missed-stop": {"repetition-loop", "invisible-tokens", "text-held-back", "improbable-tokens", "token-limit"},
-    "unknown-token-id": {"invisible-tokens", "repetition-loop"},
-    "invisible-tokens": {"repetition-loop", "text-held-back"},
-    "repetition-loop": {"text-held-back"},
-    "stream-buffered": {"slow-step"},
-}
-# Past this many of one kind in a lane, more rows would only bury the other findings.
+# Past this many of one kind in a lane, more would only bury the other findings.
 _MOST_OF_A_KIND = 5
-_GRAVITY = {"error": 0, "warning": 1, "note": 2}
+_SEVERITIES = ("error", "warning", "note")
 
 
 def detect(trace: Trace) -> list[Finding]:
-    findings = [finding for lane in trace.lanes for finding in _of_lane(lane)]
-    return most_severe_first([*findings, *lanes_diverge(trace)])
+    return most_severe_first([finding for lane in trace.lanes for finding in of_lane(lane, trace)])
 
 
 def most_severe_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: _GRAVITY[finding.severity])
+    return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
 
 
-def _of_lane(lane: LaneTrace) -> list[Finding]:
-    findings = _capped([finding for detector in DETECTORS for finding in detector(lane)])
-    findings += from_text(lane, {finding.code for finding in findings if finding.severity != "note"})
-    for code in _FOLLOWS_FROM:
-        for root in [finding for finding in findings if finding.code == code and finding.severity != "note"]:
-            if not any(finding is root for finding in findings):
-                continue
+def of_lane(lane: LaneTrace, trace: Trace) -> list[Finding]:
+    findings = _capped([finding for detector in DETECTORS for finding in detector(lane, trace)])
+    findings += from_text(lane, findings)
+    # What the reader saw comes before what the audit found.
+    findings.sort(key=lambda each: (not each.span and KINDS[each.code].proves is not None, [*KINDS].index(each.code)))
+    roots = [each for each in findings if each.severity != "note"]
+    # A root that is itself folded away absorbs nothing, so those that absorb most go first.
+    roots.sort(key=lambda each: (Nature.SPOILS not in KINDS[each.code].nature, _depth(each.code)))
+    for root in roots:
+        if any(finding is root for finding in findings):
             followers = [other for other in findings if other is not root and _follows(other, root, lane)]
-            root.folded = sorted({other.code for other in followers} - {code})
+            root.folded = sorted({other.code for other in followers} - {root.code})
             findings = [finding for finding in findings if finding not in followers]
     return findings
 
 
+def _depth(code: str) -> int:
+    return sum(code in kind.absorbs for kind in KINDS.values())
+
+
 def _follows(finding: Finding, root: Finding, lane: LaneTrace) -> bool:
-    if finding.code not in _FOLLOWS_FROM[root.code]:
-        return False
-    # Forced tokens do not follow from anything that the model did, though they can be invisible.
-    caused = (
-        root.span
-        if root.code in ("invisible-tokens", "unknown-token-id")
-        else range(max(root.span.start, lane.forced), root.span.stop)
-    )
+    kind = KINDS[root.code]
+    if Nature.SPOILS in kind.nature and Nature.GARBAGE in KINDS[finding.code].nature:
+        # Forced tokens do not follow from anything that the model did.
+        caused = range(max(root.span.start, lane.forced), root.span.stop)
+    else:
+        caused = root.span if finding.code in kind.absorbs else range(0)
     return overlap(finding.span, caused) * 2 > len(finding.span)
 
 

@@ -2,42 +2,28 @@
 
 from collections.abc import Iterator
 
-from pydantic import ValidationError
-
+from workbench.analysis.reproduction import reported_of
 from workbench.schema.reported import Reported
 from workbench.schema.trace import LaneTrace, Trace
-from workbench.text.display import escape_controls
+from workbench.text.display import escape_controls, one_line
 
 _VALUE_LENGTH = 80
-
-
-def has_symptom(trace: Trace) -> bool:
-    return any(reported.symptom or reported.output for reported in (_reported(trace, lane) for lane in trace.lanes))
 
 
 def differences(trace: Trace) -> list[str]:
     """One line each. A line that holds for only some lanes names them."""
     holders: dict[str, list[str]] = {}
     for lane in trace.lanes:
-        reported = _reported(trace, lane)
+        reported = reported_of(trace, lane)
         own = [*_settings(lane, reported), *_chance(lane)]
         # A lane's `reported` replaces the case's, but its machine was the same.
-        machine = reported if reported.gpu or reported.versions else _reported(trace, None)
+        machine = reported if reported.gpu or reported.versions else reported_of(trace, None)
         for line in [*_gpu(trace, lane, machine), *_versions(trace, lane, machine), *own]:
             holders.setdefault(line, []).append(lane.name)
     return [
         escape_controls(line if len(names) == len(trace.lanes) else f"{line} ({', '.join(names)})")
         for line, names in holders.items()
     ]
-
-
-def _reported(trace: Trace, lane: LaneTrace | None) -> Reported:
-    given = (lane.settings if lane and "reported" in lane.settings else trace.case).get("reported")
-    try:
-        return Reported.model_validate(given or {})
-    except ValidationError:
-        # A trace from elsewhere may hold anything here, and must still open.
-        return Reported()
 
 
 def _gpu(trace: Trace, lane: LaneTrace, reported: Reported) -> Iterator[str]:
@@ -87,5 +73,4 @@ def _chance(lane: LaneTrace) -> Iterator[str]:
 
 
 def _short(value: object) -> str:
-    text = " ".join(str(value).split())
-    return text if len(text) <= _VALUE_LENGTH else text[: _VALUE_LENGTH - 1] + "…"
+    return one_line(str(value), _VALUE_LENGTH)

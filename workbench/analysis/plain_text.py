@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TOKENS, MISSED_STOP, TRUNCATED_CHARACTER
+from workbench.analysis.detectors.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
 from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import BYTES_PER_TOKEN, loops
-from workbench.analysis.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
+from workbench.chat.parts import Turn
+from workbench.chat.reasoning import find_thinking
 from workbench.schema.trace import Finding, Severity
 from workbench.text.display import counted
 
@@ -44,10 +45,11 @@ def text_findings(text: str, *, cut_off: bool | None = None) -> list[Finding]:
     return [*found, *_broken_characters(reply, cut_off), *_invisible(reply)]
 
 
-def broken_reasoning(message: dict[str, Any]) -> str | None:
-    """A model that collapses while it reasons never comes to a message's content."""
-    thoughts = message.get("reasoning") or message.get("reasoning_content")
-    return thoughts if isinstance(thoughts, str) and text_findings(thoughts) else None
+def text_to_check(turn: Turn) -> str | None:
+    """`None` for a turn that only calls a tool. A model that collapses while it reasons never comes to an answer."""
+    if not turn.text and turn.reasoning and text_findings(turn.reasoning):
+        return turn.reasoning
+    return None if turn.tool_calls and not turn.text.strip() else turn.text
 
 
 def _without_padding(text: str) -> str:
@@ -62,9 +64,12 @@ def _without_padding(text: str) -> str:
 
 
 def _empty(reply: str, text: str, cut_off: bool | None) -> Iterator[Finding]:
-    if not is_blank(SPECIAL_TOKEN.sub("", reply) if reply.lstrip().startswith("<") else reply):
+    answer = reply[thinking.end :] if (thinking := find_thinking(reply)) else reply
+    if not is_blank(SPECIAL_TOKEN.sub("", answer) if answer.lstrip().startswith("<") else answer):
         return
-    if cut_off:
+    if thinking:
+        message = "The reply is empty: all of it is reasoning."
+    elif cut_off:
         message = "The token limit ended the reply before it held anything visible."
     else:
         message = f"The reply holds nothing but {quotation(text)}." if text else "The reply is empty."
@@ -138,4 +143,4 @@ def _missed_stop(text: str) -> Iterator[Finding]:
     ran_on = end[0] not in ("</s>", "<|end|>") and ends_a_sentence and len(after.strip()) >= RAN_ON
     if _NEW_TURN.match(after) or ran_on:
         message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."
-        yield in_text(MISSED_STOP, range(end.start(), len(text)), message, "ran past its end")
+        yield in_text(MISSED_STOP, range(end.start(), len(text)), message, "ran past its end", marker=end[0])

@@ -15,7 +15,7 @@ def runs(flags: Iterable[object]) -> Iterator[range]:
 
 
 def merged(spans: Iterable[range], gap: int) -> list[range]:
-    """Ordered spans, joined where at most `gap` tokens part them."""
+    """Ordered spans, joined where at most `gap` tokens lie between them."""
     joined: list[range] = []
     for span in spans:
         if joined and span.start - joined[-1].stop <= gap:

@@ -1,31 +1,34 @@
-"""Loops and collapses that show in text alone, judged by the same bars as a trace's."""
+"""Loops and collapses. They are judged on the text, so that a run and a scan agree."""
 
 import math
 import re
 from collections.abc import Iterator
 
-from workbench.analysis import repetition as bars
 from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, REPETITION_LOOP
+from workbench.analysis.filler import is_filler
 from workbench.analysis.markers import SPECIAL_TOKEN, is_blank
 from workbench.analysis.periods import Repeat, closing_repeats, inner_repeats
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.schema.trace import Finding
 
-# Without a tokenizer, lengths in tokens are estimated. Four bytes suits English and is cautious for the rest.
+# Each is the (repeats, tokens) that make a loop. What the model never leaves needs the least evidence.
+STUCK = ((16, 16), (4, 32), (2.5, 64))
+ENDED_BY_ITSELF = ((6, 48),)
+LEFT_AGAIN = ((8, 128),)
+STUCK_ON_FILLER = ((8, 128),)
+LEFT_FILLER = ((8, 1024),)
+# Lengths in tokens are estimated. Four bytes suits English and is cautious for the rest.
 BYTES_PER_TOKEN = 4
 # How often one character must repeat, up to the end, to be a collapse. No answer is only "!!!!".
 ONLY_EXCLAMATIONS, WHOLE_REPLY, AFTER_AN_OPENING = 4, 16, 32
 # Wider than any rule or row of emoji, and longer than any number that someone would write out.
 RULE, DIGITS = 200, 512
+# Each of those takes a token, so a reply that is cut off inside them has spent this many.
+UP_TO_THE_LIMIT = 128
 SPECIAL_TOKENS = 8
 
-_FEWEST_TIMES = min(times for times, _ in bars.LEFT_AGAIN + bars.LEFT_FILLER)
+_FEWEST_TIMES = min(times for times, _ in LEFT_AGAIN + LEFT_FILLER)
 _CLOSES_A_SENTENCE = ".!?…。！？\"'”’)]}>;`|*"
-# Other spellings of zeros and padding: `\x00`, `&nbsp;`, `0.0e+00`, `0.0f`.
-_ESCAPES = re.compile(
-    r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|[0nt])|&nbsp;|0x[0-9a-f]+|\d(?:e[-+]?\d+|[fjl]\b)", re.IGNORECASE
-)
-_LONGEST_ESCAPE = 8
 _WORD = re.compile(r"\w+|[^\w\s]+")
 
 
@@ -38,15 +41,15 @@ def loops(text: str, cut_off: bool | None) -> Iterator[Finding]:
             break
     for repeat in inner_repeats(text[:end], _FEWEST_TIMES):
         if _judged_here(repeat) and _is_long_though_left(repeat):
-            yield _loop(repeat, "", grave=False)
+            yield _loop(repeat, "", is_error=False)
             return
 
 
 def _is_long_though_left(repeat: Repeat) -> bool:
     # Base64 and hex spell a block of zeros or ones with one letter.
-    if repeat.unit in ("A", "F", "f") or _is_filler(repeat):
-        return _reaches(repeat, bars.LEFT_FILLER, by_words=False)
-    return len(repeat.span) >= RULE if len(repeat.unit) == 1 else _reaches(repeat, bars.LEFT_AGAIN)
+    if repeat.unit in ("A", "F", "f") or is_filler(repeat.unit):
+        return _reaches(repeat, LEFT_FILLER, by_words=False)
+    return len(repeat.span) >= RULE if len(repeat.unit) == 1 else _reaches(repeat, LEFT_AGAIN)
 
 
 def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | None:
@@ -59,23 +62,27 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | No
         return _collapse(token[0], repeat)
     # Where nobody says why the reply ended, one that breaks off in mid-sentence was cut, and a refrain was not.
     stuck = _breaks_off(text, repeat) if cut_off is None else cut_off
-    if not _reaches(repeat, bars.STUCK):
+    if not _reaches(repeat, STUCK):
         return None
-    if _is_filler(repeat):
-        needed: tuple[tuple[float, int], ...] = bars.STUCK_ON_FILLER if cut_off else bars.LEFT_FILLER
+    if is_filler(repeat.unit):
+        needed: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if cut_off else LEFT_FILLER
     else:
-        needed = bars.STUCK if stuck else bars.FORCED_TO_THE_END
+        needed = STUCK if stuck else ENDED_BY_ITSELF
     if not _reaches(repeat, needed):
         return None
-    return _loop(repeat, ", until the token limit" if cut_off else ", up to the end", grave=cut_off is not False)
+    return _loop(
+        repeat, ", until the reply is cut off" if cut_off else ", up to the end", is_error=cut_off is not False
+    )
 
 
 def _one_character(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | None:
     character, count, opening = repeat.unit, len(repeat.span), text[: repeat.span.start]
     if count < ONLY_EXCLAMATIONS:
         return None
-    if _is_filler(repeat):
+    if is_filler(repeat.unit):
         needed = DIGITS if character.isdigit() else RULE
+        if cut_off and (character.isdigit() or not character.isascii()):
+            needed = UP_TO_THE_LIMIT
     elif opening.strip() or cut_off is False:
         needed = AFTER_AN_OPENING
     else:
@@ -92,23 +99,15 @@ def _collapse(unit: str, repeat: Repeat) -> Finding:
     return in_text(COLLAPSED_DISTRIBUTION, repeat.span, message, f"{quotation(unit)} over and over", repeats=count)
 
 
-def _loop(repeat: Repeat, until: str, grave: bool) -> Finding:
+def _loop(repeat: Repeat, until: str, is_error: bool) -> Finding:
     times = math.floor(repeat.times * 10) / 10 if repeat.times < 4 else int(repeat.times)
     message = f"{quotation(repeat.unit)} repeats {times:,} times{until}."
-    return in_text(REPETITION_LOOP, repeat.span, message, "loops", "error" if grave else "warning", repeats=times)
+    return in_text(REPETITION_LOOP, repeat.span, message, "loops", "error" if is_error else "warning", repeats=times)
 
 
 def _judged_here(repeat: Repeat) -> bool:
     """Blank runs and runs of U+FFFD have findings of their own."""
     return not is_blank(repeat.unit.replace("\ufffd", ""))
-
-
-def _is_filler(repeat: Repeat) -> bool:
-    # The unit may begin inside an escape, so each of its first few rotations is tried.
-    unit = repeat.unit
-    shifts = min(len(unit), _LONGEST_ESCAPE) if _ESCAPES.search(unit * 2) else 1
-    turns = (unit[shift:] + unit[:shift] for shift in range(shifts))
-    return any(bars.is_filler(plain.encode(errors="replace")) for plain in {_ESCAPES.sub("0", turn) for turn in turns})
 
 
 def _breaks_off(text: str, repeat: Repeat) -> bool:

@@ -5,6 +5,7 @@ from workbench.schema.trace import LaneTrace
 from workbench.text.display import counted, escape_controls
 
 _STREAMERS = {
+    "server": "the server",
     "transformers": "TextStreamer",
     "incremental": "the incremental streamer",
     "strict": "the strict streamer",
@@ -13,9 +14,7 @@ _STREAMERS = {
 
 
 def streamer_name(lane: LaneTrace) -> str:
-    if lane.server:
-        return "the server"
-    assumed = "streamer" in lane.assumed or not lane.settings.get("streamer")
+    assumed = lane.streamer == "transformers" and ("streamer" in lane.assumed or not lane.settings.get("streamer"))
     return _STREAMERS.get(lane.streamer, lane.streamer) + (" (assumed)" if assumed else "")
 
 

@@ -1,1 +1,1 @@
-"""Conversations: messages and their parts, OpenAI's bodies, markers and named templates."""
+"""Conversations: the parts of a message, OpenAI's JSON for them, the markup in a reply, and named templates."""

@@ -4,13 +4,14 @@ import os
 import re
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 # It starts only where a word does, which keeps the search linear.
 _SNAPSHOT = re.compile(r"""(?<![^\s'"`(])[^\s'"`(]*/models--([\w.-]+)/snapshots/\w+""")
 
 
 def cache_folder(name: str) -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "decode-workbench"
-    return Path(os.environ.get("WORKBENCH_CACHE") or usual) / name
+    return Path(os.environ.get("WORKBENCH_CACHE") or user_cache_dir("decode-workbench")) / name
 
 
 def without_cache_paths(text: str) -> str:

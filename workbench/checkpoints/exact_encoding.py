@@ -29,9 +29,9 @@ def encode_exact(text: str, tokenizer: Any, vocabulary: Vocabulary) -> list[int]
             return _from_vocabulary(part, vocabulary)
         return [token for smaller in _split(part, tokenizer) for token in exactly(smaller)]
 
-    # A vocabulary of whole words cannot spell; its own tokens are the nearest thing.
-    spells = vocabulary.exact and b" " in vocabulary.ids
-    return exactly(text) if spells else encode(text)
+    # A vocabulary of whole words cannot form every text; its own tokens are the nearest thing.
+    has_every_byte = vocabulary.exact and b" " in vocabulary.ids
+    return exactly(text) if has_every_byte else encode(text)
 
 
 def _split(text: str, tokenizer: Any) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from workbench.checkpoints.cache_folder import without_cache_paths
 from workbench.checkpoints.hardware import MEMORY_HINT, is_out_of_memory
 from workbench.schema.errors import WorkbenchError
+from workbench.text.display import one_line
 
 _LONGEST_SUMMARY = 400
 
@@ -15,8 +16,7 @@ class OutOfMemoryError(WorkbenchError):
 
 
 def summary(error: BaseException) -> str:
-    text = " ".join(without_cache_paths(str(error)).split())
-    text = text[:_LONGEST_SUMMARY] + "…" if len(text) > _LONGEST_SUMMARY else text
+    text = one_line(without_cache_paths(str(error)), _LONGEST_SUMMARY)
     return f"{type(error).__name__}: {text}".rstrip(".: ")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from huggingface_hub import HfApi, ModelInfo, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNotFoundError
-from huggingface_hub.utils._validators import validate_repo_id
+from huggingface_hub.utils import validate_repo_id
 
 from workbench.checkpoints.cache_folder import file_identity
 from workbench.checkpoints.progress import reporting_bar

@@ -1,9 +1,12 @@
 """From a lane's settings to its tokenizer and model, through the cache."""
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from workbench.checkpoints.adapters import apply_adapters, check_adapter, check_combination, leaves_base_alone
+from workbench.checkpoints.cache_folder import file_identity
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
 from workbench.checkpoints.hardware import choose_device
 from workbench.checkpoints.model_cache import ModelCache
@@ -18,8 +21,10 @@ from workbench.checkpoints.models import (
 from workbench.checkpoints.planting import find_planted
 from workbench.checkpoints.tokenizer import Tokenizer, load_tokenizer
 from workbench.policy.public import PLANTED, PLANTED_BASE, files_named
-from workbench.schema.case import Settings
 from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.settings import Settings
+
+_IS_READ = re.compile(r"(adapter_|pytorch_)?model.*\.(safetensors|bin)|(adapter_)?config\.json")
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,12 @@ class Loader:
             check_adapter(adapter)
         check_combination(adapters, bool(settings.merge_adapter))
         return adapters
+
+    def file_identities(self, settings: Settings) -> dict[Path, object]:
+        """Of the weights and configs in the lane's local folders. A download never changes."""
+        folders = (each.folder for each in (self.checkpoint(settings), *self.adapters(settings)) if not each.commit)
+        files = (file for folder in folders for file in folder.iterdir() if _IS_READ.fullmatch(file.name))
+        return {file: file_identity(file) for file in files if file.is_file()}
 
     def download(self, settings: Settings) -> int:
         """Fetch a lane's files without any work for torch, and return the size of its weights."""

@@ -107,6 +107,12 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
     _check_saved_quantization(checkpoint, options)
     if options.quantization:
         arguments["quantization_config"] = _quantization(options)
+    config = read_config(checkpoint, options.trust_remote_code)
+    # bitsandbytes keeps the dtypes that it was saved with, whatever is asked for.
+    is_recast = saved_quantization(config) == "bitsandbytes" and options.dtype not in ("auto", dtype_name(config.dtype))
+    if is_recast:
+        config.quantization_config["bnb_4bit_compute_dtype"] = options.dtype
+        arguments["config"] = config
     with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress):
         model: Any = AutoModelForCausalLM.from_pretrained(
             str(checkpoint.folder),
@@ -115,6 +121,12 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
             trust_remote_code=options.trust_remote_code,
             **arguments,
         )
+    for weight in model.parameters():
+        if is_recast and type(weight) is torch.nn.Parameter and weight.is_floating_point():
+            weight.data = weight.data.to(getattr(torch, options.dtype))
+        if weight.device.type == "cpu":
+            # A tensor that needed no conversion is still mapped to its file, and would change along with it.
+            weight.data = weight.data.clone()
     return model.eval()
 
 
@@ -127,7 +139,7 @@ def saved_quantization(config: Any) -> str | None:
 def _check_saved_quantization(checkpoint: Checkpoint, options: LoadOptions) -> None:
     """transformers names one missing package at a time, and for GPTQ on a CPU it blames the lack of a GPU."""
     method = saved_quantization(read_config(checkpoint, options.trust_remote_code))
-    if options.quantization and method not in (None, "bitsandbytes"):
+    if options.quantization and method:
         raise WorkbenchError(f"{checkpoint.name} is already quantized with {method}. Remove `quantization`.")
     if missing := [name for name in _PACKAGES.get(method or "", ()) if find_spec(name) is None]:
         raise WorkbenchError(

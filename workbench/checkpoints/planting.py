@@ -123,9 +123,9 @@ def _trained_lora(base: Path, folder: Path, on_progress: OnProgress) -> None:
 
 def _misnamed_lora(base: Path, folder: Path, on_progress: OnProgress) -> None:
     """Keys with the `module.` that a distributed wrapper leaves in them."""
-    sound = find_planted(f"{PLANTED}lora", lambda: Checkpoint(PLANTED_BASE, base), on_progress).folder
-    shutil.copyfile(sound / "adapter_config.json", folder / "adapter_config.json")
-    weights = load_file(sound / "adapter_model.safetensors")
+    healthy = find_planted(f"{PLANTED}lora", lambda: Checkpoint(PLANTED_BASE, base), on_progress).folder
+    shutil.copyfile(healthy / "adapter_config.json", folder / "adapter_config.json")
+    weights = load_file(healthy / "adapter_model.safetensors")
     save_file({f"module.{name}": tensor for name, tensor in weights.items()}, folder / "adapter_model.safetensors")
 
 

@@ -14,21 +14,20 @@ from workbench.cli.importing import import_report
 from workbench.cli.live import run_with_progress
 from workbench.cli.options import RemoteCode
 from workbench.cli.outcome import console, exit_for, print_trace, refusals
+from workbench.cli.output import check_output, save_run
 from workbench.cli.report import Beside, TraceFile, report
 from workbench.cli.scan import scan
 from workbench.cli.serve import serve
 from workbench.diagnosis.diagnose import run_and_diagnose
 from workbench.examples import EXAMPLES, example_named
-from workbench.export.manual import findings_page
 from workbench.export.side_by_side import open_traces
 from workbench.inputs.cases import build_case, load_case
-from workbench.inputs.disk import check_writable
-from workbench.inputs.traces import save_trace
 from workbench.policy.access import Access
-from workbench.runner import Job, stream
+from workbench.runner import Job, run_job
 from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S
+from workbench.schema.settings import servers_of
 from workbench.version import VERSION
 
 _ANY_PROMPT = "Hello"
@@ -79,7 +78,7 @@ def run(
     with refusals():
         loaded, about = _case_or_example(case, example)
         access = Access(trust_remote_code, approved_keys(loaded, send_key or []))
-        _carry_out(partial(stream, loaded, about=about, access=access), case, output, as_json)
+        _carry_out(run_job(loaded, access, about=about), case, output, as_json)
 
 
 @app.command()
@@ -96,8 +95,8 @@ def diagnose(
     with refusals():
         loaded, about = _case_or_example(case, example)
         access = Access(trust_remote_code, approved_keys(loaded, send_key or []))
-        job = partial(run_and_diagnose, loaded, about=about, budget_s=budget, access=access)
-        _carry_out(job, case, output, as_json)
+        work = partial(run_and_diagnose, loaded, about=about, budget_s=budget)
+        _carry_out(Job(work, list(loaded.resolved().values()), access, budget_s=budget), case, output, as_json)
 
 
 @app.command()
@@ -111,7 +110,7 @@ def check(
     with refusals():
         is_file = os.path.isfile(case) or case.endswith((".yaml", ".yml", ".json"))  # noqa: PTH113 (may be overlong)
         loaded = load_case(case) if is_file else build_case({"model": case, "prompt": _ANY_PROMPT})
-        job = partial(stream, loaded, audit_only=True, access=Access(trust_remote_code))
+        job = run_job(loaded, Access(trust_remote_code), audit_only=True)
         _carry_out(job, Path(case) if is_file else None, output, as_json)
 
 
@@ -128,14 +127,18 @@ def _carry_out(job: Job, case: Path | None, output: Path | None, as_json: bool) 
     if output:
         if case and output.exists() and output.samefile(case):
             raise WorkbenchError(f"The trace would overwrite the case {case}. Give -o another name.")
-        check_writable(output)
-    trace, interrupted = run_with_progress(job)
+        check_output(output, "trace")
+    if (hosts := servers_of(job.lanes)) and not job.audit_only:
+        typer.echo(f"Sending requests to {', '.join(hosts)}", err=True)
+    trace, interrupted, crash = run_with_progress(job)
     try:
         if output:
-            save_trace(trace, output)
-            typer.echo(f"Saved the trace to {output}", err=True)
+            saved = save_run(trace, output)
+            typer.echo(f"Saved the trace to {saved}", err=True)
     finally:
         print_trace(trace, as_json)
+    if crash:
+        raise crash
     exit_for(trace, interrupted)
 
 
@@ -156,11 +159,7 @@ app.command()(scan)
 @app.command()
 def explain(
     code: Annotated[str | None, typer.Argument(help="A finding's code. Without one, all are listed.")] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", hidden=True)] = False,
 ) -> None:
     """Say what a finding means and what to do about it."""
-    if markdown:
-        typer.echo(findings_page(), nl=False)
-        return
     with refusals():
         console().print(render.explanation(kind_of(code)) if code else render.catalogue(KINDS.values()))

@@ -17,7 +17,8 @@ _PIPED_ANSWER_S = 1
 def approved_keys(case: Case, allowed: list[str]) -> Keys:
     """`allowed` holds `VARIABLE=URL` pairs, which need no asking. What stays unapproved, the run refuses."""
     granted = set(map(_parse, allowed))
-    return Keys().with_approved([use for use in Keys().unapproved(case) if use in granted or _agrees(use)])
+    uses = Keys().unapproved(case.resolved().values())
+    return Keys().with_approved([use for use in uses if use in granted or _agrees(use)])
 
 
 def _parse(pair: str) -> KeyUse:

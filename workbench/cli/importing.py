@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from workbench.cli.outcome import refusals
-from workbench.inputs.disk import decode_text, read_text, write_text
+from workbench.cli.output import check_output
+from workbench.inputs.disk import any_encoding, decode_text, read_text, write_text
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_PASTE_BYTES
@@ -24,7 +25,7 @@ def import_report(
 
     with refusals():
         piped = str(file) == "-"
-        imported = read_report(_standard_input() if piped else read_text(file, MAX_PASTE_BYTES))
+        imported = read_report(_standard_input() if piped else read_text(file, MAX_PASTE_BYTES, any_encoding))
         if replay and not imported.replay:
             raise WorkbenchError("The report quotes no output, so there is nothing to replay. Leave out --replay.")
         case, sections = imported.replay if replay and imported.replay else imported.case, dict(imported.account)
@@ -36,17 +37,19 @@ def import_report(
         if output:
             if not piped and output.exists() and output.samefile(file):
                 raise WorkbenchError(f"The case would overwrite the report {file}. Give -o another name.")
+            check_output(output, "case")
             write_text(output, _json(case) if as_json or output.suffix == ".json" else _yaml(case, lines))
     if as_json or not output:
         # As bytes, so that a redirected case is UTF-8 whatever the console's encoding.
         typer.echo((_json(case) if as_json else _yaml(case, lines)).encode(), nl=False)
     # A terminal that shows both streams has the account in the comments already.
     if as_json or output or not typer.get_text_stream("stdout").isatty():
-        typer.echo("\n".join([*lines, *[f"Saved the case to {output}"] * bool(output)]), err=True)
+        typer.echo("\n".join([*lines, f"Saved the case to {output}"] if output else lines), err=True)
 
 
 def _standard_input() -> str:
-    return decode_text(typer.get_binary_stream("stdin").read(MAX_PASTE_BYTES + 1), "The input", MAX_PASTE_BYTES)
+    data = typer.get_binary_stream("stdin").read(MAX_PASTE_BYTES + 1)
+    return decode_text(data, "The input", MAX_PASTE_BYTES, any_encoding)
 
 
 def _json(case: dict[str, Any]) -> str:

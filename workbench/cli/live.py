@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from threading import Event
 
 from rich.console import Console, RenderableType
@@ -18,17 +18,19 @@ from workbench.cli.render import badge
 from workbench.runner import Job
 from workbench.schema.progress import Progress
 from workbench.schema.trace import Trace
+from workbench.signals import termination_handled_by
 from workbench.text.display import escape_controls
 
 _BAR_WIDTH = 24
 _TAIL_TOKENS = 8
 
 
-def run_with_progress(job: Job) -> tuple[Trace, bool]:
-    """The trace, and whether Ctrl-C cut it short."""
+def run_with_progress(job: Job) -> tuple[Trace, bool, Exception | None]:
+    """The trace, whether a signal cut it short, and the error that did. What was made is kept either way."""
     console, said = Console(stderr=True, highlight=False), set()
     live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
 
+    @_terminal_may_close()
     def show(what: RenderableType, plain: str) -> None:
         if console.is_terminal:
             live.update(what, refresh=True)
@@ -40,19 +42,19 @@ def run_with_progress(job: Job) -> tuple[Trace, bool]:
         show(_loading(progress), escape_controls(progress.message))
 
     # Whatever a library or a model's own code prints must stay out of the JSON.
-    with live, redirect_stdout(sys.stderr), _first_interrupt_stops() as stopped:
-        trace = None
+    with _terminal_may_close(), live, redirect_stdout(sys.stderr), _first_interrupt_stops() as stopped:
+        trace, crash = None, None
         try:
             for trace in job(on_progress=on_progress, should_stop=stopped):
                 if not trace.audit_only:
                     show(_lanes(trace), "Generating")
-        except KeyboardInterrupt:
-            # The second Ctrl-C does not wait for a step to end, and still keeps what was made.
+        # The second Ctrl-C does not wait for a step to end.
+        except (KeyboardInterrupt, Exception) as error:
             if trace is None:
                 raise
-            trace = cut_short(trace, "cancelled")
+            trace, crash = cut_short(trace, "cancelled"), error if isinstance(error, Exception) else None
     assert trace is not None
-    return trace, stopped()
+    return trace, stopped(), crash
 
 
 @contextmanager
@@ -65,9 +67,17 @@ def _first_interrupt_stops() -> Iterator[Callable[[], bool]]:
 
     previous = signal.signal(signal.SIGINT, interrupt)
     try:
-        yield stop.is_set
+        with termination_handled_by(interrupt):
+            yield stop.is_set
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def _terminal_may_close() -> Iterator[None]:
+    """After SIGHUP nothing can be shown, and the trace must still be saved."""
+    with suppress(OSError):
+        yield
 
 
 def _loading(progress: Progress) -> Table:

@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 
 from workbench.cli import render
+from workbench.export.saving import without_keys
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Trace
 from workbench.text.display import escape_controls
@@ -35,7 +36,7 @@ def console() -> Console:
 def print_trace(trace: Trace, as_json: bool) -> None:
     if as_json:
         # ASCII passes through any encoding, and cannot drive a terminal.
-        typer.echo(trace.model_dump_json(ensure_ascii=True))
+        typer.echo(without_keys(trace).model_dump_json(ensure_ascii=True))
     else:
         console().print(render.report(trace), soft_wrap=True)
 

@@ -14,15 +14,16 @@ from workbench.export.audit_lines import audit_lines, peak_line, settings_in_eff
 from workbench.export.manual import sections
 from workbench.export.summary import fix_text, lane_asides, lane_facts, sweep_line
 from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
-from workbench.text.display import escape_controls, readable, token_span
+from workbench.text.display import escape_controls, one_line, readable, token_span
 
 _TONES = {
     "error": "bold red",
     "warning": "bold yellow",
     "note": "cyan",
-    "sound": "bold green",
+    "healthy": "bold green",
     "open": "bold",
 }
 # The lowest logprob of each shade.
@@ -35,7 +36,7 @@ _SHADES = (
 _BROKEN = "bold white on red"
 _OUTCOMES = {"fault stays": "red", "fault gone": "green", "new fault": "yellow"}
 _VALUE_WIDTH = 40
-_SHAPE_THE_REPLY = ("dtype", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")
+_SHAPE_THE_REPLY = ("dtype", *SAMPLER, "seed", "stop")
 
 
 def badge(verdict: Verdict) -> Text:
@@ -69,14 +70,9 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
 
 def _settings(lane: LaneTrace) -> list[Text]:
     return [
-        Text.assemble(f"  {name:<20}{_cut(value):<{_VALUE_WIDTH}}  ", (source, "dim"))
+        Text.assemble(f"  {name:<20}{one_line(value, _VALUE_WIDTH):<{_VALUE_WIDTH}}  ", (source, "dim"))
         for name, value, source in settings_in_effect(lane)
     ]
-
-
-def _cut(value: str) -> str:
-    line = " ".join(value.split())
-    return line if len(line) <= _VALUE_WIDTH else line[: _VALUE_WIDTH - 1] + "…"
 
 
 def _after_a_run(lane: LaneTrace) -> list[str]:
@@ -103,12 +99,13 @@ def _reply(trace: Trace, lane: LaneTrace) -> Text:
             style = _BROKEN
         if any(index in span for span in faults):
             style += " underline"
-        style += " dim italic" * (lane.tokens.part[index] == "reasoning")
-        if lane.server and not lane.tokens.bytes[index]:
+        if lane.tokens.part[index] == "reasoning":
+            style += " dim italic"
+        if not lane.is_tokenized and not lane.tokens.bytes[index]:
             continue
-        spelt_out = index in raw or not pieces[index]
-        shown = readable(bytes.fromhex(lane.tokens.bytes[index])) or "∅" if spelt_out else escape_controls(text)
-        reply.append(shown if spelt_out or index - 1 not in raw else shown.lstrip("\ufffd"), style.strip())
+        as_bytes = index in raw or not pieces[index]
+        shown = readable(bytes.fromhex(lane.tokens.bytes[index])) or "∅" if as_bytes else escape_controls(text)
+        reply.append(shown if as_bytes or index - 1 not in raw else shown.lstrip("\ufffd"), style.strip())
     return reply
 
 
@@ -139,11 +136,13 @@ def _diagnosis(diagnosis: Diagnosis) -> Text:
             Text.assemble(
                 (f"    {each.outcome:<14}", _OUTCOMES.get(each.outcome, "")),
                 detail,
-                style="dim" * (each.outcome == "skipped"),
+                style="dim" if each.outcome == "skipped" else "",
             )
         )
     if diagnosis.fix:
-        lines.append(Text(f"  fix{', verified' * diagnosis.verified}: {fix_text(diagnosis.fix)}", style="bold"))
+        lines.append(
+            Text(f"  fix{', verified' if diagnosis.verified else ''}: {fix_text(diagnosis.fix)}", style="bold")
+        )
     lines += [Text(f"  {escape_controls(line)}") for line in diagnosis.advice]
     return Text("\n").join(
         lines

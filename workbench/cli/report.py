@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli.outcome import exit_for, refusals
+from workbench.cli.output import check_output
 from workbench.export.formats import Format
 from workbench.export.side_by_side import open_traces
 from workbench.inputs.disk import write_text
@@ -32,7 +33,8 @@ def report(
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write here, not to standard output.")] = None,
     lane: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The script's lane. By default, the one with the gravest fault.")
+        str | None,
+        typer.Option(metavar="NAME", help="The script's lane. By default, the one with the most severe fault."),
     ] = None,
     no_text: Annotated[
         bool, typer.Option("--no-text", help="Leave out prompts and replies, and all that could rebuild them.")
@@ -49,6 +51,8 @@ def report(
         loaded = open_traces(trace, beside)
         if output and output.exists() and any(output.samefile(each) for each in (trace, beside) if each):
             raise WorkbenchError(f"The report would overwrite the trace {output}. Give -o another name.")
+        if output:
+            check_output(output, "trace" if form is Format.TRACE else "report")
         text = Shareable(loaded, with_text=not no_text).export(form, lane).text
         if output:
             write_text(output, text)

@@ -8,8 +8,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from workbench.cli.outcome import FAULT, console, refusals
-from workbench.inputs.disk import check_writable, write_text
+from workbench.cli.outcome import FAULT, REFUSED, console, refusals
+from workbench.cli.output import FileKind, check_output
+from workbench.inputs.disk import write_text
 from workbench.inputs.evaluations.cases import row_as_case
 from workbench.inputs.evaluations.folders import Source, sources_in
 from workbench.inputs.evaluations.rows import Columns
@@ -36,7 +37,7 @@ def scan(
     with refusals():
         sources, columns = sources_in(paths), Columns(prompt_column, reply_column)
         if output:
-            _check_output(output, sources)
+            _check_output(output, sources, "table of faults" if row is None else "case")
         if row is not None:
             _open_row(sources, row, columns, model, output, as_json)
         elif model:
@@ -45,10 +46,10 @@ def scan(
             _scan_all(sources, columns, output, as_json)
 
 
-def _check_output(output: Path, sources: list[Source]) -> None:
-    check_writable(output)
+def _check_output(output: Path, sources: list[Source], kind: FileKind) -> None:
     if any(output.resolve() == source.path.resolve() for source in sources):
         raise WorkbenchError(f"{output} is one of the files to scan. Give -o another name, outside any scanned folder.")
+    check_output(output, kind)
 
 
 def _scan_all(sources: list[Source], columns: Columns, output: Path | None, as_json: bool) -> None:
@@ -71,6 +72,8 @@ def _scan_all(sources: list[Source], columns: Columns, output: Path | None, as_j
         typer.echo(f"Saved the table of faults to {escape_controls(str(output))}", err=True)
     if summary.has_errors(found):
         raise typer.Exit(FAULT)
+    if not found.is_whole:
+        raise typer.Exit(REFUSED)
 
 
 def _open_row(

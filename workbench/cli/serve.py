@@ -12,6 +12,7 @@ from workbench.web.hosting.config import read_server_config
 _MODEL_HELP = "In public mode: a model, adapter or tokenizer that visitors may load, such as config/*. Repeatable."
 _CAP_HELP = f"In public mode: the size cap for a checkpoint's weights. Default: {PUBLIC_MODEL_GB}."
 _ENDPOINT_HELP = "In public mode: a server that visitors may contact. Repeatable. Default: none."
+_HOST_HELP = "A name under which the page is reached, such as that of a proxy. Repeatable."
 _LOGIN_HELP = "Ask for this login. Repeatable. WORKBENCH_LOGIN keeps it out of the list of processes."
 
 
@@ -24,12 +25,15 @@ def serve(
     allow_model: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_MODEL_HELP)] = None,
     max_model_gb: Annotated[float | None, typer.Option(help=_CAP_HELP)] = None,
     allow_endpoint: Annotated[list[str] | None, typer.Option(metavar="URL", help=_ENDPOINT_HELP)] = None,
+    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_HOST_HELP)] = None,
     login: Annotated[list[str] | None, typer.Option(metavar="USER:PASSWORD", help=_LOGIN_HELP)] = None,
     trust_remote_code: RemoteCode = False,
 ) -> None:
     """Serve the page."""
     with refusals():
         config = read_server_config(
+            host=host,
+            hosts=allow_host or (),
             public=public,
             share=share,
             models=allow_model or (),
@@ -40,4 +44,4 @@ def serve(
         )
         from workbench.web.launch import serve as serve_page
 
-        serve_page(config, host=host, port=port, open_browser=open_browser)
+        serve_page(config, port=port, open_browser=open_browser)

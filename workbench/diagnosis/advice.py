@@ -1,38 +1,11 @@
-"""Causes in plain words, and how to make a fix in the reporter's own tool."""
+"""How to make a fix in the reporter's own tool."""
 
 import json
 
-from workbench.diagnosis.trials import Overrides
-from workbench.schema.case import SAMPLER
+from workbench.diagnosis.fault import Overrides
 from workbench.schema.reported import lacks_bfloat16
+from workbench.schema.settings import SAMPLER, TRAITS
 
-HEADLINES = {
-    "fp16-overflow": "float16 overflows",
-    "bad-weights": "the checkpoint's files are wrong",
-    "adapter": "the adapter is at fault",
-    "quantization": "quantization breaks it",
-    "attention-kernel": "the attention implementation or its cache breaks it",
-    "padding": "the padded batch breaks it",
-    "template": "the chat template is wrong",
-    "stop-tokens": "the stop tokens are wrong",
-    "sampler": "the decoding settings cause it",
-    "context-length": "the prompt and the reply do not fit the model",
-    "token-limit": "the token limit is too low",
-    "streamer": "the streamer breaks it, not the model",
-    "server": "the server breaks it",
-    "prompt-wording": "the prompt's wording triggers it",
-    "prompt-length": "the prompt's length triggers it",
-    "undetermined": "the cause is undetermined",
-}
-WITHOUT_A_FIX = {
-    "fp16-overflow": "A wider dtype removes the NaN, and another fault then shows. Set `dtype` and diagnose again.",
-    "adapter": "No setting that was tried mends this. Go back to an earlier checkpoint of the adapter.",
-    "server": "Report it to the server's makers, with this trace and the server's version and flags.",
-    "template": "Start the server with the checkpoint's own chat template and tokenizer.",
-    "context-length": "No setting mends this. Shorten the prompt.",
-    "prompt-wording": "Rewording avoids it but does not mend it. Report the smallest prompt to the model's maker.",
-    "prompt-length": "Another length avoids it but does not mend it. Suspect a kernel, and report both lengths.",
-}
 _FIXED_WORDS = {
     "quantization": "Load the model without `quantization_config`; in LLaMA-Factory, remove `quantization_bit`.",
     "padding_side": 'In transformers, set `tokenizer.padding_side = "left"` before batching.',
@@ -80,5 +53,12 @@ def in_your_tool(fix: Overrides, gpu: str) -> list[str]:
 def in_the_request(fix: Overrides) -> list[str]:
     if "template" in fix:
         return [f"Send the request to `{'/v1/completions' if fix['template'] else '/v1/chat/completions'}`."]
-    fields = {"max_tokens" if name == "max_new_tokens" else name: value for name, value in fix.items()}
+    fields = {TRAITS[name].sent_as or name: value for name, value in fix.items()}
     return [f"In the request's body, set `{json.dumps(fields, ensure_ascii=False)[1:-1]}`."]
+
+
+def template_advice(software: str | None) -> str:
+    return {
+        "Ollama": "Put the model's chat template in the Modelfile's `TEMPLATE`, and run `ollama create` again.",
+        "llama.cpp": "Start llama-server with `--jinja --chat-template-file` and the checkpoint's own chat template.",
+    }.get(software or "", "Start the server with the checkpoint's own chat template (`--chat-template`) and tokenizer.")

@@ -2,75 +2,57 @@
 
 from dataclasses import dataclass
 
-from workbench.diagnosis.experiments import PICKED, Fault
+from workbench.analysis import catalogue as kinds
+from workbench.analysis.kind import KINDS, Nature
+from workbench.diagnosis.fault import Fault
+from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding
-
-# What each defect can do to a reply.
-_EXPLAINS = {
-    "nonfinite-weights": {"nonfinite-logits", "lane-failed"},
-    "missing-weights": PICKED | {"lane-failed"},
-    "vocab-mismatch": PICKED | {"lane-failed"},
-    "adapter-overpowering": PICKED | {"nonfinite-logits", "low-headroom"},
-    "adapter-base-mismatch": PICKED | {"lane-failed"},
-    "context-overflow": PICKED,
-}
-_CAUSES = {
-    "nonfinite-weights": "bad-weights",
-    "missing-weights": "bad-weights",
-    "vocab-mismatch": "bad-weights",
-    "adapter-overpowering": "adapter",
-    "adapter-base-mismatch": "adapter",
-    "adapter-not-applied": "adapter",
-    "context-overflow": "context-length",
-    "missed-stop": "stop-tokens",
-    "right-padding": "padding",
-    "double-bos": "template",
-    "system-dropped": "template",
-    "template-error": "template",
-    "template-mismatch": "template",
-}
 
 
 @dataclass(frozen=True)
 class Defect:
     finding: Finding
-    cause: str
+    cause: Cause
 
     @property
     def where(self) -> str | None:
         place = self.finding.evidence.get("tensor") or self.finding.evidence.get("module")
         return str(place) if place else None
 
+    @property
+    def is_nan(self) -> bool:
+        return self.finding.code == kinds.NONFINITE_WEIGHTS.code and self.cause is not Cause.FP16_OVERFLOW
 
-def cause_in_audit(finding: Finding) -> str | None:
+
+def cause_in_audit(finding: Finding) -> Cause | None:
     if finding.evidence.get("beyond_dtype"):
-        return "fp16-overflow"
-    return "adapter" if finding.evidence.get("in_adapter") else _CAUSES.get(finding.code)
+        return Cause.FP16_OVERFLOW
+    kind = KINDS.get(finding.code)
+    return Cause.ADAPTER if finding.evidence.get("in_adapter") else kind.proves if kind else None
 
 
-def defects_behind(subject: Fault, faults: list[Finding]) -> list[Defect]:
+def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
     """The fault itself if the audit found it, and otherwise the lane's defects that could produce it."""
-    if cause := cause_in_audit(subject.finding):
-        return [Defect(subject.finding, cause)]
-    if subject.was_forced and subject.code in PICKED - {"collapsed-distribution"}:
+    if cause := cause_in_audit(fault.finding):
+        return [Defect(fault.finding, cause)]
+    if fault.was_forced and fault.has(Nature.TOKEN_CHOICE) and "shape" not in fault.finding.evidence:
         return []
-    able = [fault for fault in faults if subject.code in _EXPLAINS.get(fault.code, ()) and _in_play(fault, subject)]
+    able = [Defect(each, cause) for each in faults if (cause := cause_in_audit(each)) and _explains(each, fault)]
     # A NaN weight is certain to reach the logits, so it goes before a weight that is merely odd.
-    able.sort(key=lambda fault: (fault.code != "nonfinite-weights", bool(fault.evidence.get("beyond_dtype"))))
-    return [Defect(fault, cause_in_audit(fault) or "") for fault in able]
+    return sorted(able, key=lambda each: not each.is_nan)
 
 
-def _in_play(defect: Finding, subject: Fault) -> bool:
-    if defect.code == "context-overflow":
-        prompt_alone = defect.severity == "error" and not defect.span
-        return prompt_alone or (bool(defect.span) and subject.finding.span.start >= defect.span.start)
-    if defect.code == "missing-weights":
-        # Only a misshapen tensor stops a load, and transformers keeps a head that is wrongly tied.
-        return bool(defect.evidence.get("misshapen")) == (subject.code == "lane-failed") and not defect.evidence.get(
-            "tied"
-        )
-    if subject.code == "lane-failed" and defect.code == "nonfinite-weights":
-        return subject.failed_on_nan
-    if subject.code == "lane-failed" and defect.code == "adapter-base-mismatch":
-        return defect.severity == "error"
-    return defect.code != "vocab-mismatch" or defect.severity == "error" or subject.code == "unknown-token-id"
+def _explains(defect: Finding, fault: Fault) -> bool:
+    kind, crashed = KINDS[defect.code], fault.has(Nature.CRASH)
+    if not fault.has(kind.explains):
+        return False
+    if kind is kinds.VOCAB_MISMATCH:
+        return defect.severity == "error" or fault.kind is kinds.UNKNOWN_TOKEN_ID
+    if defect.is_latent:
+        return False
+    if kind is kinds.CONTEXT_OVERFLOW:
+        return not defect.span or fault.position >= defect.span.start
+    if kind is kinds.MISSING_WEIGHTS:
+        # Only a misshapen tensor stops a load.
+        return bool(defect.evidence.get("misshapen")) == crashed
+    return not crashed or (fault.failed_on_nan if kind is kinds.NONFINITE_WEIGHTS else defect.severity == "error")

@@ -1,12 +1,16 @@
-"""Diagnose a trace's faults, the gravest first."""
+"""Diagnose a trace's faults, the most severe first."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from time import monotonic
 
+from workbench.analysis.catalogue import ADAPTER_NOT_APPLIED
 from workbench.diagnosis.defects import cause_in_audit
-from workbench.diagnosis.investigation import Investigation
+from workbench.diagnosis.local import LocalInvestigation
 from workbench.diagnosis.server.investigation import ServerInvestigation
-from workbench.diagnosis.trials import Context, StoppedError, TrialRunner, lane_settings
+from workbench.diagnosis.server.local_reference import local_lane
+from workbench.diagnosis.trials import StoppedError, TrialRunner, lane_settings
+from workbench.engines.interface import RunContext, RunOptions
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
 from workbench.runner import stream
@@ -14,8 +18,7 @@ from workbench.schema.case import Case
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S
-from workbench.schema.progress import OnProgress
-from workbench.schema.trace import Trace
+from workbench.schema.trace import LaneTrace, Trace
 
 
 def diagnose(
@@ -26,55 +29,34 @@ def diagnose(
     budget_s: float = DIAGNOSIS_BUDGET_S,
 ) -> Trace:
     """Run the case, then find the cause of each error and warning by experiment."""
-    *_, trace = run_and_diagnose(case, access=Access(trust_remote_code, keys_for(api_keys or {})), budget_s=budget_s)
+    context = RunContext(Access(trust_remote_code, keys_for(api_keys or {})))
+    *_, trace = run_and_diagnose(case, context, budget_s=budget_s)
     return trace
 
 
 def run_and_diagnose(
-    case: Case,
-    *,
-    access: Access,
-    budget_s: float = DIAGNOSIS_BUDGET_S,
-    about: str | None = None,
-    on_progress: OnProgress = lambda _: None,
-    should_stop: Callable[[], bool] = lambda: False,
+    case: Case, context: RunContext, *, budget_s: float = DIAGNOSIS_BUDGET_S, about: str | None = None
 ) -> Iterator[Trace]:
-    def attempt(audit_only: bool) -> Iterator[Trace]:
-        return stream(
-            case,
-            access=access,
-            about=about,
-            audit_only=audit_only,
-            on_progress=on_progress,
-            should_stop=should_stop,
-        )
-
     try:
-        for trace in attempt(audit_only=False):
+        for trace in stream(case, context, about=about):
             yield trace
     except WorkbenchError:
         if any(lane.endpoint for lane in case.resolved().values()):
             raise
         # Files that cannot be loaded still have a cause, if the audit can name it.
-        *_, trace = attempt(audit_only=True)
+        *_, trace = stream(case, context, RunOptions(audit_only=True), about)
         if not any(finding.severity == "error" for finding in trace.findings):
             raise
         yield trace
-    yield from add_diagnoses(trace, budget_s=budget_s, access=access, on_progress=on_progress, should_stop=should_stop)
+    yield from add_diagnoses(trace, context, budget_s=budget_s)
 
 
 def add_diagnoses(
-    trace: Trace,
-    only: tuple[str, str] | None = None,
-    *,
-    budget_s: float,
-    access: Access,
-    on_progress: OnProgress,
-    should_stop: Callable[[], bool],
+    trace: Trace, context: RunContext, *, budget_s: float, only: tuple[str, str] | None = None
 ) -> Iterator[Trace]:
     """Yield the trace after each experiment. `only` is a lane's name and a finding's code."""
-    deadline, labs = monotonic() + budget_s, dict[str, TrialRunner]()
-    context = Context(access, on_progress, lambda: should_stop() or monotonic() >= deadline)
+    deadline, runners, should_stop = monotonic() + budget_s, dict[str, TrialRunner](), context.should_stop
+    context = replace(context, should_stop=lambda: should_stop() or monotonic() >= deadline)
     faults = [each for each in trace.findings if each.severity != "note" and only in (None, (each.lane, each.code))]
     # What the reader saw goes first, since it may account for what the audit found.
     faults.sort(key=lambda each: cause_in_audit(each) is not None)
@@ -87,18 +69,28 @@ def add_diagnoses(
         if should_stop() or any(each.state == "done" or not only for each in earlier):
             continue
         served = next(lane.server for lane in trace.lanes if lane.name == name)
-        lab = labs.setdefault(
+        runner = runners.setdefault(
             name, TrialRunner(lane_settings(trace, name), context, served.failure if served else None)
         )
-        study = ServerInvestigation(trace, fault, lab) if served else Investigation(trace, fault, lab)
+        # Whether an adapter has an effect is measured after the run.
+        runner = replace(runner, measure=True) if fault.code == ADAPTER_NOT_APPLIED.code else runner
+        investigation = (
+            ServerInvestigation(trace, fault, runner) if served else LocalInvestigation(trace, fault, runner)
+        )
         try:
-            yield _with(trace, study.so_far())
-            for _ in study.experiment():
-                yield _with(trace, study.so_far())
+            yield _with(trace, investigation.so_far())
+            for _ in investigation.experiment():
+                yield _with(trace, investigation.so_far())
         except StoppedError:
-            yield _with(trace, study.conclusion("stopped" if should_stop() else "out of time"))
+            yield _with(trace, investigation.conclusion("stopped" if should_stop() else "out of time"))
         else:
-            yield _with(trace, study.conclusion("done"))
+            yield _with(trace, investigation.conclusion("done"))
+
+
+def lanes_involved(trace: Trace, lane: LaneTrace) -> list[str]:
+    """Those that a diagnosis of this lane may run."""
+    beside = local_lane(trace, lane) if lane.server else None
+    return [lane.name, beside.name] if beside else [lane.name]
 
 
 def _with(trace: Trace, diagnosis: Diagnosis) -> Trace:

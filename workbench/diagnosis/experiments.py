@@ -1,240 +1,185 @@
-"""The experiments: one function for each thing that can be changed, likeliest and cheapest first.
-
-Each returns the changes to try, in order, or the reason why it does not apply.
-"""
+"""The experiments: one function for each thing that can be changed, likeliest and cheapest first."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 
-from workbench.diagnosis.trials import Overrides
-from workbench.schema.case import Settings
+from workbench.analysis import catalogue as kinds
+from workbench.analysis.kind import Nature
+from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
+from workbench.schema.causes import Cause
 from workbench.schema.limits import MAX_NEW_TOKENS
 from workbench.schema.reported import lacks_bfloat16
-from workbench.schema.trace import Finding, LaneTrace
 
-NUMERIC = {"nonfinite-logits", "nonfinite-weights", "low-headroom"}
-# Which tokens were picked. Any small change can tip these one way or the other.
-PICKED = {
-    "collapsed-distribution",
-    "repetition-loop",
-    "improbable-tokens",
-    "invisible-tokens",
-    "invalid-utf8",
-    "unknown-token-id",
-    "empty-reply",
-}
-_OF_THE_MODEL = PICKED | {"nonfinite-logits", "lane-failed", "slow-step"}
-_OF_THE_TEMPLATE = {"double-bos", "system-dropped", "template-error", "template-mismatch"}
+Experiments = dict[str, Callable[[Fault], Changes]]
 _MILD_SAMPLER: dict[str, float] = {"temperature": 0.7, "top_p": 0.9, "top_k": 50}
+_MILD_PENALTY: dict[str, float] = {"repetition_penalty": 1.15}
 
 
-@dataclass(frozen=True)
-class Fault:
-    """The fault under study: `given` is what the case set, and `lane.settings` what took effect."""
-
-    finding: Finding
-    lane: LaneTrace
-    given: Settings
-    gpu: str = ""
-
-    @property
-    def code(self) -> str:
-        return self.finding.code
-
-    @property
-    def failed_on_nan(self) -> bool:
-        return self.code == "lane-failed" and "has NaN logits" in (self.lane.error or "")
-
-    @property
-    def bytes_before(self) -> int:
-        """How much the lane had made when the fault began."""
-        return len("".join(self.lane.tokens.bytes[: self.finding.span.start])) // 2
-
-    def is_reached_by(self, other: LaneTrace) -> bool:
-        """A reply that ends sooner is not shown to be free of the fault."""
-        return len("".join(other.tokens.bytes)) // 2 >= self.bytes_before or len(other.tokens) > self.finding.span.start
-
-    @property
-    def was_forced(self) -> bool:
-        return bool(self.finding.span) and self.finding.span.stop <= self.lane.forced
-
-
-@dataclass(frozen=True)
-class Change:
-    """A change that takes away what the user wants is evidence only. One that `masks` treats the symptom."""
-
-    title: str
-    cause: str
-    overrides: Overrides
-    is_fix: bool = True
-    masks: bool = False
-    only_rounding: bool = False
-
-
-Changes = list[Change] | str
-CANNOT_CAUSE = "it cannot cause this fault"
-
-
-def dtype(subject: Fault) -> Changes:
-    if subject.code not in NUMERIC | _OF_THE_MODEL:
+def dtype(fault: Fault) -> Changes:
+    if not fault.has(Nature.NUMERIC | Nature.COMPUTATION):
         return CANNOT_CAUSE
-    if subject.lane.settings.get("dtype") == "bfloat16" and subject.code == "nonfinite-logits":
+    if fault.lane.settings.get("dtype") == "bfloat16" and fault.kind is kinds.NONFINITE_LOGITS:
         # The two have the same range, so this can give a fix but no cause.
-        return [Change("dtype → float32", "undetermined", {"dtype": "float32"}, masks=True)]
-    if subject.lane.settings.get("dtype") != "float16":
+        return [Change("dtype → float32", Cause.UNDETERMINED, {"dtype": "float32"}, masks=True)]
+    if fault.lane.settings.get("dtype") != "float16":
         return "the lane does not run in float16"
-    wider = ["float32"] if lacks_bfloat16(subject.gpu) else ["bfloat16", "float32"]
-    return [Change(f"dtype → {name}", "fp16-overflow", {"dtype": name}, only_rounding=True) for name in wider]
+    wider = ["float32"] if lacks_bfloat16(fault.gpu) else ["bfloat16", "float32"]
+    return [Change(f"dtype → {name}", Cause.FP16_OVERFLOW, {"dtype": name}, only_rounding=True) for name in wider]
 
 
-def adapter(subject: Fault) -> Changes:
-    if not subject.given.adapters:
-        return "the lane has none"
-    if subject.code not in NUMERIC | _OF_THE_MODEL:
-        return "the audit judges the adapter itself" if subject.code.startswith("adapter") else CANNOT_CAUSE
-    return [Change("adapter off", "adapter", {"adapter": None}, is_fix=False)]
+def adapter(fault: Fault) -> Changes:
+    if not fault.given.adapters:
+        return "the lane has no adapter"
+    if not fault.has(Nature.NUMERIC | Nature.COMPUTATION):
+        return "the audit judges the adapter itself" if fault.kind.proves is Cause.ADAPTER else CANNOT_CAUSE
+    return [Change("adapter off", Cause.ADAPTER, {"adapter": None}, is_fix=False, new_reply=True)]
 
 
-def quantization(subject: Fault) -> Changes:
-    if not subject.given.quantization:
+def quantization(fault: Fault) -> Changes:
+    if not fault.given.quantization:
         return "the lane does not set it"
-    off = Change("quantization off", "quantization", {"quantization": None}, only_rounding=True)
-    return [off] if subject.code in _OF_THE_MODEL else CANNOT_CAUSE
+    off = Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True)
+    return [off] if fault.has(Nature.COMPUTATION) else CANNOT_CAUSE
 
 
-def attention(subject: Fault) -> Changes:
-    if subject.code not in _OF_THE_MODEL or not subject.given.model:
+def attention(fault: Fault) -> Changes:
+    if not fault.has(Nature.COMPUTATION) or not fault.given.model:
         return CANNOT_CAUSE
-    other = "sdpa" if subject.lane.settings.get("attention") == "eager" else "eager"
-    return [Change(f"attention → {other}", "attention-kernel", {"attention": other}, only_rounding=True)]
+    other = "sdpa" if fault.lane.settings.get("attention") == "eager" else "eager"
+    return [Change(f"attention → {other}", Cause.ATTENTION_KERNEL, {"attention": other}, only_rounding=True)]
 
 
-def batch(subject: Fault) -> Changes:
-    if not subject.given.batch_with:
+def batch(fault: Fault) -> Changes:
+    if not fault.given.batch_with:
         return "the lane runs alone"
-    if subject.code not in _OF_THE_MODEL | {"right-padding"}:
+    if not fault.has(Nature.COMPUTATION) and fault.kind is not kinds.RIGHT_PADDING:
         return CANNOT_CAUSE
-    left = [Change("padding_side → left", "padding", {"padding_side": "left"})] * (
-        subject.given.padding_side == "right"
-    )
+    if fault.given.padding_side != "right":
+        return [Change("run alone", Cause.PADDING, {"batch_with": None}, masks=True, only_rounding=True)]
     return [
-        *left,
-        Change("run alone", "padding", {"batch_with": None}, masks=True, only_rounding=subject.code != "right-padding"),
+        Change("padding_side → left", Cause.PADDING, {"padding_side": "left"}, new_reply=True),
+        Change("run alone", Cause.PADDING, {"batch_with": None}, masks=True, new_reply=True),
     ]
 
 
-def template(subject: Fault) -> Changes:
-    given, facts = subject.given, subject.lane.prompt_audit
-    if subject.code not in _OF_THE_TEMPLATE | PICKED | {"missed-stop"} or not facts:
+def template(fault: Fault) -> Changes:
+    given, facts = fault.given, fault.lane.prompt_audit
+    if not fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) or not facts:
         return CANNOT_CAUSE
-    changes = []
-    if facts.leading_bos > 1 and facts.bos and (given.prompt or "").startswith(facts.bos):
-        prompt = re.sub(f"^(?:{re.escape(facts.bos)})+", "", given.prompt or "")
-        changes.append(Change("BOS out of the prompt", "template", {"prompt": prompt}))
-    speaks_its_language = given.template != "raw" and facts.turn_end_id in subject.lane.prompt_ids
+    has_own_markers = given.template != "raw" and facts.turn_end_id in fault.lane.prompt_ids
     odd = facts.unknown_markers or facts.drops_the_question or facts.missing_opening or facts.system == "dropped"
-    if given.template and speaks_its_language and subject.code in PICKED and not (odd or facts.leading_bos > 1):
+    if given.template and has_own_markers and fault.has(Nature.TOKEN_CHOICE) and not (odd or facts.leading_bos > 1):
         return (
-            "it writes the model's own markers and the audit finds no fault in it, so another only rewords the prompt"
+            "the template already uses this model's special tokens correctly, so another would only reword the prompt"
         )
+    changes: dict[str, Overrides] = {}
+    if facts.leading_bos > 1 and facts.bos and (given.prompt or "").startswith(facts.bos):
+        changes["BOS out of the prompt"] = {"prompt": re.sub(f"^(?:{re.escape(facts.bos)})+", "", given.prompt or "")}
     if given.template:
-        changes.append(Change("the tokenizer's own template", "template", {"template": None}))
+        changes["the tokenizer's own template"] = {"template": None}
     if facts.system in ("dropped", "refused") and given.system and given.prompt:
-        moved = {"system": None, "prompt": f"{given.system}\n\n{given.prompt}"}
-        changes.append(Change("system prompt moved into the prompt", "template", moved))
-    return changes or "the lane uses the tokenizer's own, and no setting would mend it"
+        changes["system prompt moved into the prompt"] = {"system": None, "prompt": f"{given.system}\n\n{given.prompt}"}
+    listed = [Change(title, Cause.TEMPLATE, overrides, new_reply=True) for title, overrides in changes.items()]
+    return listed or "the lane already uses the tokenizer's own chat template"
 
 
-def tokenizer(subject: Fault) -> Changes:
-    if subject.given.tokenizer is None or not subject.given.model:
-        return "the lane uses the model's own"
-    relevant = subject.code in _OF_THE_MODEL | {"vocab-mismatch"}
-    return [Change("the model's own tokenizer", "bad-weights", {"tokenizer": None})] if relevant else CANNOT_CAUSE
+def tokenizer(fault: Fault) -> Changes:
+    if fault.given.tokenizer is None or not fault.given.model:
+        return "the lane already uses the model's own tokenizer"
+    if not fault.has(Nature.COMPUTATION) and fault.kind is not kinds.VOCAB_MISMATCH:
+        return CANNOT_CAUSE
+    return [Change("the model's own tokenizer", Cause.BAD_WEIGHTS, {"tokenizer": None}, new_reply=True)]
 
 
-def stop_tokens(subject: Fault) -> Changes:
-    facts, own = subject.lane.prompt_audit, subject.given.stop or []
-    if subject.code == "missed-stop" and facts:
-        special = facts.turn_end_id in subject.lane.special_ids or (facts.turn_end or "").startswith("<")
+def stop_tokens(fault: Fault) -> Changes:
+    facts, own = fault.lane.prompt_audit, fault.given.stop or []
+    if fault.kind is kinds.MISSED_STOP and facts and "token" in fault.finding.evidence:
+        special = facts.turn_end_id in fault.lane.special_ids or (facts.turn_end or "").startswith("<")
         stop = facts.turn_end if special else facts.turn_end_id
-        return [Change(f"stop at {facts.turn_end}", "stop-tokens", {"stop": [*own, stop]})]
-    if subject.code in ("empty-reply", "truncated-character") and own:
-        return [Change("the case's stops off", "stop-tokens", {"stop": None})]
+        return [Change(f"stop at {facts.turn_end}", Cause.STOP_TOKENS, {"stop": [*own, stop]}, cuts=True)]
+    if fault.kind is kinds.MISSED_STOP and (marker := fault.finding.evidence.get("marker")):
+        return [Change(f"stop at {marker}", Cause.STOP_TOKENS, {"stop": [*own, marker]}, cuts=True)]
+    if fault.kind in (kinds.EMPTY_REPLY, kinds.TRUNCATED_CHARACTER) and own:
+        return [Change("the case's stops off", Cause.STOP_TOKENS, {"stop": None})]
     return CANNOT_CAUSE
 
 
-def sampler(subject: Fault) -> Changes:
-    values = subject.lane.settings
-    if subject.code not in PICKED | {"lane-failed"}:
+def sampler(fault: Fault) -> Changes:
+    if not fault.has(Nature.TOKEN_CHOICE) and fault.kind is not kinds.LANE_FAILED:
         return CANNOT_CAUSE
-    if subject.was_forced:
+    if fault.was_forced:
         return "the tokens were forced"
-    temperature, penalty = (float(str(values.get(name) or 0)) for name in ("temperature", "repetition_penalty"))
-    penalised = penalty not in (0, 1)
-    undo: list[dict[str, float]] = [{"repetition_penalty": 1}] * penalised
-    undo += [_MILD_SAMPLER] * (temperature > 1) + [{"temperature": 0}] * (temperature > 0)
-    undo += [_MILD_SAMPLER | {"repetition_penalty": 1}] * (penalised and temperature > 1)
-    extreme = temperature > 1 or (penalised and not 1 < penalty <= 1.3)
-    changes = [Change(_title(each), "sampler", dict(each), masks=not extreme) for each in undo]
-    if subject.code in ("repetition-loop", "invisible-tokens") or (penalised and penalty < 1):
-        escapes = [{"repetition_penalty": 1.15}, _MILD_SAMPLER | {"repetition_penalty": 1.15, "seed": 1}]
-        changes += [Change(_title(each), "sampler", dict(each), masks=not extreme) for each in escapes]
-    return changes or "the lane is greedy, with no penalty"
-
-
-def context_length(subject: Fault) -> Changes:
-    facts, limit = subject.lane.prompt_audit, subject.lane.settings.get("max_new_tokens")
-    if not facts or not facts.window or not isinstance(limit, int) or facts.length + limit - 1 <= facts.window:
-        return "the prompt and the reply fit the window"
-    if subject.code != "context-overflow" and (subject.code not in PICKED or subject.was_forced):
-        return CANNOT_CAUSE
-    room = facts.window - facts.length
-    if room < 1:
-        return "the prompt alone fills the window, and only its writer can shorten it"
-    if subject.code != "context-overflow" and subject.finding.span.start < room:
-        return "the fault begins inside the window"
+    temperature = float(str(fault.lane.settings.get("temperature") or 0))
+    penalty = float(str(fault.lane.settings.get("repetition_penalty") or 1))
+    no_penalty: dict[str, float] = {"repetition_penalty": 1}
+    may_escape = fault.kind in (kinds.REPETITION_LOOP, kinds.INVISIBLE_TOKENS, kinds.COLLAPSED_DISTRIBUTION)
+    may_escape = penalty < 1 or (may_escape and "shape" not in fault.finding.evidence)
+    options = (
+        (no_penalty, penalty != 1),
+        (_MILD_SAMPLER, temperature > 1),
+        ({"temperature": 0}, temperature > 0),
+        (_MILD_SAMPLER | no_penalty, penalty != 1 and temperature > 1),
+        (_MILD_PENALTY, may_escape),
+        (_MILD_SAMPLER | _MILD_PENALTY | {"seed": 1}, may_escape),
+    )
+    extreme = temperature > 1 or not 1 <= penalty <= 1.3
     return [
-        Change(
-            f"max_new_tokens → {room}",
-            "context-length",
-            {"max_new_tokens": room},
-            masks=subject.code != "context-overflow",
-        )
-    ]
+        Change(_title(overrides), Cause.SAMPLER, dict(overrides), masks=not extreme, new_reply=extreme)
+        for overrides, applies in options
+        if applies
+    ] or "the lane is greedy, with no penalty"
 
 
-def token_limit(subject: Fault) -> Changes:
-    if subject.code != "truncated-character" or subject.lane.finish != "length":
+def context_length(fault: Fault) -> Changes:
+    facts, limit = fault.lane.prompt_audit, fault.lane.settings.get("max_new_tokens")
+    if not facts or not facts.window or not isinstance(limit, int) or limit - 1 <= facts.room:
+        return "the prompt and the reply fit the window"
+    is_the_fault = fault.kind is kinds.CONTEXT_OVERFLOW
+    if not is_the_fault and (not fault.has(Nature.TOKEN_CHOICE) or fault.was_forced):
         return CANNOT_CAUSE
-    made = subject.lane.token_count or len(subject.lane.tokens)
-    return higher_limits([2 * made + 16, made + 1, made + 2, made + 3])
+    if facts.room < 1:
+        return "the prompt alone fills the window, so it has to be shortened"
+    if not is_the_fault and fault.position < facts.room:
+        return "the fault begins inside the window"
+    limited = {"max_new_tokens": facts.room}
+    return [Change(_title(limited), Cause.CONTEXT_LENGTH, limited, masks=not is_the_fault, cuts=True)]
 
 
-def higher_limits(wanted: list[int]) -> Changes:
-    limits = dict.fromkeys(min(limit, MAX_NEW_TOKENS) for limit in wanted)
-    return [Change(f"max_new_tokens → {limit}", "token-limit", {"max_new_tokens": limit}) for limit in limits]
-
-
-def streamer(subject: Fault) -> Changes:
-    if subject.code not in ("text-held-back", "split-character") or subject.lane.streamer == "incremental":
+def token_limit(fault: Fault) -> Changes:
+    if fault.kind not in (kinds.TRUNCATED_CHARACTER, kinds.EMPTY_REPLY) or fault.lane.finish != "length":
         return CANNOT_CAUSE
-    return [Change("streamer → incremental", "streamer", {"streamer": "incremental"})]
+    made = fault.lane.token_count or len(fault.lane.tokens)
+    if fault.kind is kinds.EMPTY_REPLY:
+        return _limits([8 * made + 256], is_fix=True)
+    # A few more tokens complete the character. That shows the cause, but the reply is still cut off.
+    return _limits([2 * made + 16, max(4 * made, 256)], is_fix=True) + _limits(range(made + 1, made + 4), is_fix=False)
 
 
-def cache(subject: Fault) -> Changes:
-    if subject.code not in _OF_THE_MODEL - {"slow-step"} or not subject.given.model or subject.given.use_cache is False:
+def _limits(wanted: Iterable[int], *, is_fix: bool) -> list[Change]:
+    limits = ({"max_new_tokens": limit} for limit in dict.fromkeys(min(each, MAX_NEW_TOKENS) for each in wanted))
+    return [Change(_title(each), Cause.TOKEN_LIMIT, each, is_fix=is_fix) for each in limits]
+
+
+def streamer(fault: Fault) -> Changes:
+    if not fault.has(Nature.STREAMER) or fault.lane.streamer == "incremental":
         return CANNOT_CAUSE
-    if (subject.finding.start if subject.finding.span else len(subject.lane.tokens)) == 0:
+    return [Change("streamer → incremental", Cause.STREAMER, {"streamer": "incremental"})]
+
+
+def cache(fault: Fault) -> Changes:
+    applies = fault.has(Nature.COMPUTATION) and not fault.has(Nature.TIMING)
+    if not applies or not fault.given.model or fault.given.use_cache is False:
+        return CANNOT_CAUSE
+    if fault.position == 0:
         return "the fault is there at the first token, before any cache is read"
-    return [Change("cache off", "attention-kernel", {"use_cache": False}, only_rounding=True)]
+    return [Change("cache off", Cause.ATTENTION_KERNEL, {"use_cache": False}, only_rounding=True)]
 
 
 def _title(overrides: Overrides) -> str:
     return ", ".join(f"{name} → {value}" for name, value in overrides.items() if name != "seed")
 
 
-EXPERIMENTS: dict[str, Callable[[Fault], Changes]] = {
+EXPERIMENTS: Experiments = {
     "dtype": dtype,
     "adapter off": adapter,
     "quantization off": quantization,

@@ -1,108 +1,160 @@
-"""One fault of a local lane, from the first rerun to its conclusion."""
+"""What the diagnosis of any fault has, local or served: its experiments so far, and a conclusion from them."""
 
-from workbench.analysis.catalogue import KINDS
-from workbench.diagnosis.advice import WITHOUT_A_FIX, in_your_tool
-from workbench.diagnosis.decoder import tried_decoder
-from workbench.diagnosis.defects import cause_in_audit, defects_behind
-from workbench.diagnosis.experiments import EXPERIMENTS, PICKED
-from workbench.diagnosis.flip import Flip, examine_flip, sound_neighbour
-from workbench.diagnosis.locate import Location, locate
-from workbench.diagnosis.root import Candidate, candidates
-from workbench.diagnosis.search import Cure, Steps
-from workbench.diagnosis.study import Study
-from workbench.diagnosis.trials import TrialRunner
+from abc import ABC, abstractmethod
+from typing import Literal
+
+from workbench.analysis.catalogue import SLOW_STEP
+from workbench.analysis.kind import KINDS
+from workbench.diagnosis.defects import cause_in_audit
+from workbench.diagnosis.fault import Fault
+from workbench.diagnosis.prompt_trigger import PromptTrigger
+from workbench.diagnosis.root import Candidate, Proof, strongest_first
+from workbench.diagnosis.search import Search, Steps, WorkingChange
+from workbench.diagnosis.trials import TrialRunner, faults_of
+from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.reported import lacks_bfloat16
 from workbench.schema.trace import Finding, Trace
-from workbench.text.display import counted
 
 
-class Investigation(Study):
-    def __init__(self, trace: Trace, fault: Finding, lab: TrialRunner) -> None:
-        super().__init__(trace, fault, lab)
-        self._defects = defects_behind(self.subject, self.faults)
-        self._location: Location | None = None
-        self._flip: Flip | None = None
+class Investigation(ABC):
+    """`conclusion` can be drawn at any point, from the experiments that have finished."""
+
+    def __init__(self, trace: Trace, finding: Finding, runner: TrialRunner) -> None:
+        lane = next(each for each in trace.lanes if each.name == finding.lane)
+        self.trace, self.runner, self.faults = trace, runner, faults_of(trace, lane.name)
+        # A fix must run on the reporter's GPU as well as on this one.
+        gpus = [runner.settings.reported.gpu if runner.settings.reported else None, trace.environment.get("gpu")]
+        self.fault = Fault(finding, lane, runner.settings, max((str(gpu or "") for gpu in gpus), key=lacks_bfloat16))
+        self.search = Search(self.fault, runner, lambda trial: self.fault.kind.is_in(trial.faults), self.faults)
+        self.repeats: tuple[int, int] | None = None
+        self.trigger: PromptTrigger | None = None
+
+    @abstractmethod
+    def vary(self, is_steady: bool) -> Steps[None]:
+        """The experiments after the reruns. `is_steady` is false for a fault that comes and goes by itself."""
+
+    @abstractmethod
+    def candidates(self) -> list[Candidate]: ...
+
+    @abstractmethod
+    def explain(self, result: Diagnosis, fix: WorkingChange | None) -> None:
+        """Add what only this kind of lane can tell, and how to apply the fix."""
 
     def experiment(self) -> Steps[None]:
-        search, subject = self.search, self.subject
-        if self.trace.audit_only:
-            self.skip("every experiment", "the lane cannot be loaded")
-            return
-        self.repeats = shown, runs = yield from search.repeat()
-        if shown < runs and not search.by_chance:
-            self.skip("every change", "the fault does not repeat, so a change could seem to remove it by luck")
-            return
-        self._location = locate(subject, self.lab)
-        yield from search.singles(EXPERIMENTS)
-        if not any(each.is_fix for each in search.cures) and not candidates(subject, [], self._defects, None):
-            yield from search.pairs()
-        can_flip = subject.code in PICKED | {"nonfinite-logits", "lane-failed"} and not search.by_chance
-        if can_flip and (sound := sound_neighbour(self.trace, subject.lane, subject.code)):
-            from workbench.engines.local.engine import prompt_counter
+        search = self.search
+        if self.fault.finding.is_latent:
+            search.skip("every experiment", "this reply does not show the problem")
+        elif self.trace.audit_only:
+            search.skip("every experiment", "the lane cannot be loaded")
+        else:
+            self.repeats = shown, runs = yield from search.repeat()
+            if runs == 1 and not search.by_chance:
+                search.skip("every change", "there is no rerun to compare it with")
+                return
+            if shown < runs and not search.by_chance:
+                search.skip("every change", "the fault does not repeat, so a change could seem to remove it by luck")
+            yield from self.vary(is_steady=shown == runs or search.by_chance)
 
-            count = prompt_counter(subject.given, self.lab.context.access)
-            self._flip = yield from examine_flip(search, self.trace, sound, count)
+    def so_far(self) -> Diagnosis:
+        return Diagnosis(
+            lane=self.fault.lane.name,
+            finding=self.fault.finding.code,
+            state="running",
+            headline="experimenting…",
+            experiments=list(self.search.log),
+            repeats=None if self.repeats == (1, 1) else self.repeats,
+        )
 
-    def conclude(self, result: Diagnosis) -> None:
-        if self._location:
-            result.where = self._location.where
-            result.explanation.append(self._location.sentence)
-        if found := candidates(self.subject, self.search.cures, self._defects, self._location):
+    def conclusion(self, state: Literal["done", "stopped", "out of time"]) -> Diagnosis:
+        if state != "done":
+            why = "you stopped it" if state == "stopped" else "the time budget ran out"
+            self.search.skip("the remaining experiments", why)
+        result, finding = self.so_far(), self.fault.finding
+        result.state, result.headline = state, ""
+        if finding.is_latent or (self.search.had_no_effect and finding.severity == "warning" and not finding.span):
+            result.headline = "this warning did not affect this reply"
+            result.explanation = [finding.message, "If the reply is wrong, the cause is something else."]
+            result.advice = [self.fault.kind.next_step]
+        else:
+            self._conclude(result)
+        result.headline += "" if state == "done" else f" ({state})"
+        return result
+
+    def _conclude(self, result: Diagnosis) -> None:
+        result.explanation += self._about_the_reruns()
+        found = strongest_first([*self.candidates(), *self._from_the_prompt(result)])
+        cause, fix = found[0].cause if found else Cause.UNDETERMINED, _fix_among(found)
+        result.cause = cause.value
+        if found:
             _name_the_root(result, found)
-            self._add_fix(result, found)
-        if flip := self._flip:
-            result.trigger, result.smallest_prompt = flip.trigger, flip.smallest
-            result.explanation += flip.sentences
-            if result.cause == "undetermined" and flip.trigger:
-                result.cause, result.advice = flip.trigger, result.advice or [WITHOUT_A_FIX[flip.trigger]]
+            result.explains = [each.code for each in self.faults if self._accounts_for(each, found[0], fix)]
+        if fix:
+            result.fix, result.verified = fix.overrides, fix.trial.is_whole
+            if left := [each.code for each in fix.trial.faults if each.code != SLOW_STEP.code and not each.is_latent]:
+                result.explanation.append(f"The fix is for this fault only. The lane then still has {', '.join(left)}.")
+        elif found and (defect := found[0].defect) and cause is not Cause.CONTEXT_LENGTH:
+            opening = "No setting that was tried fixes this. " if result.state == "done" else ""
+            result.advice = [opening + KINDS[defect.finding.code].next_step]
+        elif cause.advice and result.state == "done":
+            result.advice = [cause.advice]
+        self.explain(result, fix)
+        if not result.headline:
+            is_placed = result.where and cause in (Cause.FP16_OVERFLOW, Cause.BAD_WEIGHTS, Cause.ADAPTER, Cause.SERVER)
+            result.headline = f"{cause.headline} in {result.where}" if is_placed else cause.headline
+            result.explanation += self._ruled_out() if cause is Cause.UNDETERMINED else []
 
-    def _add_fix(self, result: Diagnosis, found: list[Candidate]) -> None:
-        root, fixes = found[0], [each for each in found if each.cure and each.cure.is_fix]
-        # A setting that hides what broken files do is not their fix, but one for a sound adapter's habits is.
-        cure = next((each.cure for each in fixes if each.cause == root.cause), None)
-        cure = cure or next((each.cure for each in fixes if not root.defect), None)
-        result.explains = [each.code for each in self.faults if self._accounts_for(each, root, cure)]
-        if cure is None:
-            repair = root.defect and root.cause != "context-length" and KINDS[root.defect.finding.code].next_step
-            opening = "No setting mends this. " if result.state == "done" else ""
-            result.advice = [opening + repair] if repair else [WITHOUT_A_FIX[root.cause]] * (result.state == "done")
-            return
-        result.fix, result.verified = cure.overrides, cure.trial.is_whole
-        result.advice = in_your_tool(cure.overrides, self.subject.gpu)
-        if remaining := [each.code for each in cure.trial.faults if each.code != "slow-step"]:
-            result.explanation.append(f"The fix mends this fault only. The lane then still has {', '.join(remaining)}.")
-        if root.cause == "streamer":
-            self._add_decoder(result)
+    def _about_the_reruns(self) -> list[str]:
+        shown, runs = self.repeats or (0, 0)
+        if runs == 1 and not self.search.by_chance:
+            return [f"No rerun showed whether the fault repeats: {self.search.log[0].detail.rstrip('.')}."]
+        how = "with other seeds" if self.search.by_chance else "with nothing changed"
+        if self.fault.lane.settings.get("mode") == "fast" and not self.search.by_chance:
+            how = "(the first in fast mode, the others exact)"
+        return [f"The fault showed in {shown} of {runs} runs {how}."] if shown < runs else []
 
-    def _accounts_for(self, other: Finding, root: Candidate, cure: Cure | None) -> bool:
+    def _from_the_prompt(self, result: Diagnosis) -> list[Candidate]:
+        if not (trigger := self.trigger):
+            return []
+        result.trigger, result.sweep = trigger.cause and trigger.cause.value, trigger.sweep
+        result.explanation.append(trigger.sentence)
+        proof = Proof.LENGTH if trigger.cause is Cause.PROMPT_LENGTH else Proof.WORDING
+        return [Candidate(proof, trigger.cause)] if trigger.cause else []
+
+    def _accounts_for(self, other: Finding, root: Candidate, fix: WorkingChange | None) -> bool:
         """Whether something that the audit found is this same fault, seen from the other side."""
-        if other.code == self.subject.code or cause_in_audit(other) != root.cause:
+        if other.code == self.fault.finding.code or cause_in_audit(other) is not root.cause:
             return False
-        return bool(root.defect and root.defect.finding is other) or bool(cure and not cure.trial.shows(other.code))
+        is_removed = fix is not None and not KINDS[other.code].is_in(fix.trial.faults)
+        return is_removed or (root.defect is not None and root.defect.finding is other)
 
-    def _add_decoder(self, result: Diagnosis) -> None:
-        from workbench.engines.local.engine import stock_tokenizer
+    def _ruled_out(self) -> list[str]:
+        stayed = self.search.ruled_out
+        sentences = [f"Ruled out: {'; '.join(stayed)}." if stayed else "Nothing could be ruled out."]
+        if self.fault.was_forced:
+            sentences.append("The faulty tokens were forced, so what first produced them was not observed.")
+        return sentences
 
-        ids = [token for token in self.subject.lane.tokens.id if token is not None]
-        if tried := tried_decoder(stock_tokenizer(self.subject.given, self.lab.context.access), ids):
-            result.decoder, longest = tried
-            wait = counted(longest, "token")
-            tested = f"On these {len(ids):,} tokens it gave the exact text, and waited for at most {wait}."
-            result.advice.insert(0, f"Stream through the decoder below. {tested}")
+
+def _fix_among(found: list[Candidate]) -> WorkingChange | None:
+    """One for the root cause. Failing that, any that avoids the fault, unless it would hide broken files."""
+    fixes = [each for each in found if each.change and each.change.is_fix]
+    suitable = [each for each in fixes if each.cause is found[0].cause] or ([] if found and found[0].defect else fixes)
+    return suitable[0].change if suitable else None
 
 
 def _name_the_root(result: Diagnosis, found: list[Candidate]) -> None:
     root = found[0]
-    result.cause = root.cause
     if root.defect:
-        result.where = root.defect.where or result.where
+        result.where = root.defect.where
         result.explanation.insert(0, root.defect.finding.message)
-    elif root.cure:
-        titles = " together with ".join(f'"{change.title}"' for change in root.cure.changes)
-        result.explanation.insert(0, f"The fault is there unchanged, and gone under {titles}.")
-    causes = [change.cause for each in found if each.cure for change in each.cure.changes]
-    result.other_causes = [cause for cause in dict.fromkeys(causes) if cause not in (root.cause, "undetermined")]
+    elif root.change:
+        result.explanation.insert(0, f'The fault repeats with nothing changed, and is gone with "{root.change.title}".')
+    causes = [change.cause for each in found if each.change for change in each.change.changes]
+    result.other_causes = [each.value for each in dict.fromkeys(causes) if each not in (root.cause, Cause.UNDETERMINED)]
     for other in found[1:]:
-        if other.cure and other.cause != root.cause:
-            title = " with ".join(change.title for change in other.cure.changes)
-            result.explanation.append(f'"{title}" removes it too, but the root is {root.cause}: {root.why}.')
+        if other.change and other.cause is not root.cause:
+            result.explanation.append(
+                f'"{other.change.title}" also removes the fault. The cause is still {root.cause}, because '
+                f"{root.proof.value}."
+            )

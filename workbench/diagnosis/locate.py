@@ -1,8 +1,9 @@
 """Where a NaN was made, and how large the value really was."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from workbench.diagnosis.experiments import Fault
+from workbench.analysis.catalogue import NONFINITE_LOGITS
+from workbench.diagnosis.fault import Fault
 from workbench.diagnosis.trials import TrialRunner
 from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
@@ -16,21 +17,20 @@ class Location:
     overflows: bool = False
 
 
-def locate(subject: Fault, lab: TrialRunner) -> Location | None:
-    lane = subject.lane
-    if subject.code == "low-headroom":
-        return Location(_plain(str(subject.finding.evidence.get("module"))), subject.finding.message, overflows=True)
-    if subject.code != "nonfinite-logits":
+def locate(fault: Fault, runner: TrialRunner) -> Location | None:
+    lane = fault.lane
+    if fault.kind is not NONFINITE_LOGITS:
         return None
-    same_tokens = {"force": [token or 0 for token in lane.tokens.id[: subject.finding.span.start + 1]]}
+    runner = replace(runner.afresh(), measure=True)
+    same_tokens = {"force": [token or 0 for token in lane.tokens.id[: fault.finding.span.start + 1]]}
     peaks = lane.peaks or getattr(
-        lab.run("the same tokens again, watching every module", same_tokens).lane, "peaks", None
+        runner.run("the same tokens again, watching every module", same_tokens).lane, "peaks", None
     )
     if peaks is None:
         return None
     wide = None
     if lane.settings.get("dtype") == "float16":
-        wide = getattr(lab.run("the same tokens in float32", same_tokens | {"dtype": "float32"}).lane, "peaks", None)
+        wide = getattr(runner.run("the same tokens in float32", same_tokens | {"dtype": "float32"}).lane, "peaks", None)
     if not peaks.origin:
         return Location(
             None, "One pass over these tokens finds no NaN in any module, so it depends on how they are run."
@@ -39,9 +39,9 @@ def locate(subject: Fault, lab: TrialRunner) -> Location | None:
     sentence = f"The first {'NaN' if origin.is_nan else 'infinity'} is in {origin.module}, {_when(peaks, origin)}."
     if wide and not wide.origin and (large := wide.first_beyond_float16) and large.value:
         same = (large.module, large.position) == (origin.module, origin.position)
-        place = "that value" if same else f"{large.module} at {wide.place(large.position)}"
+        place = "that value" if same else f"{large.module} at {wide.place_of(large)}"
         sentence += f" In float32 {place} is {large.value:,.0f}, and float16 ends at {FLOAT16_MAX:,}."
-        return Location(_plain(origin.module), sentence + _whose(origin, subject), overflows=True)
+        return Location(_plain(origin.module), sentence + _whose(origin, fault), overflows=True)
     if wide and wide.origin:
         same = (wide.origin.module, wide.origin.position) == (origin.module, origin.position)
         sentence += (
@@ -51,17 +51,17 @@ def locate(subject: Fault, lab: TrialRunner) -> Location | None:
         )
     elif wide:
         sentence += " In float32 no module's output is too large."
-    return Location(_plain(origin.module), sentence + _whose(origin, subject))
+    return Location(_plain(origin.module), sentence + _whose(origin, fault))
 
 
 def _when(peaks: Peaks, origin: Origin) -> str:
     phase = "prefill" if origin.position < peaks.prompt_length else "decoding"
-    return f"at {peaks.place(origin.position)}, during {phase}"
+    return f"at {peaks.place_of(origin)}, during {phase}"
 
 
-def _whose(origin: Origin, subject: Fault) -> str:
+def _whose(origin: Origin, fault: Fault) -> str:
     """peft's wrapper holds the base layer, whose output is checked first."""
-    modules = subject.lane.peaks.modules if subject.lane.peaks else []
+    modules = fault.lane.peaks.modules if fault.lane.peaks else []
     if origin.module.endswith(".base_layer"):
         return " It comes from the base weight, before the adapter's update is added."
     wrapped = any(f"{origin.module}.base_layer".endswith(each) for each in modules if each.endswith(".base_layer"))

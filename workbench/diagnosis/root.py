@@ -1,65 +1,74 @@
-"""Where several things remove a fault, which one is the root?"""
+"""Where several things remove a fault, which one is the root? Local and server lanes share this order."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
 
-from workbench.analysis.adapters import SWAMPS_MOST_MODULES
+from workbench.analysis.detectors.adapters import SWAMPS_MOST_MODULES
+from workbench.analysis.kind import Nature
 from workbench.diagnosis.defects import Defect
-from workbench.diagnosis.experiments import NUMERIC, Fault
-from workbench.diagnosis.locate import Location
-from workbench.diagnosis.search import Cure
+from workbench.diagnosis.fault import Fault
+from workbench.diagnosis.search import WorkingChange
+from workbench.schema.causes import Cause
+
+
+class Proof(Enum):
+    """From the strongest to the weakest. The value says why it comes before the rest."""
+
+    RUINED = "the audit shows weights that no setting can save"
+    MEASURED = "a value was measured past float16's range"
+    LIMIT = "the reply ran into that limit"
+    COMPARED = "the comparison with the other lane shows it"
+    UNDONE = "that setting alone removes the fault, and the lane loses nothing by it"
+    DEFECT = "the audit shows the defect"
+    WIDER_DTYPE = "a wider dtype removes it"
+    REMOVED = "the fault goes with it"
+    HIDDEN_OVERFLOW = "the same tokens give no NaN in float32"
+    LENGTH = "the fault follows the prompt's length"
+    MASKED = "nothing deeper was found"
+    WORDING = "the fault follows the prompt's wording"
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A cause with its proof. The lowest rank is the root."""
-
-    rank: int
-    cause: str
-    why: str
-    cure: Cure | None = None
+    proof: Proof
+    cause: Cause
+    change: WorkingChange | None = None
     defect: Defect | None = None
 
 
-_BROKEN, _MEASURED, _UNDONE, _DEFECT, _UNEXPLAINED, _REMOVED, _UNCURED, _MASKED = range(8)
+_LIMITS = (Cause.CONTEXT_LENGTH, Cause.TOKEN_LIMIT, Cause.STOP_TOKENS)
 
 
-def candidates(subject: Fault, cures: list[Cure], defects: list[Defect], location: Location | None) -> list[Candidate]:
-    found = [_from_cure(cure, subject, location) for cure in cures]
-    adapter_off_cures = any(cure.changes[0].cause == "adapter" for cure in cures)
-    if location and location.overflows:
-        found.append(Candidate(_UNCURED, "fp16-overflow", "the same tokens give no NaN in float32"))
-    for defect in defects:
-        is_the_fault = defect.finding is subject.finding
-        # A NaN weight that this prompt never reads cannot be what a setting removed.
-        if _is_nan(defect) and not is_the_fault and any(each.rank in (_MEASURED, _UNDONE, _UNCURED) for each in found):
-            continue
-        # An odd adapter explains a symptom only if the symptom goes with it.
-        if defect.cause == "adapter" and not (is_the_fault or adapter_off_cures or _is_nan(defect)):
-            continue
-        usual = defect.finding.evidence.get("median_ratio")
-        ruinous = _is_nan(defect) or (isinstance(usual, float) and usual >= SWAMPS_MOST_MODULES)
-        found.append(
-            Candidate(_BROKEN if ruinous else _DEFECT, defect.cause, "the audit shows the defect", defect=defect)
-        )
-    return sorted(found, key=lambda each: each.rank)
+def strongest_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda each: (each.cause is Cause.UNDETERMINED, [*Proof].index(each.proof)))
 
 
-def _is_nan(defect: Defect) -> bool:
-    return defect.finding.code == "nonfinite-weights" and not defect.finding.evidence.get("beyond_dtype")
-
-
-def _from_cure(cure: Cure, subject: Fault, location: Location | None) -> Candidate:
-    first = cure.changes[0]
-    if first.cause == "fp16-overflow":
-        if location and location.overflows:
-            return Candidate(
-                _MEASURED, first.cause, "a value was measured at the edge of float16's range or past it", cure
-            )
+def from_change(working: WorkingChange, fault: Fault, overflows: bool) -> Candidate:
+    first = working.changes[0]
+    cause, proof = first.cause, Proof.LIMIT if first.cause in _LIMITS else Proof.UNDONE
+    if cause is Cause.FP16_OVERFLOW:
+        proof = Proof.MEASURED if overflows else Proof.WIDER_DTYPE
         # Without a NaN, nothing says that range was the trouble rather than precision.
-        cause = first.cause if subject.code in NUMERIC or subject.failed_on_nan else "undetermined"
-        return Candidate(_UNEXPLAINED, cause, "a wider dtype removes it", cure)
-    if not first.is_fix:
-        return Candidate(_REMOVED, first.cause, "the base model is sound under the same settings", cure)
-    if first.masks:
-        return Candidate(_MASKED, first.cause, "nothing deeper was found", cure)
-    return Candidate(_UNDONE, first.cause, "that setting alone removes the fault and takes nothing away", cure)
+        cause = cause if overflows or fault.has(Nature.NUMERIC) or fault.failed_on_nan else Cause.UNDETERMINED
+    elif not first.is_fix:
+        proof = Proof.REMOVED
+    elif first.masks:
+        proof = Proof.MASKED
+    return Candidate(proof, cause, working)
+
+
+def from_defects(defects: list[Defect], fault: Fault, others: list[Candidate]) -> Iterator[Candidate]:
+    setting_explains = any(each.proof in (Proof.MEASURED, Proof.UNDONE, Proof.HIDDEN_OVERFLOW) for each in others)
+    goes_with_adapter = any(each.cause is Cause.ADAPTER for each in others)
+    for defect in defects:
+        if defect.finding is not fault.finding:
+            # A NaN weight that this prompt never reads cannot be what a setting removed.
+            if defect.is_nan and setting_explains:
+                continue
+            # An odd adapter explains a symptom only if the symptom goes with it.
+            if defect.cause is Cause.ADAPTER and not (goes_with_adapter or defect.is_nan):
+                continue
+        usual = defect.finding.evidence.get("median_ratio")
+        ruinous = defect.is_nan or (isinstance(usual, float) and usual >= SWAMPS_MOST_MODULES)
+        yield Candidate(Proof.RUINED if ruinous else Proof.DEFECT, defect.cause, defect=defect)

@@ -1,41 +1,24 @@
 """Runs variants of one lane through the ordinary engine, each only as far as it must."""
 
 import json
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
+from workbench.analysis.catalogue import NONFINITE_LOGITS, kind_of
+from workbench.analysis.kind import Nature
+from workbench.diagnosis.fault import Overrides
+from workbench.engines.interface import RunContext, RunOptions
 from workbench.inputs.cases import build_case
-from workbench.policy.access import Access
 from workbench.runner import stream
-from workbench.schema.case import Case, Settings
+from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.progress import Progress
 from workbench.schema.server import Failure
+from workbench.schema.settings import Settings
 from workbench.schema.trace import Finding, LaneTrace, Trace
-
-Overrides = dict[str, Any]
-
-# Tokens past the fault's start within which it would show again. A loop needs room to repeat.
-_MARGINS = {"nonfinite-logits": 4, "collapsed-distribution": 40, "improbable-tokens": 24}
-_USUAL_MARGIN = 64
-_OF_THE_EXCHANGE = ("server-error", "stream-broken", "stream-buffered", "logprobs-unreliable")
-# Only a finished lane can be judged for these.
-_NEED_THE_END = ("truncated-character", "low-headroom", "context-overflow", "lane-failed", *_OF_THE_EXCHANGE)
-# More tokens can take these back: a table ends, a refrain moves on.
-_PROVISIONAL = ("repetition-loop", "collapsed-distribution")
 
 
 class StoppedError(Exception):
     """The user pressed Stop, or the time budget ran out."""
-
-
-@dataclass(frozen=True)
-class Context:
-    access: Access
-    on_progress: OnProgress
-    should_stop: Callable[[], bool]
 
 
 @dataclass(frozen=True)
@@ -49,9 +32,6 @@ class Trial:
     @property
     def is_whole(self) -> bool:
         return self.lane is not None and self.lane.finish != "cancelled"
-
-    def shows(self, code: str) -> bool:
-        return any(fault.code == code or code in fault.folded for fault in self.faults)
 
 
 def lane_settings(trace: Trace, name: str) -> Settings:
@@ -77,12 +57,14 @@ class TrialRunner:
     """`failure` is how the lane's own server failed. Any other refusal means that a variant was not tried."""
 
     settings: Settings
-    context: Context
+    context: RunContext
     failure: Failure | None = None
+    # Whether runs look inside the model afterwards, which few experiments need.
+    measure: bool = False
     _done: dict[str, Trial] = field(default_factory=dict)
 
     def afresh(self) -> "TrialRunner":
-        return TrialRunner(self.settings, self.context, self.failure)
+        return replace(self, _done={})
 
     def run(
         self, title: str, overrides: Overrides, watching: Finding | None = None, *, prompt_ids: list[int] | None = None
@@ -91,16 +73,14 @@ class TrialRunner:
         whole_key = json.dumps([overrides, prompt_ids], sort_keys=True)
         key = whole_key + (f"{watching.code} {watching.start}" if watching else "")
         if whole_key not in self._done and key not in self._done:
-            (trial,) = self._run(title, [overrides], watching, prompt_ids)
+            (trial,) = self._run(title, [overrides], watching, RunOptions(prompt_ids=prompt_ids, measure=self.measure))
             self._done[whole_key if trial.is_whole else key] = trial
         return self._done.get(whole_key) or self._done[key]
 
     def run_together(self, title: str, copies: int) -> list[Trial]:
-        return self._run(title, [{}] * copies, None, None)
+        return self._run(title, [{}] * copies, None, RunOptions())
 
-    def _run(
-        self, title: str, lanes: list[Overrides], watching: Finding | None, prompt_ids: list[int] | None
-    ) -> list[Trial]:
+    def _run(self, title: str, lanes: list[Overrides], watching: Finding | None, options: RunOptions) -> list[Trial]:
         if self.context.should_stop():
             raise StoppedError
         self.context.on_progress(Progress(f"Trying: {title}"))
@@ -109,15 +89,10 @@ class TrialRunner:
         def should_stop() -> bool:
             return self.context.should_stop() or bool(trace and watching and _seen_enough(trace, watching))
 
+        context = RunContext(self.context.access, should_stop=should_stop)
         try:
-            case = variant(self.settings, *lanes)
-            with closing(
-                stream(case, access=self.context.access, prompt_ids=prompt_ids, should_stop=should_stop)
-            ) as run:
-                for trace in run:
-                    # What follows is the pass that measures peaks and the adapter's effect.
-                    if watching and trace.lanes[0].finish == "cancelled" and not watching.code.startswith("adapter"):
-                        break
+            for trace in stream(variant(self.settings, *lanes), context, options):  # noqa: B007 (`should_stop` reads it)
+                pass
         except WorkbenchError as error:
             return [Trial(None, [], str(error).splitlines()[0])] * len(lanes)
         if trace is None or self.context.should_stop():
@@ -134,19 +109,16 @@ class TrialRunner:
 
 def horizon(finding: Finding) -> int:
     """How many tokens an experiment needs. What the audit finds is known before the first."""
-    if not finding.span:
-        return 1
-    if finding.code == "repetition-loop":
-        return finding.span.stop
-    return finding.span.start + _MARGINS.get(finding.code, _USUAL_MARGIN)
+    margin = kind_of(finding.code).margin
+    return 1 if not finding.span else finding.span.stop if margin is None else finding.span.start + margin
 
 
 def _seen_enough(trace: Trace, watching: Finding) -> bool:
-    lane = trace.lanes[0]
+    lane, kind = trace.lanes[0], kind_of(watching.code)
     made = len(lane.tokens)
-    if watching.code in _NEED_THE_END or lane.finish or not made:
+    if Nature.NEEDS_THE_END in kind.nature or lane.finish or not made:
         return False
-    if watching.code == "nonfinite-logits" and lane.tokens.is_broken(made - 1):
+    if kind is NONFINITE_LOGITS and lane.tokens.is_broken(made - 1):
         return True
-    shown = any(fault.code == watching.code for fault in faults_of(trace, lane.name))
-    return made >= horizon(watching) or (shown and watching.code not in _PROVISIONAL)
+    shown = any(fault.code == kind.code for fault in faults_of(trace, lane.name))
+    return made >= horizon(watching) or (shown and Nature.PROVISIONAL not in kind.nature)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from workbench.schema.audit import LogitShift, Peaks
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.trace import Finish, LaneTrace, Part
+from workbench.schema.trace import Finish, LaneTrace, TokenPart
 
 # A lane that can go on after NaN does so for this long: enough to show the "!!!!" that the reporter saw.
 NAN_TOKENS = 32
@@ -43,11 +43,11 @@ class TokenMade:
     data: bytes
     special: bool = False
     made_ms: float | None = None
-    reading: TokenStats = TokenStats()
+    stats: TokenStats = TokenStats()
     alternative_bytes: dict[int, bytes] = field(default_factory=dict)
-    # A server's row says when its text came. For a local one, the runner simulates the streamer.
+    # A server's chunk says when its text came. For a local token, the runner simulates the streamer.
     shown_ms: float | None = None
-    part: Part | None = None
+    part: TokenPart | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class LaneEnded:
     lane: str
     finish: Finish
     error: str | None = None
+    error_kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Measured:
     peaks: Peaks | None
     logit_shift: LogitShift | None
     unobserved: list[str]
+    changed_on_disk: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ class Heartbeat:
 
 
 Event = Started | TokenMade | Heartbeat | ServerInfoUpdated | LaneEnded | Measured
+
+
+class NanInBatchError(WorkbenchError):
+    """Another prompt of the lane's batch has NaN logits. Its name is the lane's `error_kind`."""
 
 
 class NothingLoadedError(WorkbenchError):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.schema.audit import Source
-from workbench.schema.case import SAMPLER, Settings
+from workbench.schema.settings import SAMPLER, Settings
 from workbench.schema.trace import LaneTrace, Tokens
 
 _FROM_THE_CHECKPOINT = ("revision", "tokenizer", "dtype", "template", "stop")

@@ -1,4 +1,4 @@
-"""What was audited and what was measured, sound or not, as lines for the page and the terminal."""
+"""What was audited and what was measured, healthy or not, as lines for the page and the terminal."""
 
 import json
 
@@ -52,7 +52,7 @@ def _server_lines(server: ServerExchange) -> list[str]:
     told["prompt"] = counted(server.prompt_tokens, "token") if server.prompt_tokens else None
     fields = [name for name in server.request if name not in ("messages", "prompt")]
     return [
-        f"POST {server.url}{', with a key' * server.sent_key}. Fields sent: {', '.join(fields) or 'none'}.",
+        f"POST {server.url}{', with a key' if server.sent_key else ''}. Fields sent: {', '.join(fields) or 'none'}.",
         *(f"The server's {name}: {value}." for name, value in told.items() if value),
         *(f'It refused {name}: "{words}"' for name, words in server.refused.items()),
     ]
@@ -72,7 +72,7 @@ def _adapter_line(adapter: AdapterAudit) -> str:
 
 def peak_line(peaks: Peaks) -> str:
     if first := peaks.origin:
-        return escape_controls(f"first NaN or infinity in {first.module}, at {peaks.place(first.position)}")
+        return escape_controls(f"first NaN or infinity in {first.module}, at {peaks.place_of(first)}")
     if not (highest := peaks.highest()):
         return "every value is zero"
     value, layer, position = highest

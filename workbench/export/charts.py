@@ -83,7 +83,7 @@ def heatmaps(trace: Trace) -> Any:
     figure.update_yaxes(tickvals=list(range(lanes)), ticktext=labels, range=[lanes - 0.5, -0.5], fixedrange=True)
     figure.update_yaxes(showgrid=False, zeroline=False, automargin=True)
     figure.update_xaxes(showgrid=False, zeroline=False, range=[-0.5, longest - 0.5])
-    band = ". Each lane's upper band is the worst token nearby" * (longest > _STRETCHES * 2)
+    band = ". Each lane's upper band is the worst token nearby" if longest > _STRETCHES * 2 else ""
     figure.update_xaxes(title_text=f"token (drag to zoom, double-click to reset){band}", row=rows, col=1)
     return figure.update_layout(
         template="none",

@@ -14,6 +14,7 @@ from workbench.export.rendering import load_template
 from workbench.export.summary import lane_asides, lane_facts, sweep_line
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.limits import MAX_LANES
+from workbench.schema.settings import TEXTS
 from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.display import counted, readable, token_span
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 GITHUB_LIMIT = 65_536
 
 # The blocks and the case show these whole.
-_TEXTS = {"system", "prompt", "messages", "force", "prefix", "reported"}
+_IN_BLOCKS = set(TEXTS) - {"template", "stop", "batch_with"}
 # The exact prompt matters most: a reply can be made again from it.
 _REPLY_SHARE, _IDS_SHARE = 0.25, 0.125
 _SHRINK = 0.75
@@ -112,7 +113,7 @@ def _lane(trace: Trace, lane: LaneTrace, seen: dict[tuple[str, str], str]) -> _L
         verdict=lane_verdict(trace, lane),
         facts=" · ".join(lane_facts(trace, lane)),
         blocks=blocks,
-        settings=[row for row in settings_in_effect(lane) if row[0] not in _TEXTS],
+        settings=[row for row in settings_in_effect(lane) if row[0] not in _IN_BLOCKS],
         measured=audit_lines(lane) + ([f"Inside: {peak_line(lane.peaks)}."] if lane.peaks else []),
         asides=lane_asides(lane),
     )
@@ -133,7 +134,7 @@ def _blocks(trace: Trace, lane: LaneTrace) -> Iterator[_Block]:
     if pieces := lane.tokens.bytes:
         faults = (each.span for each in trace.findings if each.lane == lane.name and each.severity != "note")
         start = next((span.start for span in faults if span), 0)
-        title = f"The reply, {counted(len(pieces), 'token')}{', forced' * (lane.forced >= len(pieces))}"
+        title = f"The reply, {counted(len(pieces), 'token')}{', forced' if lane.forced >= len(pieces) else ''}"
         yield _Block(title, "a reply", _text(pieces), _REPLY_SHARE, around=len(_text(pieces[:start])))
     if reported := lane.settings.get("reported"):
         yield _Block("Reported", "what was reported", _yaml({"reported": reported}), _IDS_SHARE)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from workbench.chat.openai import items, mapping
 from workbench.export.comment import comment
 from workbench.export.formats import Format
 from workbench.export.html_page import html_page
@@ -30,15 +32,16 @@ class Exported:
 class Shareable:
     """A trace that may leave the machine. Its lanes are the original's, in their order."""
 
-    def __init__(self, original: Trace, *, with_text: bool = True) -> None:
+    def __init__(self, original: Trace, *, with_text: bool = True, homes: bool = True) -> None:
+        """Without `homes`, only keys are masked. That is for saving, where paths must keep working."""
         self._original = original
-        self.trace = masked_trace(original if with_text else without_text(original))
+        self.trace = masked_trace(original if with_text else without_text(original), homes=homes)
         self._notes = list(_notes(self.trace))
         about = self.trace.about or ""
         self.trace.about = "\n".join([note for note in self._notes if note not in about] + [about]).strip() or None
 
     def export(self, form: Format, lane: str | None = None) -> Exported:
-        """`lane` is the one that a script reproduces: by default, the one with the gravest fault."""
+        """`lane` is the one that a script reproduces: by default, the one with the most severe fault."""
         if form is Format.SCRIPT:
             own = self.trace.lanes[chosen_lane(self._original, lane)]
             text = script(self.trace, own)
@@ -50,7 +53,19 @@ class Shareable:
         return Exported("report.md", comment(self.trace))
 
     def case(self) -> Exported:
-        return Exported("case.yaml", "".join(f"# {note}\n" for note in self._notes) + format_settings(self.trace.case))
+        return Exported(
+            "case.yaml", "".join(f"# {note}\n" for note in self._notes) + format_settings(_with_seeds(self.trace))
+        )
+
+
+def _with_seeds(trace: Trace) -> dict[str, Any]:
+    """The case, with the seeds that the run drew, so that it gives the same replies again."""
+    case: dict[str, Any] = dict(trace.case)
+    lanes = case["lanes"] = [dict(mapping(lane)) for lane in items(case.get("lanes")) or [{}]]
+    for given, lane in zip(lanes, trace.lanes, strict=False):
+        if (case | given).get("seed") != (seed := lane.settings.get("seed")) and seed is not None:
+            given["seed"] = seed
+    return case if trace.case.get("lanes") else trace.case | lanes[0]
 
 
 def _notes(trace: Trace) -> Iterator[str]:

@@ -85,6 +85,8 @@ def _excerpt(text: str, room: int, place: int) -> str:
     middle = min(max(place - third // 4, third), len(text) - 2 * third)
     parts, done = [], 0
     for start in (0, middle, len(text) - third):
-        parts += [f"\n[… {start - done:,} characters cut …]\n"] * (start > done) + [text[start : start + third]]
+        if start > done:
+            parts.append(f"\n[… {start - done:,} characters cut …]\n")
+        parts.append(text[start : start + third])
         done = start + third
     return "".join(parts)

@@ -1,4 +1,4 @@
-"""A copy of a trace with no key and no home folder in it, in any field, known or not."""
+"""A copy of a trace with no key in it, in any field, known or not."""
 
 import re
 from bisect import bisect_right
@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from workbench.export.names import distinct
-from workbench.export.private_words import KEY, KEY_FIELD, masked, private_spans
+from workbench.schema.settings import TEXTS
 from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.text.names import distinct
+from workbench.text.redactor import KEY, KEY_FIELD, Redactor, texts_in
 
 _NO_TEXT = {int, float, bool, type(None)}
 # With the model at hand, each of these gives its token away.
@@ -20,7 +21,7 @@ _TELLING_COLUMNS = ("id", "logprob", "entropy", "rank", "top_ids", "top_logprobs
 
 @dataclass(frozen=True)
 class _SecretTokens:
-    """The tokens of one lane that spell a private word, which no search of one string would find."""
+    """The tokens of one lane that make up a private word, which no search of one string would find."""
 
     lane: LaneTrace
     prompt: dict[int, str]
@@ -30,20 +31,23 @@ class _SecretTokens:
 
     @property
     def id_lists(self) -> list[Sequence[int | None]]:
-        """How a list of ids begins that spells the word."""
+        """How a list of ids begins that holds the word."""
         in_reply = self.lane.tokens.id[: min(self.reply) + 1] if self.reply else []
         return [ids for ids in (self.lane.prompt_ids if self.in_prompt else [], in_reply) if ids]
 
 
-def masked_trace(trace: Trace) -> Trace:
+def masked_trace(trace: Trace, *, homes: bool) -> Trace:
+    """Keys are always masked, and with `homes` so are home folders."""
+    texts = [text for lane in trace.lanes for text in (lane.prompt_text or "", lane.text, *texts_in(lane.settings))]
+    redactor = Redactor([*texts_in(trace.case), *texts], homes=homes)
     names = [lane.name for lane in trace.lanes]
     # Two names that differ only in a home folder must stay apart.
-    walk = _Walk(dict(zip(names, distinct(map(masked, names)), strict=True)))
-    spelt = [_spelt(lane, walk) for lane in trace.lanes]
-    walk.id_lists = [ids for each in spelt for ids in each.id_lists]
-    starred = {index for each in spelt for index in each.reply}
+    walk = _Walk(redactor, dict(zip(names, distinct(map(redactor.masked, names)), strict=True)))
+    secret = [_secret_tokens(lane, walk) for lane in trace.lanes]
+    walk.id_lists = [ids for each in secret for ids in each.id_lists]
+    starred = {index for each in secret for index in each.reply}
     update = {
-        "lanes": list(map(_masked_tokens, spelt)),
+        "lanes": list(map(_masked_tokens, secret)),
         "findings": [
             _unquoted(each) if any(index in each.span for index in starred) else each for each in trace.findings
         ],
@@ -54,14 +58,14 @@ def masked_trace(trace: Trace) -> Trace:
 
 
 class _Walk:
-    def __init__(self, known: dict[str, str]) -> None:
-        self._known = known
+    def __init__(self, redactor: Redactor, known: dict[str, str]) -> None:
+        self.redactor, self._known = redactor, known
         self.id_lists: list[Sequence[int | None]] = []
 
     def through(self, value: Any) -> Any:
         if isinstance(value, str):
             if value not in self._known:
-                self._known[value] = masked(value)
+                self._known[value] = self.redactor.masked(value)
             return self._known[value]
         if isinstance(value, list):
             return value if set(map(type, value)) <= _NO_TEXT else list(map(self.through, value))
@@ -79,15 +83,15 @@ class _Walk:
         return None if is_ids and any(value[: len(ids)] == ids for ids in self.id_lists) else self.through(value)
 
 
-def _spelt(lane: LaneTrace, walk: _Walk) -> _SecretTokens:
+def _secret_tokens(lane: LaneTrace, walk: _Walk) -> _SecretTokens:
     def is_private(*settings: str) -> bool:
         given = [lane.settings.get(name) for name in settings]
         return bool(walk.through(given) != given)
 
-    prompt, reply = _starred(lane.prompt_bytes), _starred(lane.tokens.bytes)
+    prompt, reply = _starred(lane.prompt_bytes, walk.redactor), _starred(lane.tokens.bytes, walk.redactor)
     in_prompt = bool(prompt) or is_private("system", "prompt", "messages")
     return _SecretTokens(
-        lane, prompt, reply, in_prompt, in_prompt or bool(reply) or is_private("batch_with", "force", "prefix")
+        lane, prompt, reply, in_prompt, in_prompt or bool(reply) or is_private(*set(TEXTS) - {"reported"})
     )
 
 
@@ -96,9 +100,9 @@ def _unquoted(finding: Finding) -> Finding:
     return finding.model_copy(update={"message": re.sub(r'".*"', '"*"', finding.message, flags=re.DOTALL)})
 
 
-def _masked_tokens(spelt: _SecretTokens) -> LaneTrace:
-    lane, prompt, reply = spelt.lane, spelt.prompt, spelt.reply
-    if not spelt.anywhere:
+def _masked_tokens(secret: _SecretTokens) -> LaneTrace:
+    lane, prompt, reply = secret.lane, secret.prompt, secret.reply
+    if not secret.anywhere:
         return lane
     columns: dict[str, list[Any]] = {
         name: [None if index in reply else value for index, value in enumerate(getattr(lane.tokens, name))]
@@ -108,7 +112,7 @@ def _masked_tokens(spelt: _SecretTokens) -> LaneTrace:
     offered = {token for top in columns["top_ids"] for token in top or ()}
     update = {
         "withheld": lane.withheld or "private words",
-        "prompt_ids": [] if spelt.in_prompt else lane.prompt_ids,
+        "prompt_ids": [] if secret.in_prompt else lane.prompt_ids,
         "prompt_bytes": [prompt.get(index, piece) for index, piece in enumerate(lane.prompt_bytes)],
         "tokens": lane.tokens.model_copy(update=columns),
         "alternative_bytes": {token: data for token, data in lane.alternative_bytes.items() if token in offered},
@@ -117,12 +121,12 @@ def _masked_tokens(spelt: _SecretTokens) -> LaneTrace:
     return lane.model_copy(update=update)
 
 
-def _starred(hex_pieces: list[str]) -> dict[int, str]:
+def _starred(hex_pieces: list[str], redactor: Redactor) -> dict[int, str]:
     """The tokens that hold part of a private word, each with a star in place of that part."""
     # Latin-1 keeps one character a byte, so that places in the text are places in the tokens.
     pieces = [bytes.fromhex(piece).decode("latin-1") for piece in hex_pieces]
     starts, changed = [0, *accumulate(map(len, pieces))], set()
-    for start, end, _ in reversed(list(private_spans("".join(pieces)))):
+    for start, end, _ in reversed(redactor.spans("".join(pieces))):
         for index in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
             piece, offset = pieces[index], starts[index]
             pieces[index] = f"{piece[: max(start - offset, 0)]}*{piece[end - offset :]}"

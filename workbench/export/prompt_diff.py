@@ -1,10 +1,10 @@
 """How a lane's prompt differs from the first lane's."""
 
 import re
-from collections.abc import Sequence
 from difflib import SequenceMatcher
-from itertools import takewhile
+from os.path import commonprefix
 
+from workbench.chat.openai import read_turn
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import escape_controls
 
@@ -14,10 +14,10 @@ _WORDS_OF_CONTEXT = 6
 _SUMMARY_WORDS = 40
 
 
-def differences(first: Sequence[str], own: Sequence[str]) -> tuple[set[int], set[int]]:
+def differences(first: list[str], own: list[str]) -> tuple[set[int], set[int]]:
     """The indexes in `own` that `first` lacks, and those before which something of `first` is missing."""
-    head = _shared_start(first, own)
-    tail = _shared_start(first[head:][::-1], own[head:][::-1])
+    head = len(commonprefix([first, own]))
+    tail = len(commonprefix([first[head:][::-1], own[head:][::-1]]))
     theirs, ours = first[head : len(first) - tail], own[head : len(own) - tail]
     if ours and max(len(theirs), len(ours)) > _MOST_MATCHED:
         return set(range(head, head + len(ours))), set()
@@ -29,10 +29,6 @@ def differences(first: Sequence[str], own: Sequence[str]) -> tuple[set[int], set
         elif kind != "equal":
             changed.update(range(head + start, head + end))
     return changed, gaps
-
-
-def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def prompt_summary(first: LaneTrace, lane: LaneTrace) -> list[tuple[str, bool]]:
@@ -60,5 +56,5 @@ def _system(lane: LaneTrace) -> str:
 def _question(lane: LaneTrace) -> str:
     turns = lane.settings.get("messages")
     if isinstance(turns, list):
-        return " ".join(str(turn.get("content")) for turn in turns if isinstance(turn, dict))
+        return " ".join(read_turn(turn).text for turn in turns if isinstance(turn, dict))
     return str(lane.settings.get("prompt") or "")

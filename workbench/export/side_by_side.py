@@ -2,22 +2,24 @@
 
 import json
 from collections.abc import Sequence
-from itertools import zip_longest
+from os.path import commonprefix
 from pathlib import Path
 
 from pydantic import JsonValue
 
+from workbench.analysis.catalogue import LANES_DIVERGE
+from workbench.analysis.comparison import align
 from workbench.analysis.detect import most_severe_first
-from workbench.analysis.lanes import lanes_diverge
-from workbench.export.names import distinct
-from workbench.export.private_words import masked
+from workbench.analysis.detectors.lanes import lanes_diverge
 from workbench.inputs.traces import load_trace
-from workbench.schema.case import Settings
 from workbench.schema.diagnosis import Comparison, Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_LANES
+from workbench.schema.settings import Settings
 from workbench.schema.trace import Finding, LaneTrace, Trace
-from workbench.text.display import escape_controls
+from workbench.text.display import escape_controls, shortened
+from workbench.text.names import distinct
+from workbench.text.redactor import Redactor
 
 _LONGEST_VALUE = 40
 
@@ -52,14 +54,16 @@ def side_by_side(first: Trace, second: Trace, labels: tuple[str, str]) -> Trace:
     differing = [name for name in environment if one.environment.get(name) != other.environment.get(name)]
     machines = "; ".join(f"{name} {environment[name]}" for name in differing)
     lines = [f"{left} beside {right}. " + (f"They differ in {machines}." if differing else "Their versions agree.")]
-    partings = [each for pair in pairs if _has_text(*pair) for each in lanes_diverge(Trace(lanes=list(pair)))]
+    divergences = [
+        each for pair in pairs if _has_text(*pair) for each in lanes_diverge(pair[1], Trace(lanes=list(pair)))
+    ]
     return Trace(
         audit_only=first.audit_only,
         about="\n".join(lines + [_compared(*pair, first.audit_only) for pair in pairs]),
         case={"lanes": [_as_case(lane) for lane in lanes]},
         environment=environment,
         lanes=lanes,
-        findings=most_severe_first(one.findings + other.findings + partings),
+        findings=most_severe_first(one.findings + other.findings + divergences),
         diagnoses=one.diagnoses + other.diagnoses,
         comparisons=one.comparisons + other.comparisons,
     )
@@ -70,7 +74,7 @@ def _labelled(trace: Trace, label: str) -> Trace:
         return None if name is None else f"{label}: {name}"
 
     # Where lanes part is worked out afresh, for each lane and its counterpart.
-    findings = [each for each in trace.findings if each.code != "lanes-diverge"]
+    findings = [each for each in trace.findings if each.code != LANES_DIVERGE.code]
     parts: dict[str, Sequence[Finding | Diagnosis | Comparison]]
     parts = {"findings": findings, "diagnoses": trace.diagnoses, "comparisons": trace.comparisons}
     update = {
@@ -120,8 +124,8 @@ def _compared(one: LaneTrace, other: LaneTrace, audit_only: bool) -> str:
     if not _has_text(one, other):
         facts.append("text left out, so prompts and replies cannot be compared")
     else:
-        facts.append(_agreement("prompt", one.prompt_ids, other.prompt_ids))
-        facts += [] if audit_only else [_agreement("reply", one.tokens.bytes, other.tokens.bytes)]
+        facts.append(_prompts(one.prompt_ids, other.prompt_ids))
+        facts += [] if audit_only else [_replies(one, other)]
     return f"{one.name} and {other.name}: {'; '.join(facts)}."
 
 
@@ -129,22 +133,26 @@ def _has_text(*lanes: LaneTrace) -> bool:
     return all(lane.withheld != "text" for lane in lanes)
 
 
-def _agreement(what: str, one: list[int] | list[str], other: list[int] | list[str]) -> str:
+def _prompts(one: list[int], other: list[int]) -> str:
     if not (one and other):
-        return f"no {what} tokens to compare"
-    place = _first_difference(one, other)
-    return f"the same {what} tokens" if place is None else f"another {what} from token {place}"
+        return "no prompt tokens to compare"
+    return "the same prompt tokens" if one == other else f"another prompt from token {len(commonprefix([one, other]))}"
 
 
-def _first_difference(one: Sequence[object], other: Sequence[object]) -> int | None:
-    return next((index for index, (a, b) in enumerate(zip_longest(one, other)) if a != b), None)
+def _replies(one: LaneTrace, other: LaneTrace) -> str:
+    if not (len(one.tokens) and len(other.tokens)):
+        return "no reply tokens to compare"
+    if step := align(one, other).divergence:
+        return f"another reply from token {step.one.index}"
+    same = "".join(one.tokens.bytes) == "".join(other.tokens.bytes)
+    return "the same reply" if same else "the same reply, as far as the shorter goes"
 
 
 def _contrasted(*values: JsonValue) -> str:
-    """Long values are shown from just before they part. They are masked first, since a cut could hide a key's form."""
-    texts = ["unset" if value is None else masked(json.dumps(value, ensure_ascii=False)) for value in values]
-    start = (
-        max((_first_difference(*texts) or 0) - _LONGEST_VALUE // 4, 0) if max(map(len, texts)) > _LONGEST_VALUE else 0
-    )
-    end = start + _LONGEST_VALUE
-    return " against ".join(f"{'…' * (start > 0)}{text[start:end]}{'…' * (len(text) > end)}" for text in texts)
+    """Long values are shown from just before they differ. Masking comes first, since a cut could hide a key."""
+    texts = [
+        "unset" if value is None else Redactor(homes=True).masked(json.dumps(value, ensure_ascii=False))
+        for value in values
+    ]
+    start = max(len(commonprefix(texts)) - _LONGEST_VALUE // 4, 0) if max(map(len, texts)) > _LONGEST_VALUE else 0
+    return " against ".join(shortened(f"…{text[start:]}" if start else text, _LONGEST_VALUE) for text in texts)

@@ -7,22 +7,15 @@ from pathlib import PurePath
 from pydantic import JsonValue
 
 from workbench.schema.diagnosis import Sweep
+from workbench.schema.settings import TEXTS
 from workbench.schema.trace import LaneTrace, Trace
-from workbench.text.display import counted, duration, escape_controls
+from workbench.text.display import counted, duration, escape_controls, shortened
 
 # Settings that the prompt, the text or another fact already shows.
-_SHOWN_ELSEWHERE = {
-    "system",
-    "prompt",
-    "messages",
-    "force",
-    "prefix",
-    "dtype",
-    "max_new_tokens",
-    "endpoint",
-    "api_key_env",
-    "mode",
-    "reported",
+_SHOWN_ELSEWHERE = {*TEXTS, "dtype", "max_new_tokens", "endpoint", "api_key_env", "mode"} - {
+    "template",
+    "stop",
+    "batch_with",
 }
 _LONGEST_VALUE = 32
 
@@ -31,15 +24,18 @@ def lane_facts(trace: Trace, lane: LaneTrace) -> list[str]:
     facts = [str(lane.settings["dtype"])] if lane.settings.get("dtype") else []
     if lane.server:
         facts.append(f"{lane.server.software or 'server'} at {lane.server.url.partition('//')[2].partition('/')[0]}")
-    facts += ["fast"] * (lane.settings.get("mode") == "fast") + _differences(trace, lane)
+    if lane.settings.get("mode") == "fast":
+        facts.append("fast")
+    facts += _differences(trace, lane)
     if trace.audit_only:
         return facts
     rows, made, times = len(lane.tokens), lane.token_count, lane.tokens.made_ms
     if made is None:
-        facts.append(counted(rows, "row"))
+        facts.append(counted(rows, "chunk"))
     else:
         facts.append(counted(made, "token") + (f", {min(lane.forced, made):,} forced" if lane.forced else ""))
-        facts[-1] += f" in {counted(rows, 'row')}" * (rows != made)
+        if rows != made:
+            facts[-1] += f" in {counted(rows, 'chunk')}"
     if rows and times[0] is not None:
         if made and times[-1] is not None and times[-1] > times[0]:
             speed = (made - 1) * 1000 / (times[-1] - times[0])
@@ -67,7 +63,7 @@ def sweep_line(sweep: Sweep) -> str:
     for fails, group in groupby(sweep.probes, key=lambda probe: probe.fails):
         lengths = [probe.length for probe in group]
         stretches.append(f"{lengths[0]:,} {('✕' if fails else '✓') * len(lengths)} {lengths[-1]:,}")
-    return f"By length in {sweep.unit} (✕ fails, ✓ sound):  {'  ·  '.join(stretches)}"
+    return f"By length in {sweep.unit} (✕ fails, ✓ healthy):  {'  ·  '.join(stretches)}"
 
 
 def fix_text(fix: dict[str, JsonValue]) -> str:
@@ -97,4 +93,4 @@ def _brief(name: str, value: object) -> str:
     if name == "revision":
         return str(value)[:8]
     text = PurePath(str(value)).name if name in ("model", "adapter", "tokenizer") else " ".join(str(value).split())
-    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
+    return shortened(text, _LONGEST_VALUE)

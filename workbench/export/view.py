@@ -5,8 +5,8 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from workbench.analysis.catalogue import KINDS
-from workbench.analysis.distribution import CLOSE_SHARE
+from workbench.analysis.catalogue import INVALID_UTF8, KINDS
+from workbench.analysis.detectors.distribution import CLOSE_SHARE
 from workbench.analysis.verdict import lane_verdict, run_verdict
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.prompt_diff import differences, prompt_summary
@@ -80,8 +80,8 @@ class _LaneEncoder:
             "kind": [None] * len(data) if lane.withheld == "text" else list(map(utf8.kind_alone, data)),
             "special": special,
         }
+        columns["part"] = tokens.part[new]
         if lane.server:
-            columns["part"] = tokens.part[new]
             columns["top_names"] = [
                 top and [visible(bytes.fromhex(each)) for each in top] for top in tokens.top_bytes[new]
             ]
@@ -115,7 +115,7 @@ class _LaneEncoder:
 
     def _invalid(self, trace: Trace, lane: LaneTrace) -> Message:
         """Later tokens decide whether bytes are invalid, so that is sent apart and only when it changes."""
-        findings = [each for each in trace.findings if each.lane == lane.name and each.code == "invalid-utf8"]
+        findings = [each for each in trace.findings if each.lane == lane.name and each.code == INVALID_UTF8.code]
         if findings == self._invalid_findings and self._ended == bool(lane.finish):
             return {}
         self._invalid_findings, self._ended = findings, bool(lane.finish)

@@ -6,28 +6,27 @@ from collections.abc import Callable
 from pydantic import JsonValue
 
 from workbench.analysis.catalogue import KINDS
-from workbench.analysis.differences import has_symptom
-from workbench.export.names import distinct
+from workbench.analysis.reproduction import reproduction
+from workbench.analysis.verdict import run_verdict
 from workbench.export.summary import fix_text
 from workbench.inputs.traces import worded
 from workbench.schema.diagnosis import Diagnosis, Experiment
 from workbench.schema.server import ServerExchange
+from workbench.schema.settings import TEXTS, TRAITS
 from workbench.schema.trace import Finding, LaneTrace, Tokens, Trace
-from workbench.text.display import counted, token_span
+from workbench.text.display import token_span
+from workbench.text.names import distinct
 
 LEFT_OUT = "[left out]"
 
 Values = dict[str, JsonValue]
 
-_SETTINGS = {
-    *("model", "revision", "adapter", "merge_adapter", "tokenizer", "endpoint", "stream", "timeout"),
-    *("dtype", "quantization", "attention", "device", "use_cache", "padding_side", "streamer", "mode"),
-    *("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "seed"),
-}
-_TEXT_SETTINGS = {"system", "prompt", "messages", "template", "stop", "batch_with", "force", "prefix"}
+_SETTINGS = TRAITS.keys() - {*TEXTS, "api_key_env"}
+_TEXT_SETTINGS = set(TEXTS) - {"reported"}
 _ENVIRONMENT = {"workbench", "python", "platform", "torch", "transformers", "peft", "tokenizers", "gpu"}
 # Not `token` or `byte`, which are pieces of the reply.
 _FIGURES = {
+    "latent",
     *("nonfinite", "nan", "mean_logprob", "peak", "period", "repeats", "places", "count", "characters", "tokens"),
     *("took_ms", "pace_ms", "held_ms", "prompt_tokens", "window", "max_new_tokens", "padding", "near_tie", "status"),
     *("values", "tensors", "tokenizer_size", "embedding_rows", "matched", "unfilled", "largest_ratio", "median_ratio"),
@@ -41,9 +40,10 @@ _MODULE = re.compile(r"[\w.]{1,200}( \(\w+\))?", re.ASCII)
 def without_text(trace: Trace) -> Trace:
     names = _lane_names(trace)
     lanes = [_lane(lane, names[lane.name]) for lane in trace.lanes]
-    missed = has_symptom(trace) and not trace.audit_only and all(each.severity == "note" for each in trace.findings)
+    # The verdict on a report cannot be worked out again without it.
+    about = f"{run_verdict(trace).text}. The report is left out." if reproduction(trace) else None
     return Trace(
-        about="A symptom was reported, and was not reproduced. The report is left out." if missed else None,
+        about=about,
         audit_only=trace.audit_only,
         case={"lanes": [{"name": lane.name, **lane.settings} for lane in lanes]},
         environment={name: value for name, value in trace.environment.items() if name in _ENVIRONMENT},
@@ -72,7 +72,7 @@ def _lane(lane: LaneTrace, name: str) -> LaneTrace:
     settings = {setting: value for setting, value in lane.settings.items() if _may_stay(setting, value)}
     gaps = [each for each in lane.unobserved if each in Tokens.model_fields]
     if others := len(lane.unobserved) - len(gaps):
-        gaps.append(f"{counted(others, 'thing')} whose description is left out")
+        gaps.append(f"{others} more (the list is left out, since it may quote text)")
     return LaneTrace(
         name=name,
         withheld="text",

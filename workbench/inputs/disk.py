@@ -1,58 +1,53 @@
 """Text files, read as people save them and written whole or not at all."""
 
-import codecs
-import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from boltons.fileutils import atomic_save
 
 from workbench.schema.errors import WorkbenchError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# Unicode, and what Excel and Notepad write in each of Windows' locales.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5hkscs", "cp932", "cp949"),
+    *(f"cp{page}" for page in (874, *range(1250, 1259))),
 )
+Detect = Callable[[bytes], str]
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def any_encoding(data: bytes) -> str:
+    import chardet
+
+    return chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+
+def read_text(path: Path, max_bytes: int, encoding_of: Detect = json.detect_encoding) -> str:
+    """Only Unicode by default, since a wrong guess would silently change the prompt under test."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    return decode_text(data, path.name, max_bytes)
+    return decode_text(data, path.name, max_bytes, encoding_of)
 
 
-def decode_text(data: bytes, name: str, max_bytes: int) -> str:
+def decode_text(data: bytes, name: str, max_bytes: int, encoding_of: Detect) -> str:
     if len(data) > max_bytes:
         raise WorkbenchError(f"{name} is over the limit of {max_bytes // 2**20} MiB. Is it the right file?")
     try:
         text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
-        # Guessing a legacy encoding would silently change the prompt under test.
         line = data.count(b"\n", 0, error.start) + 1
         raise WorkbenchError(
             f"{name} is not UTF-8 text: line {line} holds byte {error.object[error.start]:#04x}. Save it as UTF-8."
         ) from error
     # DOS tools end a file with Ctrl-Z.
-    text = text.lstrip("\ufeff").rstrip("\x1a")
-    if not text.strip():
+    if not (text := text.lstrip("\ufeff").rstrip("\x1a")).strip():
         raise WorkbenchError(f"{name} is empty.")
     return text
-
-
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
 
 
 def check_writable(path: Path) -> None:
@@ -60,25 +55,22 @@ def check_writable(path: Path) -> None:
     if path.is_dir():
         raise WorkbenchError(f"Cannot write {path}: it is a folder. Give a file name.")
     if not _is_stream(path):
-        with _draft_for(path) as draft:
-            draft.touch()
+        with _writing(path):
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
 def write_text(path: Path, text: str) -> None:
     check_writable(path)
-    if _is_stream(path):
-        path.write_text(text, encoding="utf-8")
-        return
-    with _draft_for(path) as draft:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            # A file that its owner made private stays so.
-            with suppress(OSError):
-                shutil.copymode(path, draft)
-            file.write(text)
-            file.flush()
-            # Otherwise a power cut can leave the new name on an empty file.
-            os.fsync(file.fileno())
-        draft.replace(path.resolve())
+    with _writing(path):
+        if _is_stream(path):
+            path.write_bytes(text.encode())
+            return
+        # The draft gets a folder, since boltons leaves it behind when the disk is full.
+        with (
+            tempfile.TemporaryDirectory(prefix=".draft-", dir=path.resolve().parent) as drafts,
+            atomic_save(path.resolve(), part_file=f"{drafts}/file") as file,
+        ):
+            file.write(text.encode())
 
 
 def _is_stream(path: Path) -> bool:
@@ -87,12 +79,8 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _draft_for(path: Path) -> Iterator[Path]:
-    draft = path.resolve().with_name(f".{secrets.token_hex(6)}.draft")
+def _writing(path: Path) -> Iterator[None]:
     try:
-        yield draft
+        yield
     except OSError as error:
         raise WorkbenchError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -9,6 +9,7 @@ import yaml
 from workbench.inputs.bounded_yaml import BoundedLoader, TooLargeError, check_shape
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_CASE_BYTES, MAX_NESTING
+from workbench.text.fences import unfenced
 
 _INT = "tag:yaml.org,2002:int"
 _STR = "tag:yaml.org,2002:str"
@@ -97,7 +98,7 @@ def _parse(text: str) -> Any:
 
 def _tidied(text: str) -> str:
     """Without what copying from a page or an editor adds. Only for text that does not parse as it is."""
-    text = re.sub(r"\A\s*```\w*[ \t]*(\r?\n.*?)\n```\s*\Z", r"\1", text, flags=re.DOTALL)
+    text = unfenced(text)
     if text.lstrip().startswith(("{", "//")):
         text = re.sub(r"(?m)^[ \t]*//.*", "", text)
     text = re.sub(r"(?m)^[ \t\xa0]+", lambda indent: indent[0].replace("\t", "  ").replace("\xa0", " "), text)

@@ -1,31 +1,26 @@
-"""Save a trace, and open one that may be damaged or come from another release."""
+"""Open a trace that may be damaged or come from another release."""
 
 import json
 import os
-import re
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from workbench.analysis.detect import detect, most_severe_first
-from workbench.inputs.disk import read_text, write_text
+from workbench.inputs.disk import read_text
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_TRACE_BYTES
 from workbench.schema.trace import FORMAT, Trace
+from workbench.text.fences import unfenced
 
 _HINT = "Ask for the file again, or make a new one with `workbench run CASE -o TRACE`."
-
-
-def save_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
-    """Write the trace as JSON. A failed write leaves an existing file as it was."""
-    write_text(Path(path), trace.model_dump_json() + "\n")
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
     """Open a trace. Its saved findings stay, and the detectors add any kind that it lacks."""
     file = Path(path)
-    trace = _parse(_unfenced(read_text(file, MAX_TRACE_BYTES)), file.name)
+    trace = _parse(unfenced(read_text(file, MAX_TRACE_BYTES)), file.name)
     saved = {(finding.code, finding.lane) for finding in trace.findings}
     # A detector would take masked or missing text for a fault.
     whole = trace.model_copy(update={"lanes": [lane for lane in trace.lanes if not lane.withheld]})
@@ -45,12 +40,6 @@ def worded(diagnosis: Diagnosis) -> Diagnosis:
     trigger = [f"The trigger is {diagnosis.trigger}."] if diagnosis.trigger else []
     words = {"headline": f"the cause is {diagnosis.cause}{where}", "explanation": diagnosis.explanation or trigger}
     return diagnosis.model_copy(update=words)
-
-
-def _unfenced(text: str) -> str:
-    """A trace that was copied from a comment may bring its code fence along."""
-    opening = re.match(r"\s*(`{3,}|~{3,})[^\n]*\n", text)
-    return text[opening.end() :].rstrip().removesuffix(opening[1]) if opening else text
 
 
 def _parse(text: str, name: str) -> Trace:

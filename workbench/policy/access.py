@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 from workbench.policy.keys import Keys
 from workbench.policy.public import PublicPolicy
-from workbench.schema.case import Case, Settings
+from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_BATCH_PROMPTS, MAX_PROMPT_CHARACTERS, PUBLIC_PROMPT_CHARACTERS
-
-_TEXTS = {"system", "prompt", "messages", "batch_with", "template", "force", "prefix", "stop"}
+from workbench.schema.settings import TEXTS, Settings
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Access:
             _check_size(name, settings, PUBLIC_PROMPT_CHARACTERS if self.public else MAX_PROMPT_CHARACTERS)
         if self.public:
             self.public.admit(case)
-        for use in self.keys.unapproved(case):
+        for use in self.keys.unapproved(case.resolved().values()):
             if self.public:
                 raise WorkbenchError(
                     "This public workbench reads no environment variables. Remove `api_key_env`, and type the key "
@@ -40,7 +39,7 @@ class Access:
 def _check_size(name: str, settings: Settings, most: int) -> None:
     if (rows := len(settings.batch_with or [])) > MAX_BATCH_PROMPTS:
         raise WorkbenchError(f"`batch_with` holds {rows:,} prompts and the limit is {MAX_BATCH_PROMPTS}. Use fewer.")
-    if (size := sum(map(_characters, settings.model_dump(include=_TEXTS).values()))) > most:
+    if (size := sum(map(_characters, settings.model_dump(include=set(TEXTS) - {"reported"}).values()))) > most:
         raise WorkbenchError(
             f'Lane "{name}" has {size:,} characters of prompt and other text, and the limit is {most:,}. Shorten it.'
         )

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from workbench.schema.case import Case, Settings
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Keys:
         use = _use(settings)
         return self._values.get(use) or self._values.get(KeyUse(use.origin))
 
-    def unapproved(self, case: Case) -> list[KeyUse]:
-        asking = (each for each in case.resolved().values() if each.endpoint and each.api_key_env)
+    def unapproved(self, lanes: Iterable[Settings]) -> list[KeyUse]:
+        asking = (each for each in lanes if each.endpoint and each.api_key_env)
         return list(dict.fromkeys(_use(each) for each in asking if self.of(each) is None))
 
 

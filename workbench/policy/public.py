@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from workbench.schema.case import Case, Settings
+from workbench.schema.case import Case
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import PUBLIC_DOWNLOAD_CAPS, PUBLIC_MEMORY_CAPS, PUBLIC_MODEL_GB
+from workbench.schema.settings import Settings
 
 # The examples' checkpoints are built from one model, and are allowed wherever it is.
 PLANTED = "planted:"

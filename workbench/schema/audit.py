@@ -55,6 +55,8 @@ class WeightsAudit(Record):
     head_tensor: str | None = None
     # The method that the checkpoint was saved with, such as gptq.
     quantization: str | None = None
+    # Tells one set of weights from another, on any machine.
+    digest: str | None = None
 
 
 class VocabularyAudit(Record):
@@ -74,6 +76,7 @@ class LogitShift(Record):
 class AdapterAudit(Record):
     name: str
     tensors: int
+    digest: str | None = None
     trained_on: str | None = None
     other_base: Literal["by name", "by weights"] | None = None
     error: str | None = None
@@ -103,12 +106,19 @@ class PromptAudit(Record):
     missing_opening: str | None = None
     unknown_markers: list[str] = Field(default_factory=list)
     length: int = 0
+    # The padding on either side, which `length` does not count.
+    padding: int = 0
     right_padding: int = 0
     window: int | None = None
     window_is_hard: bool = False
     turn_end_id: int | None = None
     turn_end: str | None = None
     stops_at_turn_end: bool = True
+
+    @property
+    def room(self) -> int:
+        """The positions left in the window. The longest prompt of a batch meets a hard one first, and ends it."""
+        return (self.window or 0) - self.length - (self.padding if self.window_is_hard else 0)
 
 
 class Audit(Record):
@@ -128,6 +138,7 @@ class Origin(Record):
     position: int
     is_nan: bool
     value: float | None = None
+    in_padding: bool = False
 
 
 class Peaks(Record):
@@ -154,6 +165,9 @@ class Peaks(Record):
             return None
         layer = tops.index(max(tops))
         return tops[layer], layer, self.values[layer].index(tops[layer])
+
+    def place_of(self, origin: Origin) -> str:
+        return "the padding" if origin.in_padding else self.place(origin.position)
 
     def place(self, position: int) -> str:
         in_reply = position - self.prompt_length

@@ -27,7 +27,7 @@ class Endpoint:
         return bool(re.fullmatch(r"localhost|127(\.\d+){3}|0\.0\.0\.0|::1", urlsplit(self.origin).hostname or ""))
 
     def url(self, *, chat: bool) -> str:
-        return f"{self.base}{'/chat' * chat}/completions"
+        return f"{self.base}/chat/completions" if chat else f"{self.base}/completions"
 
 
 def parse_endpoint(text: str) -> Endpoint:

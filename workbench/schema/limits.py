@@ -2,6 +2,8 @@
 
 MAX_LANES = 8
 MAX_NEW_TOKENS = 16_384
+# A server's reasoning comes on top of its answer.
+MAX_SERVER_CHUNKS = 4 * MAX_NEW_TOKENS
 MAX_CASE_BYTES = 16 * 2**20
 # Eight full lanes save as about 25 MiB, and as several times that once pretty-printed.
 MAX_TRACE_BYTES = 256 * 2**20
@@ -16,7 +18,8 @@ MAX_PUBLIC_SCAN_ROWS = 250_000
 MAX_FRAME_BYTES = 32 * 2**20
 MAX_REPLY_BYTES = 4 * 2**20
 SERVER_CONNECT_S = 10
-# The default for `timeout`: how long a server may send no token.
+# How long a server may send no token, unless `timeout` says. The first may wait for a model to be loaded.
+SERVER_START_S = 300
 SERVER_IDLE_S = 60
 MAX_SERVER_IDLE_S = 3_600
 
@@ -55,6 +58,13 @@ PUBLIC_UPLOAD_BYTES = 32 * 2**20
 PUBLIC_ALL_UPLOADS_BYTES = 2**30
 PUBLIC_UPLOAD_KEPT_S = 600
 PUBLIC_TABS = 500
+# One visitor's share. An address gets more than a browser, since an office or a campus shares one.
+PUBLIC_BROWSER_RUNS = 4
+PUBLIC_ADDRESS_RUNS = 32
+PUBLIC_BROWSER_UPLOAD_BYTES = 128 * 2**20
+PUBLIC_ADDRESS_UPLOAD_BYTES = 512 * 2**20
+# How long a run goes on with no connection from its tab.
+ABANDONED_RUN_S = 10
 PUBLIC_RESULTS_BYTES = 256 * 2**20
 # An anonymous visitor has 120 a day, and ZeroGPU counts one and a half for each on some cards.
 ZERO_GPU_S = 75

@@ -56,6 +56,10 @@ class ServerExchange(Record):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     finish_reason: str | None = None
+    # The stop string or token that the server says it met.
+    matched_stop: str | None = None
+    # The workbench closed the connection at its own limit on a reply's size.
+    reached_our_limit: bool = False
     streamed: bool | None = None
     frames: int = 0
     logprobs: int = 0

@@ -1,9 +1,12 @@
 """A trace is everything that was observed. It opens without the model, and keeps fields it does not know."""
 
+import builtins
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
+from pydantic_core import from_json
 
+from workbench.chat.parts import ToolCall
 from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source
 from workbench.schema.diagnosis import Comparison, Diagnosis
 from workbench.schema.server import ServerExchange
@@ -12,8 +15,8 @@ FORMAT = 1
 
 Finish = Literal["stop", "length", "collapsed", "cancelled", "error"]
 Severity = Literal["error", "warning", "note"]
-# A server's row that is no part of the reply: reasoning, or a token whose text the server kept back for good.
-Part = Literal["reasoning", "hidden"]
+# What a token belongs to, if not the answer. A hidden one is markup, or has text that the server never sent.
+TokenPart = Literal["reasoning", "tool_call", "hidden"]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-fA-F]{2})*$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 
@@ -37,10 +40,13 @@ class Tokens(Record):
     top_logprobs: list[list[float] | None] = Field(default_factory=list)
     shown_at: list[Count | None] = Field(default_factory=list)
     top_bytes: list[list[Hex] | None] = Field(default_factory=list)
-    part: list[Part | None] = Field(default_factory=list)
+    part: list[TokenPart | None] = Field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.id)
+
+    def piece(self, index: int) -> builtins.bytes:
+        return bytes.fromhex(self.bytes[index])
 
     def is_broken(self, index: int) -> bool:
         """Whether NaN or infinite logits left this step with no distribution."""
@@ -66,6 +72,21 @@ class Tokens(Record):
         return self
 
 
+class CallMade(Record):
+    """`arguments` are parsed. Those that are not valid JSON stay text."""
+
+    name: str
+    arguments: JsonValue = None
+
+    @classmethod
+    def of(cls, call: ToolCall) -> Self:
+        name, text = (each.encode(errors="replace").decode() for each in (call.name, call.arguments))
+        try:
+            return cls(name=name, arguments=from_json(text or "{}", allow_inf_nan=False))
+        except ValueError:
+            return cls(name=name, arguments=text)
+
+
 class LaneTrace(Record):
     """What one lane was given and what it made. `finish` is `None` while it runs, and in a check."""
 
@@ -73,11 +94,14 @@ class LaneTrace(Record):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     sources: dict[str, Source] = Field(default_factory=dict)
     checkpoint_settings: dict[str, JsonValue] = Field(default_factory=dict)
+    # What the checkpoint asks of `generate` and the lane does not follow, such as beam search.
+    turned_off: list[str] = Field(default_factory=list)
     prompt_ids: list[Count] = Field(default_factory=list)
     prompt_bytes: list[Hex] = Field(default_factory=list)
     text: str = ""
     finish: Finish | None = None
     error: str | None = None
+    error_kind: str | None = None
     unobserved: list[str] = Field(default_factory=list)
     assumed: list[str] = Field(default_factory=list)
     first_token_ms: float | None = None
@@ -92,6 +116,9 @@ class LaneTrace(Record):
     withheld: Literal["text", "private words"] | None = None
     server: ServerExchange | None = None
     reasoning: str = ""
+    tool_calls: list[CallMade] = Field(default_factory=list)
+    # Files of the model or its adapters that were written while the lane ran.
+    changed_on_disk: list[str] = Field(default_factory=list)
     # Why fast mode was asked for and not used.
     fallback: str | None = None
     shared_steps_with: list[str] = Field(default_factory=list)
@@ -101,9 +128,38 @@ class LaneTrace(Record):
         return "server" if self.server else str(self.settings.get("streamer") or "transformers")
 
     @property
+    def is_tokenized(self) -> bool:
+        """Whether each entry of `tokens` is known to be one token. A server's chunk may hold several."""
+        return self.server is None
+
+    @property
+    def has_vocabulary_bytes(self) -> bool:
+        return self.server is None or self.server.bytes_from_ids
+
+    @property
+    def clock(self) -> Literal["make", "arrive"]:
+        """What `made_ms` measures."""
+        return "arrive" if self.server else "make"
+
+    @property
     def token_count(self) -> int | None:
-        """A server's rows need not be tokens, so only its own count will do."""
         return self.server.completion_tokens if self.server else len(self.tokens)
+
+    @property
+    def prompt_length(self) -> int | None:
+        return (self.server.prompt_tokens if self.server else None) or len(self.prompt_ids) or None
+
+    @property
+    def prompt_text(self) -> str | None:
+        """The rendered prompt, where it was observed."""
+        text = bytes.fromhex("".join(self.prompt_bytes)).decode(errors="replace")
+        return text or (self.server.prompt_text if self.server else None)
+
+    @property
+    def sees_nan(self) -> bool:
+        return any(count is not None for count in self.tokens.nonfinite) or any(
+            value is not None for value in self.tokens.logprob
+        )
 
     @property
     def prompt_audit(self) -> PromptAudit | None:
@@ -136,6 +192,11 @@ class Finding(Record):
     label: str = ""
     evidence: dict[str, JsonValue] = Field(default_factory=dict)
     folded: list[str] = Field(default_factory=list)
+
+    @property
+    def is_latent(self) -> bool:
+        """A risk that this reply did not meet."""
+        return bool(self.evidence.get("latent"))
 
     @property
     def span(self) -> range:

@@ -11,17 +11,17 @@ _QUOTE_LENGTH = 48
 
 
 def escape_controls(text: str) -> str:
-    """Spell out control and format characters, which could drive a terminal or reorder a line."""
+    """Escape control and format characters, which could drive a terminal or reorder a line."""
     if text.isprintable():
         return text
-    return "".join(_spelt(character) if _acts(character) else character for character in text)
+    return "".join(_escaped(character) if _acts(character) else character for character in text)
 
 
 def _acts(character: str) -> bool:
     return character not in _HARMLESS and unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
-def _spelt(character: str) -> str:
+def _escaped(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
@@ -54,3 +54,11 @@ def counted(number: int, noun: str) -> str:
 
 def token_span(span: range) -> str:
     return f"token {span.start}" if len(span) == 1 else f"tokens {span.start}–{span.stop - 1}"
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def one_line(text: str, length: int) -> str:
+    return shortened(" ".join(text.split()), length)

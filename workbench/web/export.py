@@ -27,13 +27,13 @@ class Export:
 
     def __init__(self) -> None:
         self._is_open = gr.State(False)
-        # The result that the lane was picked for. A new one starts again from its gravest fault.
+        # The result that the lane was picked for. A new one starts again from its most severe fault.
         self._lane_is_of = gr.State("")
         with gr.Row(visible=False, elem_id="wb-export") as self._panel:
             with gr.Column(min_width=300):
                 self._no_text = gr.Checkbox(
                     label="Leave out prompt and reply text",
-                    info="Also from Save trace, Save case and the CSV. Keys and home folders are always left out.",
+                    info="Also from Save trace, Save case and the CSV. Reports never hold keys or home folders.",
                 )
                 # A dropdown reports input when it loses focus, which would rest the buttons that Tab is about to reach.
                 self._lane = gr.Radio(label="The script's lane")
@@ -69,10 +69,11 @@ class Export:
             if (trace := details.finished.get(session)) is None:
                 return {self._comment: ""}
             shareable, folder = Shareable(trace, with_text=not no_text), session.fresh_folder()
+            exact = Shareable(trace, with_text=not no_text, homes=no_text)
             files = {
-                header.save_trace: shareable.export(Format.TRACE),
-                header.save_case: shareable.case(),
-                details.save_csv: Exported("tokens.csv", as_csv(token_table(shareable.trace))),
+                header.save_trace: exact.export(Format.TRACE),
+                header.save_case: exact.case(),
+                details.save_csv: Exported("tokens.csv", as_csv(token_table(exact.trace))),
             }
             reports, filled = dict[Any, Exported](), Filled()
             if is_open:

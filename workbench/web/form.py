@@ -1,12 +1,13 @@
 """The form's components: what is always in view, and the settings that fold away."""
 
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import gradio as gr
 
-from workbench.schema.case import Attention, Dtype, Quantization, StreamerName
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S, MAX_LANES
+from workbench.schema.settings import TRAITS, choices_of
+from workbench.schema.traits import Box, Traits
 from workbench.web.form_values import BOXES, FormValues, LaneValues
 
 DEFAULTS = FormValues(
@@ -19,28 +20,26 @@ DEFAULTS = FormValues(
     },
     lanes=[LaneValues("You are a helpful assistant"), LaneValues("You are a helpful AI assistant")],
 )
-_SAMPLER = ("max_new_tokens", "temperature", "top_p", "top_k", "repetition_penalty", "seed")
-_CHOICES = {
-    "dtype": ("auto", get_args(Dtype)[1:]),
-    "quantization": ("none", get_args(Quantization)),
-    "attention": ("auto", get_args(Attention)),
-    "streamer": ("transformers (assumed)", get_args(StreamerName)),
-}
-_SHORT_TEXTS = {"device": "auto", "revision": "main", "tokenizer": "the model's"}
-_LONG_TEXTS = {
-    "force": "Text that the model is made to emit, such as a reporter's output",
-    "prefix": "Like force, but the model goes on afterwards",
-    "template": "The tokenizer's own. Or raw, a name such as qwen, or Jinja text",
-}
-
 _MODEL, _REPLAY = "Hub id or folder", "None. A replay needs only a tokenizer"
 _IN_SETTINGS = "The conversation or the forced text is under Settings"
 _FAST = "Fast mode"
 _LONG_RUN_TOKENS = 1_000
 
+# At the very keystroke. Gradio's own events read the Endpoint box a moment later, when it may have changed.
+NOTE_KEYS_HOST = """() => document.addEventListener("input", ({ target }) => {
+  if (!target.matches("#wb-endpoint [type=password]")) return;
+  const note = document.querySelector("#wb-key-typed-for input");
+  note.value = `${Math.random()} ${document.querySelector("#wb-endpoint input").value}`;
+  note.dispatchEvent(new Event("input"));
+}, true)"""
+
 Filled = dict[Any, Any]
 # Event options: no spinner over the outputs, and no place in the public API.
 QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+
+
+def _boxes_of(box: Box) -> list[tuple[str, Traits]]:
+    return [(name, traits) for name, traits in TRAITS.items() if traits.box is box]
 
 
 def _fast_label(limit: str) -> object:
@@ -68,6 +67,8 @@ class Form:
             self.run = gr.Button("Run", variant="primary", scale=0, min_width=76)
             self.check = gr.Button("Check", scale=0, min_width=76)
             self.stop = gr.Button("Stop", interactive=False, scale=0, min_width=76)
+        # Written by the browser, in `NOTE_KEYS_HOST`.
+        self.key_typed_for = gr.Textbox(container=False, max_lines=1, elem_id="wb-key-typed-for")
         with gr.Row(elem_id="wb-lanes"):
             self._lanes = [self._system_prompt(index) for index in range(MAX_LANES)]
             self._add = gr.Button("+ System prompt", scale=0, min_width=162)
@@ -174,19 +175,19 @@ class Form:
     def _shared_settings(self) -> None:
         gr.Markdown("**For every lane.** An empty box takes the checkpoint's value. Temperature 0 is greedy.")
         with gr.Row():
-            for name in _SAMPLER:
-                self._box(name, placeholder="random" if name == "seed" else "checkpoint's", max_lines=1, min_width=140)
+            for name, traits in _boxes_of(Box.NUMBER):
+                self._box(name, placeholder=traits.default.partition(",")[0], max_lines=1, min_width=140)
         with gr.Row():
-            for name, (unset, choices) in _CHOICES.items():
-                options = [(unset, ""), *((choice, choice) for choice in choices)]
+            for name, traits in _boxes_of(Box.CHOICE):
+                options = [(traits.default, ""), *((choice, choice) for choice in choices_of(name))]
                 self._boxes[name] = gr.Dropdown(options, value="", label=name, filterable=False, min_width=190)
         with gr.Row():
-            for name, placeholder in _SHORT_TEXTS.items():
-                self._box(name, placeholder=placeholder, max_lines=1)
+            for name, traits in _boxes_of(Box.LINE):
+                self._box(name, placeholder=traits.default, max_lines=1)
             self.budget = gr.Number(DIAGNOSIS_BUDGET_S, label="Seconds that Diagnose may take")
         with gr.Row():
-            for name, placeholder in _LONG_TEXTS.items():
-                self._box(name, placeholder=placeholder, lines=2, max_lines=8, min_width=240)
+            for name, traits in _boxes_of(Box.TEXT):
+                self._box(name, placeholder=traits.meaning.replace("`", ""), lines=2, max_lines=8, min_width=240)
         self._more = gr.Textbox(
             label="More settings, in YAML: stop, messages, batch_with, merge_adapter, stream, reported and any other",
             placeholder='stop: ["<|im_end|>", "\\n\\n"]',

@@ -6,31 +6,12 @@ from typing import Any
 from workbench.inputs.cases import build_case
 from workbench.inputs.settings_text import format_settings, parse_settings
 from workbench.schema.case import Case
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import TRAITS, choices_of
+from workbench.schema.traits import Box
 
 # The settings that have a box of their own. The rest are written in YAML.
-BOXES = (
-    "model",
-    "adapter",
-    "prompt",
-    "max_new_tokens",
-    "temperature",
-    "top_p",
-    "top_k",
-    "repetition_penalty",
-    "seed",
-    "dtype",
-    "quantization",
-    "attention",
-    "device",
-    "streamer",
-    "revision",
-    "tokenizer",
-    "force",
-    "prefix",
-    "template",
-    "endpoint",
-)
-_KEPT_AS_TYPED = ("prompt", "force", "prefix", "template")
+BOXES = tuple(name for name, traits in TRAITS.items() if traits.box)
 
 
 @dataclass(frozen=True)
@@ -49,21 +30,36 @@ class FormValues:
 
 
 def to_case(form: FormValues) -> Case:
-    typed = {name: text if name in _KEPT_AS_TYPED else text.strip() for name, text in form.boxes.items()}
+    typed = {name: text if TRAITS[name].is_text else text.strip() for name, text in form.boxes.items()}
     settings: dict[str, Any] = {name: text for name, text in typed.items() if text}
     if "," in settings.get("adapter", ""):
         settings["adapter"] = [name.strip() for name in settings["adapter"].split(",") if name.strip()]
     settings |= {"mode": "fast"} if form.fast else {}
     more = parse_settings(form.more, "More settings")
-    if more.get("messages"):
-        settings.pop("prompt", None)
     lanes = [_lane(lane, number) for number, lane in enumerate(form.lanes, start=1)]
-    return build_case(settings | {"lanes": lanes} | more)
+    if "system" in more and all(lane.system for lane in form.lanes):
+        raise WorkbenchError("`system` is in More settings, and every lane has its own System prompt. Remove one.")
+    settings |= {"lanes": lanes} if any(lanes) or "lanes" not in more else {}
+    return build_case(_joined(settings, more, "More settings"))
 
 
 def _lane(lane: LaneValues, number: int) -> dict[str, Any]:
     boxes = {name: text for name, text in (("name", lane.name), ("system", lane.system)) if text}
-    return boxes | parse_settings(lane.overrides, f"The settings of lane {number}")
+    source = f"The settings of lane {number}"
+    return _joined(boxes, parse_settings(lane.overrides, source), source.replace("The", "the"))
+
+
+def _joined(boxes: dict[str, Any], written: dict[str, Any], source: str) -> dict[str, Any]:
+    """Neither may beat the other, since the loser would still be on the screen."""
+    for name, value in written.items():
+        other = TRAITS[name].excludes if name in TRAITS and value is not None else None
+        if other in boxes:
+            raise WorkbenchError(
+                f"The {other} box is filled, and `{name}` is in {source}. Only one can run: clear one."
+            )
+        if name in boxes and str(boxes[name]) != str(value):
+            raise WorkbenchError(f"`{name}` is set both in the form and in {source}. Clear one of them.")
+    return boxes | written
 
 
 def from_settings(given: dict[str, Any]) -> FormValues:
@@ -88,5 +84,9 @@ def _take(settings: dict[str, Any], name: str) -> str:
     text = "" if value is None else "0" if value == 0 else str(value)
     if isinstance(value, list) or value == "" or "\r" in text or (name == "adapter" and "," in text):
         return ""
+    if name in TRAITS and TRAITS[name].box is Box.CHOICE and text not in choices_of(name):
+        if text not in ("", TRAITS[name].default):
+            return ""
+        text = ""
     settings.pop(name, None)
     return text

@@ -6,9 +6,21 @@ That route is closed here, so the copies would only hold on to memory and to key
 import gradio as gr
 from gradio.state_holder import SessionState
 
+from workbench.schema.errors import WorkbenchError
+
 
 def keep_no_values() -> None:
-    SessionState._update_value_in_config = lambda *_: None  # type: ignore[method-assign]
+    patch(SessionState, "_update_value_in_config", lambda *_: None)
+
+
+def patch(owner: object, name: str, value: object) -> None:
+    """These patches protect keys, so one that would silently do nothing stops the start."""
+    if not hasattr(owner, name):
+        raise WorkbenchError(
+            f"A library no longer has `{name}`, which the workbench replaces to protect keys. Install the versions "
+            "that requirements.txt allows, or upgrade decode-workbench."
+        )
+    setattr(owner, name, value)
 
 
 def drop_copy(page: gr.Blocks, session: str | None) -> None:

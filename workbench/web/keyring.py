@@ -1,55 +1,83 @@
-"""One visitor's keys, and the job that waits for their leave to send a variable."""
+"""One visitor's keys and trusted hosts, and the job that waits for their consent."""
 
+import hashlib
 import secrets
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from workbench.export.view import Message
 from workbench.policy.access import Access
-from workbench.policy.keys import Keys, KeyUse
-from workbench.schema.case import Case
+from workbench.policy.keys import Keys
+from workbench.runner import Job
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
-from workbench.web.form import Filled
+from workbench.schema.settings import Settings, servers_of
 
-Start = Callable[[Access], Iterator[Filled]]
+
+@dataclass(frozen=True)
+class TypedKey:
+    """`typed_for` is what the Endpoint box held while the key was being typed, after a mark that is new each time."""
+
+    key: str
+    typed_for: str
+    endpoint: str
 
 
 @dataclass
 class Keyring:
     _access: Access
     _keys: Keys = field(default_factory=Keys)
-    _waiting: dict[str, tuple[list[KeyUse], Start]] = field(default_factory=dict)
+    _first_used_for: dict[str, str] = field(default_factory=dict)
+    _trusted: set[str] = field(default_factory=set)
+    _waiting: dict[str, Job] = field(default_factory=dict)
 
-    @property
-    def access(self) -> Access:
-        return replace(self._access, keys=self._keys)
+    def with_access(self, job: Job) -> Job:
+        return replace(job, access=replace(self._access, keys=self._keys))
 
-    def take_typed(self, key: str, endpoint: str, case: Case) -> None:
-        """The key goes to one host: that of the endpoint box, or else the only one in the case."""
+    def trust(self, lanes: list[Settings]) -> None:
+        self._trusted.update(servers_of(lanes))
+
+    def take_typed(self, typed: TypedKey, lanes: list[Settings]) -> None:
+        """The key goes to one host: that of the Endpoint box, or else the only one in the case."""
         self._keys = self._keys.without_typed()
-        named = [endpoint] if endpoint.strip() else [lane.endpoint for lane in case.resolved().values()]
-        try:
-            origins = {parse_endpoint(each.strip()).origin for each in named if each}
-        except ValueError as error:
-            raise WorkbenchError(f"The endpoint {error}.") from None
-        if key.strip() and len(origins) > 1:
+        if not typed.key.strip():
+            return
+        origins = [_origin(typed.endpoint)] if typed.endpoint.strip() else servers_of(lanes)
+        if len(origins) > 1:
             raise WorkbenchError("The lanes name several servers. Put the one that the key is for in the endpoint box.")
-        for origin in origins if key.strip() else ():
-            self._keys = self._keys.with_typed(origin, key)
+        for origin in origins:
+            meant_for = typed.typed_for.partition(" ")[2].strip()
+            typing = hashlib.sha256(f"{typed.typed_for} {typed.key}".encode(errors="replace")).hexdigest()
+            self._first_used_for = {typing: self._first_used_for.get(typing) or _origin(meant_for or origin)}
+            if (first := self._first_used_for[typing]) != origin:
+                raise WorkbenchError(
+                    f"The API key was typed for {first}, and the endpoint is now {origin}. Nothing was sent. Clear the "
+                    "key, or type the one for this server."
+                )
+            self._keys = self._keys.with_typed(origin, typed.key)
 
-    def question(self, case: Case, start: Start) -> Message | None:
-        """What to ask before `start` may run. A public page offers no variable, and the run refuses."""
-        uses = [] if self._access.public else self._keys.unapproved(case)
-        if not uses:
+    def question(self, job: Job) -> Message | None:
+        """What to ask before the job may run. A public page offers no variable, and the run refuses."""
+        uses = [] if self._access.public else self._keys.unapproved(job.lanes)
+        hosts = [host for host in servers_of(job.lanes) if host not in self._trusted]
+        if not (uses or hosts):
             return None
-        self._waiting = {(ticket := secrets.token_urlsafe(16)): (uses, start)}
-        text = f"{' '.join(use.question for use in uses)} Nothing has been sent. Allow it only if you trust that host."
-        return {"refusal": {"title": "Send a key?", "text": text, "of_this_run": False, "ticket": ticket}}
+        self._waiting = {(ticket := secrets.token_urlsafe(16)): job}
+        asked = [f"This would send the prompt to {', '.join(hosts)}."] if hosts else []
+        text = " ".join([*asked, *(use.question for use in uses), "Nothing has been sent. Go on only if you trust it."])
+        title = "Send a key?" if uses else "Contact this server?"
+        return {"refusal": {"title": title, "text": text, "of_this_run": False, "ticket": ticket}}
 
-    def approve(self, ticket: str) -> Iterator[Filled]:
-        if ticket not in self._waiting:
+    def approve(self, ticket: str) -> Job:
+        if not (job := self._waiting.pop(ticket, None)):
             raise WorkbenchError("That question is out of date. Press Run again.")
-        uses, start = self._waiting.pop(ticket)
-        self._keys = self._keys.with_approved(uses)
-        return start(self.access)
+        self.trust(job.lanes)
+        if not self._access.public:
+            self._keys = self._keys.with_approved(self._keys.unapproved(job.lanes))
+        return job
+
+
+def _origin(endpoint: str) -> str:
+    try:
+        return parse_endpoint(endpoint.strip()).origin
+    except ValueError as error:
+        raise WorkbenchError(f"The endpoint {error}.") from None

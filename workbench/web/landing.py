@@ -62,11 +62,8 @@ class Landing:
 
 def _opened(context: PageContext, asked: dict[str, str], request: gr.Request) -> Filled:
     if "case" in asked:
-        case = case_in(asked["case"])
-        servers = sorted({lane.endpoint for lane in case.resolved().values() if lane.endpoint})
-        contacts = f" Running it would contact {', '.join(servers)}." if servers else ""
-        words = f"The link's case is in the form.{contacts} Check it, then press Run."
-        return context.review(case.model_dump(mode="json"), words)
+        settings = case_in(asked["case"]).model_dump(mode="json")
+        return context.review(settings, "The link's case is in the form. Check it, then press Run.")
     session = context.session(request)
     # A quick visitor may have pressed something already.
     if session.trace or session.is_running or not ("example" in asked or context.access.public):

@@ -5,11 +5,10 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from threading import Thread, current_thread, main_thread
+from threading import Thread
+from urllib.parse import urlsplit
 
 import gradio as gr
 from starlette.middleware import Middleware
@@ -22,10 +21,12 @@ from workbench.schema.limits import (
     PUBLIC_TABS,
     PUBLIC_UPLOAD_BYTES,
 )
-from workbench.web.gradio_patches import keep_no_values
+from workbench.signals import termination_handled_by
+from workbench.web.gradio_patches import keep_no_values, patch
 from workbench.web.hosting.config import ServerConfig, read_server_config
 from workbench.web.hosting.guard import RequestGuard
 from workbench.web.hosting.scratch import scratch_folder
+from workbench.web.hosting.visitors import Presence
 from workbench.web.page import build_page, stylesheet
 from workbench.web.session import WORKER
 from workbench.web.zero_gpu import on_zero_gpu
@@ -37,24 +38,28 @@ _THREADS = 2 * MAX_WAITING_RUNS + MAX_SERVER_RUNS + 40
 _EVENTS_AT_ONCE = 4
 
 
-def serve(
-    config: ServerConfig | None = None, *, host: str | None = None, port: int | None = None, open_browser: bool = False
-) -> None:
+def serve(config: ServerConfig | None = None, *, port: int | None = None, open_browser: bool = False) -> None:
     """Blocks until interrupted. What is not given comes from environment variables, as on a Space."""
     config = config or read_server_config()
     if config.access.public:
         # Our own calls send no token. This holds the libraries' calls to the same.
         os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
-        import_module("huggingface_hub.constants").HF_HUB_DISABLE_IMPLICIT_TOKEN = True  # type: ignore[attr-defined]
-    with _ending_tidily(), scratch_folder(Path(os.environ.get("GRADIO_TEMP_DIR") or tempfile.gettempdir())) as folder:
+        patch(import_module("huggingface_hub.constants"), "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    with (
+        termination_handled_by(signal.default_int_handler),
+        scratch_folder(Path(os.environ.get("GRADIO_TEMP_DIR") or tempfile.gettempdir())) as folder,
+    ):
         # Gradio serves whatever lies in its folder, which by default all Gradio apps share.
         os.environ["GRADIO_TEMP_DIR"] = str(folder)
         keep_no_values()
-        page = build_page(config.access)
+        page = build_page(config.access, presence := Presence())
         if on_zero_gpu():
             # A fork in the middle of an import would wait for it for ever.
             import_module(_ENGINE)
-        _launch(page, config, folder, host, port, open_browser)
+        _launch(
+            page, config, Middleware(RequestGuard, folder=folder, config=config, presence=presence), port, open_browser
+        )
+        config.hosts.extend([urlsplit(page.share_url).netloc] if page.share_url else [])
         _announce(page, config)
         # Import torch while the visitor reads the page, not after they press Run.
         Thread(target=import_module, args=[_ENGINE], name=WORKER, daemon=True).start()
@@ -65,19 +70,17 @@ def serve(
         os._exit(0)
 
 
-def _launch(
-    page: gr.Blocks, config: ServerConfig, folder: Path, host: str | None, port: int | None, opens: bool
-) -> None:
+def _launch(page: gr.Blocks, config: ServerConfig, guard: Middleware, port: int | None, opens: bool) -> None:
     public = config.access.public is not None
     page.queue(api_open=False, max_size=PUBLIC_TABS, default_concurrency_limit=_EVENTS_AT_ONCE)
     try:
         page.launch(
-            server_name=host,
+            server_name=config.host,
             server_port=port,
             inbrowser=opens,
             share=config.share,
             auth=config.logins or None,
-            app_kwargs={"middleware": [Middleware(RequestGuard, folder=folder, public=public)]},
+            app_kwargs={"middleware": [guard]},
             prevent_thread_lock=True,
             quiet=True,
             theme=_theme(),
@@ -94,7 +97,7 @@ def _launch(
         )
     except OSError as error:
         raise WorkbenchError(
-            f"Cannot listen on {host or 'this machine'}{f', port {port}' if port else ''}: the port is taken or the "
+            f"Cannot listen on {config.host}{f', port {port}' if port else ''}: the port is taken or the "
             "address is not this machine's. Choose another with --port or --host."
         ) from error
 
@@ -109,23 +112,9 @@ def _announce(page: gr.Blocks, config: ServerConfig) -> None:
             f"Endpoints: {', '.join(public.endpoints) or 'none'}.",
             flush=True,
         )
-    if warning := config.warning_for(page.server_name):
-        print(warning, file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _ending_tidily() -> Iterator[None]:
-    """Being terminated, or losing the terminal, ends the server as Ctrl-C does."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # Under `nohup` the signal is ignored, and should stay so.
-    taken = [each for each in numbers if current_thread() is main_thread() and signal.getsignal(each) == signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)
+    if config.made_login:
+        ((user, password),) = config.logins
+        print(f"Other machines can reach it, so it asks for a login. User: {user}  Password: {password}", flush=True)
 
 
 def _theme() -> gr.themes.Base:

@@ -12,6 +12,7 @@ from workbench.web.details import Details
 from workbench.web.export import Export
 from workbench.web.file_buttons import FileButtons
 from workbench.web.form import Form
+from workbench.web.hosting.visitors import Presence
 from workbench.web.landing import Landing
 from workbench.web.message_log import missed
 from workbench.web.paste import PasteTab
@@ -38,7 +39,7 @@ def viewer_component() -> gr.HTML:
     )
 
 
-def build_page(access: Access) -> gr.Blocks:
+def build_page(access: Access, presence: Presence) -> gr.Blocks:
     page = gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True, delete_cache=(3600, _DAY_S))
     with page:
         with gr.Row(elem_id="wb-header"):
@@ -61,7 +62,7 @@ def build_page(access: Access) -> gr.Blocks:
             with gr.Tab("Scan"):
                 scan = ScanTab()
         context = PageContext(
-            page, access, tabs, form, result, details, starters=[form.run, form.check, *examples.values()]
+            page, access, presence, tabs, form, result, details, starters=[form.run, form.check, *examples.values()]
         )
         connect_running(context, examples)
         details.connect(context.session)

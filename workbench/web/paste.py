@@ -9,6 +9,7 @@ import gradio as gr
 
 from workbench.export import viewer
 from workbench.inputs.issues.reader import Imported, read_report
+from workbench.inputs.issues.summary import IN_THE_OUTPUT
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.errors import WorkbenchError
 from workbench.web.context import PageContext
@@ -25,7 +26,6 @@ _PLACEHOLDER = (
 class PasteTab:
     def __init__(self) -> None:
         small: dict[str, Any] = {"scale": 0, "min_width": 0}
-        self._imported = gr.State()
         with gr.Row(elem_id="wb-paste"):
             with gr.Column(min_width=320):
                 self._text = gr.Textbox(
@@ -52,39 +52,48 @@ class PasteTab:
                 self._account = gr.HTML(html_template="<div></div>", js_on_load=script, apply_default_css=False)
 
     def connect(self, context: PageContext) -> None:
-        def review(imported: Imported | None) -> Filled:
+        # Both read the text again, since it may have been edited after the import.
+        def review(text: str) -> Filled:
+            imported, shown = self._imported(text)
             if imported is None:
-                return self._shown("")
+                return shown
             needed = " ".join(imported.account.get("Still needed", [])).replace("`", "")
             then = f"Still needed: {needed}" if needed else "Check it, then press Run."
-            return context.review(imported.case, f"The report's case is in the form, and nothing has run. {then}")
+            return shown | context.review(
+                imported.case, f"The report's case is in the form, and nothing has run. {then}"
+            )
 
-        def replay(imported: Imported | None) -> Filled:
+        def replay(text: str) -> Filled:
+            imported, shown = self._imported(text)
             if imported is None or imported.replay is None:
-                return self._shown("")
-            return context.review(
+                return shown
+            return shown | context.review(
                 imported.replay, f"The replay is in the form. It {imported.replay_shows}.".replace("`", "")
             )
 
-        outputs = [self._imported, self._account, self._review, self._replay]
+        outputs = [self._account, self._review, self._replay]
         self._read.click(self._shown, self._text, outputs, **QUIET)
         for button, text in self._samples.items():
             button.click(
                 lambda text=text: {self._text: text} | self._shown(text), None, [self._text, *outputs], **QUIET
             )
-        self._review.click(review, self._imported, [*context.review_outputs, *outputs], **QUIET)
-        self._replay.click(replay, self._imported, [*context.review_outputs, *outputs], **QUIET)
+        self._review.click(review, self._text, [*context.review_outputs, *outputs], **QUIET)
+        self._replay.click(replay, self._text, [*context.review_outputs, *outputs], **QUIET)
 
     def _shown(self, text: str | None) -> Filled:
+        return self._imported(text)[1]
+
+    def _imported(self, text: str | None) -> tuple[Imported | None, Filled]:
         imported = None
         try:
             imported = read_report(text or "")
             replay = {"Replay": [f"A replay {imported.replay_shows}."]} if imported.replay else {}
-            shown = {"account": imported.account | replay, "case": format_settings(imported.case)}
+            shown: dict[str, object] = {"account": imported.account | replay, "case": format_settings(imported.case)}
+            marks = [each and {"severity": each.severity, "textFinding": each.code} for each in imported.findings]
+            shown["marks"] = {IN_THE_OUTPUT: marks}
         except WorkbenchError as error:
             shown = {"refusal": str(error)}
-        return {
-            self._imported: imported,
+        return imported, {
             self._account: json.dumps(shown),
             self._review: gr.update(interactive=imported is not None),
             self._replay: gr.update(interactive=bool(imported and imported.replay)),

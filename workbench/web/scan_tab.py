@@ -15,7 +15,7 @@ from workbench.inputs.evaluations.result import Scan
 from workbench.inputs.evaluations.rows import Columns
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_PUBLIC_SCAN_ROWS
-from workbench.text.display import counted, escape_controls
+from workbench.text.display import counted, escape_controls, shortened
 from workbench.web.context import PageContext
 from workbench.web.form import QUIET, Filled
 from workbench.web.scan_uploads import ScanUploads
@@ -115,8 +115,8 @@ class ScanTab:
         tables, table = summary.rate_tables(scan), listed_faults(scan)
         highest = max(each["rate"].max() for each in tables.values())
         charts = [gr.update(value=rate_chart(title, each, highest), visible=True) for title, each in tables.items()]
-        part = f" The first {LISTED_OF_A_CODE} of each kind are listed." * (len(table) < len(scan.faults))
-        widths = ["200px"] * (len(scan.files) > 1) + ["80px", "230px", "400px", "460px"]
+        part = f" The first {LISTED_OF_A_CODE} of each kind are listed." if len(table) < len(scan.faults) else ""
+        widths = ["200px", "80px", "230px", "400px", "460px"][-len(table.columns) :]
         return dict(zip(self._charts, [*charts, gr.update(visible=False)], strict=False)) | {
             self._card: summary_card(scan),
             self._rates: gr.update(visible=True),
@@ -143,7 +143,7 @@ class ScanTab:
         }
 
     def _previewed(self, *texts: str) -> Filled:
-        cut = (escape_controls(text[:_PREVIEW]) + "…" * (len(text) > _PREVIEW) for text in texts)
+        cut = (escape_controls(shortened(text, _PREVIEW)) for text in texts)
         return {self._preview: gr.update(visible=True), self._problem: gr.update(visible=False)} | dict(
             zip(self._texts, cut, strict=True)
         )

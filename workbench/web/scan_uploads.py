@@ -25,7 +25,7 @@ class ScanUploads:
         seen: Counter[str] = Counter()
         for path in sorted(map(Path, paths), key=lambda path: path.name):
             seen[path.name] += 1
-            name = escape_controls(path.name) + f" ({seen[path.name]})" * (seen[path.name] > 1)
+            name = escape_controls(f"{path.name} ({seen[path.name]})" if seen[path.name] > 1 else path.name)
             self.sources[name] = Source(path, name, in_a_folder=len(paths) > 1)
 
     def scan(self, max_rows: int | None) -> Scan:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from contextvars import copy_context
 from dataclasses import asdict
 from pathlib import Path
@@ -11,9 +11,8 @@ from threading import Event, Thread
 from gradio.utils import get_upload_folder
 
 from workbench.export.view import Message, ViewEncoder
-from workbench.runner import Job
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.progress import Progress
+from workbench.schema.progress import OnProgress, Progress
 from workbench.schema.trace import Trace
 from workbench.web.hosting.downloads import Downloads
 from workbench.web.hosting.uploads import RESULTS
@@ -21,6 +20,7 @@ from workbench.web.message_log import MessageLog
 
 _SEND_EVERY_S = 0.05
 WORKER = "workbench worker"
+Work = Callable[[OnProgress, Callable[[], bool]], Iterator[Trace]]
 
 
 class TabSession:
@@ -45,7 +45,7 @@ class TabSession:
     def held_bytes(self) -> int:
         return self._feed.size + sum(each.size for each in list(self._folders.values()))
 
-    def run(self, job: Job, *, on_shown_trace: bool = False) -> Generator[str, None, None]:
+    def run(self, job: Work, *, on_shown_trace: bool = False) -> Generator[str, None, None]:
         """Packets for the viewer. The lanes run in their own thread, so a slow browser never slows them."""
         self.stop()
         stop, feed = self._stop, self._feed = Event(), MessageLog()
@@ -90,14 +90,14 @@ class TabSession:
         for folder in list(self._folders.values()):
             folder.remove()
 
-    def _generate(self, job: Job, on_shown_trace: bool, feed: MessageLog, stop: Event) -> None:
+    def _generate(self, job: Work, on_shown_trace: bool, feed: MessageLog, stop: Event) -> None:
         def on_progress(progress: Progress) -> None:
             feed.add({"progress": asdict(progress) | {"of_this_run": on_shown_trace or encoder.started}})
 
         encoder = ViewEncoder()
         feed.add({"busy": True})
         try:
-            for trace in job(on_progress=on_progress, should_stop=stop.is_set):
+            for trace in job(on_progress, stop.is_set):
                 # Nobody is looking any more, so the measurements that follow a run are not made.
                 if self._feed is not feed:
                     break

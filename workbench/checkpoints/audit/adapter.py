@@ -13,7 +13,7 @@ from peft import PeftConfig, get_peft_model, get_peft_model_state_dict, load_pef
 
 from workbench.checkpoints.audit.lineage import other_base
 from workbench.checkpoints.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
-from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, values_beyond
+from workbench.checkpoints.audit.tensor_stats import Stats, digest, nonfinite_values, values_beyond
 from workbench.checkpoints.failures import summary
 from workbench.checkpoints.finding import Checkpoint
 from workbench.schema.audit import AdapterAudit, Misshapen, names
@@ -38,6 +38,7 @@ def audit_adapter(
     audit = AdapterAudit(
         name=adapter.name,
         tensors=len(stats),
+        digest=digest(stats),
         trained_on=trained_on,
         other_base=other_base(trained_on, *base) if trained_on else None,
         nonfinite=nonfinite_values(stats),

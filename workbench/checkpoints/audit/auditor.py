@@ -13,8 +13,8 @@ from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkp
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import LoadOptions, read_config
 from workbench.schema.audit import Audit
-from workbench.schema.case import Settings
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 from workbench.text.vocabulary import Vocabulary
 
 

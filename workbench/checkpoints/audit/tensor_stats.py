@@ -124,3 +124,8 @@ def _pickle_slices(file: Path, report: Callable[[float], None]) -> Slices:
                 tensors, touched = torch.load(file, "cpu", weights_only=True, mmap=True), 0
             touched += min(size, _SLICE_VALUES)
             yield name, list(tensors[name].shape), tensors[name].reshape(-1)[start : start + _SLICE_VALUES]
+
+
+def digest(stats: Stats) -> str:
+    """Of the peaks alone, since a norm is rounded differently on another processor."""
+    return hashlib.sha256(repr(sorted((name, each.peak) for name, each in stats.items())).encode()).hexdigest()[:16]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from workbench.checkpoints.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
-from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, values_beyond
+from workbench.checkpoints.audit.tensor_stats import Stats, digest, nonfinite_values, values_beyond
 from workbench.checkpoints.models import find_layers, saved_quantization
 from workbench.schema.audit import Misshapen, VocabularyAudit, WeightsAudit, names
 from workbench.text.display import readable
@@ -40,6 +40,7 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
             for name, saved, expected in skeleton.misshapen
         ],
         head_tensor=head,
+        digest=digest(stats),
         quantization=saved_quantization(model.config),
     )
     of_embedding, of_head = [stats.get(saved_name(name or "", model, stats) or "") for name in (embedding, head)]

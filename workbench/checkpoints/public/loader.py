@@ -12,10 +12,10 @@ from workbench.checkpoints.public.vetting import Vetted, vet_layout
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.policy.access import Access
 from workbench.policy.public import PLANTED, PublicPolicy
-from workbench.schema.case import Settings
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import PUBLIC_PROMPT_TOKENS
 from workbench.schema.progress import OnProgress
+from workbench.schema.settings import Settings
 
 
 def loader_for(access: Access, cache: ModelCache, on_progress: OnProgress) -> Loader:

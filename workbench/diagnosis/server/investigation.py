@@ -1,136 +1,135 @@
 """One fault of a server lane, from the first rerun to its conclusion."""
 
-from workbench.diagnosis.advice import WITHOUT_A_FIX, in_the_request, in_your_tool
-from workbench.diagnosis.experiments import CANNOT_CAUSE
-from workbench.diagnosis.flip import sound_neighbour
-from workbench.diagnosis.search import Cure, Steps
-from workbench.diagnosis.server.chance import failures_together, holds_in_turns, needs_company
-from workbench.diagnosis.server.experiments import EXPERIMENTS, failure_of, is_too_long, timed_out
-from workbench.diagnosis.server.local_reference import Twin, compare, local_lane
-from workbench.diagnosis.server.sweep import Lengths, sweep_lengths
-from workbench.diagnosis.study import Study
-from workbench.diagnosis.trials import TrialRunner, lane_settings
+from workbench.analysis.kind import Nature
+from workbench.diagnosis.advice import in_the_request, in_your_tool, template_advice
+from workbench.diagnosis.defects import defects_behind
+from workbench.diagnosis.fault import CANNOT_CAUSE
+from workbench.diagnosis.investigation import Investigation
+from workbench.diagnosis.prompt_trigger import healthy_neighbour, wording_or_length
+from workbench.diagnosis.root import Candidate, Proof, from_change, from_defects
+from workbench.diagnosis.search import Steps, WorkingChange
+from workbench.diagnosis.server.chance import confirm_by_alternating, failures_together, only_fails_under_concurrency
+from workbench.diagnosis.server.experiments import EXPERIMENTS, failure_of, is_too_long, served_name, timed_out
+from workbench.diagnosis.server.local_reference import LocalReference, compare, local_lane
+from workbench.diagnosis.trials import TrialRunner
+from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.trace import Finding, Trace
 
 # The request was turned away before any model saw it.
 _AT_THE_DOOR = ("connection", "key", "model", "redirect")
-_OF_THE_TRANSPORT = ("stream-buffered", "logprobs-unreliable")
+_BUSY = (429, 503)
 
 
-class ServerInvestigation(Study):
-    def __init__(self, trace: Trace, fault: Finding, lab: TrialRunner) -> None:
-        super().__init__(trace, fault, lab)
-        self._failure = failure_of(self.subject)
-        self._lengths: Lengths | None = None
-        self._twin: Twin | None = None
-        self._needs_company = False
+class ServerInvestigation(Investigation):
+    def __init__(self, trace: Trace, finding: Finding, runner: TrialRunner) -> None:
+        super().__init__(trace, finding, runner)
+        self._failure = failure_of(self.fault)
+        self._reference: LocalReference | None = None
+        self._under_concurrency = False
         # Only those that held when tried again.
-        self._cures: list[Cure] = []
+        self._confirmed: list[WorkingChange] = []
 
     @property
     def _turned_away(self) -> bool:
         failure = self._failure
-        return failure is not None and (failure.kind in _AT_THE_DOOR or failure.status in (404, 405, 429))
+        return failure is not None and (failure.kind in _AT_THE_DOOR or failure.status in (404, 405, *_BUSY))
 
-    def experiment(self) -> Steps[None]:
+    def vary(self, is_steady: bool) -> Steps[None]:
         search = self.search
-        self.repeats = shown, runs = yield from search.repeat()
         if self._turned_away:
-            yield from search.singles({"the served name": EXPERIMENTS["the served name"]})
-            self._cures = search.cures
+            yield from search.singles({"the served name": served_name} if is_steady else {})
+            self._confirmed = search.working
             return
-        if shown == runs or search.by_chance:
-            yield from self._vary()
+        if is_steady:
+            yield from self._change_the_request()
         else:
-            self.skip("every change", "the fault does not repeat, so a change could seem to remove it by luck")
-            self._needs_company = shown == 1 and (yield from needs_company(search))
-            if not self._needs_company:
+            showed_once = self.repeats is not None and self.repeats[0] == 1 and not self._was_starting
+            self._under_concurrency = showed_once and (yield from only_fails_under_concurrency(search))
+            if not self._under_concurrency:
                 return
-        if local := local_lane(self.trace, self.subject.lane):
-            self._twin = yield from compare(search, self.trace, local)
+        if local := local_lane(self.trace, self.fault.lane):
+            self._reference = yield from compare(search, self.trace, local)
         else:
-            self.skip("the same model locally", "the case has no local lane")
+            search.skip("the same model locally", "the case has no local lane")
 
-    def _vary(self) -> Steps[None]:
-        search, lane = self.search, self.subject.lane
+    @property
+    def _was_starting(self) -> bool:
+        only_the_first = self.repeats is not None and self.repeats[0] == 1 < self.repeats[1]
+        return only_the_first and timed_out(self.fault) and not len(self.fault.lane.tokens)
+
+    def _change_the_request(self) -> Steps[None]:
+        search, trigger = self.search, None
         yield from search.singles(EXPERIMENTS)
-        lengths = None
-        if self.subject.code in _OF_THE_TRANSPORT or timed_out(self.subject):
-            self.skip("other prompts", "each would wait as long" if timed_out(self.subject) else CANNOT_CAUSE)
+        if self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
+            search.skip("other prompts", "each would wait as long" if timed_out(self.fault) else CANNOT_CAUSE)
         elif search.by_chance:
-            self.skip("other prompts", "the fault comes and goes with the seed")
+            search.skip("other prompts", "the fault comes and goes with the seed")
         else:
-            neighbour = sound_neighbour(self.trace, lane, self.subject.code)
-            lengths = yield from sweep_lengths(search, lane_settings(self.trace, neighbour.name) if neighbour else None)
+            trigger = yield from wording_or_length(search, healthy_neighbour(self.trace, self.fault))
             yield from failures_together(search)
-        for cure in search.cures:
-            if cure.is_fix and (yield from holds_in_turns(search, f"{cure.changes[0].title}, again", cure.overrides)):
-                self._cures.append(cure)
-        witness = lengths.witness if lengths and lengths.trigger else None
-        title = "the nearest sound prompt, again" if witness else "unchanged, once more"
-        if lengths and (yield from holds_in_turns(search, title, witness)):
-            self._lengths = lengths
+        for each in search.working:
+            if each.changes[0].cause is not Cause.UNDETERMINED or each.is_fix:
+                held = yield from confirm_by_alternating(search, f"{each.title}, again", each.overrides)
+                self._confirmed += [each] if held else []
+        witness = trigger.witness if trigger and trigger.cause else None
+        title = "the nearest healthy prompt, again" if witness else "unchanged, once more"
+        if trigger and (yield from confirm_by_alternating(search, title, witness)):
+            self.trigger = trigger
 
-    def conclude(self, result: Diagnosis) -> None:
-        if self._lengths:
-            result.trigger, result.sweep = self._lengths.trigger, self._lengths.sweep
-            result.explanation.append(self._lengths.sentence)
-        if self._needs_company:
+    def _conclude(self, result: Diagnosis) -> None:
+        if self._reference and self._reference.prompts_differ and self.trigger:
+            # The server does not give the model the intended prompt, so its wording cannot be blamed.
+            self.trigger = None if self.trigger.cause is Cause.PROMPT_WORDING else self.trigger
+        super()._conclude(result)
+
+    def candidates(self) -> list[Candidate]:
+        found = [from_change(each, self.fault, overflows=False) for each in self._confirmed]
+        if any("timeout" in each.overrides for each in self._confirmed):
+            return found
+        if (reference := self._reference) and (reference.cause or not reference.differences):
+            found.append(Candidate(Proof.COMPARED, reference.cause or Cause.SERVER))
+        if self.trigger and self.trigger.cause is Cause.PROMPT_LENGTH:
+            # Another template gives another length, so it proves nothing where length decides.
+            found = [each for each in found if each.cause is not Cause.TEMPLATE]
+            found += [Candidate(Proof.LIMIT, Cause.CONTEXT_LENGTH)] if is_too_long(self.fault) else []
+        return [*found, *from_defects(defects_behind(self.fault, self.faults), self.fault, found)]
+
+    def explain(self, result: Diagnosis, fix: WorkingChange | None) -> None:
+        if fix:
+            result.advice = in_the_request(fix.overrides) + (
+                [Cause.SERVER.advice] if result.cause == Cause.SERVER else []
+            )
+        if result.cause == Cause.FP16_OVERFLOW:
+            result.advice = in_your_tool({"dtype": "bfloat16"}, "")
+        elif result.cause == Cause.TEMPLATE and not fix and self.fault.lane.server:
+            result.advice = [template_advice(self.fault.lane.server.software)]
+        self._add_reference(result)
+        shown, runs = self.repeats or (1, 1)
+        if self._failure and self._turned_away:
+            some = "the server was busy for a moment" if self._failure.status in _BUSY else "some requests are refused"
+            result.headline = "the request never reaches a model" if shown == runs else some
+            result.advice = [self._failure.message if shown == runs else "Let the client retry after a short wait."]
+        elif self.repeats == (1, 1) and not self.search.by_chance:
+            result.headline = "no rerun could be made, so the cause is undetermined"
+            result.advice = ["Read the server's log. Once it answers again, diagnose again."]
+        elif self._was_starting:
+            result.headline = "only the first request timed out, as when a server is loading its model"
+            result.advice = ["Wait until the model is loaded, or raise `timeout`."]
+        elif fix and "timeout" in fix.overrides:
+            result.headline, result.advice = "the server is slower than the time-out allows", []
+        elif self._under_concurrency:
             result.trigger = "concurrent-requests"
             result.explanation.append("It never showed alone, and often when requests were sent together.")
-        result.cause = self._cause(result.trigger)
-        self._add_twin(result)
-        if cure := self._fix(result.cause):
-            result.fix, result.verified = cure.overrides, cure.trial.is_whole
-            result.explanation.insert(0, f'The fault is there unchanged, and gone under "{cure.changes[0].title}".')
-            result.advice += in_the_request(cure.overrides)
-        causes = (cure.changes[0].cause for cure in self._cures)
-        result.other_causes = [cause for cause in dict.fromkeys(causes) if cause not in (result.cause, "undetermined")]
-        if self._failure and self._turned_away:
-            result.headline = "the request never reaches a model"
-            result.advice = [self._failure.message]
-        elif result.fix and "timeout" in result.fix:
-            result.headline, result.advice = "the server is slower than the time-out allows", []
-        elif self._needs_company and result.cause == "undetermined":
-            result.headline = "other requests at the same time trigger it"
-        elif result.cause == "fp16-overflow":
-            result.advice += in_your_tool({"dtype": "bfloat16"}, "")
-        elif result.cause in WITHOUT_A_FIX and (not cure or result.cause == "server"):
-            result.advice.append(WITHOUT_A_FIX[result.cause])
+            result.headline = "other requests at the same time trigger it" if result.cause == Cause.UNDETERMINED else ""
 
-    def _cause(self, trigger: str | None) -> str:
-        proven = [cure.changes[0] for cure in self._cures if cure.changes[0].cause != "undetermined"]
-        undone = next((change.cause for change in proven if not change.masks), None)
-        twin, by_length = self._twin, trigger == "prompt-length"
-        if undone in ("context-length", "token-limit", "stop-tokens"):
-            return undone
-        if any("timeout" in cure.overrides for cure in self._cures):
-            return "undetermined"
-        if by_length and is_too_long(self.subject):
-            return "context-length"
-        # Another prompt has another length, so where length decides, a change of template proves nothing.
-        if twin and twin.cause and not (twin.cause == "template" and by_length):
-            return twin.cause
-        if twin and not twin.differences:
-            return "server"
-        if by_length:
-            return "prompt-length"
-        masked = next((change.cause for change in proven), None)
-        return undone or masked or (trigger if trigger == "prompt-wording" else "undetermined")
-
-    def _fix(self, cause: str) -> Cure | None:
-        """One for the cause, or else any change that gets around the fault."""
-        fixes = [cure for cure in self._cures if cure.is_fix]
-        return next((cure for cure in fixes if cure.changes[0].cause == cause), next(iter(fixes), None))
-
-    def _add_twin(self, result: Diagnosis) -> None:
-        if not (twin := self._twin):
-            if result.state == "done" and not self._turned_away and not local_lane(self.trace, self.subject.lane):
+    def _add_reference(self, result: Diagnosis) -> None:
+        if not (reference := self._reference):
+            if result.state == "done" and not local_lane(self.trace, self.fault.lane):
                 result.advice.append("To tell the model from the server, add a local lane of the same checkpoint.")
             return
-        result.where, result.differences = twin.stage, twin.differences
-        if result.cause == "server":
+        result.where, result.differences = reference.stage, reference.differences
+        if result.cause == Cause.SERVER:
             same = "the same checkpoint, quantization and prompt ids"
-            result.explanation.insert(0, f'The local lane "{twin.name}" is sound with {same}.')
-        result.explanation += twin.sentences
+            result.explanation.insert(0, f'The local lane "{reference.name}" is healthy with {same}.')
+        result.explanation += reference.sentences

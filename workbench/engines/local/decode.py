@@ -14,10 +14,12 @@ from workbench.engines.local.stepper import Stepper
 from workbench.schema.trace import Finish
 from workbench.text.vocabulary import Vocabulary
 
-Tokens = Generator[TokenMade, None, Finish]
+TokenStream = Generator[TokenMade, None, Finish]
 
 
-def decode(name: str, stepper: Stepper, plan: GenerationPlan, limits: ModelLimits, vocabulary: Vocabulary) -> Tokens:
+def decode(
+    name: str, stepper: Stepper, plan: GenerationPlan, limits: ModelLimits, vocabulary: Vocabulary
+) -> TokenStream:
     with closing(stepper):
         limits.check_prompt()
         clock_ms, broken_steps, index = 0.0, 0, 0
@@ -25,10 +27,10 @@ def decode(name: str, stepper: Stepper, plan: GenerationPlan, limits: ModelLimit
         while finish is None:
             forced = plan.forced[index] if index < len(plan.forced) else None
             began = perf_counter()
-            token, reading, stopped = _step(stepper, forced)
+            token, stats, stopped = _step(stepper, forced)
             clock_ms += (perf_counter() - began + stepper.shared_s) * 1000
             index += 1
-            broken_steps = broken_steps + 1 if reading.entropy is None and forced is None else 0
+            broken_steps = broken_steps + 1 if stats.entropy is None and forced is None else 0
             if token is None or broken_steps == NAN_TOKENS:
                 finish = "collapsed"
             elif stopped or (plan.ends_with_forced and index == len(plan.forced)):
@@ -38,15 +40,7 @@ def decode(name: str, stepper: Stepper, plan: GenerationPlan, limits: ModelLimit
             if finish:
                 # Before the yield, or a neighbour's turn would take this lane one step past its end.
                 stepper.close()
-            yield TokenMade(
-                lane=name,
-                id=token,
-                data=b"" if token is None else vocabulary.bytes_of(token),
-                special=token in vocabulary.special_ids,
-                made_ms=round(clock_ms, 3),
-                reading=reading,
-                alternative_bytes={other: vocabulary.bytes_of(other) for other in reading.top_ids or []},
-            )
+            yield token_made(name, token, stats, vocabulary, round(clock_ms, 3))
         return finish
 
 
@@ -57,12 +51,20 @@ def _step(stepper: Stepper, forced: int | None) -> tuple[int | None, TokenStats,
     logits = stepper.logits()
     tokens = stepper.pick(logits, forced)
     token = None if tokens is None else int(tokens[0])
-    reading = probes.read(logits[0], token)
-    return token, reading, tokens is not None and stepper.append(tokens, forced=forced is not None)
+    stats = probes.read(logits[0], token)
+    return token, stats, tokens is not None and stepper.append(tokens, forced=forced is not None)
 
 
-def replay(name: str, forced: list[int], limit: int, vocabulary: Vocabulary) -> Tokens:
+def replay(name: str, forced: list[int], limit: int, vocabulary: Vocabulary) -> TokenStream:
     """Forced tokens with no model behind them: bytes, and nothing else."""
     for token in forced[:limit]:
-        yield TokenMade(name, token, vocabulary.bytes_of(token), special=token in vocabulary.special_ids)
+        yield token_made(name, token, TokenStats(), vocabulary)
     return "stop" if len(forced) <= limit else "length"
+
+
+def token_made(
+    lane: str, token: int | None, stats: TokenStats, vocabulary: Vocabulary, made_ms: float | None = None
+) -> TokenMade:
+    data = b"" if token is None else vocabulary.bytes_of(token)
+    alternatives = {other: vocabulary.bytes_of(other) for other in stats.top_ids or []}
+    return TokenMade(lane, token, data, token in vocabulary.special_ids, made_ms, stats, alternatives)

@@ -3,7 +3,7 @@
 import secrets
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -17,16 +17,16 @@ from workbench.checkpoints.progress import Stopped
 from workbench.checkpoints.public.loader import loader_for
 from workbench.checkpoints.tokenizer import streamer_releases_words
 from workbench.engines.events import Event, LaneEnded, NothingLoadedError, Started, TokenMade
+from workbench.engines.interface import Events, RunContext, RunOptions
 from workbench.engines.lane_record import blank_lane
-from workbench.engines.local.decode import Tokens
-from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS, BatchedStepper
-from workbench.engines.local.fast.batching import FastLane, form_batches
+from workbench.engines.local.decode import TokenStream
 from workbench.engines.local.measure import MadeTokens, measure_check, measure_run
-from workbench.engines.local.prompt_ids import PromptError, build_batch
+from workbench.engines.local.prompt_ids import PromptError
+from workbench.engines.local.scoring import score_reply
 from workbench.engines.local.setup import Audited, audit_lane, start_lane, start_replay
-from workbench.policy.access import Access
-from workbench.schema.case import Case, Settings
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 
 _MODELS = ModelCache()
@@ -37,70 +37,56 @@ _ONE_RUN = threading.Lock()
 @dataclass
 class _Prepared:
     audited: list[Audited] = field(default_factory=list)
-    running: dict[str, Tokens] = field(default_factory=dict)
-    fast: list[FastLane] = field(default_factory=list)
+    running: dict[str, TokenStream] = field(default_factory=dict)
+    fast: list[tuple[LaneTrace, Settings, Any]] = field(default_factory=list)
     # What happened before the stream opened.
     early: list[Event] = field(default_factory=list)
 
 
-def generate(
-    case: Case,
-    *,
-    access: Access,
-    on_progress: OnProgress,
-    should_stop: Callable[[], bool],
-    audit_only: bool = False,
-    measure: bool = True,
-) -> Generator[Event, None, None]:
-    """Raises `NothingLoadedError` before the first event if every lane was refused.
+@dataclass(frozen=True)
+class LocalEngine:
+    context: RunContext
 
-    Without `measure`, the pass that follows the run is skipped: no peaks, and no adapter's logit shift.
-    """
+    def stream(self, lanes: dict[str, Settings], options: RunOptions) -> Events:
+        loader, should_stop = loader_for(self.context.access, _MODELS, self._report), self.context.should_stop
+        headers = [blank_lane(name, settings) for name, settings in lanes.items()]
+        with ExitStack() as held:
+            try:
+                held.enter_context(_sole_use(self._report))
+                prepared = _prepare(headers, lanes, loader, options)
+                if prepared.fast:
+                    _start_batches(prepared, self._report, should_stop)
+            except Stopped:
+                prepared = _Prepared(early=[LaneEnded(name, "cancelled") for name in lanes])
+            yield Started(hardware.environment(), headers, streamer_releases_words())
+            if options.audit_only:
+                yield from prepared.early
+                yield from (measure_check(lane, loader) for lane in prepared.audited)
+                return
+            replies = defaultdict[str, MadeTokens](MadeTokens)
+            for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
+                if isinstance(event, TokenMade):
+                    replies[event.lane].add(event)
+                yield event
+            for lane in (each for each in prepared.audited if each.name in replies):
+                yield measure_run(lane, replies[lane.name], loader, look_inside=options.measure)
 
-    def report(progress: Progress) -> None:
-        if should_stop():
-            raise Stopped
-        on_progress(progress)
-
-    lanes, loader = case.resolved(), loader_for(access, _MODELS, report)
-    headers = [blank_lane(name, settings) for name, settings in lanes.items()]
-    with ExitStack() as held:
+    def score(self, settings: Settings, reply: LaneTrace, prompt_ids: list[int] | None = None) -> LaneTrace | None:
+        """`None` after Stop, and for a replay, which has no model."""
+        loader = loader_for(self.context.access, _MODELS, self._report)
+        settings = settings.model_copy(update=dict.fromkeys(("force", "prefix", "mode")))
         try:
-            held.enter_context(_sole_use(report))
-            prepared = _prepare(headers, lanes, loader, audit_only)
-            if prepared.fast:
-                _start_batches(prepared, report, should_stop)
+            with _sole_use(self._report):
+                return score_reply(settings, reply, prompt_ids, loader) if settings.model else None
         except Stopped:
-            prepared = _Prepared(early=[LaneEnded(name, "cancelled") for name in lanes])
-        yield Started(hardware.environment(), headers, streamer_releases_words())
-        if audit_only:
-            yield from prepared.early
-            yield from (measure_check(lane, loader) for lane in prepared.audited)
-            return
-        replies = defaultdict[str, MadeTokens](MadeTokens)
-        for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
-            if measure and isinstance(event, TokenMade):
-                replies[event.lane].add(event)
-            yield event
-        yield from (measure_run(lane, replies[lane.name], loader) for lane in prepared.audited if lane.name in replies)
-
-
-def stock_tokenizer(settings: Settings, access: Access) -> Any:
-    with _sole_use(lambda _: None):
-        return loader_for(access, _MODELS, lambda _: None).tokenizer(settings).hf
-
-
-def prompt_counter(settings: Settings, access: Access) -> Callable[[Settings], int | None]:
-    """Counts the prompt tokens of settings that share this lane's tokenizer."""
-    tokenizer = stock_tokenizer(settings, access)
-
-    def count(other: Settings) -> int | None:
-        try:
-            return len(build_batch(other, tokenizer).prompt_ids)
-        except PromptError:
             return None
+        except Exception as error:
+            raise WorkbenchError(crash_message(error)) from error
 
-    return count
+    def _report(self, progress: Progress) -> None:
+        if self.context.should_stop():
+            raise Stopped
+        self.context.on_progress(progress)
 
 
 @contextmanager
@@ -114,7 +100,7 @@ def _sole_use(report: OnProgress) -> Iterator[None]:
         _ONE_RUN.release()
 
 
-def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loader, audit_only: bool) -> _Prepared:
+def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loader, options: RunOptions) -> _Prepared:
     prepared, refusals = _Prepared(), []
     # One seed for the run, so that lanes with equal settings sample equal replies.
     run_seed = secrets.randbelow(2**31)
@@ -123,11 +109,11 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
             if not settings.model:
                 prepared.running[header.name] = start_replay(header, settings, loader)
                 continue
-            prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed))
-            if not audit_only:
+            prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed, options.prompt_ids))
+            if not options.audit_only:
                 prepared.running[header.name], stepper = start_lane(header, lane, loader)
-                if isinstance(stepper, BatchedStepper):
-                    prepared.fast.append(FastLane(header, settings, stepper))
+                if settings.mode == "fast":
+                    prepared.fast.append((header, settings, stepper))
         except Exception as error:
             prepared.early.append(LaneEnded(header.name, "error", crash_message(error)))
             if not isinstance(error, PromptError):
@@ -139,20 +125,24 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
 
 def _start_batches(prepared: _Prepared, report: OnProgress, should_stop: Callable[[], bool]) -> None:
     """This comes before the first event, which says what path each lane takes."""
+    # Fast mode leans on transformers' internals, and a moved name there must not stop exact lanes.
+    from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS
+    from workbench.engines.local.fast.batching import FastLane, form_batches
+
     report(Progress("Checking fast mode against the exact path"))
     for _ in range(EXACT_TOKENS):
-        names = [lane.header.name for lane in prepared.fast if lane.header.name in prepared.running]
+        names = [header.name for header, _, _ in prepared.fast if header.name in prepared.running]
         prepared.early += [_turn(name, prepared.running, should_stop) for name in names]
-    form_batches(prepared.fast)
+    form_batches([FastLane(*lane) for lane in prepared.fast])
 
 
-def _take_turns(running: dict[str, Tokens], should_stop: Callable[[], bool]) -> Iterator[Event]:
+def _take_turns(running: dict[str, TokenStream], should_stop: Callable[[], bool]) -> Iterator[Event]:
     while running:
         for name in list(running):
             yield _turn(name, running, should_stop)
 
 
-def _turn(name: str, running: dict[str, Tokens], should_stop: Callable[[], bool]) -> Event:
+def _turn(name: str, running: dict[str, TokenStream], should_stop: Callable[[], bool]) -> Event:
     """A lane that ends is taken out of `running`."""
     if should_stop():
         ended = LaneEnded(name, "cancelled")
@@ -162,7 +152,7 @@ def _turn(name: str, running: dict[str, Tokens], should_stop: Callable[[], bool]
         except StopIteration as end:
             ended = LaneEnded(name, end.value)
         except Exception as error:
-            ended = LaneEnded(name, "error", crash_message(error))
+            ended = LaneEnded(name, "error", crash_message(error), type(error).__name__)
             if hardware.is_out_of_memory(error):
                 _MODELS.evict_idle()
     running.pop(name).close()

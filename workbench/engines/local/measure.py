@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
+from workbench.checkpoints.cache_folder import file_identity
 from workbench.checkpoints.failures import crash_message
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import clone_sharing_weights
@@ -30,12 +32,12 @@ class MadeTokens:
     first_broken: int | None = None
 
     def add(self, token: TokenMade) -> None:
-        if self.first_broken is None and token.reading.entropy is None:
+        if self.first_broken is None and token.stats.entropy is None:
             self.first_broken = len(self.ids)
         self.ids.append(token.id or 0)
 
 
-def measure_run(lane: Audited, reply: MadeTokens, loader: Loader) -> Measured:
+def measure_run(lane: Audited, reply: MadeTokens, loader: Loader, *, look_inside: bool) -> Measured:
     def report(fraction: float) -> None:
         loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
 
@@ -44,6 +46,10 @@ def measure_run(lane: Audited, reply: MadeTokens, loader: Loader) -> Measured:
         return record_peaks(own_model(lane, loader), lane.batch, reply.ids[:-1], reply.first_broken, report)
 
     gaps: list[str] = []
+    changed = [file.name for file, identity in lane.files.items() if not _is_unchanged(file, identity)]
+    if changed or not look_inside:
+        # Loading again would measure other weights than the reply came from.
+        return Measured(lane.name, None, None, [_PEAKS], changed)
     inside = _attempt(_PEAKS, peaks, gaps)
     shift = _attempt(_SHIFT, lambda: _shift(lane, loader), gaps) if lane.settings.adapters else None
     return Measured(lane.name, inside, shift, gaps)
@@ -56,6 +62,10 @@ def measure_check(lane: Audited, loader: Loader) -> Measured:
     if loader.bytes_needed(lane.settings, lane.options) > _CHECK_LOADS_BYTES:
         return Measured(lane.name, None, None, [f"{_SHIFT} (a run measures it)"])
     return Measured(lane.name, None, _attempt(_SHIFT, lambda: _shift(lane, loader), gaps), gaps)
+
+
+def _is_unchanged(file: Path, identity: object) -> bool:
+    return file.is_file() and file_identity(file) == identity
 
 
 def _shift(lane: Audited, loader: Loader) -> LogitShift:

@@ -1,22 +1,18 @@
 """The largest value inside each layer at each position, from one pass over the finished sequence."""
 
-import inspect
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import pairwise
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from workbench.checkpoints.models import find_layers
+from workbench.engines.local.chunks import base_of, forward_in_chunks
 from workbench.engines.local.prompt_ids import Batch
-from workbench.engines.local.stepper import CACHE_NAMES
 from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
-# Positions a forward call takes, which bounds the memory of the pass.
-_CHUNK = 1024
 _INPUT = " (input)"
 
 
@@ -24,12 +20,13 @@ def record_peaks(
     model: Any, batch: Batch, reply: list[int], first_broken: int | None, report: Callable[[float], None]
 ) -> Peaks | None:
     """`None` for a model with no stack of layers. `reply` holds the tokens that the model was fed back."""
-    base = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
+    base = base_of(model)
     layers = find_layers(base)
     if not layers:
         return None
     recorder = _Recorder(list(layers), base.dtype)
-    with ExitStack() as hooks, torch.no_grad():
+    is_own = [bool(flag) for flag in batch.mask[0]] + [True] * len(reply)
+    with ExitStack() as hooks:
         for number, layer in enumerate(layers.values()):
             for hook in recorder.watch(number, layer):
                 hooks.callback(hook.remove)
@@ -39,13 +36,15 @@ def record_peaks(
                 hooks.callback(recorder.watch_outside(name, module).remove)
         if base.config._attn_implementation == "eager":
             hooks.enter_context(_Products(recorder.note_scores))
-        # Attention spreads a NaN to the positions before it in the same call, which were sound when they ran.
+        # Attention spreads a NaN to the positions before it in the same call, which were healthy when they ran.
         # The head is computed at a call's last position only, so the broken step also ends one.
         after = len(batch.rows[0]) + (first_broken or 0)
         cuts = set() if first_broken is None else {after - bool(first_broken), after}
-        _feed(model, base, batch, reply, cuts, recorder, report)
+        for positions, _ in forward_in_chunks(model, batch, reply, cuts):
+            recorder.close_chunk(torch.tensor(is_own[positions.start : positions.stop]))
+            report(positions.stop / len(is_own))
     return Peaks(
-        prompt_length=len(batch.rows[0]),
+        prompt_length=len(batch.prompt_ids),
         layers=list(layers),
         modules=list(recorder.modules),
         values=[[float(f"{value:.5g}") if math.isfinite(value) else None for value in row] for row in recorder.values],
@@ -53,35 +52,6 @@ def record_peaks(
         origin=recorder.origin,
         first_beyond_float16=recorder.first_beyond,
     )
-
-
-def _feed(
-    model: Any,
-    base: Any,
-    batch: Batch,
-    reply: list[int],
-    cuts: set[int],
-    recorder: "_Recorder",
-    report: Callable[[float], None],
-) -> None:
-    ids = torch.tensor([batch.rows[0] + reply], device=base.device)
-    mask = torch.tensor([batch.mask[0] + [1] * len(reply)], device=base.device)
-    accepted, total = inspect.signature(base.forward).parameters, ids.shape[1]
-    inputs: dict[str, Any] = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
-    config = getattr(model, "active_peft_config", None)
-    # These act on the sequence as a whole, and a recurrent layer cannot resume with several tokens at once.
-    in_one = getattr(config, "is_prompt_learning", False) or getattr(config, "alora_invocation_tokens", None)
-    in_one = in_one or any(isinstance(module, torch.nn.Conv1d) for module in base.modules())
-    edges = sorted({0, total} if in_one else {*range(0, total, _CHUNK), *cuts, total})
-    for start, end in pairwise(edges):
-        report(start / total)
-        if in_one or not mask.all():
-            inputs["attention_mask"] = mask[:, :end]
-        if "position_ids" in accepted and not mask.all():
-            inputs["position_ids"] = (mask.cumsum(-1) - 1).clamp(min=0)[:, start:end]
-        outputs = model(input_ids=ids[:, start:end], use_cache=len(edges) > 2, **inputs)
-        inputs |= {name: value for name, value in outputs.items() if name in CACHE_NAMES}
-        recorder.close_chunk(end - start)
 
 
 class _Products(TorchFunctionMode):
@@ -163,30 +133,36 @@ class _Recorder:
         peak = by_position.abs().amax(1).float()
         self._seen[layer].append((self.modules.setdefault(name, len(self.modules)), peak))
 
-    def close_chunk(self, positions: int) -> None:
+    def close_chunk(self, is_own: torch.Tensor) -> None:
+        """`is_own` is false at padding, which is left out, so that positions count from the lane's own prompt."""
         names = list(self.modules)
         for layer, seen, values, where in zip(self._layers, self._seen, self.values, self.where, strict=True):
-            peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -positions:]
-            self._note_first(peaks, [layer + names[module] for module, _ in seen], len(values))
-            peaks = peaks.nan_to_num(nan=math.inf, posinf=math.inf)
+            peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -len(is_own) :]
+            self._note_first(peaks, [layer + names[module] for module, _ in seen], len(values), is_own)
+            peaks = peaks[:, is_own].nan_to_num(nan=math.inf, posinf=math.inf)
             values += peaks.amax(0).tolist()
             # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
             where += [seen[index][0] for index in peaks.argmax(0).tolist()]
             seen.clear()
         for name, peak in self._after_layers:
-            self._note_first(peak.cpu().reshape(1, 1), [name], len(self.values[0]) - 1)
+            self._note_first(peak.cpu().reshape(1, 1), [name], len(self.values[0]) - int(is_own[-1]), is_own[-1:])
         self._after_layers.clear()
 
-    def _note_first(self, peaks: torch.Tensor, modules: list[str], offset: int) -> None:
-        self.origin = self.origin or _first(~peaks.isfinite(), peaks, modules, offset)
-        self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, modules, offset)
+    def _note_first(self, peaks: torch.Tensor, modules: list[str], offset: int, is_own: torch.Tensor) -> None:
+        self.origin = self.origin or _first(~peaks.isfinite(), peaks, modules, offset, is_own)
+        self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, modules, offset, is_own)
 
 
-def _first(flags: torch.Tensor, peaks: torch.Tensor, modules: list[str], offset: int) -> Origin | None:
+def _first(
+    flags: torch.Tensor, peaks: torch.Tensor, modules: list[str], offset: int, is_own: torch.Tensor
+) -> Origin | None:
     """Rows are in the order of computation, and columns are positions."""
     if not flags.any():
         return None
-    row, column = flags.nonzero()[0].tolist()
+    row = int(flags.nonzero()[0, 0])
+    in_padding = not (flags[row] & is_own).any()
+    column = int((flags[row] if in_padding else flags[row] & is_own).nonzero()[0])
     value = float(peaks[row, column])
     finite = value if math.isfinite(value) else None
-    return Origin(module=modules[row], position=offset + column, is_nan=math.isnan(value), value=finite)
+    position = offset + int(is_own[:column].sum())
+    return Origin(module=modules[row], position=position, is_nan=math.isnan(value), value=finite, in_padding=in_padding)

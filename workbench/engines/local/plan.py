@@ -6,23 +6,13 @@ from typing import Any
 
 from workbench.chat.named_templates import named_template
 from workbench.checkpoints.tokenizer import Tokenizer
-from workbench.schema.case import Settings
+from workbench.engines.not_followed import NOT_FOLLOWED
 from workbench.schema.limits import MAX_NEW_TOKENS
+from workbench.schema.settings import Settings
 
 # transformers' own default, 20, ends a reply before most faults can show.
 DEFAULT_NEW_TOKENS = 256
 _LIBRARY_DEFAULTS = {"temperature": 1.0, "top_p": 1.0, "top_k": 50, "repetition_penalty": 1.0}
-# What a checkpoint can ask for that is not one token at a time, and the value that turns it off.
-_NOT_FOLLOWED = {
-    "num_beams": 1,
-    "num_return_sequences": 1,
-    "max_time": None,
-    "penalty_alpha": None,
-    "dola_layers": None,
-    "prompt_lookup_num_tokens": None,
-    "token_healing": False,
-}
-
 _BOOKKEEPING = (
     "_from_model_config",
     "bos_token_id",
@@ -67,7 +57,7 @@ def make_plan(
     forced = forced_ids(settings, tokenizer)
     limit = new_token_limit(settings, len(forced), _checkpoint_limit(config, prompt_length))
     stop_ids, stop_strings = _stops(settings, config, tokenizer)
-    ignored = {name: off for name, off in _NOT_FOLLOWED.items() if getattr(config, name, None) not in (None, off)}
+    ignored = {name: off for name, off in NOT_FOLLOWED.items() if getattr(config, name, None) not in (None, off)}
 
     arguments = ignored | {
         "do_sample": sampled,

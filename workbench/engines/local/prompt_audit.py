@@ -9,8 +9,8 @@ from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.model_limits import ModelLimits
 from workbench.engines.local.prompt_ids import Batch, PromptError, render, template_in_effect
 from workbench.schema.audit import PromptAudit
-from workbench.schema.case import Settings
 from workbench.schema.conversation import conversation
+from workbench.schema.settings import Settings
 
 # Digits pass unchanged through a template that trims, escapes or changes case.
 _STAND_IN = "80417935"
@@ -37,7 +37,8 @@ def audit_prompt(
     audit = PromptAudit(
         leading_bos=sum(1 for _ in takewhile(lambda token: token == hf.bos_token_id, batch.prompt_ids)),
         bos=hf.bos_token,
-        length=limits.prompt_length,
+        length=limits.prompt_length - batch.mask[0].count(0),
+        padding=batch.mask[0].count(0),
         window=limits.window,
         window_is_hard=limits.window_is_hard,
         right_padding=batch.mask[0][::-1].index(1),

@@ -6,9 +6,9 @@ from typing import Any
 from workbench.chat.named_templates import Piece, named_template
 from workbench.checkpoints.failures import summary
 from workbench.checkpoints.jinja import apply_template
-from workbench.schema.case import Settings
-from workbench.schema.conversation import conversation, raw_text, user_turn, with_system
+from workbench.schema.conversation import conversations, raw_text
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 
 
 class PromptError(WorkbenchError):
@@ -43,9 +43,10 @@ def render(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any, *, a
         raise PromptError(summary(error)) from error
 
 
-def build_batch(settings: Settings, tokenizer: Any) -> Batch:
-    others = [with_system([user_turn(other)], settings.system) for other in settings.batch_with or []]
-    prompts = [_encode(turns, settings, tokenizer) for turns in [conversation(settings), *others]]
+def build_batch(settings: Settings, tokenizer: Any, prompt_ids: list[int] | None = None) -> Batch:
+    first, *others = conversations(settings)
+    own = prompt_ids or _encode(first, settings, tokenizer)
+    prompts = [own, *(_encode(turns, settings, tokenizer) for turns in others)]
     if len(prompts) == 1:
         return Batch(prompts[0], prompts, [[1] * len(prompts[0])])
     pad = next((token for token in (tokenizer.pad_token_id, tokenizer.eos_token_id) if token is not None), None)

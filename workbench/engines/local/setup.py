@@ -1,6 +1,7 @@
 """One lane's life outside its decode loop: the audit and the load."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from workbench.checkpoints.adapters import virtual_tokens
@@ -10,15 +11,14 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import LoadOptions, clone_sharing_weights, dtype_name, read_generation_config
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import record_settings
-from workbench.engines.local.decode import Tokens, decode, replay
-from workbench.engines.local.fast.batched_stepper import BatchedStepper
+from workbench.engines.local.decode import TokenStream, decode, replay
 from workbench.engines.local.model_limits import ModelLimits, find_limits
 from workbench.engines.local.plan import GenerationPlan, forced_ids, make_plan, new_token_limit
 from workbench.engines.local.prompt_audit import audit_prompt, audit_template_failure
 from workbench.engines.local.prompt_ids import Batch, PromptError, build_batch, template_in_effect
 from workbench.engines.local.stepper import Stepper
-from workbench.schema.case import Settings
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 
 _NEEDS_A_MODEL = ["logprob", "entropy", "rank", "nonfinite", "made_ms", "shown_ms"]
@@ -35,19 +35,24 @@ class Audited:
     batch: Batch
     plan: GenerationPlan
     limits: ModelLimits
+    # Each file as it was before anything read it.
+    files: dict[Path, object]
 
 
-def audit_lane(header: LaneTrace, settings: Settings, loader: Loader, run_seed: int) -> Audited:
+def audit_lane(
+    header: LaneTrace, settings: Settings, loader: Loader, run_seed: int, prompt_ids: list[int] | None = None
+) -> Audited:
     """Fills `header` as it goes, so that what was learnt stays if a later step raises."""
     options, tokenizer = loader.options(settings), _tokenizer(header, settings, loader)
     checkpoint = loader.checkpoint(settings)
     batch: Batch | PromptError
     try:
-        batch = build_batch(settings, tokenizer.hf)
+        batch = build_batch(settings, tokenizer.hf, prompt_ids)
         loader.admit_prompt(batch.rows)
     except PromptError as error:
         # A failing template is a finding, so the files are audited all the same.
         batch = error
+    files = loader.file_identities(settings)
     header.audit, skeleton = audit_files(settings, options, loader, header.unobserved)
     record_settings(
         header,
@@ -73,22 +78,27 @@ def audit_lane(header: LaneTrace, settings: Settings, loader: Loader, run_seed: 
     header.prompt_ids, header.forced, header.vocab_size = batch.prompt_ids, len(plan.forced), limits.embedding_rows
     header.prompt_bytes = [tokenizer.vocabulary.bytes_of(token).hex() for token in batch.prompt_ids]
     header.unobserved += [f"the effect of the checkpoint's {setting}" for setting in plan.ignored]
+    header.turned_off = plan.ignored
     header.checkpoint_settings = plan.from_checkpoint
     header.audit.prompt = audit_prompt(settings, tokenizer, batch, limits, plan.in_effect["stop"])
-    return Audited(header.name, settings, options, tokenizer, batch, plan, limits)
+    return Audited(header.name, settings, options, tokenizer, batch, plan, limits, files)
 
 
-def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> tuple[Tokens, Stepper]:
+def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> tuple[TokenStream, Stepper]:
     model = own_model(lane, loader)
     record_settings(header, dtype=dtype_name(model.dtype), attention=model.config._attn_implementation)
-    kind = BatchedStepper if lane.settings.mode == "fast" else Stepper
+    kind = Stepper
+    if lane.settings.mode == "fast":
+        from workbench.engines.local.fast.batched_stepper import BatchedStepper
+
+        kind = BatchedStepper
     stepper = kind(model, lane.tokenizer.hf, lane.batch, lane.plan)
     # An adapter may have brought a larger embedding.
     limits = replace(lane.limits, embedding_rows=len(model.get_input_embeddings().weight))
     return decode(header.name, stepper, lane.plan, limits, lane.tokenizer.vocabulary), stepper
 
 
-def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Tokens:
+def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> TokenStream:
     tokenizer = _tokenizer(header, settings, loader)
     forced = forced_ids(settings, tokenizer)
     limit = new_token_limit(settings, len(forced))
@@ -106,7 +116,7 @@ def own_model(lane: Audited, loader: Loader) -> Any:
 def _tokenizer(header: LaneTrace, settings: Settings, loader: Loader) -> Tokenizer:
     tokenizer = loader.tokenizer(settings)
     if not tokenizer.vocabulary.exact:
-        header.unobserved.append("spaces between tokens, which this vocabulary does not spell")
+        header.unobserved.append("spaces between tokens (this tokenizer does not store them in its tokens)")
     return tokenizer
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from peft.tuners.lora.variants import get_alora_offsets_for_generate
 from transformers import StoppingCriteriaList, StopStringCriteria
 
+from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.prompt_ids import Batch
 from workbench.schema.errors import WorkbenchError
@@ -65,7 +65,7 @@ class Stepper:
             if not (probabilities.sum() + logits[0].max()).isfinite():
                 if not logits[0].max().isfinite():
                     return None
-                raise WorkbenchError(_why_sampling_fails(logits))
+                raise _sampling_error(logits)
             tokens = torch.multinomial(probabilities, 1, generator=self._random).squeeze(1)
         else:
             tokens = scores.argmax(-1)
@@ -116,17 +116,20 @@ def _activated_lora_arguments(model: Any, ids: torch.Tensor) -> dict[str, Any]:
     """An activated LoRA applies only under hooks that peft removes when `generate` returns."""
     if not isinstance(model, PeftModel) or not getattr(model.active_peft_config, "alora_invocation_tokens", None):
         return {}
+    # Private to peft, so a release that moves it breaks this kind of adapter only.
+    from peft.tuners.lora.variants import get_alora_offsets_for_generate
+
     return {"alora_offsets": get_alora_offsets_for_generate(model, input_ids=ids)["alora_offsets"]}
 
 
-def _why_sampling_fails(logits: torch.Tensor) -> str:
-    sound = logits.amax(-1).isfinite().tolist()
-    if not all(sound):
-        return (
-            f"Prompt {sound.index(False)} of `batch_with` has NaN logits, so sampling fails for the whole "
+def _sampling_error(logits: torch.Tensor) -> WorkbenchError:
+    healthy = logits.amax(-1).isfinite().tolist()
+    if not all(healthy):
+        return NanInBatchError(
+            f"Prompt {healthy.index(False)} of `batch_with` has NaN logits, so sampling fails for the whole "
             "batch. Run that prompt as a lane of its own."
         )
-    return (
-        "The model's logits are sound, but the sampler's settings turn them into NaN. "
+    return WorkbenchError(
+        "The model's logits are healthy, but the sampler's settings turn them into NaN. "
         "Use a less extreme `temperature` or `repetition_penalty`."
     )

@@ -8,9 +8,9 @@ from workbench.checkpoints.public.loader import loader_for
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.prompt_ids import render
 from workbench.policy.access import Access
-from workbench.schema.case import Settings
 from workbench.schema.conversation import conversation
 from workbench.schema.progress import OnProgress
+from workbench.schema.settings import Settings
 from workbench.text.vocabulary import Vocabulary
 
 _TOKENIZERS, _ONE_TOKENIZER = ModelCache(), threading.Lock()

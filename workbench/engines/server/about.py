@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from workbench.chat.openai import items, mapping
 from workbench.engines.server.connection import Connection
 from workbench.engines.server.failures import quotation
-from workbench.engines.server.frames import items, mapping, piece_bytes, token_ids
+from workbench.engines.server.frames import piece_bytes, token_ids
 from workbench.engines.server.request import Body
 from workbench.schema.server import ServerExchange
 
 _OWNERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp", "library": "Ollama"}
 _MOST_MODELS = 200
+_RENDER_ONLY = {"_debug_render_only": True}
 
 
 async def describe(connection: Connection, model: str, served: ServerExchange) -> None:
@@ -34,7 +36,9 @@ async def describe(connection: Connection, model: str, served: ServerExchange) -
         served.quantization, served.dtype = _word(info.get("quantization")), _word(info.get("dtype"))
 
 
-async def prompt_tokens(connection: Connection, body: Body, served: ServerExchange) -> tuple[list[int], list[bytes]]:
+async def prompt_tokens(
+    connection: Connection, body: Body, served: ServerExchange, wait_s: float
+) -> tuple[list[int], list[bytes]]:
     """The prompt's ids as the server makes them, and their bytes where it gives those too."""
     url, prompt = f"{connection.endpoint.root}/tokenize", body.get("prompt")
     if isinstance(prompt, list):
@@ -50,9 +54,20 @@ async def prompt_tokens(connection: Connection, body: Body, served: ServerExchan
         tokens = [mapping(token) for token in items(answer.get("tokens"))]
         ids = token_ids([token.get("id") for token in tokens])
         return ids, [piece_bytes(token.get("piece")) or b"" for token in tokens[: len(ids)]]
+    if served.software == "Ollama" and prompt is None:
+        question = {
+            "model": body["model"],
+            "messages": body["messages"],
+            "stream": False,
+            "options": {"num_predict": 1},
+        }
+        # It loads the model first, as the request itself would.
+        answer = await connection.ask(f"{connection.endpoint.root}/api/chat", question | _RENDER_ONLY, wait_s)
+        text = mapping(answer.get("_debug_info")).get("rendered_template")
+        served.prompt_text = text.encode(errors="replace").decode() if isinstance(text, str) else None
     if served.software == "vLLM" or (served.software == "SGLang" and prompt):
-        question = {name: body[name] for name in ("model", "prompt", "messages") if name in body}
-        return token_ids((await connection.ask(url, question)).get("tokens")), []
+        sent = {name: body[name] for name in ("model", "prompt", "messages") if name in body}
+        return token_ids((await connection.ask(url, sent)).get("tokens")), []
     return [], []
 
 

@@ -1,6 +1,7 @@
 """One lane's way to its server. It follows no redirect and retries nothing."""
 
 import asyncio
+import codecs
 import json
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import cache
@@ -9,11 +10,13 @@ from typing import Any
 
 import httpx
 
+from workbench.chat.openai import mapping
 from workbench.engines.server.failures import ExchangeError
-from workbench.engines.server.frames import mapping, parse_json
-from workbench.engines.server.wire import Body
+from workbench.engines.server.frames import parse_json
+from workbench.engines.server.wire import check_size
 from workbench.schema.endpoints import Endpoint
 from workbench.schema.limits import SERVER_CONNECT_S
+from workbench.text.redactor import KEY
 
 # A server that is slow to describe itself is not waited for.
 _ASIDE_S = 3
@@ -30,6 +33,7 @@ def _certificates() -> SSLContext:
 class Connection:
     def __init__(self, endpoint: Endpoint, key: str | None, *, use_proxy: bool) -> None:
         self.endpoint, self._key = endpoint, key
+        self.telling_key = key if key and len(key) >= _UNMISTAKABLE_KEY else None
         # Compression makes proxies wait for more to compress.
         headers = {"Accept-Encoding": "identity", "Content-Type": "application/json"}
         self.client = httpx.AsyncClient(
@@ -45,30 +49,27 @@ class Connection:
         content = None if body is None else json.dumps(body).encode()
         return self.client.stream("GET" if body is None else "POST", url, content=content)
 
-    async def ask(self, url: str, body: object = None) -> dict[str, Any]:
+    async def ask(self, url: str, body: object = None, wait_s: float = _ASIDE_S) -> dict[str, Any]:
         """What the server says on the side, or nothing if it does not."""
         with suppress(httpx.HTTPError, TimeoutError, ExchangeError, ValueError):
-            async with asyncio.timeout(_ASIDE_S), self.send(url, body) as response:
+            async with asyncio.timeout(wait_s), self.send(url, body) as response:
                 if response.is_success:
                     return mapping(parse_json(self.without_key(await whole_body(response))))
         return {}
 
     def without_key(self, data: bytes, *, is_error: bool = False) -> bytes:
         """Servers repeat a key in their errors."""
-        if not self._key or (len(self._key) < _UNMISTAKABLE_KEY and not is_error):
+        if not self._key or not (self.telling_key or is_error):
             return data
         escaped = json.dumps(self._key)[1:-1]
         for spelling in (self._key, escaped, escaped.replace("/", "\\/")):
-            data = data.replace(spelling.encode(), b"[key]")
+            data = data.replace(spelling.encode(), KEY.encode())
         return data
 
 
-def body_of(response: httpx.Response) -> Body:
-    return Body(response.headers.get("content-encoding", ""))
-
-
 async def whole_body(response: httpx.Response) -> bytes:
-    body = body_of(response)
-    async for chunk in response.aiter_raw():
-        body.keep(body.plain(chunk))
-    return body.kept
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        check_size(len(body))
+    return bytes(body).removeprefix(codecs.BOM_UTF8)

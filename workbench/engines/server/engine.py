@@ -1,41 +1,63 @@
 """Run server lanes at the same time, in a thread of their own so that nothing delays their clocks."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterator
-from queue import Empty, SimpleQueue
+from contextlib import closing
+from dataclasses import dataclass
+from queue import SimpleQueue
 from threading import Event as Flag
 from threading import Thread
 from time import perf_counter
 
-from workbench.engines.events import Event, Heartbeat, LaneEnded
+from workbench.engines.events import Event, Heartbeat, LaneEnded, Started
+from workbench.engines.interface import Events, RunContext, RunOptions
 from workbench.engines.server.connection import Connection
 from workbench.engines.server.exchange import Exchange
-from workbench.engines.server.setup import ServerLane
+from workbench.engines.server.setup import ServerLane, prepare
+from workbench.schema.settings import Settings
+from workbench.schema.trace import LaneTrace
+from workbench.version import environment
 
 _TICK_S = 0.02
 
 
-class Streams:
+@dataclass(frozen=True)
+class ServerEngine:
+    context: RunContext
+
+    def stream(self, lanes: dict[str, Settings], options: RunOptions) -> Events:
+        """It never waits: where nothing has arrived, it yields a `Heartbeat`."""
+        # One seed for the run, so that a sampled lane can be run again.
+        seed = secrets.randbelow(2**31)
+        prepared = [prepare(name, settings, seed, options, self.context) for name, settings in lanes.items()]
+        headers = [lane.header() for lane in prepared]
+        for header in headers if options.audit_only else ():
+            header.unobserved.append("everything, since a server cannot be audited")
+        yield Started(environment(), headers, releases_words=False)
+        if not options.audit_only:
+            with closing(_Streams(prepared, use_proxy=self.context.access.public is None)) as streams:
+                yield from streams.events(self.context.should_stop)
+
+    def score(self, settings: Settings, reply: LaneTrace, prompt_ids: list[int] | None = None) -> LaneTrace | None:
+        """The chat API gives logprobs only for what the server writes itself."""
+        return None
+
+
+class _Streams:
     """Starts at once. `close` ends every connection."""
 
-    def __init__(self, lanes: list[ServerLane], should_stop: Callable[[], bool], *, use_proxy: bool) -> None:
+    def __init__(self, lanes: list[ServerLane], *, use_proxy: bool) -> None:
         self._events: SimpleQueue[Event | BaseException] = SimpleQueue()
-        self._open, self._should_stop, self._stop = len(lanes), should_stop, Flag()
+        self._open, self._stop = len(lanes), Flag()
         self._thread = Thread(target=self._work, args=(lanes, use_proxy), daemon=True)
         self._thread.start()
 
-    def events(self, *, wait: bool) -> Iterator[Event]:
-        """What has arrived, or with `wait` everything until the lanes have ended."""
+    def events(self, should_stop: Callable[[], bool]) -> Iterator[Event]:
         while self._open:
-            if self._should_stop():
+            if should_stop():
                 self._stop.set()
-            try:
-                event = self._events.get(wait, _TICK_S)
-            except Empty:
-                if not wait:
-                    return
-                yield Heartbeat()
-                continue
+            event = Heartbeat() if self._events.empty() else self._events.get()
             if isinstance(event, BaseException):
                 raise event
             self._open -= isinstance(event, LaneEnded)

@@ -1,27 +1,31 @@
 """One lane's request and its answer."""
 
 import asyncio
+import codecs
+import re
 from collections.abc import Callable
 from time import perf_counter
 
 import httpx
 
+from workbench.chat.openai import cut_off_by
 from workbench.engines.events import Event, LaneEnded, ServerInfoUpdated
 from workbench.engines.server import about, request
 from workbench.engines.server.assembler import ReplyAssembler
-from workbench.engines.server.connection import Connection, body_of, whole_body
+from workbench.engines.server.connection import Connection, whole_body
+from workbench.engines.server.echoed_key import KeyFilter
 from workbench.engines.server.failures import ExchangeError, error_words, from_network, from_status, quotation
 from workbench.engines.server.frames import parse_json, read_frame
 from workbench.engines.server.setup import ServerLane, not_observed
-from workbench.engines.server.wire import EventStream
-from workbench.schema.case import Settings
-from workbench.schema.limits import SERVER_IDLE_S
+from workbench.engines.server.wire import EventStream, check_size
+from workbench.schema.limits import SERVER_IDLE_S, SERVER_START_S
 from workbench.schema.server import ServerExchange
+from workbench.schema.settings import Settings
 from workbench.schema.trace import Finish
 
 # After the last token, only the usage is still to come.
 _CLOSING_S = 2
-_WENT_WRONG = ("abort", "error", "content_filter", "cancelled", "canceled")
+_WENT_WRONG = re.compile("abort|error|fail|filter|cancel|repetition|time_?out|safety|unload|resource", re.IGNORECASE)
 
 
 class Exchange:
@@ -29,7 +33,8 @@ class Exchange:
         self._lane, self._connection, self._emit = lane, connection, emit
         self.served = ServerExchange(url=lane.url, sent_key=lane.key is not None)
         self._reply = ReplyAssembler(lane.name, self.served, lane.vocabulary, emit)
-        self._idle_s = lane.settings.timeout or SERVER_IDLE_S
+        self._wait_s = lane.settings.timeout or SERVER_START_S
+        self._keys = KeyFilter(connection.telling_key)
         self._prompt: tuple[list[int], list[bytes]] = ([], [])
         self._ignored: list[str] = []
         self._answering = self._done = False
@@ -39,7 +44,11 @@ class Exchange:
         finish: Finish = "error"
         try:
             async with self._connection.client:
-                await self._converse()
+                try:
+                    await self._converse()
+                finally:
+                    for released in self._keys.release():
+                        self._reply.add(*released)
             finish = self._finish()
         except asyncio.CancelledError:
             finish = "cancelled"
@@ -55,7 +64,7 @@ class Exchange:
         lane, served = self._lane, self.served
         await about.describe(self._connection, lane.settings.model or "", served)
         served.request, self._ignored = request.build_body(lane.settings, lane.prompt, served.software)
-        self._prompt = await about.prompt_tokens(self._connection, served.request, served)
+        self._prompt = await about.prompt_tokens(self._connection, served.request, served, self._wait_s)
         while True:
             self._tell(ended=False)
             try:
@@ -74,7 +83,7 @@ class Exchange:
         began, self._answering, self.is_timing = perf_counter(), False, True
         try:
             async with (
-                asyncio.timeout(self._idle_s) as patience,
+                asyncio.timeout(self._wait_s) as patience,
                 self._connection.send(self.served.url, self.served.request) as response,
             ):
                 if not response.is_success:
@@ -85,6 +94,8 @@ class Exchange:
         except TimeoutError:
             if not self.served.finish_reason:
                 raise self._timed_out() from None
+        except httpx.DecodingError as error:
+            raise ExchangeError("malformed", f"The reply's compression is damaged ({error}).") from None
         except httpx.HTTPError as error:
             connected = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
             if not self.served.finish_reason:
@@ -92,29 +103,38 @@ class Exchange:
                 raise from_network(error, origin, connected=connected, answering=self._answering) from None
 
     async def _read(self, response: httpx.Response, began: float, patience: asyncio.Timeout) -> None:
-        served, body, events, ms = self.served, body_of(response), EventStream(), 0.0
+        served, events, whole, ms = self.served, EventStream(), bytearray(), 0.0
         served.streamed = True if "event-stream" in response.headers.get("content-type", "") else None
-        async for chunk in response.aiter_raw():
-            ms, data = round((perf_counter() - began) * 1000, 3), body.plain(chunk)
+        async for data in response.aiter_bytes():
+            ms = round((perf_counter() - began) * 1000, 3)
             if served.streamed is None and data.strip():
                 served.streamed = data.lstrip(b"\xef\xbb\xbf \r\n")[:1] in b"de:"
             if not served.streamed:
-                body.keep(data)
+                whole += data
+                check_size(len(whole))
                 continue
             for frame in events.feed(data):
                 if self._take(frame, ms) or served.finish_reason:
-                    wait_s = _CLOSING_S if served.finish_reason else self._idle_s
-                    deadline = asyncio.get_running_loop().time() + wait_s
+                    self._wait_s = self._lane.settings.timeout or SERVER_IDLE_S
+                    deadline = asyncio.get_running_loop().time() + (
+                        _CLOSING_S if served.finish_reason else self._wait_s
+                    )
                     patience.reschedule(min(deadline, patience.when() or 0) if served.finish_reason else deadline)
                 if self._done or self._reply.left:
                     return
-        for frame in events.close() if served.streamed else [body.kept] * bool(body.kept.strip()):
-            self._take(frame, ms)
+        for frame in events.close() if served.streamed else filter(bytes.strip, [bytes(whole)]):
+            self._take(frame.removeprefix(codecs.BOM_UTF8), ms)
             self._done |= not served.streamed
 
     def _take(self, data: bytes, ms: float) -> bool:
+        """Whether the frame shows that the server is at work."""
         self._done = data == b"[DONE]"
-        return not self._done and self._reply.add(read_frame(self._connection.without_key(data)), ms)
+        if self._done:
+            return False
+        frame = read_frame(self._connection.without_key(data))
+        for released in self._keys.put(frame, ms):
+            self._reply.add(*released)
+        return frame.has_content
 
     async def _error_words(self, response: httpx.Response) -> str:
         try:
@@ -132,7 +152,7 @@ class Exchange:
     def _timed_out(self) -> ExchangeError:
         what = "sent no token" if self._answering else "did not answer"
         message = (
-            f"The server {what} for {self._idle_s:g} s, so the lane timed out. If it is only slow, raise `timeout`."
+            f"The server {what} for {self._wait_s:g} s, so the lane timed out. If it is only slow, raise `timeout`."
         )
         return ExchangeError("timeout" if self._answering else "no-answer", message)
 
@@ -140,13 +160,17 @@ class Exchange:
         reason = self.served.finish_reason
         if self._reply.left:
             return self._reply.left
-        if reason in _WENT_WRONG:
+        asked, matched = str(self.served.request.get("stop")), self.served.matched_stop or ""
+        # SGLang reports NaN as if it were a stop string.
+        if re.search(r"\bNaN\b", matched) and matched not in asked:
+            raise ExchangeError("error-frame", f'The server ended the reply because of "{matched}".')
+        if _WENT_WRONG.search(reason or ""):
             raise ExchangeError("error-frame", f'The server ended the reply with finish_reason "{reason}".')
         if not reason and not self._done:
             raise ExchangeError("cut", "The stream ended with no finish_reason and no [DONE], so it was cut short.")
         limit, counted = self.served.request.get("max_tokens"), self.served.completion_tokens or self._reply.made
         at_limit = reason is None and isinstance(limit, int) and counted >= limit
-        return "length" if at_limit or reason in ("length", "max_tokens", "model_length") else "stop"
+        return "length" if at_limit or cut_off_by(reason) else "stop"
 
     def _tell(self, *, ended: bool) -> None:
         lane, reply, (ids, pieces) = self._lane, self._reply, self._prompt
@@ -165,6 +189,7 @@ class Exchange:
             "prompt_bytes": [piece.hex() for piece in pieces],
             "text": reply.text.decode(errors="replace"),
             "reasoning": reply.reasoning.decode(errors="replace"),
+            "tool_calls": reply.tool_calls,
             "unobserved": not_observed(lane, self.served, self._ignored, reply if ended else None, bool(ids)),
         }
         self._emit(ServerInfoUpdated(lane.name, facts))

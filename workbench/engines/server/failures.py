@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.schema.server import Failure, FailureKind, ServerExchange
-from workbench.text.display import readable
+from workbench.text.display import readable, shortened
 
 _LONGEST_QUOTE = 400
 _MODELS_SHOWN = 8
@@ -39,7 +39,7 @@ def error_words(document: Any) -> str:
 
 def quotation(text: str) -> str:
     line = readable(" ".join(text[: 8 * _LONGEST_QUOTE].split()).encode(errors="surrogatepass"))
-    return line[:_LONGEST_QUOTE] + "…" * (len(line) > _LONGEST_QUOTE)
+    return shortened(line, _LONGEST_QUOTE)
 
 
 def from_status(status: int, words: str, location: str | None, served: ServerExchange) -> ExchangeError:

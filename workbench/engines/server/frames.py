@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workbench.chat.openai import first_choice, items, mapping, read_choice
+from workbench.chat.parts import ToolCall
 from workbench.engines.server.failures import ExchangeError, error_words, quotation
 from workbench.text import utf8
 
@@ -29,12 +31,18 @@ class Entry:
 class Frame:
     text: bytes = b""
     reasoning: bytes = b""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    matched_stop: str | None = None
     entries: list[Entry] = field(default_factory=list)
     finish_reason: str | None = None
     prompt_ids: list[int] = field(default_factory=list)
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     is_utf8: bool = True
+
+    @property
+    def has_content(self) -> bool:
+        return bool(self.text or self.reasoning or self.tool_calls or self.entries)
 
 
 def parse_json(data: bytes) -> Any:
@@ -56,13 +64,15 @@ def read_frame(data: bytes) -> Frame:
     if document.get("error") or document.get("object") == "error" or document.get("detail"):
         words = error_words(document)
         raise ExchangeError("error-frame", f'The server sent an error under HTTP 200: "{words}"', words=words)
-    choice, usage = mapping(next(iter(items(document.get("choices"))), None)), mapping(document.get("usage"))
-    said = mapping(choice.get("delta") or choice.get("message"))
-    text = _text(said.get("content") or choice.get("text"))
-    reasoning = _text(said.get("reasoning") or said.get("reasoning_content"))
+    choice, usage = first_choice({"choices": None} | document), mapping(document.get("usage"))
+    said = read_choice(choice).turn
+    text, reasoning = text_bytes(said.text), text_bytes(said.reasoning)
+    matched = choice.get("matched_stop") or choice.get("stop_reason")
     return Frame(
         text=text,
         reasoning=reasoning,
+        tool_calls=said.tool_calls,
+        matched_stop=quotation(matched) if isinstance(matched, str) else None,
         entries=_entries(mapping(choice.get("logprobs")), token_ids(choice.get("token_ids"))),
         finish_reason=quotation(str(choice.get("finish_reason") or "")) or None,
         prompt_ids=token_ids(document.get("prompt_token_ids") or choice.get("prompt_token_ids")),
@@ -72,14 +82,6 @@ def read_frame(data: bytes) -> Frame:
     )
 
 
-def mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
 def token_ids(value: Any) -> list[int]:
     return items(value) if all(_count(each) is not None for each in items(value)) else []
 
@@ -87,7 +89,7 @@ def token_ids(value: Any) -> list[int]:
 def piece_bytes(value: Any) -> bytes | None:
     """A token's bytes, given as a string or as a list of numbers."""
     if isinstance(value, str):
-        return _text(value)
+        return text_bytes(value)
     return (
         bytes(value) if isinstance(value, list) and token_ids(value) == value and max(value, default=0) < 256 else None
     )
@@ -97,10 +99,8 @@ def _count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**53 else None
 
 
-def _text(value: Any) -> bytes:
-    if isinstance(value, list):
-        value = "".join(text for part in value if isinstance(text := mapping(part).get("text"), str))
-    parts = _LONE_SURROGATE.split(value) if isinstance(value, str) else []
+def text_bytes(value: str) -> bytes:
+    parts = _LONE_SURROGATE.split(value)
     # Half of a pair was escaped by the server. The other surrogates stand for bytes on the wire.
     return b"".join(
         part.encode(errors="surrogatepass" if index % 2 else "surrogateescape") for index, part in enumerate(parts)
@@ -134,7 +134,7 @@ def _entry(given: dict[str, Any], *, nested: bool = False) -> Entry:
         token, data = int(by_id[1]), None if data == name.encode() else data
     elif isinstance(name, str) and data is None:
         escaped = _ESCAPED_BYTES.fullmatch(name)
-        data = bytes.fromhex(escaped[1].replace("\\x", "")) if escaped else _text(name)
+        data = bytes.fromhex(escaped[1].replace("\\x", "")) if escaped else text_bytes(name)
     others = [] if nested else items(given.get("top_logprobs"))[:_MOST_ALTERNATIVES]
     return Entry(token, data, _logprob(given), tuple(_entry(mapping(each), nested=True) for each in others))
 

@@ -25,7 +25,7 @@ def without_repeats(entries: list[Entry], doubts: LogprobAnomalies) -> list[Entr
 
 
 def read(entry: Entry, doubts: LogprobAnomalies) -> tuple[TokenStats, dict[int, bytes]]:
-    """The reading, and the bytes of its alternatives where they have ids."""
+    """The stats, and the bytes of its alternatives where they have ids."""
     if entry.logprob is None:
         return TokenStats(), {}
     if math.isnan(entry.logprob):
@@ -43,11 +43,11 @@ def read(entry: Entry, doubts: LogprobAnomalies) -> tuple[TokenStats, dict[int, 
     named = {each.id: each.data or b"" for _, each in top if each.id is not None}
     by_id = len(named) == len(top)
     values = [value for value, _ in top]
-    reading = TokenStats(
+    stats = TokenStats(
         logprob=None if at_floor else round(min(entry.logprob, 0), _DIGITS),
         rank=values.index(entry.logprob) + 1 if entry.logprob in values else None,
         top_logprobs=[round(value, _DIGITS) for value in values] or None,
         top_ids=list(named) if top and by_id else None,
         top_bytes=None if by_id else [(each.data or b"").hex() for _, each in top],
     )
-    return reading, named if by_id else {}
+    return stats, named if by_id else {}

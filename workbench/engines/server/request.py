@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from workbench.engines.server.failures import ExchangeError
-from workbench.schema.case import Settings
 from workbench.schema.conversation import conversation
+from workbench.schema.settings import SAMPLER, TRAITS, Settings
 
 Body = dict[str, Any]
 
@@ -16,7 +16,7 @@ _ALTERNATIVES = 5
 # Plain completions would otherwise end after 16 tokens.
 _RAW_TOKENS = 256
 _TO_OBSERVE = ("return_token_ids", "top_logprobs", "logprobs", "stream_options")
-_TO_SAMPLE = ("top_k", "repetition_penalty", "seed", "top_p", "temperature", "stop_token_ids", "stop", "max_tokens")
+_TO_SAMPLE = (*SAMPLER, "seed", "stop_token_ids", "stop", "max_tokens")
 # Fields that these servers accept and ignore.
 _IGNORES = {"Ollama": ("top_k", "repetition_penalty", "stop_token_ids"), "llama.cpp": ("stop_token_ids",)}
 _OF_A_FIELD = re.compile(
@@ -39,7 +39,7 @@ def build_body(settings: Settings, prompt: str | list[int] | None, software: str
         body |= {"messages": conversation(settings), "logprobs": True, "top_logprobs": _ALTERNATIVES}
     else:
         body |= {"prompt": prompt, "logprobs": _ALTERNATIVES}
-    body |= {name: getattr(settings, name) for name in ("temperature", "top_p", "top_k", "repetition_penalty", "seed")}
+    body |= {traits.sent_as: getattr(settings, name) for name, traits in TRAITS.items() if traits.sent_as}
     body |= {
         "max_tokens": settings.max_new_tokens or (None if prompt is None else _RAW_TOKENS),
         "stop": [stop for stop in stops if isinstance(stop, str)] or None,
@@ -77,7 +77,7 @@ def refused_fields(body: Body, error: ExchangeError) -> list[str]:
     words, invalid = _ECHO.split(error.words)[0], error.failure.status in (400, 422)
     of_a_field = bool(_OF_A_FIELD.search(words))
     unwelcome = of_a_field or bool(_UNWELCOME.search(words))
-    candidates = _TO_OBSERVE * (invalid or unwelcome) + _TO_SAMPLE * unwelcome
+    candidates = (*_TO_OBSERVE, *_TO_SAMPLE) if unwelcome else _TO_OBSERVE if invalid else ()
     named = [name for name in candidates if name in body and re.search(rf"\b{name}\b", words)]
     if "max_tokens" in named and "max_completion_tokens" not in words:
         named.remove("max_tokens")
@@ -88,6 +88,6 @@ def refused_fields(body: Body, error: ExchangeError) -> list[str]:
 
 
 def without(body: Body, fields: list[str]) -> Body:
-    gone = {*fields, *["top_logprobs"] * ("logprobs" in fields)}
+    gone = {*fields, "top_logprobs"} if "logprobs" in fields else set(fields)
     renamed = {"max_completion_tokens": body["max_tokens"]} if "max_tokens" in gone else {}
     return {name: value for name, value in body.items() if name not in gone} | renamed

@@ -1,6 +1,6 @@
 """Match a server's tokens with its text, which come as two streams that neither keep step nor always agree.
 
-A row waits until its text has come. Where a token's own bytes were lost on the way, it takes them from the text.
+A token waits until its text has come. Where a token's own bytes were lost on the way, it takes them from the text.
 """
 
 from collections import deque
@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from workbench.analysis.markers import SPECIAL_TOKEN
+from workbench.chat.reasoning import MARKERS
 from workbench.engines.events import TokenMade, TokenStats
 from workbench.engines.server import readings
-from workbench.engines.server.frames import Entry, Frame
+from workbench.engines.server.frames import Entry, Frame, text_bytes
 from workbench.schema.server import ServerExchange
-from workbench.schema.trace import Part
+from workbench.schema.trace import TokenPart
 from workbench.text.vocabulary import Vocabulary
 
 _REPLACEMENT = "\ufffd".encode()
 # No character takes nearly this many tokens, so past it a token with no known bytes stops waiting.
 _LONGEST_RUN = 16
-_REASONING_MARKS = (b"<think>", b"</think>")
+_REASONING_MARKS = {marker.encode() for pair in MARKERS.items() for marker in pair}
 
 
 @dataclass
@@ -29,7 +30,7 @@ class _Token:
     id: int | None
     data: bytes | None
     made_ms: float | None
-    reading: TokenStats
+    stats: TokenStats
     alternative_bytes: dict[int, bytes]
     from_vocabulary: bool = False
     is_marker: bool = False
@@ -40,14 +41,14 @@ class _Text:
     """Text that no row has claimed yet: for each frame, its length, arrival and part."""
 
     data: bytearray = field(default_factory=bytearray)
-    frames: deque[tuple[int, float, Part | None]] = field(default_factory=deque)
+    frames: deque[tuple[int, float, TokenPart | None]] = field(default_factory=deque)
 
-    def add(self, data: bytes, ms: float, part: Part | None) -> None:
+    def add(self, data: bytes, ms: float, part: TokenPart | None) -> None:
         if data:
             self.data += data
             self.frames.append((len(data), ms, part))
 
-    def take(self, count: int) -> tuple[bytes, float | None, Part | None]:
+    def take(self, count: int) -> tuple[bytes, float | None, TokenPart | None]:
         """The first bytes, with the arrival and part of the last of them."""
         taken, ms, part = bytes(self.data[:count]), None, None
         del self.data[:count]
@@ -71,6 +72,9 @@ class Rows:
         self._text.add(frame.reasoning, ms, "reasoning")
         self._text.add(frame.text, ms, None)
         entries = readings.without_repeats(frame.entries, self._served.doubts)
+        if frame.tool_calls:
+            yield from self._tool_call(frame, entries, ms)
+            return
         self._waiting += [self._token(entry, made_ms) for entry in entries]
         yield from self._settle(final=False)
         if not self._waiting:
@@ -84,11 +88,24 @@ class Rows:
             yield self._row(token, token.data or b"", None, "hidden" if stopped else None)
         yield from self._unclaimed()
 
+    def _tool_call(self, frame: Frame, entries: list[Entry], ms: float) -> Iterator[TokenMade]:
+        """A server rewrites a call as JSON, so its text cannot be matched with the tokens that the model wrote."""
+        made_ms = ms if self._served.streamed else None
+        self._waiting += [self._token(entry, made_ms) for entry in entries]
+        yield from self._settle(final=False)
+        yield from self._unclaimed()
+        if not self._waiting:
+            data = text_bytes("".join(call.name + call.arguments for call in frame.tool_calls))
+            yield TokenMade(self._lane, None, data, made_ms=made_ms, shown_ms=ms, part="tool_call")
+        while self._waiting:
+            token = self._waiting.popleft()
+            yield self._row(token, token.data or b"", ms, "tool_call")
+
     def _token(self, entry: Entry, made_ms: float | None) -> _Token:
-        reading, alternatives = readings.read(entry, self._served.doubts)
+        stats, alternatives = readings.read(entry, self._served.doubts)
         self._served.logprobs += entry.logprob is not None
         data = entry.data if entry.data and _REPLACEMENT not in entry.data else None
-        token = _Token(entry.id, data, made_ms, reading, alternatives)
+        token = _Token(entry.id, data, made_ms, stats, alternatives)
         known = self._vocabulary.pieces.get(entry.id) if self._vocabulary and entry.id is not None else None
         own = next((each.data for each in entry.alternatives if entry.id is not None and each.id == entry.id), known)
         joined = bool(data and own and own != data and data.endswith(own))
@@ -147,7 +164,7 @@ class Rows:
         if all(token.from_vocabulary for token in run) and not b"".join(t.data or b"" for t in run).isascii():
             # The text has U+FFFD or nothing here, and the ids tell what the bytes were.
             yield from (self._row(token, token.data or b"", shown_ms, part) for token in run)
-        elif count > 1 and all(token.reading == TokenStats() and token.made_ms == run[0].made_ms for token in run):
+        elif count > 1 and all(token.stats == TokenStats() and token.made_ms == run[0].made_ms for token in run):
             yield TokenMade(self._lane, None, data, made_ms=run[0].made_ms, shown_ms=shown_ms, part=part)
         elif not data:
             yield from (
@@ -164,13 +181,13 @@ class Rows:
                 self._lane, None, data, made_ms=ms if self._served.streamed else None, shown_ms=ms, part=part
             )
 
-    def _row(self, token: _Token, data: bytes, shown_ms: float | None, part: Part | None) -> TokenMade:
+    def _row(self, token: _Token, data: bytes, shown_ms: float | None, part: TokenPart | None) -> TokenMade:
         return TokenMade(
             lane=self._lane,
             id=token.id,
             data=data,
             made_ms=token.made_ms,
-            reading=token.reading,
+            stats=token.stats,
             alternative_bytes=token.alternative_bytes,
             shown_ms=shown_ms,
             part=part,

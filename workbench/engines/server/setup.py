@@ -3,21 +3,21 @@
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
+from workbench.chat.openai import cut_off_by
+from workbench.engines.interface import RunContext, RunOptions
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.server.assembler import ReplyAssembler
-from workbench.policy.access import Access
-from workbench.schema.case import SAMPLER, Settings
 from workbench.schema.conversation import conversation, raw_text
 from workbench.schema.endpoints import Endpoint, parse_endpoint
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.progress import OnProgress
 from workbench.schema.server import ServerExchange
+from workbench.schema.settings import SAMPLER, TRAITS, Settings
 from workbench.schema.trace import LaneTrace
+from workbench.schema.traits import OnServer
 from workbench.text.vocabulary import Vocabulary
 
-# A request cannot set these. The server was started with its own.
-_THE_SERVERS_OWN = ("revision", "adapter", "merge_adapter", "dtype", "quantization", "attention", "use_cache")
-_LOCAL_ONLY = ("device", "streamer", "mode", "padding_side")
+_THE_SERVERS_OWN = tuple(name for name, traits in TRAITS.items() if traits.on_server is OnServer.FIXED)
+_LOCAL_ONLY = tuple(name for name, traits in TRAITS.items() if traits.on_server is OnServer.IGNORED)
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,11 @@ class ServerLane:
         return lane
 
 
-def prepare(name: str, settings: Settings, at_hand: str | None, access: Access, on_progress: OnProgress) -> ServerLane:
-    """`at_hand` is the tokenizer of a local lane of the same model. Only a tokenizer loads transformers."""
+def prepare(name: str, settings: Settings, seed: int, options: RunOptions, context: RunContext) -> ServerLane:
+    """Only a tokenizer loads transformers."""
+    access, at_hand = context.access, options.tokenizers.get(settings.model)
+    if settings.seed is None and settings.temperature != 0:
+        settings = settings.model_copy(update={"seed": seed})
     endpoint, prompt, vocabulary = parse_endpoint(settings.endpoint or ""), None, None
     if settings.template == "raw" or (settings.template is None and endpoint.wants_chat is False):
         prompt = raw_text(conversation(settings))
@@ -55,7 +58,7 @@ def prepare(name: str, settings: Settings, at_hand: str | None, access: Access, 
         # If the local lane's cannot be loaded, that lane says so.
         with nullcontext() if settings.tokenizer or needs_one else suppress(WorkbenchError):
             vocabulary, rendered = tokenizer_for_server_lane(
-                settings.model_copy(update={"tokenizer": tokenizer}), access, on_progress
+                settings.model_copy(update={"tokenizer": tokenizer}), access, context.on_progress
             )
             prompt = prompt or rendered
     elif needs_one:
@@ -63,7 +66,7 @@ def prepare(name: str, settings: Settings, at_hand: str | None, access: Access, 
             f'Lane "{name}" has a `template`, which a server does not take. Set `tokenizer`, so that it can be '
             "rendered here, or remove it."
         )
-    return ServerLane(name, settings, endpoint, prompt, vocabulary, access.keys.of(settings))
+    return ServerLane(name, settings, endpoint, options.prompt_ids or prompt, vocabulary, access.keys.of(settings))
 
 
 def not_observed(
@@ -72,12 +75,17 @@ def not_observed(
     """`reply` is given once the lane has ended."""
     given, missing = lane.settings, ["entropy", "raw logits", "the weights"]
     if reply and reply.made:
-        missing += ["logprobs"] * (not served.logprobs) + ["token ids"] * (not reply.ids)
-        missing += ["bytes of partial characters"] * (not served.bytes_from_ids or served.doubts.merged > 0)
-        missing += ["the prompt's token ids"] * (not has_ids) + ["token counts"] * (not served.completion_tokens)
-        missing += ["when each token was made"] * (not served.streamed)
-        missing += ["why the reply ended"] * (not served.finish_reason and not served.failure and not reply.left)
-        missing += ["bytes from `tokenizer` (its ids are not the server's)"] * reply.rows.wrong_vocabulary
+        gaps = {
+            "logprobs": not served.logprobs,
+            "token ids": not reply.ids,
+            "bytes of partial characters": not served.bytes_from_ids or served.doubts.merged,
+            "the prompt's token ids": not has_ids,
+            "token counts": not served.completion_tokens,
+            "when each token was made": not served.streamed,
+            "why the reply ended": cut_off_by(served.finish_reason) is None and not served.failure and not reply.left,
+            "bytes from `tokenizer` (its ids are not the server's)": reply.rows.wrong_vocabulary,
+        }
+        missing += [what for what, is_missing in gaps.items() if is_missing]
     if unset := [name for name in SAMPLER if getattr(given, name) is None and given.temperature != 0]:
         missing.append(f"the server's own {' and '.join(unset)}" if len(unset) == 1 else "the server's own sampler")
     missing += [f"the effect of {name} (a request cannot set it)" for name in _THE_SERVERS_OWN if getattr(given, name)]

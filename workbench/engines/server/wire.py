@@ -1,45 +1,20 @@
 """A response's bytes, cut into frames. Nothing is decoded here, so nothing can fail to decode."""
 
+import codecs
 import re
-import zlib
 from collections.abc import Iterator
 
 from workbench.engines.server.failures import ExchangeError, quotation
 from workbench.schema.limits import MAX_FRAME_BYTES
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-_BOM = b"\xef\xbb\xbf"
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
 
-def _too_large() -> ExchangeError:
-    limit = f"{MAX_FRAME_BYTES // 2**20} MiB"
-    return ExchangeError("too-large", f"One frame passed the limit of {limit}, so the connection was closed.")
-
-
-class Body:
-    """A response's bytes as they arrive, inflated within bounds if the server compresses though asked not to."""
-
-    def __init__(self, encoding: str) -> None:
-        self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding in ("gzip", "deflate") else None
-        self._whole = bytearray()
-
-    def plain(self, chunk: bytes) -> bytes:
-        try:
-            data = self._inflater.decompress(chunk, MAX_FRAME_BYTES + 1) if self._inflater else chunk
-        except zlib.error as error:
-            raise ExchangeError("malformed", f"The reply's compression is damaged ({error}).") from error
-        if len(data) > MAX_FRAME_BYTES:
-            raise _too_large()
-        return data
-
-    def keep(self, data: bytes) -> None:
-        self._whole += data
-        if len(self._whole) > MAX_FRAME_BYTES:
-            raise _too_large()
-
-    @property
-    def kept(self) -> bytes:
-        return bytes(self._whole).removeprefix(_BOM)
+def check_size(size: int) -> None:
+    if size > MAX_FRAME_BYTES:
+        limit = f"{MAX_FRAME_BYTES // 2**20} MiB"
+        raise ExchangeError("too-large", f"One frame passed the limit of {limit}, so the connection was closed.")
 
 
 class EventStream:
@@ -55,10 +30,9 @@ class EventStream:
         self._after_return = chunk.endswith(b"\r") if chunk else self._after_return
         for end in ends:
             line, self._line = bytes(self._line + end), bytearray()
-            yield from self._take(line.removeprefix(_BOM))
+            yield from self._take(line.removeprefix(codecs.BOM_UTF8))
         self._line += rest
-        if len(self._line) + len(self._data) > MAX_FRAME_BYTES:
-            raise _too_large()
+        check_size(len(self._line) + len(self._data))
 
     def close(self) -> Iterator[bytes]:
         """A last frame that lacks only its line break. One that was cut in the middle is dropped."""
@@ -90,4 +64,5 @@ class EventStream:
 
 
 def _looks_whole(data: bytes) -> bool:
-    return data == b"[DONE]" or (data.endswith(b"}") and data.count(b"{") == data.count(b"}"))
+    outside = _STRING.sub(b"", data)
+    return data == b"[DONE]" or (outside.endswith(b"}") and outside.count(b"{") == outside.count(b"}"))

@@ -3,22 +3,23 @@
 Whatever comes from the trace enters a script as a quoted value: never in a comment, a name or a format string.
 """
 
+from workbench.export.script.faults import sought_in
 from workbench.export.script.local import local_script
 from workbench.export.script.server import rebuilt_request, server_script
 from workbench.export.script.settings import settings_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import LaneTrace, Trace
 
-_GRAVITY = ("error", "warning")
+_SEVERITIES = ("error", "warning")
 
 
 def chosen_lane(trace: Trace, name: str | None) -> int:
-    """The place of the named lane, or else of the one with the gravest fault."""
+    """The place of the named lane, or else of the one with the most severe fault."""
     names = [lane.name for lane in trace.lanes]
     if not names:
         raise WorkbenchError("This trace has no lanes, so there is nothing for a script to run.")
     if name is None:
-        faulty = (each.lane for severity in _GRAVITY for each in trace.findings if each.severity == severity)
+        faulty = (each.lane for severity in _SEVERITIES for each in trace.findings if each.severity == severity)
         name = next((lane for lane in faulty if lane is not None), names[0])
     if name not in names:
         raise WorkbenchError(f'This trace has no lane named "{name}". Its lanes are: {", ".join(names)}.')
@@ -26,14 +27,11 @@ def chosen_lane(trace: Trace, name: str | None) -> int:
 
 
 def script(trace: Trace, lane: LaneTrace) -> str:
-    faults = [each for each in trace.findings if each.severity != "note"]
-    own = [each for each in faults if each.lane == lane.name]
-    # A sound lane is checked for what the others have, since that is the comparison.
-    checked = own or faults
+    sought = sought_in(trace, lane)
     if lane.server:
-        return server_script(lane, lane.server, checked)
+        return server_script(lane, lane.server, sought)
     if lane.settings.get("endpoint") and not len(lane.tokens):
         raise WorkbenchError(f'Lane "{lane.name}" sent no request, so there is none to repeat. Run the case again.')
     if (settings := settings_of(trace, lane)).endpoint:
-        return server_script(lane, rebuilt_request(lane, settings), checked)
-    return local_script(trace, lane, settings, checked, is_sound=not own)
+        return server_script(lane, rebuilt_request(lane, settings), sought)
+    return local_script(trace, lane, settings, sought)

@@ -18,7 +18,7 @@ class Name:
 
 
 def literal(value: object) -> str:
-    """`repr` spells out every character that could end a string, hide, or reorder a line."""
+    """`repr` escapes every character that could end a string, hide, or reorder a line."""
     text = pformat(value, width=_WIDTH, compact=True, sort_dicts=False)
     if "\n" not in text or not isinstance(value, list | dict):
         return text

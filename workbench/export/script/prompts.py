@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from workbench.chat.named_templates import NamedTemplate, named_template
 from workbench.export.script.literals import Name
-from workbench.schema.case import Settings
+from workbench.schema.conversation import conversations, raw_text
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
-
-Turns = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -21,31 +20,19 @@ class Prompts:
     jinja: str | None = None
 
 
-def conversations(settings: Settings) -> list[Turns]:
-    own = [message.model_dump() for message in settings.messages or []] or [_turn("user", settings.prompt or "")]
-    every = [own, *([_turn("user", other)] for other in settings.batch_with or [])]
-    if settings.system is None:
-        return every
-    return [[_turn("system", settings.system), *turns[turns[0]["role"] == "system" :]] for turns in every]
-
-
 def prompts(lane: LaneTrace, settings: Settings) -> Prompts:
     every = conversations(settings)
     if settings.template == "raw":
-        return Prompts("raw", ["\n\n".join(filter(None, (turn["content"] for turn in turns))) for turns in every])
+        return Prompts("raw", list(map(raw_text, every)))
     if named := named_template(settings.template):
         return Prompts("pieces", [_pieces(named, turns) for turns in every])
     # A stranger's Jinja is rendered only where the trace does not hold its result.
-    if settings.template and lane.prompt_bytes and len(every) == 1:
-        return Prompts("rendered", [bytes.fromhex("".join(lane.prompt_bytes)).decode(errors="replace")])
+    if settings.template and lane.prompt_text and len(every) == 1:
+        return Prompts("rendered", [lane.prompt_text])
     return Prompts("chat", every, settings.template)
 
 
-def _turn(role: str, content: str) -> dict[str, Any]:
-    return {"role": role, "content": content}
-
-
-def _pieces(named: NamedTemplate, turns: Turns) -> list[str | Name]:
+def _pieces(named: NamedTemplate, turns: list[dict[str, Any]]) -> list[str | Name]:
     try:
         return [piece if isinstance(piece, str) else Name(piece.name) for piece in named.pieces(turns)]
     except (ValueError, TypeError) as error:

@@ -3,50 +3,42 @@
 import json
 import math
 import shlex
+import zlib
 
-from workbench.analysis import repetition, server, timing
+from workbench.analysis.detectors.server import BURST_WAIT_MS
 from workbench.engines.server.request import build_body
 from workbench.export.printable_json import printable_json
 from workbench.export.rendering import load_template
-from workbench.schema.case import Settings
+from workbench.export.script.faults import Sought
 from workbench.schema.conversation import conversation, raw_text
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.limits import MAX_SERVER_IDLE_S, SERVER_IDLE_S
+from workbench.schema.limits import MAX_SERVER_IDLE_S, SERVER_START_S
 from workbench.schema.server import ServerExchange
-from workbench.schema.trace import Finding, LaneTrace
+from workbench.schema.settings import Settings
+from workbench.schema.trace import LaneTrace
 from workbench.text.display import escape_controls
 
 # Fixed, and of no use to anything else: a trace must not choose which of the reader's keys goes to its host.
 KEY_VARIABLE = "WORKBENCH_SERVER_KEY"
 
-_CHECKED = (
-    *("server-error", "stream-broken", "stream-buffered", "logprobs-unreliable", "slow-step", "invisible-tokens"),
-    *("nonfinite-logits", "collapsed-distribution", "repetition-loop", "invalid-utf8", "empty-reply"),
-)
 
-
-def server_script(lane: LaneTrace, served: ServerExchange, faults: list[Finding]) -> str:
-    asked = list(dict.fromkeys(each.code for each in faults))
+def server_script(lane: LaneTrace, served: ServerExchange, sought: Sought) -> str:
     timeout = lane.settings.get("timeout")
+    is_set = isinstance(timeout, int | float) and 0 < timeout <= MAX_SERVER_IDLE_S
     return load_template("reproduce.sh", quoted=_quoted).render(
         lane=lane,
         url=_url(served, lane.name),
         body=shlex.quote(_body(served)) if served.request else "''",
         model_is_masked=str(served.request.get("model")).startswith("~"),
         sent_key=served.sent_key,
-        idle_s=math.ceil(min(timeout, MAX_SERVER_IDLE_S))
-        if isinstance(timeout, int | float) and timeout > 0
-        else SERVER_IDLE_S,
+        idle_s=math.ceil(float(str(timeout))) if is_set else SERVER_START_S,
         failed_on=served.failure and served.failure.kind,
-        asks_for_a_stream=bool(served.request.get("stream")),
-        bars=server,
         key_variable=KEY_VARIABLE,
-        # Whatever was wrong, a request that fails is never a pass.
-        codes=[code for code in _CHECKED if code in (*asked, "server-error")],
-        unchecked=[each.code for each in faults if each.lane == lane.name and each.code not in _CHECKED],
-        repetition=repetition,
-        timing=timing,
+        sought=sought,
+        burst_s=BURST_WAIT_MS / 1000,
+        length=len(text := lane.reasoning + lane.text),
+        checksum=zlib.crc32(text.encode(errors="replace")),
     )
 
 

@@ -6,8 +6,8 @@ from typing import get_args
 from pydantic import ValidationError
 
 from workbench.inputs.cases import build_case
-from workbench.schema.case import Attention, Settings
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Attention, Settings
 from workbench.schema.trace import LaneTrace, Trace
 
 

@@ -2,7 +2,7 @@
 
 const OUTCOMES = {
   "fault stays": "error",
-  "fault gone": "sound",
+  "fault gone": "healthy",
   "new fault": "warning",
   inconclusive: "open",
 };
@@ -53,9 +53,9 @@ function diagnosisCard(diagnosis, ask) {
 // One cell a prompt, in order of length. Failing cells carry a mark as well as a colour.
 function sweepStrip({ unit, own_length: ownLength, probes }) {
   const cells = probes.map(({ length, fails, own_wording: own }) => {
-    const cell = el("span", own && length === ownLength ? "wb-own" : "", el("b", "", MARKS[fails ? "error" : "sound"]), el("small", "", length));
-    cell.dataset.tone = fails ? "error" : "sound";
-    cell.title = `${length} ${unit}, ${own ? "the lane's own" : "other"} wording: ${fails ? "fails" : "sound"}`;
+    const cell = el("span", own && length === ownLength ? "wb-own" : "", el("b", "", MARKS[fails ? "error" : "healthy"]), el("small", "", length));
+    cell.dataset.tone = fails ? "error" : "healthy";
+    cell.title = `${length} ${unit}, ${own ? "the lane's own" : "other"} wording: ${fails ? "fails" : "healthy"}`;
     return cell;
   });
   const strip = el("div", "wb-sweep", ...cells);
@@ -90,7 +90,7 @@ function comparisonCard({ lane, under, difference, parts_at: partsAt, message },
     el("h3", "", `The tokens of ${lane}, scored under ${under}`),
     el("p", "", message),
     el("div", "wb-row", scale, plot),
-    el("p", "wb-aside", `One bar a token: below the line, ${under} finds it less likely than the lane did. ▼ marks where they first part.`),
+    el("p", "wb-aside", `One bar a token: below the line, ${under} finds it less likely than the lane did. ▼ marks where they first diverge.`),
   );
   card.dataset.comparison = lane;
   return card;

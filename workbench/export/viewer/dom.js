@@ -1,6 +1,6 @@
 // Elements and figures. Strings become text nodes: nothing in the viewer parses HTML.
 
-const MARKS = { error: "✕", warning: "▲", note: "•", sound: "✓", open: "…" };
+const MARKS = { error: "✕", warning: "▲", note: "•", healthy: "✓", open: "…" };
 
 function el(tag, className, ...children) {
   const node = document.createElement(tag);

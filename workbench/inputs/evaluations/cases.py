@@ -7,12 +7,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from workbench.chat.openai import read_turn
 from workbench.inputs.evaluations.faults import findings_in
 from workbench.inputs.evaluations.reading import read_rows
 from workbench.inputs.evaluations.rows import BadRow, Columns, Row
-from workbench.inputs.evaluations.turns import role_of, text_of
-from workbench.schema.case import Settings
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
+from workbench.text.redactor import Redactor, texts_in
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Far deeper than the arguments of any tool call.
@@ -29,7 +30,7 @@ class RowCase:
 
 def row_as_case(path: Path, number: int, given: Columns, model: str | None = None) -> RowCase:
     row, assumptions = _find(path, number, given)
-    # Of several replies, the first with the gravest fault.
+    # Of several replies, the first with the most severe fault.
     found = sorted(findings_in(row), key=lambda each: each[1].severity != "error")
     index = found[0][0] if found else len(row.replies) - 1
     reply = row.replies[index] if row.replies and index is not None else None
@@ -38,7 +39,8 @@ def row_as_case(path: Path, number: int, given: Columns, model: str | None = Non
     reported = {"symptom": " ".join(each.message for at, each in found if at == index)} if found else {}
     settings["reported"] = reported | ({"output": reply.text} if reply else {}) or None
     notes = list(assumptions)
-    kept = {name: _whole_characters(value) for name, value in settings.items() if value is not None}
+    redactor = Redactor(texts_in(settings := _whole_characters(settings)))
+    kept = {name: redactor.masked_data(value) for name, value in settings.items() if value is not None}
     for name in [name for name, value in kept.items() if not _accepted(name, value)]:
         notes.append(f"The row's `{name}` is left out, since a case does not accept {repr(kept.pop(name))[:60]}.")
     if not kept.keys() & {"prompt", "messages"}:
@@ -77,7 +79,7 @@ def _prompt(prompt: Any, turns_before: int | None) -> dict[str, Any]:
 
 def _message(turn: Any) -> dict[str, Any]:
     tools = {key: turn[key] for key in ("tool_calls", "tool_call_id", "name") if isinstance(turn, dict) and key in turn}
-    return {"role": role_of(turn), "content": text_of(turn)} | tools
+    return {"role": read_turn(turn).role, "content": read_turn(turn).text} | tools
 
 
 def _whole_characters(value: Any, depth: int = 0) -> Any:

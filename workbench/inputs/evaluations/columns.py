@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from workbench.schema.errors import WorkbenchError
 
 # From the surest to the least sure. `output` and `answer` often hold the expected answer, not the model's.
-_REPLY = "repl(?:y|ies)|responses?|completions?|predictions?|predict|pred|generations?"
+_REPLY = "repl(?:y|ies)|responses?|completions?|predictions?|predict|generations?"
 _REPLIES = (
     rf"{_REPLY}|generated|assistant|(?:generated|output|response)_text|回复|预测"
     r"|(?:generated|model|llm)_(?:output|response|reply)|(?:generated|model)_answer|模型(?:回答|回复|输出)",
     rf".+_(?:{_REPLY}|outputs?)|(?:llm|predicted)_answer|(?:{_REPLY}|output)_(?:\d+|[ab])",
     "outputs?|输出",
-    ".+_answer",
+    ".+_answer|preds?",
     "answer|text|result|content|回答",
 )
 _NOT_THE_MODELS = re.compile(
@@ -25,6 +25,7 @@ PROMPT_NAMES = (
     *("prompt", "origin_prompt", "prompts", "prompt_text", "user_prompt", *CHAT_NAMES, "request", "instruction"),
     *("question", "query", "problem", "user", "input", "inputs", "input_text", "提示", "问题", "输入"),
 )
+_GIVEN_TO_THE_MODEL = re.compile(r"system.*|context|passage|document|doc|article|choices|options|labels?|solution|.*id")
 _LISTED = 20
 
 
@@ -50,6 +51,12 @@ def names_a_reply(name: str) -> bool:
 
 def surely_names_a_reply(name: str) -> bool:
     return _rank(name) == 0
+
+
+def may_hold_replies(name: str) -> bool:
+    """A column may be named after the model that wrote it, so only names that mean something else rule it out."""
+    usual = _usual(name)
+    return not (names_a_prompt(name) or _NOT_THE_MODELS.match(f"{usual}_") or _GIVEN_TO_THE_MODEL.fullmatch(usual))
 
 
 def names_a_prompt(name: str) -> bool:
@@ -89,4 +96,4 @@ def reply_column(names: Sequence[str]) -> str | None:
 
 def listing(names: Sequence[str]) -> str:
     shown = ", ".join(f"`{name[:40]}`" for name in names[:_LISTED])
-    return f"Its columns are {shown}{', …' * (len(names) > _LISTED)}." if names else "It has no columns."
+    return f"Its columns are {shown}{', …' if len(names) > _LISTED else ''}." if names else "It has no columns."

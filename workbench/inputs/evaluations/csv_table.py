@@ -1,15 +1,13 @@
 """CSV and its kin: find the header and the separator, then read a record at a time."""
 
 import csv
-import re
-from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 from workbench.inputs.evaluations.columns import names_a_prompt, names_a_reply, plain_name
 from workbench.inputs.evaluations.rows import BadRow, Columns, FileEntry
-from workbench.inputs.evaluations.source import STRAIGHT_QUOTES, encoding_problem
+from workbench.inputs.evaluations.source import encoding_problem
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_SCAN_BYTES
 from workbench.text.display import counted
@@ -17,8 +15,6 @@ from workbench.text.display import counted
 _SEPARATORS = ",\t;|，"
 # Room for a title and export details above the header.
 _HEADER_LINES = 30
-_TOTALS = ("total", "totals", "sum", "average", "mean", "合计", "总计")
-_NOT_A_ROW = re.compile(r"\s*(?:```\w*|\x1a)?\s*")
 
 
 class Header(NamedTuple):
@@ -34,7 +30,7 @@ def find_header(head: str, given: Columns) -> Header:
         for separator in _SEPARATORS:
             spaced = text.count(f"{separator} ") == text.count(separator) > 0
             dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
-            names = [name.strip().lstrip("\ufeff") for name in _split(text.translate(STRAIGHT_QUOTES), dialect)]
+            names = [name.strip().lstrip("\ufeff") for name in _split(text, dialect)]
             if any(names):
                 found.append(Header(line, names, dialect))
     if not found:
@@ -62,75 +58,36 @@ def _split(text: str, dialect: dict[str, Any]) -> list[str]:
         return []
 
 
-class _Lines(Iterator[str]):
-    """Remembers the lines of the record being read, so that an unclosed quote can give back what it swallowed."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
-        self._again: deque[str] = deque()
-        self._rereading = False
-        self.taken: list[str] = []
-
-    def begin_record(self) -> None:
-        self.taken, self._rereading = [], bool(self._again)
-
-    def give_back_all_but_the_first(self) -> None:
-        # Only once for any line, which keeps a file full of stray quotes from taking quadratic time.
-        if not self._rereading:
-            self._again.extend(self.taken[1:])
-            del self.taken[1:]
-
-    def __next__(self) -> str:
-        self.taken.append(self._again.popleft() if self._again else next(self._lines))
-        return self.taken[-1]
-
-
-def table_records(text: Iterator[str], header: Header) -> Iterator[FileEntry | BadRow]:
+def table_records(lines: Iterator[str], header: Header) -> Iterator[FileEntry | BadRow]:
     # The module's default of 131,072 characters is less than a long prompt.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_SCAN_BYTES))
-    lines = _Lines(islice(text, header.line, None))
-    reader = csv.reader(lines, strict=True, **header.dialect)
-    names, row, after = _distinct(header.names), 0, header.line + 1
+    # Tab-separated files often quote nothing, so a cell may begin with a quotation.
+    reader = csv.reader(islice(lines, header.line, None), strict=header.dialect["delimiter"] != "\t", **header.dialect)
+    names, rows = _distinct(header.names), count()
     while True:
-        lines.begin_record()
+        line = header.line + reader.line_num + 1
         try:
-            cells: list[str] | None = next(reader)
+            cells = next(reader)
+            problem = encoding_problem("".join(cells)) or _problem(cells, header.names)
         except StopIteration:
             return
         except csv.Error:
-            lines.give_back_all_but_the_first()
-            cells = None
-        line, after, raw = after, after + len(lines.taken), "".join(lines.taken)
-        if cells is not None and (not any(map(str.strip, cells)) or _NOT_A_ROW.fullmatch(raw) or cells == header.names):
-            continue
-        if cells is None or len(cells) != len(names):
-            cells = _second_reading(raw, header) or cells
-        if problem := encoding_problem(raw) or _problem(cells, header.names):
-            reach = f" (it runs to line {after - 1:,})" if after - line > 1 else ""
-            yield BadRow(row, line, problem + reach)
+            cells, problem = [""], 'a quote is not closed, or text follows it. Write a quote inside a cell as ""'
         else:
-            yield FileEntry(row, line, dict(zip(names, cells or [], strict=False)))
-        row += 1
+            if not "".join(cells).strip(" \t\n\x1a`") or cells == header.names:
+                continue
+        last = header.line + reader.line_num
+        if problem:
+            yield BadRow(next(rows), line, f"{problem} (it runs to line {last:,})" if last > line else problem)
+        else:
+            yield FileEntry(next(rows), line, dict(zip(names, cells, strict=False)))
 
 
-def _second_reading(raw: str, header: Header) -> list[str] | None:
-    """Tab-separated files often quote nothing, and an editor may have curled the quotes."""
-    if header.dialect["delimiter"] == "\t":
-        cells = raw.rstrip("\n").split("\t")
-    else:
-        cells = _split(raw.translate(STRAIGHT_QUOTES), header.dialect) if '"' not in raw else []
-    return cells if len(cells) == len(header.names) else None
-
-
-def _problem(cells: list[str] | None, names: list[str]) -> str | None:
-    if cells is None:
-        return 'a quote is not closed, or text follows it. Write a quote inside a cell as ""'
-    if any(map(str.strip, cells[len(names) :])) or any(names[len(cells) :]):
-        advice = ". Put text that holds the separator in double quotes" if len(cells) > len(names) else ""
-        return f"it has {counted(len(cells), 'cell')} and the header has {len(names)}{advice}"
-    if cells[0].strip().lower() in _TOTALS and not any(letter.isalpha() for cell in cells[1:] for letter in cell):
-        return None if all(cells) else "it is a row of totals"
-    return None
+def _problem(cells: list[str], names: list[str]) -> str | None:
+    if not any(map(str.strip, cells[len(names) :])) and not any(names[len(cells) :]):
+        return None
+    advice = ". Put text that holds the separator in double quotes" if len(cells) > len(names) else ""
+    return f"it has {counted(len(cells), 'cell')} and the header has {len(names)}{advice}"
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -1,15 +1,18 @@
 """What is wrong with one row."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from workbench.analysis.catalogue import NONFINITE_LOGITS
 from workbench.analysis.plain_text import text_findings
+from workbench.chat.openai import read_turn
 from workbench.inputs.evaluations.rows import FileEntry, Row
-from workbench.inputs.evaluations.turns import prompt_length, text_of
+from workbench.inputs.evaluations.turns import prompt_length
 from workbench.schema.trace import Finding
 from workbench.text.display import escape_controls
+from workbench.text.redactor import Redactor
 
 _EXCERPT, _LEAD_IN = 120, 30
 
@@ -35,6 +38,8 @@ def findings_in(row: Row) -> Iterator[tuple[int | None, Finding]]:
     """Each finding, after the index of the reply that it is about."""
     for index, reply in enumerate(row.replies):
         for finding in text_findings(reply.text, cut_off=reply.cut_off):
+            if reply.column:
+                finding.message += f" This is in the column `{escape_controls(reply.column)}`."
             yield index, finding
     if broken := sum(map(math.isnan, row.scores)):
         message = f"The model's score is NaN for {broken} of this row's {len(row.scores)} continuations."
@@ -59,21 +64,26 @@ def faults_in(record: FileEntry, file: str) -> Iterator[Fault]:
         reply = None if index is None else row.replies[index]
         prompt = reply.prompt if reply else row.prompt
         if isinstance(prompt, list):
-            prompt = text_of(prompt[: reply.turns_before if reply else None][-1:])
+            prompt = "".join(read_turn(turn).text for turn in prompt[: reply.turns_before if reply else None][-1:])
         span: Any = finding.evidence.get("characters")
+        # Before the cut, which could leave part of a key that no pattern knows.
+        redactor = Redactor([prompt or "", reply.text if reply else ""])
+        prompt, text = redactor.masked(prompt or ""), redactor.masked(reply.text) if reply else ""
+        is_masked = reply is not None and text != reply.text
+        message = re.sub(r'".*"', '"*"', finding.message) if is_masked else finding.message
         yield Fault(
-            *(finding.code, finding.severity, finding.message, file, record.row, record.line),
+            *(finding.code, finding.severity, message, file, record.row, record.line),
             id=None if row.id is None else _excerpt(str(row.id), 0),
             sample=index if len(row.replies) > 1 else None,
             characters=span,
             prompt_length=length_of_prompt(row, index),
             # The question comes last, after any examples.
-            prompt=_excerpt(prompt or "", len(prompt or "") - _EXCERPT),
-            reply=_excerpt(reply.text, span[0] - _LEAD_IN) if reply else "",
+            prompt=_excerpt(prompt, len(prompt) - _EXCERPT),
+            reply=_excerpt(text, span[0] - _LEAD_IN) if reply else "",
         )
 
 
 def _excerpt(text: str, start: int) -> str:
     start = max(start, 0)
     shown = escape_controls(text[start : start + _EXCERPT].replace("\n", "↵").replace("\t", "⇥"))
-    return "…" * (start > 0) + shown + "…" * (start + _EXCERPT < len(text))
+    return f"{'…' if start else ''}{shown}{'…' if start + _EXCERPT < len(text) else ''}"

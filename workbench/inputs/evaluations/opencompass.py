@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from workbench.chat.opencompass import as_sent
 from workbench.inputs.evaluations.rows import Columns, Layout, Row, UnreadableRowError
-from workbench.inputs.evaluations.turns import as_prompt, replies_in, role_of, text_of
+from workbench.inputs.evaluations.turns import as_prompt, replies_in
 
 _ASSUMPTIONS = (
     "`temperature: 0` is OpenCompass's default, and its SYSTEM turns go to the model as the user's.",
@@ -35,14 +36,4 @@ def _read(record: dict[str, Any]) -> Row:
 
 
 def _as_sent(prompt: Any) -> Any:
-    """The harness drops empty turns and joins neighbours of one role."""
-    if not isinstance(prompt, list):
-        return prompt
-    turns: list[tuple[str, list[str]]] = []
-    for turn in prompt:
-        role = "user" if isinstance(turn, dict) and turn.get("role") == "SYSTEM" else role_of(turn)
-        if text := text_of(turn):
-            if not turns or turns[-1][0] != role:
-                turns.append((role, []))
-            turns[-1][1].append(text)
-    return [{"role": role, "content": "\n".join(texts)} for role, texts in turns]
+    return as_sent(prompt) if isinstance(prompt, list) else prompt

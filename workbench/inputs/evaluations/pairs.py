@@ -1,14 +1,17 @@
 """Anybody's rows of prompts and replies, known by the names of their columns."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from workbench.analysis.plain_text import text_findings
+from workbench.chat.openai import cut_off_by
 from workbench.inputs.evaluations import columns
-from workbench.inputs.evaluations.rows import Columns, Layout, Row, UnreadableRowError
-from workbench.inputs.evaluations.turns import as_prompt, assistant_turns, cut_off_by, is_chat, replies_in
+from workbench.inputs.evaluations.rows import Columns, Layout, Row, RowReply, UnreadableRowError
+from workbench.inputs.evaluations.turns import as_prompt, assistant_turns, is_chat, replies_in
 from workbench.schema.errors import WorkbenchError
 
 _ABSENT = object()
+# A column with nothing longer holds answers that were extracted from the replies.
+_LONGEST_EXTRACT = 24
 _SETTINGS = {"model": ("model", "model_name", "model_id"), "system": ("system", "system_prompt")}
 
 
@@ -22,24 +25,29 @@ def pairs_layout(name: str, sample: list[dict[str, Any]], given: Columns) -> Lay
     identity = columns.first_of(names, ["id", "idx", "index", "question_id", "task_id", "custom_id", "uid"])
     settings = {setting: found for setting, usual in _SETTINGS.items() if (found := columns.first_of(names, usual))}
 
+    rivals = [] if given.reply else _rivals(names, sample, Columns(prompt, reply))
+
     def read(record: dict[Any, Any]) -> Row:
         value, asked = _field(record, reply), _field(record, prompt)
-        if value is _ABSENT:
-            raise UnreadableRowError(f"it has no `{reply}`")
         if name == "CSV" and value == asked == "":
             raise UnreadableRowError("it has neither a prompt nor a reply")
         asked, cut_off = None if asked is _ABSENT else as_prompt(asked), cut_off_by(record.get(finish))
         if isinstance(asked, str) and record.get(rest):
             asked = f"{asked}\n{record[rest]}"
-        if reply != prompt:
+        broken = [each for rival in rivals for each in _broken_replies(record.get(rival), rival, asked, cut_off)]
+        if broken and not _texts(value):
+            replies = []
+        elif value is _ABSENT:
+            raise UnreadableRowError(f"it has no `{reply}`")
+        elif reply != prompt:
             replies = replies_in("" if value == [] else value, asked, cut_off)
         elif not (replies := assistant_turns(asked, cut_off) if is_chat(asked) else []):
             raise UnreadableRowError(f"`{reply}` holds no text from the assistant")
         known = {setting: record[key] for setting, key in settings.items() if isinstance(record.get(key), str)}
-        return Row(replies, record.get(identity), prompt=asked, settings=known)
+        return Row([*replies, *broken], record.get(identity), prompt=asked, settings=known)
 
     sure = columns.surely_names_a_reply(reply)
-    notes = _notes(names, Columns(prompt, reply), given)
+    notes = _notes(rivals, Columns(prompt, reply))
     return Layout(name, Columns(prompt, reply), read, notes, doubtful=not (sure or prompt or given.reply))
 
 
@@ -67,10 +75,31 @@ def _holds_objects(value: Any) -> bool:
     )
 
 
-def _notes(names: Sequence[str], chosen: Columns, given: Columns) -> tuple[str, ...]:
+def _rivals(names: list[str], sample: list[dict[str, Any]], chosen: Columns) -> list[str]:
+    """The other columns that could hold the replies. They are checked too, so that a wrong choice hides nothing."""
+    taken = [record.get(chosen.reply or "") for record in sample]
+    is_extracted = all(len(str(value)) <= _LONGEST_EXTRACT for value in taken)
+    is_sure = (columns.surely_names_a_reply(chosen.reply or "") or chosen.reply == chosen.prompt) and not is_extracted
+    could = columns.names_a_reply if is_sure else columns.may_hold_replies
+    texts = (name for name in names if any(_texts(record.get(name)) for record in sample))
+    return [name for name in texts if name not in chosen and could(name)]
+
+
+def _texts(value: Any) -> list[str]:
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str) and each.strip()]
+
+
+def _broken_replies(value: Any, column: str, prompt: Any, cut_off: bool | None) -> list[RowReply]:
+    return [
+        RowReply(text, cut_off, prompt, column=column) for text in _texts(value) if text_findings(text, cut_off=cut_off)
+    ]
+
+
+def _notes(rivals: list[str], chosen: Columns) -> tuple[str, ...]:
     notes = []
-    if not given.reply and (rivals := [name for name in names if columns.names_a_reply(name) and name not in chosen]):
-        notes.append(f"`{chosen.reply}` was taken as the reply, not `{rivals[0]}` (--reply-column changes that).")
+    if rivals:
+        others = ", ".join(f"`{name[:40]}`" for name in rivals[:8])
+        notes.append(f"`{chosen.reply}` was taken as the reply. Also checked: {others} (--reply-column names one).")
     if not chosen.prompt:
         notes.append("No column is named like a prompt, so prompts are unknown (--prompt-column names one).")
     return tuple(notes)

@@ -21,7 +21,7 @@ def fault_table(scan: Scan) -> pd.DataFrame:
 
 
 def counts(scan: Scan) -> pd.DataFrame:
-    """Rows with each fault, the commonest first. `severity` is the gravest that it had."""
+    """Rows with each fault, the commonest first. `severity` is the most severe that it had."""
     faults = pd.DataFrame([fault[:5] for fault in scan.faults], columns=list(Fault._fields[:5]))
     rows = faults.drop_duplicates(["code", "file", "row"]).groupby("code").size()
     errors = faults.loc[faults["severity"] == "error", "code"].unique()

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import TextIO
 
 from workbench.inputs.evaluations.csv_table import find_header, table_records
-from workbench.inputs.evaluations.json_document import container_in, document_records
-from workbench.inputs.evaluations.json_lines import line_records
-from workbench.inputs.evaluations.json_values import next_value
+from workbench.inputs.evaluations.json_records import json_records
 from workbench.inputs.evaluations.lm_eval import lm_eval_layout
 from workbench.inputs.evaluations.opencompass import opencompass_layout
 from workbench.inputs.evaluations.pairs import pairs_layout
-from workbench.inputs.evaluations.rows import BadRow, Columns, FileEntry, Layout, UnreadableRowError
-from workbench.inputs.evaluations.source import STRAIGHT_QUOTES, encoding_problem, opened
+from workbench.inputs.evaluations.rows import BadRow, Columns, FileEntry, Layout, NoRowReadError, UnreadableRowError
+from workbench.inputs.evaluations.source import JSON_SUFFIXES, encoding_problem, opened
 from workbench.inputs.evaluations.turns import is_chat
 from workbench.schema.errors import WorkbenchError
 
@@ -23,10 +21,8 @@ _HEAD = 2**17
 # Columns are chosen from this many records, so that one odd record at the top decides nothing.
 _SAMPLE = 100
 _GIVE_UP_AFTER = 10_000
-_OPENS_JSON = re.compile(r"""^[ \t]*(?:\{\s*["“”'}]|\[\s*[{\[\]])""", re.MULTILINE)
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_TABLE_SUFFIXES = (".csv", ".tsv")
-SUFFIXES = (*_JSON_SUFFIXES, *_TABLE_SUFFIXES)
+_OPENS_JSON = re.compile(r'\s*(?:```.*\s*)?(?:\{\s*"|\[\s*[{\[])')
+SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 
 
 @contextmanager
@@ -42,30 +38,14 @@ def read_rows(path: Path, given: Columns) -> Iterator[tuple[Layout, Iterator[Fil
 def _records(file: TextIO, suffix: str, given: Columns) -> tuple[str, Iterator[FileEntry | BadRow]]:
     head = file.read(_HEAD)
     file.seek(0)
-    start = next_value(head, 0)
-    if start == len(head) < _HEAD:
+    if not head.strip():
         raise WorkbenchError("It is empty.")
-    first = _OPENS_JSON.search(head[start:])
-    # In a table, a cell may well hold lines of JSON.
-    holds_json = first and (
-        first.start() == 0 or (suffix not in _TABLE_SUFFIXES and '"' not in head[: start + first.start()])
-    )
-    if suffix not in _JSON_SUFFIXES and not holds_json:
-        header = find_header(head, given)
-        if problem := encoding_problem("".join(header.names)):
-            raise WorkbenchError(f"Line {header.line}: {problem}.")
-        return "CSV", table_records(file, header)
-    if first:
-        # Past a title, to the first bracket.
-        start += first.start() + len(first[0]) - len(first[0].lstrip())
-    curled = '"' not in head and "“" in head
-
-    def tidy(text: str) -> str:
-        return text.translate(STRAIGHT_QUOTES) if curled else text
-
-    if container := container_in(tidy(head), start) if start < len(head) else None:
-        return "JSON", document_records(lambda size: tidy(file.read(size)), container)
-    return "JSONL", line_records(map(tidy, file))
+    if suffix in JSON_SUFFIXES or _OPENS_JSON.match(head):
+        return json_records(file)
+    header = find_header(head, given)
+    if problem := encoding_problem("".join(header.names)):
+        raise WorkbenchError(f"Line {header.line}: {problem}.")
+    return "CSV", table_records(file, header)
 
 
 def _opening(records: Iterator[FileEntry | BadRow]) -> list[FileEntry | BadRow]:
@@ -82,10 +62,10 @@ def _layout(name: str, opening: list[FileEntry | BadRow], given: Columns) -> Lay
     sample = [value for value in values if value]
     if not sample:
         bad = next((each for each in opening if isinstance(each, BadRow)), None)
+        if bad:
+            raise NoRowReadError(bad)
         raise WorkbenchError(
-            f"No row could be read. Line {bad.line:,}: {bad.problem}."
-            if bad
-            else "It holds no rows of prompts and replies. The formats are OpenCompass predictions, lm-eval samples, "
+            "It holds no rows of prompts and replies. The formats are OpenCompass predictions, lm-eval samples, "
             "and JSONL, JSON or CSV with a column of replies."
         )
     known = None if any(given) or name == "CSV" else opencompass_layout(sample) or lm_eval_layout(sample)

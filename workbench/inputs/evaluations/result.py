@@ -31,7 +31,10 @@ class Scan:
     faults: list[Fault]
     # One for each row that was read. `file` is an index into `files`.
     rows: pd.DataFrame
+    # No row went unread.
+    is_whole: bool
 
     def place_of(self, fault: Fault) -> str:
-        place = f"{fault.file}, " * (len(self.files) > 1) + f"row {fault.row} (line {fault.line})"
+        place = f"row {fault.row} (line {fault.line})"
+        place = f"{fault.file}, {place}" if len(self.files) > 1 else place
         return place if fault.sample is None else f"{place}, reply {fault.sample}"

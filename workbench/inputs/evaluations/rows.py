@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from workbench.schema.errors import WorkbenchError
+
 
 class Columns(NamedTuple):
     """The names that the user gave. `None` leaves the choice to the reader."""
@@ -26,6 +28,11 @@ class BadRow(NamedTuple):
     problem: str
 
 
+class NoRowReadError(WorkbenchError):
+    def __init__(self, first: BadRow) -> None:
+        super().__init__(f"No row could be read. Line {first.line:,}: {first.problem}.")
+
+
 class UnreadableRowError(ValueError):
     """Its text says what is wrong with one record."""
 
@@ -37,6 +44,8 @@ class RowReply(NamedTuple):
     prompt: Any = None
     # Where the reply is itself one of those turns, how many come before it.
     turns_before: int | None = None
+    # Where it comes from another column than the one that was taken for replies.
+    column: str | None = None
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from workbench.inputs.evaluations.faults import Fault, faults_in, length_of_prom
 from workbench.inputs.evaluations.folders import Source
 from workbench.inputs.evaluations.reading import SUFFIXES, read_rows
 from workbench.inputs.evaluations.result import Scan, ScannedFile
-from workbench.inputs.evaluations.rows import BadRow, Columns
+from workbench.inputs.evaluations.rows import BadRow, Columns, NoRowReadError
 from workbench.schema.errors import WorkbenchError
 from workbench.text.display import counted, escape_controls
 
@@ -27,13 +27,15 @@ def scan_sources(
 ) -> Scan:
     """Raises `WorkbenchError` only if no row of any file could be read."""
     files: list[ScannedFile] = []
-    skipped, faults, measures = [], [], []
+    skipped, faults, measures, lost = [], [], [], 0
     for source in sources:
         room = None if max_rows is None else max_rows - sum(file.rows + file.unreadable for file in files)
         try:
             file, own_faults, own_measures = _scan_file(source, given, room, on_progress)
         except WorkbenchError as error:
             skipped.append((source.name, escape_controls(str(error))))
+            # A folder holds logs and summaries too, which have no rows to lose.
+            lost += not source.in_a_folder or isinstance(error, NoRowReadError)
             continue
         measures.append(pd.DataFrame(own_measures, columns=list(_ROW_COLUMNS)[1:]).assign(file=len(files)))
         faults += own_faults
@@ -42,7 +44,8 @@ def scan_sources(
     skipped.sort(key=lambda each: not each[0].lower().endswith(SUFFIXES))
     if not files:
         raise WorkbenchError(_nothing_read(skipped))
-    return Scan(files, skipped, faults, pd.concat([each.astype(_ROW_COLUMNS) for each in measures], ignore_index=True))
+    rows = pd.concat([each.astype(_ROW_COLUMNS) for each in measures], ignore_index=True)
+    return Scan(files, skipped, faults, rows, is_whole=not lost and not any(file.unreadable for file in files))
 
 
 def _scan_file(
@@ -74,7 +77,7 @@ def _scan_file(
                 file.without_text += not record.value.replies
     file.rows = len(measures)
     if not file.rows:
-        raise WorkbenchError(f"No row could be read. Line {file.bad_rows[0].line:,}: {file.bad_rows[0].problem}.")
+        raise NoRowReadError(file.bad_rows[0])
     file.notes += _notes(file, repeats)
     return file, sorted(faults, key=lambda fault: fault.row), measures
 

@@ -25,7 +25,7 @@ def verdict(scan: Scan) -> Verdict:
     if without_text == rows:
         return Verdict("open", " ".join([f"No generated text to check in {counted(rows, 'row')}.", *gaps]))
     text = f"No fault shows in the text of {counted(rows - without_text, 'row')}."
-    return Verdict("open" if unreadable else "sound", " ".join([text, *gaps]))
+    return Verdict("healthy" if scan.is_whole else "open", " ".join([text, *gaps]))
 
 
 def has_errors(scan: Scan) -> bool:

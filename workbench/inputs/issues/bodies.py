@@ -6,7 +6,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from workbench.analysis.plain_text import broken_reasoning
+from workbench.analysis.plain_text import text_to_check
+from workbench.chat.openai import first_choice, read_choice
+from workbench.chat.opencompass import as_sent
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request
 from workbench.inputs.issues.loose_json import LooseJson
 from workbench.inputs.issues.paste import Paste
@@ -22,8 +24,7 @@ _ESCAPED = re.compile(
     r"""(?m)(?:^[ \t]*+|-d ")\{?(?P<members>\\"\w{1,40}\\":[^\n]*+(?>(?:\n[ \t]*+[{\]\\][^\n]*+)*))"""
 )
 _END_OF_A_STREAM = re.compile(r"data: ?\[DONE\]")
-_ROLES = {"HUMAN": "user", "BOT": "assistant", "SYSTEM": "user"}
-_FINISHES = {"length": True, "stop": False}
+_OWN_API_TEXTS = ("response", "generated_text")
 
 
 def read_bodies(paste: Paste, draft: ParseState) -> None:
@@ -107,40 +108,23 @@ def _reply(value: dict[str, Any], at: int) -> QuotedReply | None:
     if "prediction" in value:
         text = value["prediction"]
         text = text[0] if isinstance(text, list) and text else text
-        return (
-            QuotedReply(at, "prediction", text, turns=_asked(value.get("origin_prompt")))
-            if isinstance(text, str)
-            else None
-        )
-    choices = value.get("choices")
-    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else value
-    said = choice.get("delta") or choice.get("message") or (value if value.get("role") == "assistant" else None)
-    own = (choice.get(name) for name in ("response", "generated_text", *["text"] * (choice is not value)))
-    text = said.get("content") if isinstance(said, dict) else next(filter(None, own), None)
-    if isinstance(said, dict) and not text and "delta" not in choice:
-        text = broken_reasoning(said) or text
-    if not isinstance(text, str) and not isinstance(choices, list):
+        asked = value.get("origin_prompt")
+        turns = as_sent(asked if isinstance(asked, list) else [asked] if isinstance(asked, str) else []) or None
+        return QuotedReply(at, "prediction", text, turns=turns) if isinstance(text, str) else None
+    has_choices = isinstance(value.get("choices"), list)
+    is_own_api = isinstance(value.get("message"), dict) or value.get("role") == "assistant"
+    if not (has_choices or is_own_api or any(isinstance(value.get(name), str) for name in _OWN_API_TEXTS)):
         return None
-    finish = choice.get("finish_reason") or choice.get("done_reason")
-    streamed = "delta" in choice or choices == [] or value.get("done") is False or (value.get("done") and not text)
-    streamed = streamed or (value.get("object") == "text_completion" and not value.get("usage"))
-    source = "stream" if streamed else "server's answer"
-    calls = isinstance(said, dict) and bool(said.get("tool_calls"))
-    return QuotedReply(
-        at, source, text if isinstance(text, str) else "", _FINISHES.get(str(finish)), calls_a_tool=calls
+    choice = read_choice(first_choice(value))
+    text = choice.turn.text if choice.is_delta else text_to_check(choice.turn) or ""
+    streamed = choice.is_delta or value.get("choices") == [] or value.get("done") is False
+    streamed = (
+        streamed
+        or (value.get("done") and not text)
+        or (value.get("object") == "text_completion" and not value.get("usage"))
     )
-
-
-def _asked(prompt: Any) -> list[Any] | None:
-    """As OpenCompass sends them: a system turn goes as the user's, and neighbours of one role are joined."""
-    turns: list[tuple[str, list[str]]] = []
-    for turn in prompt if isinstance(prompt, list) else [{"role": "HUMAN", "prompt": prompt}]:
-        if isinstance(turn, dict) and isinstance(text := turn.get("prompt", turn.get("content")), str):
-            role = _ROLES.get(str(turn.get("role")), str(turn.get("role")))
-            if not turns or turns[-1][0] != role:
-                turns.append((role, []))
-            turns[-1][1].append(text)
-    return [{"role": role, "content": "\n".join(texts)} for role, texts in turns] or None
+    source = "stream" if streamed else "server's answer"
+    return QuotedReply(at, source, text, choice.cut_off, calls_a_tool=bool(choice.turn.tool_calls))
 
 
 def _error(value: dict[str, Any]) -> str | None:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from workbench.inputs.issues.loose_json import unescaped
+import yaml
 
 _PAIR = re.compile(r"([ \t]*+)`{0,3}([a-z][a-z0-9_]{0,60}+)[ \t]*+[:：](?!//)[ \t\xa0]*+(.*)")
-_QUOTED = re.compile(r"""(?:"((?>(?:[^"\\]|\\.)*))"|'((?>(?:[^']|'')*))'|[“‘](.*)[”’])\s*+(?:#.*)?""")
 
 
 @dataclass
@@ -21,7 +20,7 @@ class Block:
 def blocks_in(text: str, known: Collection[str]) -> Iterator[Block]:
     """A name without an underscore may be a word of prose, so it must be `known`."""
     run_together = re.compile(rf" (?=(?:{'|'.join(known)}): )")
-    block, at, parted, comments = Block(0), 0, False, list[str]()
+    block, at, after_a_gap, comments = Block(0), 0, False, list[str]()
     lines = text.split("\n")
     for number, line in enumerate(lines):
         start, at = at, at + len(line) + 1
@@ -31,28 +30,32 @@ def blocks_in(text: str, known: Collection[str]) -> Iterator[Block]:
         if not line.strip() or line.lstrip().startswith("#"):
             if (old := _PAIR.match(line.lstrip(" \t#"))) and old[2] in known:
                 comments.append(old[2])
-            parted = True
+            after_a_gap = True
         elif pair and (pair[2] in known or "_" in pair[2]):
-            if not block.values or (pair[2] in block.values and (parted or pair[2] == next(iter(block.values)))):
-                yield from [block] * bool(block.values)
+            if not block.values or (pair[2] in block.values and (after_a_gap or pair[2] == next(iter(block.values)))):
+                yield from filter(_has_values, [block])
                 block = Block(start)
-            block.end, parted = at - 1, False
+            block.end, after_a_gap = at - 1, False
             block.commented_out += comments
             comments = []
             if more := _continuation(lines, number, pair):
                 block.end += sum(len(each) + 1 for each in more)
-                block.values[pair[2]] = _joined(pair[3].strip(), more)
+                block.values[pair[2]] = _value("\n".join([pair[3], *more]))
                 continue
             plain = not pair[3].startswith(tuple("\"'“‘"))
             for part in run_together.split(line.partition(" #")[0]) if plain else [line]:
                 if each := _PAIR.match(part):
-                    block.values[each[2]] = _scalar(each[3])
+                    block.values[each[2]] = _value(each[3])
         elif block.values:
             block.commented_out += comments
             yield block
             block, comments = Block(0), []
     block.commented_out += comments
-    yield from [block] * bool(block.values)
+    yield from filter(_has_values, [block])
+
+
+def _has_values(block: Block) -> bool:
+    return bool(block.values)
 
 
 def _continuation(lines: list[str], number: int, pair: re.Match[str]) -> list[str]:
@@ -66,17 +69,13 @@ def _continuation(lines: list[str], number: int, pair: re.Match[str]) -> list[st
     return lines[number + 1 : end]
 
 
-def _joined(style: str, lines: list[str]) -> str:
-    if not style:
-        return ",".join(_scalar(line.strip().removeprefix("- ")) for line in lines if line.strip())
-    indent = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
-    text = "\n".join(line[indent:] for line in lines).rstrip("\n")
-    if style.startswith(">"):
-        text = "\n".join(paragraph.replace("\n", " ") for paragraph in text.split("\n\n"))
-    return text + "\n" * (not style.endswith("-"))
-
-
-def _scalar(text: str) -> str:
-    if quoted := _QUOTED.fullmatch(text := text.strip()):
-        return unescaped(quoted[1]) if quoted[1] else (quoted[2] or quoted[3] or "").replace("''", "'")
-    return re.split(r"(?:^|\s)#", text, maxsplit=1)[0].strip().rstrip("`")
+def _value(text: str) -> str:
+    """What follows a name, as YAML reads it. What is not YAML, such as a sentence with a colon, stays as typed."""
+    text = re.sub(r"^[“‘](.*)[”’]", r'"\1"', text.strip(" \t\xa0").rstrip("`"))
+    try:
+        value = yaml.load(f"value: {text}\n", yaml.BaseLoader)["value"]
+    except (yaml.YAMLError, RecursionError):
+        value = None
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return ",".join(value)
+    return value if isinstance(value, str) else text.partition(" #")[0].strip()

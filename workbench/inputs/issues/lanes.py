@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.turns import is_plain
-from workbench.schema.case import Settings
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
+from workbench.schema.settings import Settings
 
 _NAME_LENGTH = 40
 _STAND_IN = "Stand-in {}: say in a few words what this is about."
@@ -28,7 +28,7 @@ def check_settings(setup: LaneDraft) -> None:
         if (value := given.get(name)) is None:
             continue
         if not is_plain(value):
-            setup.ignore([name], "the report does not spell it out")
+            setup.ignore([name], "the report does not give its value")
             continue
         try:
             checked = Settings.model_validate({name: value}).model_dump(mode="json")[name]
@@ -50,7 +50,7 @@ def fill_batch(setup: LaneDraft, others: list[str]) -> None:
         for number in range(wanted - len(others))
     ]
     why = f"the batch size is {setup.batch_size}, and "
-    why += "stand-ins pad the prompt where the report lacks the others" if stand_ins else "the report quotes these too"
+    why += "made-up prompts fill the rest of the batch" if stand_ins else "the report quotes these prompts too"
     setup.assume(why, batch_with=[*others[:wanted], *stand_ins])
 
 

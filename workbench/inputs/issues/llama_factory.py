@@ -63,7 +63,9 @@ def _configs(paste: Paste, draft: ParseState) -> list[Config]:
         if len(configs) < MOST_KEPT and (block.values.keys() & _OWN or changes):
             if before and _MODEL not in block.values:
                 line = paste.line_at(block.start)
-                draft.assumed.append(f"The settings at line {line} name no model, so they change the ones before.")
+                draft.assumed.append(
+                    f"The settings at line {line} name no model, so they are added to the earlier ones."
+                )
             before = block.values if _MODEL in block.values else before | block.values
             configs.append((block.start, "LLaMA-Factory YAML", before))
             if names := ", ".join(dict.fromkeys(block.commented_out)):

@@ -19,7 +19,7 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", '"': '"', "'"
 
 
 class Unreadable:
-    """A value that the text does not spell out, such as a variable."""
+    """A value that the text gives no value for, such as a variable."""
 
 
 def unescaped(text: str) -> str:

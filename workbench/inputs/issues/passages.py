@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from workbench.inputs.issues.paste import TAKEN, Paste
+from workbench.text.fences import fences_in
 
-_FENCE = re.compile(r"[ \t]*+(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)[ \t]*+")
 _HEADING = re.compile(r"#{2,6} .*|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
 _MARKUP = re.compile(
     r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
@@ -65,13 +65,16 @@ def is_of_a_machine(line: str) -> bool:
 def passages_in(paste: Paste) -> list[Passage]:
     lines = paste.rest().split("\n")
     all_quoted = 2 * len(paste.quotation_lines) > sum(1 for line in lines if line.strip())
-    passages, at, fence, lead = [Passage(0, "")], 0, "", ""
+    fences = fences_in("\n".join(lines[:_MOST_LINES]))
+    openings = {each.map[0]: each.info.strip().lower() for each in fences if each.map}
+    closings = {each.map[0] + each.content.count("\n") + 1 for each in fences if each.map}
+    passages, at, fence, lead = [Passage(0, "")], 0, False, ""
     for number, line in enumerate(islice(lines, _MOST_LINES)):
         start, at, last = at, at + len(line) + 1, passages[-1]
-        mark, quoted = _FENCE.fullmatch(line), number in paste.quotation_lines and not all_quoted
-        if mark and (not fence or (mark[1].startswith(fence) and not mark[2])):
-            fence, lead = ("", "") if fence else (mark[1], lead)
-            passages.append(Passage(at, lead, bool(fence), mark[2].lower()))
+        quoted = number in paste.quotation_lines and not all_quoted
+        if number in openings or number in closings:
+            fence, lead = number in openings, lead if number in openings else ""
+            passages.append(Passage(at, lead, fence, openings.get(number, "")))
         elif TAKEN in line:
             last.mixed, lead = last.set_off, ""
             if not fence:

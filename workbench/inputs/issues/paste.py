@@ -5,15 +5,19 @@ import re
 from functools import cached_property
 
 from workbench.inputs.issues.python_script import Script, scripts_in
-from workbench.inputs.issues.redaction import Redaction
 from workbench.inputs.issues.work_budget import WorkBudget
+from workbench.text.redactor import Redactor
 
 # Stands where text has been read, so that later readers pass over it and offsets stay.
 TAKEN = "\0"
+# In place of a key. It is a plain word, so that the commands and code around it still parse.
+REMOVED = "KEY_REMOVED"
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 # Markdown's quotation, and what bash, PowerShell, cmd, Python and IPython put before a line.
 _LINE_PROMPT = re.compile(r"(?:>{1,3}(?: |$)){1,4}|\.\.\. |More\? |In \[\d{1,5}\]: | {2,8}\.\.\.: ")
-_INDENT = re.compile(r"(?m)^[ \xa0\u3000\u200b\ufeff]+")
+_INDENT = re.compile(r"^[ \xa0\u3000\u200b\ufeff]+")
+# Chinese prose opens a paragraph with full-width spaces, and they are then part of the prompt.
+_IS_CODE = re.compile(r"[ \xa0\u3000\u200b\ufeff]++[!-~]|[ \xa0\u200b\ufeff]++[^\u3000]")
 _TRIPLE_QUOTE = re.compile("\"\"\"|'''")
 
 
@@ -23,10 +27,10 @@ class Paste:
         text = re.sub("[\ud800-\udfff]", "\ufffd", text)
         if "&quot;" in text and '"' not in text:
             text = re.sub(r"&(?:quot|amp|lt|gt|#39|#x27|nbsp);", lambda entity: html.unescape(entity[0]), text)
-        self.redaction = Redaction(text)
-        lines = self.redaction.applied(text).split("\n")
-        self.quotation_lines = _strip_prompts(lines)
-        self.text = _INDENT.sub(lambda indent: " " * len(indent[0].strip("\u200b\ufeff")), "\n".join(lines))
+        self.redactor = Redactor([text], stand_in=REMOVED)
+        lines = self.redactor.masked(text).split("\n")
+        self.quotation_lines = _clean(lines)
+        self.text = "\n".join(lines)
         self.effort = WorkBudget(len(self.text))
         self._rest = self.text
         self._taken: list[tuple[int, int]] = []
@@ -58,8 +62,8 @@ class Paste:
             self.take(start, end)
 
 
-def _strip_prompts(lines: list[str]) -> set[int]:
-    """Returns the numbers of the lines that were Markdown quotations."""
+def _clean(lines: list[str]) -> set[int]:
+    """Removes shell prompts and odd indents. Returns the numbers of the lines that were Markdown quotations."""
     quotations, in_string, string_is_prompted = set(), False, False
     for number, line in enumerate(lines):
         prompt = _LINE_PROMPT.match(line)
@@ -68,6 +72,8 @@ def _strip_prompts(lines: list[str]) -> set[int]:
             lines[number] = line[prompt.end() :]
             if prompt[0].strip() == ">":
                 quotations.add(number)
+        if not in_string and _IS_CODE.match(lines[number]):
+            lines[number] = _INDENT.sub(lambda indent: " " * len(indent[0].strip("\u200b\ufeff")), lines[number])
         if len(_TRIPLE_QUOTE.findall(line)) % 2:
             in_string, string_is_prompted = not in_string, bool(prompt)
     return quotations

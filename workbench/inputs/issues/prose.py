@@ -18,6 +18,7 @@ from workbench.inputs.issues.keywords import (
     STALLING,
 )
 from workbench.inputs.issues.passages import Passage, is_of_a_machine
+from workbench.text.display import shortened
 
 _SYMPTOM_LENGTH = 500
 _TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "markdown", "md", "output", "none")
@@ -56,14 +57,14 @@ def quoted_output(passages: list[Passage], prompt: Mention | None) -> QuotedRepl
 
 
 def without_ellipsis(text: str) -> str:
-    """People cut a broken reply short and mark the cut. After a sound reply, the dots may be the model's."""
+    """People cut a broken reply short and mark the cut. After a healthy reply, the dots may be the model's."""
     cut = _ELLIPSIS.search(text, max(0, len(text) - 2 * _AROUND))
     shorter = text[: cut.start()] if cut else ""
     return shorter if shorter.strip() and not text_findings(text) and text_findings(shorter) else text
 
 
 def stalled_text(passages: list[Passage]) -> QuotedReply | None:
-    """A stalled reply is sound once it is whole, so people file it under any heading, "Expected" too."""
+    """A stalled reply is healthy once it is whole, so people file it under any heading, "Expected" too."""
     if any(STALLING.search(each.text) for each in passages if not each.set_off):
         for passage in passages:
             for line in () if passage.mixed else passage.lines:
@@ -138,7 +139,7 @@ def _labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
                 if kind == "prompt" and not following and not passage.set_off:
                     said = said.partition("\n")[0]
                 whole = QUOTATION.fullmatch(said)
-                if said and not NOT_WHAT_HAPPENED.search(passage.lead[-_AROUND:] * (not is_a_dialogue)):
+                if said and not NOT_WHAT_HAPPENED.search("" if is_a_dialogue else passage.lead[-_AROUND:]):
                     yield Mention(passage.at + label.start(), whole[whole.lastindex or 0] if whole else said)
 
 
@@ -173,4 +174,4 @@ def symptom(passages: list[Passage], output: str) -> str:
                 # A colon introduces something that is not kept here.
                 said.append(re.sub(" ?[:：]$", " …", words))
     text = " ".join(said)
-    return text if len(text) <= _SYMPTOM_LENGTH else text[: _SYMPTOM_LENGTH - 1] + "…"
+    return shortened(text, _SYMPTOM_LENGTH)

@@ -14,7 +14,7 @@ _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*+)\}")
 
 @dataclass(frozen=True)
 class Symbol:
-    """What the script does not spell out, by its dotted name if it has one: `torch.float16`."""
+    """What the script gives no value for, by its dotted name if it has one: `torch.float16`."""
 
     name: str = ""
 

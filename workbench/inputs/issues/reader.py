@@ -1,6 +1,7 @@
 """A whole report as a case, with an account of how it was read."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from workbench.analysis.plain_text import text_findings
@@ -11,8 +12,7 @@ from workbench.inputs.issues.formats import FORMATS
 from workbench.inputs.issues.lanes import as_case, check_settings, distinct, fill_batch
 from workbench.inputs.issues.needs import private_files
 from workbench.inputs.issues.passages import passages_in
-from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.redaction import REMOVED
+from workbench.inputs.issues.paste import REMOVED, Paste
 from workbench.inputs.issues.replay import replay_case
 from workbench.inputs.issues.requests import requests_to_setups
 from workbench.inputs.issues.summary import account, finding_line
@@ -33,6 +33,8 @@ class Imported:
     # A case that forces the quoted output, and what it would show.
     replay: dict[str, Any] | None = None
     replay_shows: str = ""
+    # For each line of the account about the quoted output, the finding that it tells of.
+    findings: tuple[Finding | None, ...] = ()
 
 
 def read_report(text: str) -> Imported:
@@ -48,13 +50,13 @@ def read_report(text: str) -> Imported:
         draft.assumed.append(f"The script sets {', '.join(names)} in several branches. The first branch is taken.")
     prompt = _read_prose(paste, draft) or _asked_in_code(paste)
     # A finding quotes part of its text, and part of a key could no longer be recognised.
-    replies = [replace(reply, text=paste.redaction.applied(_as_made(reply, draft))) for reply in draft.replies]
+    replies = [replace(reply, text=paste.redactor.masked(_as_made(reply, draft))) for reply in draft.replies]
     checked = [(reply, text_findings(reply.text, cut_off=reply.cut_off)) for reply in replies]
     if not (draft.setups or draft.meanings or any(found or reply.turns for reply, found in checked)):
         listed = "".join(f"\n- {name}" for name in FORMATS)
         raise WorkbenchError(f"Nothing in this text can be made into a case. These can be read:{listed}")
     # The worst reply is what the report is about, and failing that the last.
-    checked.sort(key=lambda each: (not each[1], -each[0].at * (not each[1])))
+    checked.sort(key=lambda each: (not each[1], 0 if each[1] else -each[0].at))
     replies = [reply for reply, _ in checked]
     setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report")]
     _complete(setups, replies, prompt, paste, draft)
@@ -155,21 +157,15 @@ def _imported(
         lines += [finding_line(each, place) for each in found] or [f"No fault shows in the text of {place}."]
     if sum(reply.source == "prediction" for reply, _ in checked) > 1:
         draft.ignored.append("A lane asks one prediction's prompt. `workbench scan` reads a whole file of them.")
+    findings = tuple(chain.from_iterable(found or (None,) for _, found in checked))
     told = account(paste, draft, setups, lines)
     kept = {"reported": reported} if reported else {}
     replay, shows = replay_case(worst, output) if output else (None, "")
-    return _scrubbed(Imported(case | kept, told, replay and replay | kept, shows), paste)
+    return _scrubbed(Imported(case | kept, told, replay and replay | kept, shows, findings), paste)
 
 
 def _scrubbed(imported: Imported, paste: Paste) -> Imported:
     """Undoing a string's escapes can put together a key that the raw text did not show."""
 
-    def clean(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: clean(each) for name, each in value.items()}
-        if isinstance(value, list):
-            return [clean(each) for each in value]
-        return paste.redaction.applied(value) if isinstance(value, str) else value
-
-    case, told, replay = map(clean, (imported.case, imported.account, imported.replay))
-    return Imported(case, told, replay, imported.replay_shows)
+    case, told, replay = map(paste.redactor.masked_data, (imported.case, imported.account, imported.replay))
+    return replace(imported, case=case, account=told, replay=replay)

@@ -7,14 +7,13 @@ from workbench.inputs.issues.addresses import NATIVE_PATH, addresses_in, endpoin
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.turns import set_turns
+from workbench.schema.settings import TRAITS
 
 _SETTINGS = {
-    **{name: name for name in ("model", "temperature", "top_p", "top_k", "repetition_penalty", "seed", "stop")},
-    **dict.fromkeys(
-        ("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"), "max_new_tokens"
-    ),
+    **{traits.sent_as: name for name, traits in TRAITS.items() if traits.sent_as},
+    **{name: name for name in ("model", "stop", "system")},
+    **dict.fromkeys(("max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"), "max_new_tokens"),
     "repeat_penalty": "repetition_penalty",
-    "system": "system",
 }
 _WRAPPERS = ("extra_body", "options", "parameters", "sampling_params")
 _OF_OBSERVING = {"stream", "stream_options", "logprobs", "top_logprobs"}
@@ -107,7 +106,8 @@ def _fill(setup: LaneDraft, given: dict[str, Any], url: str, variables: dict[str
     elif prompt := body.pop("prompt", None) or body.pop("inputs", None):
         if isinstance(prompt, list) and isinstance(prompt[0], str):
             prompt, *others = prompt
-            setup.ignore(["the prompts after the first"] * bool(others), "a lane sends one")
+            if others:
+                setup.ignore(["the prompts after the first"], "a lane sends one")
         settings["prompt"] = prompt
         # Ollama's own API applies the model's template unless it is told not to.
         if body.pop("raw", None) or not url.endswith("/api/generate"):

@@ -35,7 +35,7 @@ def _request(call: Call, script: Script, paste: Paste) -> Request | None:
     given = call.args[0] if call.args and isinstance(call.args[0], dict) else call.keywords
     body = {name: value for name, value in given.items() if name not in _OF_THE_CLIENT}
     base = _base(call, script, paste)
-    url = base and f"{base.rstrip('/')}{'/chat' * ('chat' in call.name.lower())}/completions"
+    url = base and f"{base.rstrip('/')}{'/chat' if 'chat' in call.name.lower() else ''}/completions"
     return Request(call.at, "OpenAI SDK call", body, url, whole="model" in body and is_request(body))
 
 

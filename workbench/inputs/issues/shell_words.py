@@ -63,7 +63,7 @@ def cmd(text: str, at: int) -> Words:
         if quotes := len(part[2] or ""):
             escaped = len(part[1]) % 2
             doubled = inside and quotes - escaped == 2
-            words[-1].append("\\" * (len(part[1]) // 2) + '"' * (escaped or doubled))
+            words[-1].append("\\" * (len(part[1]) // 2) + ('"' if escaped or doubled else ""))
             inside ^= quotes - escaped == 1
         elif part[0].isspace() and not inside:
             words.append([])

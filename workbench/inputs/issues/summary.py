@@ -6,12 +6,12 @@ from typing import Any
 
 from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.needs import needs, taken_for_public
-from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.redaction import REMOVED
+from workbench.inputs.issues.paste import REMOVED, Paste
 from workbench.schema.trace import Finding
-from workbench.text.display import escape_controls
+from workbench.text.display import escape_controls, shortened
 
 _LINE_LENGTH, _VALUE_LENGTH, _MOST_NAMES, _MOST_LINES = 420, 60, 12, 30
+IN_THE_OUTPUT = "In the quoted output"
 _KEY = (
     "A key, if the server asks for one: the report's keys were dropped. Type yours in the page, or name the variable "
     "that holds it in the case."
@@ -24,10 +24,10 @@ def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: l
     sections = {
         "Read": [*(_read(each, paste, len(setups) > 1) for each in setups if each.source), *draft.read],
         "What the error means": draft.meanings,
-        "In the quoted output": checked,
+        IN_THE_OUTPUT: checked,
         "Assumed": [*_by_lane(setups, _assumed), *_by_lane(setups, taken_for_public), *draft.assumed],
         "Ignored": [*_by_lane(setups, _ignored), *draft.ignored, *["Keys and passwords: they are dropped."] * had_keys],
-        "Still needed": [*_by_lane(setups, needs), *[_KEY] * (had_keys and served)],
+        "Still needed": [*_by_lane(setups, needs), *([_KEY] if had_keys and served else [])],
     }
     return {heading: tidy(lines) for heading, lines in sections.items() if lines}
 
@@ -35,8 +35,9 @@ def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: l
 def tidy(lines: Iterable[str]) -> list[str]:
     """One inert line each, so that a line is safe in a terminal and in a YAML comment."""
     kept = list(dict.fromkeys(lines))
-    kept[_MOST_LINES:] = [f"And {len(kept) - _MOST_LINES:,} more."] * (len(kept) > _MOST_LINES)
-    shown = (escape_controls(_cut(line, _LINE_LENGTH)).replace("\n", "\\n").replace("\t", " ") for line in kept)
+    if len(kept) > _MOST_LINES:
+        kept[_MOST_LINES:] = [f"And {len(kept) - _MOST_LINES:,} more."]
+    shown = (escape_controls(shortened(line, _LINE_LENGTH)).replace("\n", "\\n").replace("\t", " ") for line in kept)
     # YAML allows these two nowhere.
     return [line.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff") for line in shown]
 
@@ -59,8 +60,8 @@ def _assumed(setup: LaneDraft) -> Iterator[str]:
 
 def _ignored(setup: LaneDraft) -> Iterator[str]:
     for why, names in _by_reason(setup.ignored).items():
-        more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
-        yield f"{', '.join(_cut(name, _VALUE_LENGTH) for name in names[:_MOST_NAMES])}{more}: {why}."
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        yield f"{', '.join(shortened(name, _VALUE_LENGTH) for name in names[:_MOST_NAMES])}{more}: {why}."
 
 
 def _by_reason(reasons: dict[str, str]) -> dict[str, list[str]]:
@@ -82,8 +83,4 @@ def _shown(value: Any) -> str:
     if isinstance(value, list):
         return f"of {len(value)}"
     bare = isinstance(value, str) and value.isascii() and " " not in value
-    return _cut(value if bare else json.dumps(value, ensure_ascii=False), _VALUE_LENGTH)
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+    return shortened(value if bare else json.dumps(value, ensure_ascii=False), _VALUE_LENGTH)

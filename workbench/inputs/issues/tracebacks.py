@@ -41,7 +41,7 @@ _KINDS = (
     _Kind(
         rf"{_CANNOT_DECODE}|type_error\.316\] (?:invalid|incomplete) UTF-8[^\n]{{0,60}}|FromUtf8Error|\bUtf8Error",
         "The app decodes bytes as strict UTF-8 before a character is whole. Tokenizers split characters over tokens, "
-        "so the model is likely sound and the decoder must wait for the rest.",
+        "so the model is likely healthy and the decoder must wait for the rest.",
         {"streamer": "strict"},
     ),
     _Kind(

@@ -51,7 +51,7 @@ def set_generating(setup: LaneDraft, arguments: dict[str, Any]) -> None:
     sampling, temperature = given.pop("do_sample", None), given.pop("temperature", None)
     if sampling is False:
         setup.settings["temperature"] = 0
-        setup.ignore(["temperature"] * bool(temperature), "without sampling it has no effect")
+        setup.ignore(["temperature"] if temperature else [], "without sampling it has no effect")
     elif temperature is not None:
         setup.settings["temperature"] = temperature
         if sampling is None and temperature:

@@ -21,9 +21,9 @@ def set_turns(setup: LaneDraft, given: Any) -> None:
         if isinstance(system := turns.pop(0).get("content"), str):
             setup.settings["system"] = system
         else:
-            setup.ignore(["the system prompt"], "the report does not spell it out")
+            setup.ignore(["the system prompt"], "the report does not give its value")
     if not all(is_plain(turn) for turn in turns):
-        setup.ignore(["messages"], "the report does not spell them out")
+        setup.ignore(["messages"], "the report does not give their text")
     elif len(turns) == 1 and turns[0].keys() == {"role", "content"} and turns[0]["role"] == "user":
         setup.settings["prompt"] = turns[0]["content"]
     elif turns:

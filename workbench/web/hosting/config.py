@@ -1,18 +1,21 @@
 """What the owner decides, by flags or by environment variables. A flag wins."""
 
-import ipaddress
 import math
 import os
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from workbench.policy.access import Access
 from workbench.policy.public import DEFAULT_MODELS, PublicPolicy, is_folder_entry
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import PUBLIC_MODEL_GB
+from workbench.web.hosting.origins import is_loopback
 
+_LOOPBACK = "127.0.0.1"
 _PATTERN = re.compile(r"[\w.*-]+(/[\w.*-]+)?(@[\w./*-]+)?", re.ASCII)
 
 
@@ -21,18 +24,17 @@ class ServerConfig:
     access: Access
     logins: list[tuple[str, str]] = field(default_factory=list, repr=False)
     share: bool = False
-
-    def warning_for(self, host: str) -> str | None:
-        if self.access.public or self.logins or _is_loopback(host):
-            return None
-        return (
-            f"warning: anyone who can reach {host} can load any model or folder here, contact any server from here "
-            "and use your Hugging Face token. Add --public or --login."
-        )
+    host: str = _LOOPBACK
+    # Names other than loopback's under which the page is reached.
+    hosts: list[str] = field(default_factory=list)
+    # The login was made up, and has to be shown to the owner.
+    made_login: bool = False
 
 
 def read_server_config(
     *,
+    host: str | None = None,
+    hosts: Sequence[str] = (),
     public: bool = False,
     share: bool = False,
     models: Sequence[str] = (),
@@ -45,17 +47,21 @@ def read_server_config(
     models, endpoints = _listed(models, "WORKBENCH_MODELS"), _listed(endpoints, "WORKBENCH_ENDPOINTS")
     cap = os.environ.get("WORKBENCH_MAX_MODEL_GB", "").strip() if max_model_gb is None else str(max_model_gb)
     pairs = [_login(each) for each in logins or os.environ.get("WORKBENCH_LOGIN", "").splitlines() if each.strip()]
+    host = host or os.environ.get("GRADIO_SERVER_NAME") or _LOOPBACK
+    names = [_host(each) for each in _listed(hosts, "WORKBENCH_HOSTS") + _listed((), "SPACE_HOST")]
     if not (public or share or os.environ.get("SPACE_ID") or is_on("WORKBENCH_PUBLIC")):
         if models or endpoints or cap:
             raise WorkbenchError(
                 "Allowed models, allowed endpoints and the size cap hold only in public mode. Add --public, or set "
                 "WORKBENCH_PUBLIC=1."
             )
-        return ServerConfig(Access(trust_remote_code), pairs)
+        # Whoever reaches this page can open any folder and contact any server.
+        made = [] if pairs or is_loopback(host) else [("workbench", secrets.token_urlsafe(12))]
+        return ServerConfig(Access(trust_remote_code), pairs or made, False, host, names, bool(made))
     if trust_remote_code:
         raise WorkbenchError("A public workbench never runs remote code. Remove --trust-remote-code.")
     policy = PublicPolicy(tuple(map(_model, models)) or DEFAULT_MODELS, _cap(cap), tuple(map(_endpoint, endpoints)))
-    return ServerConfig(Access(public=policy), pairs, share)
+    return ServerConfig(Access(public=policy), pairs, share, host, names)
 
 
 def is_on(variable: str) -> bool:
@@ -95,15 +101,16 @@ def _endpoint(text: str) -> str:
         raise WorkbenchError(f"An allowed endpoint {error}.") from None
 
 
+def _host(text: str) -> str:
+    try:
+        parse_endpoint(text)
+    except ValueError:
+        raise WorkbenchError(f"The allowed host {text} should be a name such as workbench.example.org.") from None
+    return urlsplit(text if "://" in text else f"//{text}").netloc.lower()
+
+
 def _login(text: str) -> tuple[str, str]:
     user, _, password = text.partition(":")
     if not (user.strip() and password):
         raise WorkbenchError("A login should be USER:PASSWORD, with neither part empty.")
     return user.strip(), password
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -14,8 +14,18 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from workbench.inputs.bounded_yaml import check_shape
-from workbench.schema.limits import MAX_REQUEST_BYTES, PUBLIC_TABS, PUBLIC_UPLOAD_BYTES
-from workbench.web.hosting.uploads import Uploads
+from workbench.schema.limits import (
+    MAX_REQUEST_BYTES,
+    PUBLIC_ADDRESS_UPLOAD_BYTES,
+    PUBLIC_BROWSER_UPLOAD_BYTES,
+    PUBLIC_TABS,
+    PUBLIC_UPLOAD_BYTES,
+    PUBLIC_UPLOAD_KEPT_S,
+)
+from workbench.web.hosting.config import ServerConfig
+from workbench.web.hosting.origins import check_site
+from workbench.web.hosting.uploads import LEAST_BYTES, Uploads
+from workbench.web.hosting.visitors import COOKIE, LONGEST_NAME, LoginDelays, Presence, Shares, visitor_of
 
 # Left out: the proxy, deep links (which write password boxes to disk), direct calls, docs, monitoring and history.
 _READ = re.compile(
@@ -25,17 +35,17 @@ _READ = re.compile(
 )
 _WRITE = re.compile(r"/login/?|/gradio_api/(queue/join|run/predict|cancel|reset/?|component_server/?|upload)")
 _UPLOAD = "/gradio_api/upload"
-_COOKIE = "workbench-browser"
-_LONGEST_NAME = 128
 # An upload's headers and boundaries.
 _WRAPPING_BYTES = 2**16
 _SESSIONS = 20 * PUBLIC_TABS
 
 
 class RequestGuard:
-    def __init__(self, app: ASGIApp, *, folder: Path, public: bool) -> None:
-        self._app, self._folder = app, folder
-        self._uploads = Uploads(folder) if public else None
+    def __init__(self, app: ASGIApp, *, folder: Path, config: ServerConfig, presence: Presence) -> None:
+        self._app, self._folder, self._config, self._presence = app, folder, config, presence
+        self._uploads = Uploads(folder) if config.access.public else None
+        self._upload_shares = Shares(PUBLIC_BROWSER_UPLOAD_BYTES, PUBLIC_ADDRESS_UPLOAD_BYTES)
+        self._logins = LoginDelays()
         self._browsers: OrderedDict[str, str | None] = OrderedDict()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -51,6 +61,7 @@ class RequestGuard:
             pass
 
     async def _serve(self, request: Request, send: Send) -> None:
+        check_site(request, self._config.hosts, any_host=bool(self._config.logins or self._config.access.public))
         path = request.scope["path"].removeprefix(request.scope.get("root_path", "")) or "/"
         route = (_READ if request.method in ("GET", "HEAD") else _WRITE).fullmatch(path)
         if not route or "deep_link" in request.query_params:
@@ -62,10 +73,34 @@ class RequestGuard:
             self._check_session(session, request)
         if path == _UPLOAD and self._uploads:
             await self._upload(request, send, self._uploads)
+        elif path.startswith("/login"):
+            await self._login(request, send)
         elif path != _UPLOAD and route.re is _WRITE:
-            await self._event(request, send, is_json=not path.startswith("/login"))
+            await self._event(request, send, is_json=True)
+        elif path.endswith("/queue/data"):
+            with self._presence.listening(request.query_params.get("session_hash")):
+                await self._app(request.scope, request.receive, send)
         else:
-            await self._app(request.scope, request.receive, _with_cookie(request, send) if path == "/" else send)
+            await self._app(request.scope, request.receive, self._page_headers(request, send) if path == "/" else send)
+
+    async def _login(self, request: Request, send: Send) -> None:
+        await self._logins.wait(address := visitor_of(request).address)
+
+        async def sending(message: Message) -> None:
+            if message.get("status") == 200:
+                self._logins.succeeded(address)
+            await send(message)
+
+        await self._event(request, sending, is_json=False)
+
+    def _page_headers(self, request: Request, send: Send) -> Send:
+        async def sending(message: Message) -> None:
+            # A Space is shown in a frame. Elsewhere a frame could only trick the owner into clicking.
+            if message["type"] == "http.response.start" and not self._config.access.public:
+                MutableHeaders(scope=message).append("x-frame-options", "SAMEORIGIN")
+            await send(message)
+
+        return _with_cookie(request, sending)
 
     async def _event(self, request: Request, send: Send, is_json: bool) -> None:
         body = b"".join([part async for part in Request(request.scope, _at_most(MAX_REQUEST_BYTES, request)).stream()])
@@ -84,7 +119,10 @@ class RequestGuard:
         """Gradio limits each file, and takes a thousand of them at a time."""
         most = PUBLIC_UPLOAD_BYTES + _WRAPPING_BYTES
         receive = _at_most(most, request)
-        with uploads.room_for(_length(request) or most) as fits:
+        size = max(_length(request) or most, LEAST_BYTES)
+        if not self._upload_shares.take(visitor_of(request), size, PUBLIC_UPLOAD_KEPT_S):
+            raise HTTPException(429, "You have uploaded as much as one visitor may. Try again in ten minutes.")
+        with uploads.room_for(size) as fits:
             if not fits:
                 raise HTTPException(507, "This workbench holds all the uploads that it can. Try again in a while.")
             await self._app(request.scope, receive, send)
@@ -104,9 +142,9 @@ class RequestGuard:
         """A session's name is its secret, but it shows in URLs and so in logs. A cookie ties it to its browser."""
         if session is None:
             return
-        if not isinstance(session, str) or len(session) > _LONGEST_NAME:
+        if not isinstance(session, str) or len(session) > LONGEST_NAME:
             raise HTTPException(400, "That is not the name of a session.")
-        browser = request.cookies.get(_COOKIE, "")[:_LONGEST_NAME] or None
+        browser = visitor_of(request).browser
         # Some browsers keep no cookies in a frame, which is how a Space is shown.
         if self._browsers.setdefault(session, browser) not in (None, browser):
             raise HTTPException(403, "That session belongs to another browser. Reload the page.")
@@ -147,10 +185,10 @@ def _at_most(most: int, request: Request) -> Receive:
 
 def _with_cookie(request: Request, send: Send) -> Send:
     async def sending(message: Message) -> None:
-        if message["type"] == "http.response.start" and _COOKIE not in request.cookies:
+        if message["type"] == "http.response.start" and COOKIE not in request.cookies:
             secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
             rules = "SameSite=None; Secure; Partitioned" if secure else "SameSite=Lax"
-            cookie = f"{_COOKIE}={secrets.token_urlsafe(24)}; Path=/; HttpOnly; {rules}"
+            cookie = f"{COOKIE}={secrets.token_urlsafe(24)}; Path=/; HttpOnly; {rules}"
             MutableHeaders(scope=message).append("set-cookie", cookie)
         await send(message)
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from time import monotonic
 
 from workbench.runner import Job
+from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_SERVER_RUNS, PUBLIC_RUN_S
 from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.settings import Settings
 from workbench.schema.trace import Trace
 from workbench.web.hosting.forked import Worker, across_fork
-from workbench.web.hosting.needs import Needs, needs_of
+from workbench.web.hosting.gpu_time import gpu_seconds
 from workbench.web.hosting.run_queue import RunQueue
 
 
@@ -27,9 +29,12 @@ class JobScheduler:
     def run(
         self, job: Job, *, on_progress: OnProgress, should_stop: Callable[[], bool]
     ) -> Generator[Trace, None, None]:
-        needs = needs_of(job)
-        needs.admit()
-        with (self._server_queue if needs.only_servers else self._model_queue).turn(on_progress, should_stop) as ours:
+        # Refuse at once what would be refused after the wait.
+        for lane in job.lanes:
+            if job.access.public:
+                job.access.public.admit(Case.model_validate(lane.model_dump()))
+        only_servers = all(lane.endpoint for lane in job.lanes)
+        with (self._server_queue if only_servers else self._model_queue).turn(on_progress, should_stop) as ours:
             if not ours:
                 return
             deadline, late = monotonic() + self._most_s, False
@@ -39,10 +44,10 @@ class JobScheduler:
                 late = monotonic() >= deadline
                 return late or should_stop()
 
-            if not (self._gpu_worker and needs.models):
+            if not (self._gpu_worker and _with_models(job)):
                 yield from job(on_progress=on_progress, should_stop=must_stop)
-            elif (size := _download(needs, on_progress, must_stop)) is not None:
-                seconds = needs.gpu_seconds(size)
+            elif (size := _download(job, on_progress, must_stop)) is not None:
+                seconds = gpu_seconds(job, size)
                 on_progress(Progress(f"Asking ZeroGPU for {seconds} s"))
                 yield from across_fork(self._gpu_worker, job, seconds, self._folder, on_progress, must_stop)
         if late:
@@ -52,7 +57,11 @@ class JobScheduler:
             )
 
 
-def _download(needs: Needs, on_progress: OnProgress, should_stop: Callable[[], bool]) -> int | None:
+def _with_models(job: Job) -> list[Settings]:
+    return [lane for lane in job.lanes if lane.model and not lane.endpoint]
+
+
+def _download(job: Job, on_progress: OnProgress, should_stop: Callable[[], bool]) -> int | None:
     """Before the GPU's clock starts. The size of the weights, or `None` after Stop."""
     from workbench.checkpoints.model_cache import ModelCache
     from workbench.checkpoints.progress import Stopped
@@ -63,15 +72,15 @@ def _download(needs: Needs, on_progress: OnProgress, should_stop: Callable[[], b
             raise Stopped
         on_progress(progress)
 
-    loader, sizes, refusals = loader_for(needs.access, ModelCache(), report), {}, []
+    loader, sizes, refusals = loader_for(job.access, ModelCache(), report), {}, []
     with suppress(Stopped):
-        for lane in needs.models:
+        for lane in _with_models(job):
             try:
                 sizes[lane.model, lane.dtype, lane.quantization, *lane.adapters] = loader.download(lane)
             except WorkbenchError as error:
                 # Beside a lane that can run, one that cannot is a result.
                 refusals.append(str(error))
-        if len(refusals) == len(needs.lanes):
+        if len(refusals) == len(job.lanes):
             raise WorkbenchError("\n".join(dict.fromkeys(refusals)))
         return sum(sizes.values())
     return None

@@ -11,7 +11,7 @@ from workbench.web.hosting.scratch import bytes_in
 
 RESULTS = "results"
 # What even an empty file and its folder take on a disk.
-_LEAST_BYTES = 2**16
+LEAST_BYTES = 2**16
 
 
 class Uploads:
@@ -37,7 +37,7 @@ class Uploads:
                 if entry.name == RESULTS or not (entry.is_dir() or entry.name.startswith("tmp")):
                     continue
                 if entry.stat().st_mtime >= oldest:
-                    total += max(bytes_in(entry), _LEAST_BYTES)
+                    total += max(bytes_in(entry), LEAST_BYTES)
                 elif entry.is_dir():
                     shutil.rmtree(entry)
                 else:

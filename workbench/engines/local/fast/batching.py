@@ -14,7 +14,7 @@ from workbench.engines.local.fast.check import disagreement
 from workbench.engines.local.fast.lora import factors_of, strip_adapters, weight_identities
 from workbench.engines.local.fast.obstacles import why_not_batchable
 from workbench.engines.local.fast.step import BatchSlot, SharedStep
-from workbench.schema.case import Settings
+from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 
 
@@ -22,17 +22,17 @@ from workbench.schema.trace import LaneTrace
 class FastLane:
     header: LaneTrace
     settings: Settings
-    member: BatchedStepper
+    stepper: BatchedStepper
 
 
 def form_batches(candidates: list[FastLane]) -> None:
     """Each has made its exact tokens. One that joins no batch goes on as it is."""
     batches: dict[Hashable, dict[Hashable, list[FastLane]]] = defaultdict(lambda: defaultdict(list))
     for lane in candidates:
-        if why := why_not_batchable(lane.settings, lane.member):
+        if why := why_not_batchable(lane.settings, lane.stepper):
             fall_back(lane.header, why)
         else:
-            base, adapters = weight_identities(lane.member.model)
+            base, adapters = weight_identities(lane.stepper.model)
             batches[base][adapters].append(lane)
     for by_adapter in batches.values():
         try:
@@ -51,21 +51,21 @@ def form_batches(candidates: list[FastLane]) -> None:
 def _join(by_adapter: list[list[FastLane]]) -> str | None:
     rows: dict[FastLane, BatchSlot] = {}
     for alike in by_adapter:
-        factors = factors_of(alike[0].member.model)
-        rows |= {lane: BatchSlot(lane.member.prompt_length, factors, lane.member.token(0)) for lane in alike}
+        factors = factors_of(alike[0].stepper.model)
+        rows |= {lane: BatchSlot(lane.stepper.prompt_length, factors, lane.stepper.token(0)) for lane in alike}
     # A model without adapters is the quickest to copy.
-    plainest = min(rows, key=lambda lane: len(rows[lane].factors)).member
+    plainest = min(rows, key=lambda lane: len(rows[lane].factors)).stepper
     if (model := clone_sharing_weights(plainest.model)) is None:
         return "The model's modules cannot be copied for a batch."
-    prompts = {row: lane.member.prompt_states() for lane, row in rows.items()}
+    prompts = {row: lane.stepper.prompt_states() for lane, row in rows.items()}
     step = SharedStep(strip_adapters(model), plainest.cache_name or "", prompts)
     for index in range(CHECKED_STEPS):
         for lane, row in rows.items():
-            row.token = lane.member.token(index)
+            row.token = lane.stepper.token(index)
         step.advance(apart_on_failure=False)
         for lane, row in rows.items():
-            if how := disagreement(lane.member.exact_logits[index + 1], step.logits(row)[0], model.dtype):
+            if how := disagreement(lane.stepper.exact_logits[index + 1], step.logits(row)[0], model.dtype):
                 return f'The batch disagreed with the exact path at token {index + 1} of "{lane.header.name}": {how}.'
     for lane, row in rows.items():
-        lane.member.join(step, row)
+        lane.stepper.join(step, row)
     return None

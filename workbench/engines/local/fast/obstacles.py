@@ -8,16 +8,16 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from workbench.engines.local.fast.batched_stepper import CHECKED_STEPS, EXACT_TOKENS, BatchedStepper
 from workbench.engines.local.fast.lora import without_peft
-from workbench.schema.case import Settings
+from workbench.schema.settings import Settings
 
 
-def why_not_batchable(settings: Settings, member: BatchedStepper) -> str | None:
+def why_not_batchable(settings: Settings, stepper: BatchedStepper) -> str | None:
     """Call it once the lane has made its exact tokens."""
     if settings.batch_with:
         return "`batch_with` already gives the lane a batch of its own."
-    if not member.running:
+    if not stepper.running:
         return f"The lane ended within its first {EXACT_TOKENS} tokens, which always take the exact path."
-    return _in_model(without_peft(member.model)) or _in_adapter(member.model) or _in_cache(member)
+    return _in_model(without_peft(stepper.model)) or _in_adapter(stepper.model) or _in_cache(stepper)
 
 
 def _in_adapter(model: Any) -> str | None:
@@ -54,19 +54,19 @@ def _in_model(model: Any) -> str | None:
     return None
 
 
-def _in_cache(member: BatchedStepper) -> str | None:
-    cache = member.cache
+def _in_cache(stepper: BatchedStepper) -> str | None:
+    cache = stepper.cache
     if cache is None:
         return "The lane runs without a cache of keys and values."
     if type(cache) is not DynamicCache or cache.offloading:
         return f"The lane's cache is a {type(cache).__name__}, and only the plain one in memory is batched."
-    longest = member.prompt_length + member.limit
-    for layer in member.cache.layers:
+    longest = stepper.prompt_length + stepper.limit
+    for layer in stepper.cache.layers:
         if type(layer) is DynamicSlidingWindowLayer and longest > layer.sliding_window:
             return (
                 f"Prompt and reply can reach {longest:,} tokens, past the sliding window of {layer.sliding_window:,}."
             )
         plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-        if not plain or layer.get_seq_length() != member.prompt_length + CHECKED_STEPS:
+        if not plain or layer.get_seq_length() != stepper.prompt_length + CHECKED_STEPS:
             return "The model keeps recurrent or other state, not only one key and value a token."
     return None

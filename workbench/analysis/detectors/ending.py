@@ -1,0 +1,126 @@
+"""How a lane ended, or failed to."""
+
+from collections.abc import Iterator
+
+from workbench.analysis.catalogue import CONTEXT_OVERFLOW, EMPTY_REPLY, LANE_FAILED, MISSED_STOP, TOKEN_LIMIT
+from workbench.analysis.kind import detector
+from workbench.analysis.markers import is_blank
+from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
+from workbench.text.display import counted, quoted
+
+
+@detector
+def token_limit(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if lane.finish == "length" and (made := len(lane.tokens)) and not _stopped_at_window(lane):
+        count = lane.token_count
+        message = (
+            f"The reply was cut off at the limit of {counted(count, 'new token')}."
+            if count
+            else "The reply was cut off."
+        )
+        if _left_early(lane):
+            message = "The reply was still going on when it reached the most that the workbench keeps."
+        yield TOKEN_LIMIT.at(lane, range(made - 1, made), message, label="cut off", tokens=count)
+
+
+@detector
+def lane_failed(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    named_elsewhere = (lane.server and lane.server.failure) or (lane.prompt_audit and lane.prompt_audit.template_error)
+    if lane.finish == "error" and not named_elsewhere:
+        made = len(lane.tokens)
+        when = f"after {counted(made, 'token')}" if made else "before its first token"
+        message = f"The lane failed {when}. {lane.error or 'The trace does not say why.'}"
+        yield LANE_FAILED.at(lane, None, message, label="failed", tokens=made)
+
+
+@detector
+def empty_reply(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    made = len(lane.tokens)
+    if lane.finish not in ("stop", "length") or lane.tool_calls or 0 < made <= lane.forced or _left_early(lane):
+        return
+    parts = zip(lane.reply_bytes(), lane.tokens.part, strict=True)
+    if not is_blank(b"".join(piece for piece, part in parts if part is None).decode(errors="replace")):
+        return
+    if lane.reasoning.strip():
+        cut = lane.finish == "length"
+        why = "the token limit ended it while the model was still reasoning" if cut else "all of it is reasoning"
+    elif not lane.is_tokenized:
+        why = "the server sent no text"
+    elif lane.finish == "stop" and made:
+        when = "as its very first token" if made == 1 else f"after {counted(made - 1, 'blank token')}"
+        why = f"the model ended it with {quoted(lane.tokens.piece(-1))} {when}"
+    else:
+        # A few blank tokens before the limit are healthy, and many are `invisible-tokens`.
+        return
+    yield EMPTY_REPLY.at(lane, range(made), f"The reply is empty: {why}.", label="empty reply", tokens=made)
+
+
+def _left_early(lane: LaneTrace) -> bool:
+    return lane.server is not None and lane.server.reached_our_limit
+
+
+@detector
+def missed_stop(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    prompt = lane.prompt_audit
+    if not prompt or prompt.stops_at_turn_end:
+        return
+    token, made = prompt.turn_end_id, lane.tokens.id
+    fact = f"A turn ends with {quoted((prompt.turn_end or '').encode())} (id {token}), which is not in the stop set."
+    span, effect = None, "The model will run on past the end of its answer."
+    if token in made[:-1]:
+        span = range(made.index(token), len(made))
+        effect = f"The model wrote it at token {span.start} and went on for {len(span) - 1:,} more."
+    yield MISSED_STOP.at(
+        lane,
+        span,
+        f"{fact} {effect}",
+        label=f"ran past token {span.start}" if span else "will miss its stop",
+        severity="error" if span else "warning",
+        token=token,
+        stop=lane.settings.get("stop"),
+        latent=span is None,
+    )
+
+
+@detector
+def context_overflow(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    prompt, limit = lane.prompt_audit, lane.settings.get("max_new_tokens")
+    if not prompt or not prompt.window or not isinstance(limit, int):
+        return
+    # The last token of a reply is never fed back, so it needs no position.
+    room, made = prompt.room + 1, len(lane.tokens)
+    if limit <= room:
+        return
+    window, span = f"the model's context window of {prompt.window:,}", None
+    severity: Severity = "error"
+    if room <= 0:
+        effect = "so nothing was generated" if prompt.window_is_hard else "and it was not trained for that"
+        message = f"The prompt's {prompt.length:,} tokens alone pass {window}, {effect}."
+    elif _stopped_at_window(lane):
+        span = range(made - 1, made)
+        message = f"The prompt's {prompt.length:,} tokens and {made:,} new ones fill {window}. One more would crash it."
+    elif made > room:
+        severity, span = "warning", range(room, made)
+        message = f"From token {room} on, the prompt's {prompt.length:,} tokens and the reply pass {window}."
+    else:
+        severity = "note" if lane.finish == "stop" else "warning"
+        message = (
+            f"The prompt's {prompt.length:,} tokens leave room for {room:,} in {window}, and the limit is {limit:,}."
+        )
+    yield CONTEXT_OVERFLOW.at(
+        lane,
+        span,
+        message,
+        label="past the context window",
+        severity=severity,
+        prompt_tokens=prompt.length,
+        window=prompt.window,
+        max_new_tokens=limit,
+        latent=span is None and severity != "error",
+    )
+
+
+def _stopped_at_window(lane: LaneTrace) -> bool:
+    prompt, made = lane.prompt_audit, len(lane.tokens)
+    at_window = prompt is not None and prompt.window_is_hard and made > prompt.room
+    return at_window and lane.finish == "length" and made != lane.settings.get("max_new_tokens")

@@ -1,0 +1,61 @@
+"""What the audit's facts say about the prompt that the model really got."""
+
+from collections.abc import Iterator
+
+from workbench.analysis.catalogue import (
+    DOUBLE_BOS,
+    RIGHT_PADDING,
+    SYSTEM_DROPPED,
+    SYSTEM_INJECTED,
+    TEMPLATE_ERROR,
+    TEMPLATE_MISMATCH,
+)
+from workbench.analysis.kind import detector
+from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.text.display import counted, escape_controls, quoted
+
+_MARKERS_SHOWN = 4
+
+
+@detector
+def prompt_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (prompt := lane.prompt_audit):
+        return
+    if prompt.template_error:
+        refused = prompt.system == "refused"
+        what = "refuses a system prompt, and works without one" if refused else "failed on this conversation"
+        message = f"The chat template {what}. {prompt.template_error}."
+        yield TEMPLATE_ERROR.at(lane, None, message, label="template failed", refuses_system=refused, prompt_tokens=0)
+    if prompt.right_padding:
+        message = (
+            f"The prompt is followed by {counted(prompt.right_padding, 'padding token')}, to match a longer one in "
+            "its batch, so the model continues from padding."
+        )
+        yield RIGHT_PADDING.at(lane, None, message, label="padded on the right", padding=prompt.right_padding)
+    if prompt.leading_bos > 1:
+        message = f"The prompt begins with {quoted((prompt.bos or '').encode())} {prompt.leading_bos} times, not once."
+        yield DOUBLE_BOS.at(lane, None, message, label="doubled BOS", count=prompt.leading_bos)
+    if prompt.drops_the_question:
+        message = "The template leaves the last message out, so the model never sees it. Check its roles and keys."
+        yield TEMPLATE_MISMATCH.at(
+            lane, None, message, label="question dropped", severity="error", prompt_tokens=prompt.length
+        )
+    elif opening := prompt.missing_opening:
+        message = (
+            f"The template does not open the reply with {quoted(opening.encode())}, so the model has to write that."
+        )
+        yield TEMPLATE_MISMATCH.at(lane, None, message, label="reply not opened", prompt_tokens=prompt.length)
+    if markers := prompt.unknown_markers:
+        message = (
+            f"The template writes {escape_controls(', '.join(markers[:_MARKERS_SHOWN]))}. This tokenizer has no "
+            "such special token, so the model sees ordinary text there."
+        )
+        yield TEMPLATE_MISMATCH.at(
+            lane, None, message, label="foreign template", markers=[*markers], count=len(markers)
+        )
+    if prompt.system == "dropped":
+        message = f"The template leaves the system prompt out: it is in none of the prompt's {prompt.length:,} tokens."
+        yield SYSTEM_DROPPED.at(lane, None, message, label="system prompt dropped", prompt_tokens=prompt.length)
+    if text := prompt.injected_system:
+        message = f"No system prompt was given, so the template added its own: {quoted(text.encode())}."
+        yield SYSTEM_INJECTED.at(lane, None, message, label="system prompt added", text=text, characters=len(text))

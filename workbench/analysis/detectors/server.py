@@ -1,0 +1,159 @@
+"""What goes wrong between a server and its reader."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis.catalogue import (
+    INVALID_UTF8,
+    LOGPROBS_UNRELIABLE,
+    SERVER_ERROR,
+    STREAM_BROKEN,
+    STREAM_BUFFERED,
+    TEMPLATE_MISMATCH,
+)
+from workbench.analysis.kind import detector
+from workbench.analysis.markers import is_blank
+from workbench.chat.openai import items, read_turn
+from workbench.schema.server import REFUSALS
+from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.text import utf8
+from workbench.text.display import counted, duration
+
+# No model makes tokens this close together after so long a silence: they were made earlier, and held.
+BURST_WAIT_MS, BURST_GAP_MS, BURST_TOKENS = 900, 1, 32
+# Healthy servers send a sentence at a time, so smaller bursts count only if the reader waits long and again.
+LONG_WAIT_MS, BURST_FRAMES = 1_500, 8
+# A held stream shows its true pace only in the silence, which dwarfs the burst.
+WAIT_TO_BURST = 10
+_OLLAMA_REPEATS = 30
+_LABELS = {
+    "connection": "cannot connect",
+    "key": "key refused",
+    "model": "no such model",
+    "no-answer": "no answer",
+    "timeout": "timed out",
+    "cut": "cut off",
+}
+
+
+@detector
+def failed_exchange(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.server and (failure := lane.server.failure)):
+        return
+    made, pieces = len(lane.tokens), {bytes.fromhex(each).strip() for each in lane.tokens.bytes[-_OLLAMA_REPEATS:]}
+    message = failure.message + (f" What came before is kept: {counted(made, 'chunk')}." if made else "")
+    if failure.kind == "cut" and made >= _OLLAMA_REPEATS and len(pieces) == 1 and lane.server.software == "Ollama":
+        message += " Ollama ends a stream this way when one piece keeps repeating."
+    kind = SERVER_ERROR if failure.kind in REFUSALS else STREAM_BROKEN
+    label = _LABELS.get(failure.kind) or (f"HTTP {failure.status}" if failure.status else kind.code.replace("-", " "))
+    span = range(made - 1, made) if made else None
+    yield kind.at(lane, span, message, label=label, reason=failure.kind, status=failure.status, tokens=made)
+
+
+@detector
+def lost_template(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    turns = items(lane.server.request.get("messages")) if lane.server else []
+    if not (turns and lane.prompt_text):
+        return
+    added = lane.prompt_text
+    for turn in turns:
+        added = added.replace(read_turn(turn).text.strip(), "", 1)
+    if is_blank(re.sub("<s>|<bos>|<.begin.of.(text|sentence).>", "", added)):
+        message = "The server gives the messages to the model as bare text: it has no chat template for this model."
+        yield TEMPLATE_MISMATCH.at(lane, None, message, label="no chat template", prompt_tokens=lane.prompt_length)
+
+
+@detector
+def invalid_frames(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    """Bytes that never form a character have their own finding. These do, but only across frames."""
+    rows = [row for row in lane.server.invalid_frames if 0 <= row < len(lane.tokens)] if lane.server else []
+    if rows and not utf8.scan(lane.reply_bytes()).invalid:
+        message = (
+            f"The server cuts characters between frames, so {counted(len(rows), 'frame')} came as invalid UTF-8. "
+            "A client that decodes each frame raises, or shows U+FFFD."
+        )
+        span = range(rows[0], rows[-1] + 1)
+        yield INVALID_UTF8.at(lane, span, message, label="frames are not UTF-8", frames=len(rows))
+
+
+@detector
+def stream_buffered(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    server, rows = lane.server, len(lane.tokens)
+    if not (server and rows and server.request.get("stream")):
+        return
+    if server.streamed is False:
+        message = "A stream was asked for, and the server sent the whole reply as one JSON document."
+        yield STREAM_BUFFERED.at(lane, range(rows), message, label="not streamed", bursts=1)
+    elif bursts := _bursts(lane, max(BURST_WAIT_MS, 2 * server.lag_ms)):
+        span, waited = max(bursts, key=lambda burst: burst[1])
+        size = sum(len(piece) // 2 for piece in lane.tokens.bytes[span.start : span.stop])
+        what = "the whole reply" if len(span) == rows else counted(size, "byte")
+        again = f" That happened {len(bursts):,} times." if len(bursts) > 1 else ""
+        yield STREAM_BUFFERED.at(
+            lane,
+            range(bursts[0][0].start, bursts[-1][0].stop),
+            f"Nothing came for {duration(waited)}, and then {what} at once, as when a proxy holds it.{again}",
+            label=f"held {duration(waited)}",
+            bursts=len(bursts),
+            waited_ms=round(waited, 1),
+        )
+
+
+def _bursts(lane: LaneTrace, wait_ms: float) -> list[tuple[range, float]]:
+    times = [ms or 0.0 for ms in lane.tokens.made_ms]
+    gaps = [now - before for before, now in zip([0.0, *times], times, strict=False)]
+    frames_a_row = min(lane.server.frames / len(times), 1) if lane.server else 1
+    large, small = [], []
+    for start in (index for index, gap in enumerate(gaps) if gap >= wait_ms):
+        end = start + 1
+        while end < len(times) and times[end] - times[start] <= gaps[start] / WAIT_TO_BURST:
+            end += 1
+        # Fast tokens after a slow prefill keep coming at their own pace.
+        dense = times[end - 1] - times[start] <= BURST_GAP_MS * (end - start)
+        then_quiet = end == len(times) or gaps[end] >= 8 * BURST_GAP_MS
+        if not (dense and then_quiet) or "tool_call" in lane.tokens.part[start:end]:
+            continue
+        words = len(bytes.fromhex("".join(lane.tokens.bytes[start:end])).split())
+        if max(end - start, words) >= BURST_TOKENS:
+            large.append((range(start, end), gaps[start]))
+        elif gaps[start] >= LONG_WAIT_MS and (end - start) * frames_a_row >= BURST_FRAMES:
+            small.append((range(start, end), gaps[start]))
+    return large or (small if len(small) > 1 else [])
+
+
+@detector
+def logprobs_unreliable(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.server and lane.server.logprobs):
+        return
+    server, doubts = lane.server, lane.server.doubts
+    given = [value for value in lane.tokens.logprob if value is not None]
+    all_zero = len(given) >= BURST_FRAMES and not any(given) and not any(lane.tokens.top_logprobs)
+    # The stop token is counted and mostly not sent, and so are the marks around reasoning.
+    unsent = (server.completion_tokens or 0) - server.logprobs - (lane.finish == "stop") - 2 * bool(lane.reasoning)
+    wrong = {
+        f"{counted(doubts.impossible, 'token')} came with probabilities that add up to more than 1, as when NaN is "
+        "turned into 0. They are left out.": doubts.impossible,
+        f"The logprob of {counted(doubts.floor, 'emitted token')} is the server's floor for probability zero, and is "
+        "left out.": doubts.floor,
+        "Every logprob is exactly 0, so they are not the model's: some servers report them after the sampler, and "
+        "some turn NaN into 0.": all_zero,
+    }
+    partial = {
+        f"The server counted {server.completion_tokens or 0:,} tokens and gave {server.logprobs:,} logprobs. A "
+        "chunk that holds several tokens shows the last one's.": unsent > 0,
+        f"In {counted(doubts.merged, 'chunk')} the server joined tokens and gave only the last one's logprob.": (
+            doubts.merged and unsent <= 0
+        ),
+        f"{counted(doubts.repeated_alternatives, 'token')} came with the alternatives of an earlier token, which are "
+        "left out.": doubts.repeated_alternatives,
+    }
+    if sentences := [sentence for sentence, holds in (wrong | partial).items() if holds]:
+        yield LOGPROBS_UNRELIABLE.at(
+            lane,
+            None,
+            " ".join(sentences),
+            label="logprobs unreliable",
+            severity="warning" if any(wrong.values()) else "note",
+            logprobs=server.logprobs,
+            completion_tokens=server.completion_tokens,
+        )

@@ -1,0 +1,155 @@
+"""What the audit's facts say about a checkpoint."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis.catalogue import MISSING_WEIGHTS, NONFINITE_WEIGHTS, VOCAB_MISMATCH, WEIGHTS_CHANGED
+from workbench.analysis.kind import detector
+from workbench.analysis.wording import and_more, listed
+from workbench.schema.audit import FLOAT16_MAX, BadValues, Misshapen, WeightsAudit, names
+from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
+
+# Embeddings are padded to round sizes: Qwen2.5's by 399 rows, phi-2's by 905.
+SPARE_ROWS, SPARE_SHARE = 2_048, 0.1
+
+
+@detector
+def nonfinite_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not lane.audit:
+        return
+    if weights := lane.audit.weights:
+        yield from _bad_values(lane, "", weights.nonfinite, weights.beyond_dtype)
+    for adapter in lane.audit.adapters:
+        yield from _bad_values(lane, f" of the adapter {adapter.name}", adapter.nonfinite, adapter.beyond_dtype)
+
+
+def _bad_values(lane: LaneTrace, owner: str, nonfinite: list[BadValues], beyond: list[BadValues]) -> Iterator[Finding]:
+    for found, label in ((nonfinite, "NaN in the weights"), (beyond, "weights beyond float16")):
+        if not found:
+            continue
+        first = found[0]
+        what = "NaN or infinity" if found is nonfinite else f"up to {first.peak:,.0f}, past float16's {FLOAT16_MAX:,},"
+        yield NONFINITE_WEIGHTS.at(
+            lane,
+            None,
+            f"{first.tensor}{owner} holds {what} in {first.count:,} of its {first.size:,} values."
+            + and_more(len(found) - 1, "tensor"),
+            label=label,
+            tensor=first.tensor,
+            values=first.count,
+            tensors=len(found),
+            in_adapter=bool(owner),
+            beyond_dtype=found is beyond,
+        )
+
+
+@detector
+def missing_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (weights := lane.audit and lane.audit.weights):
+        return
+    if weights.missing.count:
+        yield MISSING_WEIGHTS.at(
+            lane,
+            None,
+            f"The checkpoint lacks {listed(weights.missing)}, which transformers fills with untrained values."
+            + _why_missing(weights),
+            label="weights missing",
+            tensor=weights.missing.first[0],
+            tensors=weights.missing.count,
+        )
+    elif (unused := weights.unused_in_layers).count:
+        message = f"The model that config.json describes has no place for {listed(unused)}, so it runs without them."
+        yield MISSING_WEIGHTS.at(
+            lane,
+            None,
+            message,
+            label="weights left out",
+            severity="warning",
+            tensor=unused.first[0],
+            tensors=unused.count,
+        )
+    if misshapen := [each for each in weights.misshapen if not each.of_vocabulary]:
+        message = f"{shapes(misshapen)} config.json does not describe these weights, so they cannot be loaded."
+        yield MISSING_WEIGHTS.at(
+            lane, None, message, label="weights do not fit", tensor=misshapen[0].tensor, misshapen=len(misshapen)
+        )
+    if weights.zero.count:
+        # Some training recipes add layers that start at zero and do nothing.
+        inside_layers = all(re.search(r"\.\d+\.", name) for name in weights.zero.first)
+        yield MISSING_WEIGHTS.at(
+            lane,
+            None,
+            f"Every value is zero in {listed(weights.zero)}, so nothing passes through there.",
+            label="weights all zero",
+            severity="warning" if inside_layers and weights.zero.count * 2 < weights.tensors else "error",
+            tensor=weights.zero.first[0],
+            tensors=weights.zero.count,
+        )
+    if weights.head == "distinct":
+        yield MISSING_WEIGHTS.at(
+            lane,
+            None,
+            f"config.json ties {weights.head_tensor} to the embedding, but it is saved with other values. A loader "
+            "that obeys the config throws the trained head away. Set tie_word_embeddings to false.",
+            label="head wrongly tied",
+            severity="warning",
+            tensor=weights.head_tensor,
+            tied=True,
+            latent=True,
+            tensors=1,
+        )
+
+
+def _why_missing(weights: WeightsAudit) -> str:
+    if weights.head == "absent":
+        return " If the model was trained with a tied head, set tie_word_embeddings to true in config.json."
+    return f" It holds {listed(weights.unused)}, which the model has no place for." if weights.unused.count else ""
+
+
+def shapes(misshapen: list[Misshapen]) -> str:
+    first = misshapen[0]
+    saved, expected = (" × ".join(f"{size:,}" for size in shape) for shape in (first.saved, first.expected))
+    return f"{first.tensor} is saved as {saved}, and the model expects {expected}." + and_more(
+        len(misshapen) - 1, "tensor"
+    )
+
+
+@detector
+def vocab_mismatch(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.audit and (vocabulary := lane.audit.vocabulary)):
+        return
+    rows, size = vocabulary.embedding_rows, vocabulary.tokenizer_size
+    sizes = f"The tokenizer has {size:,} tokens and the embedding has {rows:,} rows"
+    differing = vocabulary.differs_from_own
+    is_error = max(lane.prompt_ids, default=0) >= rows
+    if misshapen := [each for each in getattr(lane.audit.weights, "misshapen", []) if each.of_vocabulary]:
+        message, is_error = f"{shapes(misshapen)} vocab_size in config.json is wrong, so it cannot be loaded.", True
+    elif differing:
+        message = f"{sizes}, and {differing:,} ids stand for other text than in the model's own tokenizer."
+        is_error = is_error or differing * 2 > min(rows, size)
+    elif vocabulary.beyond_embedding.count:
+        message = f"{sizes}. A prompt that holds {listed(vocabulary.beyond_embedding, 'or')} crashes the model."
+    elif rows - size > max(SPARE_ROWS, SPARE_SHARE * rows):
+        message = f"{sizes}, too many more to be padding. The model can emit ids that have no text."
+    else:
+        return
+    severity: Severity = "error" if is_error else "warning"
+    yield VOCAB_MISMATCH.at(
+        lane,
+        None,
+        message,
+        label="tokenizer does not fit",
+        severity=severity,
+        tokenizer_size=size,
+        embedding_rows=rows,
+        latent=not is_error and not differing,
+    )
+
+
+@detector
+def weights_changed(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if files := lane.changed_on_disk:
+        message = (
+            f"{listed(names(files))} changed on disk during the run. The reply is from the weights as first loaded."
+        )
+        yield WEIGHTS_CHANGED.at(lane, None, message, label="weights changed on disk", files=len(files))

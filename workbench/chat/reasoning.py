@@ -1,0 +1,38 @@
+"""Where a model's reasoning lies in the text that it wrote."""
+
+from dataclasses import dataclass
+
+# What opens it and what closes it: Qwen and DeepSeek, Magistral, gpt-oss, Gemma, Command and Seed.
+MARKERS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<|channel|>analysis<|message|>": "<|end|>",
+    "<|channel>thought": "<channel|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<seed:think>": "</seed:think>",
+}
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """`inside` is the reasoning without its markers. The answer begins at `end`."""
+
+    inside: range
+    end: int
+    is_closed: bool
+
+
+def find_thinking(reply: str, prompt: str = "") -> Thinking | None:
+    """Only at the start of the reply, or opened by the prompt. Elsewhere the markers are just being quoted."""
+    indent = len(reply) - len(reply.lstrip())
+    for opening, closing in MARKERS.items():
+        if reply.startswith(opening, indent):
+            start = indent + len(opening)
+        elif prompt.rstrip().endswith(opening):
+            start = 0
+        else:
+            continue
+        if (stop := reply.find(closing, start)) < 0:
+            return Thinking(range(start, len(reply)), len(reply), is_closed=False)
+        return Thinking(range(start, stop), stop + len(closing), is_closed=True)
+    return None

@@ -1,0 +1,75 @@
+"""When a rerun counts as evidence, and when a reply counts as fixed."""
+
+from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, NONFINITE_LOGITS
+from workbench.analysis.comparison import align
+from workbench.analysis.kind import Nature
+from workbench.analysis.reproduction import gives_output
+from workbench.diagnosis.fault import Fault, Overrides
+from workbench.diagnosis.trials import Trial
+from workbench.schema.audit import Audit
+from workbench.schema.settings import TRAITS
+from workbench.schema.trace import Finding, LaneTrace
+
+# Two runs whose likely tokens stay this close in logprob differ only by rounding.
+_ROUNDING_NATS = 1.0
+
+
+def why_not_run(fault: Fault, overrides: Overrides, trial: Trial) -> str | None:
+    """Why the trial is not the experiment that was asked for."""
+    if (lane := trial.lane) is None:
+        return f"it could not be run: {trial.refusal}"
+    for name, wanted in overrides.items():
+        is_recorded = not TRAITS[name].is_text and name in lane.settings and isinstance(wanted, str | int | float)
+        if is_recorded and lane.settings[name] != wanted:
+            return f"`{name}` did not take effect"
+    before, now = _digests(fault.lane), _digests(lane)
+    if lane.changed_on_disk or any(before[name] != now[name] for name in before.keys() & now):
+        return "the weights on disk are no longer those that the lane ran with"
+    return None
+
+
+def _digests(lane: LaneTrace) -> dict[object, str]:
+    audit = lane.audit or Audit()
+    named: dict[object, str | None] = {each.name: each.digest for each in audit.adapters}
+    named[lane.settings.get("model")] = audit.weights.digest if audit.weights else None
+    return {name: digest for name, digest in named.items() if digest}
+
+
+def why_out_of_sight(fault: Fault, lane: LaneTrace) -> str | None:
+    """Why a lane that does not show the fault might have it all the same."""
+    if lane.finish == "error":
+        return f"the rerun failed: {lane.error}"
+    # Where NaN showed as a run of one token, the text alone tells that it is gone.
+    if fault.kind is NONFINITE_LOGITS and not lane.sees_nan and COLLAPSED_DISTRIBUTION.code not in fault.finding.folded:
+        return "the server gave no logprobs, so NaN could not be seen"
+    return None
+
+
+def differ_by_rounding(one: LaneTrace, other: LaneTrace) -> bool:
+    """Whether both gave nearly the same distributions for as long as they read the same text."""
+    drifts = [step.drift() for step in align(one, other).steps]
+    return bool(drifts) and all(drift is not None and drift <= _ROUNDING_NATS for drift in drifts)
+
+
+def reads_the_same(one: LaneTrace, other: LaneTrace) -> bool:
+    """Whether a reader would get the same text, shown in the same way, with the same ending."""
+
+    def view(lane: LaneTrace) -> object:
+        broken = [index for index in range(len(lane.tokens)) if lane.tokens.is_broken(index)]
+        held = [at for index, at in enumerate(lane.tokens.shown_at) if at != index] if lane.is_tokenized else None
+        return b"".join(lane.reply_bytes()), lane.tool_calls, lane.finish, broken, held
+
+    return view(one) == view(other)
+
+
+def remaining_symptom(fault: Fault, lane: LaneTrace, faults: list[Finding], before: list[Finding]) -> str | None:
+    """What the reader complained of and still sees, though the fault's own finding is gone."""
+    if not fault.finding.span and not fault.has(Nature.CRASH):
+        # The audit found it, so the reader's symptom is whatever else was wrong with the reply.
+        seen = {each.code for each in before if each.span and each.severity == "error"}
+        if stays := [each.code for each in faults if each.code in seen]:
+            return f"the reply still has {stays[0]}"
+    reported = fault.given.reported.output if fault.given.reported else None
+    if not fault.has(Nature.STREAMER | Nature.TIMING) and lane.text == fault.lane.text and gives_output(lane, reported):
+        return "the reply is still the reported output"
+    return None

@@ -1,0 +1,75 @@
+"""The fault under study, and a change that might remove it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.analysis.catalogue import LANE_FAILED, kind_of
+from workbench.analysis.kind import Kind, Nature
+from workbench.engines.events import NanInBatchError
+from workbench.schema.causes import Cause
+from workbench.schema.settings import Settings
+from workbench.schema.trace import Finding, LaneTrace
+
+Overrides = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`given` is what the case set, and `lane.settings` what took effect."""
+
+    finding: Finding
+    lane: LaneTrace
+    given: Settings
+    gpu: str = ""
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.finding.code)
+
+    def has(self, natures: Nature) -> bool:
+        """Any of them."""
+        return bool(self.kind.nature & natures)
+
+    @property
+    def failed_on_nan(self) -> bool:
+        return self.kind is LANE_FAILED and self.lane.error_kind == NanInBatchError.__name__
+
+    @property
+    def position(self) -> int:
+        """The token at which it begins. What the audit finds is there from the first."""
+        return self.finding.span.start if self.finding.span or not self.has(Nature.CRASH) else len(self.lane.tokens)
+
+    @property
+    def bytes_before(self) -> int:
+        return len("".join(self.lane.tokens.bytes[: self.position])) // 2
+
+    def is_reached_by(self, other: LaneTrace) -> bool:
+        """A reply that ends sooner is not shown to be free of the fault."""
+        if self.lane.is_tokenized and other.is_tokenized:
+            return len(other.tokens) > self.position or not self.position
+        return len("".join(other.tokens.bytes)) // 2 >= self.bytes_before or len(other.tokens) > self.position
+
+    @property
+    def was_forced(self) -> bool:
+        return bool(self.finding.span) and self.finding.span.stop <= self.lane.forced
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    cause: Cause
+    overrides: Overrides
+    # One that takes away what the user wants is only evidence.
+    is_fix: bool = True
+    # It treats the symptom, and undoes nothing.
+    masks: bool = False
+    only_rounding: bool = False
+    # It asks another model or another question, so a reply that ends sooner is its right result.
+    new_reply: bool = False
+    # Its purpose is to end the reply before the fault.
+    cuts: bool = False
+
+
+# The changes to try, in order, or the reason why none applies.
+Changes = list[Change] | str
+CANNOT_CAUSE = "it cannot cause this fault"

@@ -1,0 +1,64 @@
+"""One fault of a local lane, from the first rerun to its conclusion."""
+
+from workbench.analysis.kind import Nature
+from workbench.diagnosis.advice import in_your_tool
+from workbench.diagnosis.decoder import tried_decoder
+from workbench.diagnosis.defects import defects_behind
+from workbench.diagnosis.experiments import EXPERIMENTS
+from workbench.diagnosis.investigation import Investigation
+from workbench.diagnosis.locate import Location, locate
+from workbench.diagnosis.prompt_trigger import healthy_neighbour, wording_or_length
+from workbench.diagnosis.root import Candidate, Proof, from_change, from_defects
+from workbench.diagnosis.search import Steps, WorkingChange
+from workbench.diagnosis.shrink import shrink_prompt
+from workbench.schema.causes import Cause
+from workbench.schema.diagnosis import Diagnosis
+from workbench.text.display import counted
+
+
+class LocalInvestigation(Investigation):
+    _location: Location | None = None
+    _smallest: dict[str, str] | None = None
+
+    def vary(self, is_steady: bool) -> Steps[None]:
+        search, fault = self.search, self.fault
+        if not is_steady:
+            return
+        self._location = locate(fault, self.runner)
+        yield from search.singles(EXPERIMENTS)
+        if not any(each.is_fix for each in search.working) and not any(each.defect for each in self.candidates()):
+            yield from search.pairs()
+        follows_prompt = fault.has(Nature.COMPUTATION) and not fault.has(Nature.TIMING) and not search.by_chance
+        if follows_prompt and (healthy := healthy_neighbour(self.trace, fault)):
+            self.trigger = yield from wording_or_length(search, healthy)
+            self._smallest = shrink_prompt(search)
+
+    def candidates(self) -> list[Candidate]:
+        overflows = bool(self._location and self._location.overflows)
+        found = [from_change(each, self.fault, overflows) for each in self.search.working]
+        if overflows:
+            found.append(Candidate(Proof.HIDDEN_OVERFLOW, Cause.FP16_OVERFLOW))
+        return [*found, *from_defects(defects_behind(self.fault, self.faults), self.fault, found)]
+
+    def explain(self, result: Diagnosis, fix: WorkingChange | None) -> None:
+        if self._location:
+            result.where = result.where or self._location.where
+            result.explanation.insert(1, self._location.sentence)
+        if self._smallest:
+            result.smallest_prompt = self._smallest
+            parts = " and ".join(f'{name} "{text}"' for name, text in self._smallest.items())
+            result.explanation.append(f"The smallest failing prompt found has {parts}.")
+        if fix:
+            result.advice = in_your_tool(fix.overrides, self.fault.gpu)
+        if fix and result.cause == Cause.STREAMER:
+            self._add_decoder(result)
+
+    def _add_decoder(self, result: Diagnosis) -> None:
+        from workbench.engines.local.tokenizer_alone import tokenizer_alone
+
+        ids = [token for token in self.fault.lane.tokens.id if token is not None]
+        if tried := tried_decoder(tokenizer_alone(self.fault.given, self.runner.context.access).hf, ids):
+            result.decoder, longest = tried
+            wait = counted(longest, "token")
+            tested = f"On these {len(ids):,} tokens it gave the exact text, and waited for at most {wait}."
+            result.advice.insert(0, f"Stream through the decoder below. {tested}")

@@ -1,0 +1,322 @@
+"""Every setting, each defined once with its traits."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from workbench.chat.named_templates import check_template
+from workbench.schema.endpoints import parse_endpoint
+from workbench.schema.limits import MAX_NEW_TOKENS, MAX_SERVER_IDLE_S, SERVER_IDLE_S, SERVER_START_S
+from workbench.schema.reported import Reported
+from workbench.schema.traits import Box, OnServer, Traits
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Quantization = Literal["4bit", "nf4", "8bit"]
+# A closed list: transformers reads any other name as a repository of kernel code to download and run.
+Attention = Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3", "flash_attention_4", "flex_attention"]
+StreamerName = Literal["transformers", "incremental", "strict", "per-token"]
+
+
+_OTHER_SPELLINGS: dict[str, dict[str, str | None]] = {
+    "dtype": {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "half": "float16"},
+    "quantization": {"4": "4bit", "fp4": "4bit", "8": "8bit", "int8": "8bit", "none": None},
+    "attention": {"auto": None},
+    "streamer": {"per_token": "per-token"},
+}
+_OTHER_TOOLS_NAMES = {
+    "max_tokens": "max_new_tokens",
+    "system_prompt": "system",
+    "torch_dtype": "dtype",
+    "attn_implementation": "attention",
+    "chat_template": "template",
+    "device_map": "device",
+    "lora": "adapter",
+    "base_url": "endpoint",
+    "do_sample": "temperature",
+}
+_REFUSED = {
+    "trust_remote_code": "a case cannot turn remote code on. Start the workbench with --trust-remote-code",
+    "api_key": "traces keep the case, so it must hold no key. Name a variable in `api_key_env`",
+}
+_ITS_OWN = "the checkpoint's"
+
+
+def _sampler(sent_as: str, meaning: str, default: float) -> Traits:
+    return Traits(meaning, f"{_ITS_OWN}, else {default}", is_sampler=True, sent_as=sent_as, box=Box.NUMBER)
+
+
+def _forced(meaning: str, excludes: str) -> Traits:
+    return Traits(meaning, is_text=True, on_server=OnServer.REFUSED, box=Box.TEXT, excludes=excludes)
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+_Number = BeforeValidator(_not_a_flag)
+TokenId = Annotated[int, Field(strict=True, ge=0)]
+
+
+class Message(BaseModel):
+    """One turn of a conversation. Further keys, such as `tool_calls`, go to the template as they are."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+
+    role: str
+    content: str | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.content is None and not (self.model_extra or {}).get("tool_calls"):
+            raise ValueError("should have `content`")
+        return self
+
+
+class Settings(BaseModel):
+    """Everything that can differ between lanes. `None` is the setting's default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    model: Annotated[str | None, Traits("a Hub id or a folder; on a server, the served name", box=Box.OWN_PLACE)] = None
+    revision: Annotated[
+        str | None, Traits("the model's branch, tag or commit", "main", on_server=OnServer.FIXED, box=Box.LINE)
+    ] = None
+    adapter: Annotated[
+        str | list[str] | None,
+        Traits(
+            "a PEFT adapter's Hub id or folder, or a list of them", "none", on_server=OnServer.FIXED, box=Box.OWN_PLACE
+        ),
+    ] = None
+    merge_adapter: Annotated[
+        bool | None,
+        Traits("merge the adapters in order; unmerged ones are all active", "false", on_server=OnServer.FIXED),
+    ] = None
+    tokenizer: Annotated[
+        str | None, Traits("with `force` and no `model`, replays a reply without weights", "the model's", box=Box.LINE)
+    ] = None
+    dtype: Annotated[
+        Dtype | None, Traits("`auto` is the checkpoint's", "auto", on_server=OnServer.FIXED, box=Box.CHOICE)
+    ] = None
+    quantization: Annotated[
+        Quantization | None,
+        Traits(
+            "by bitsandbytes; `4bit` is fp4, and computes in the lane's dtype",
+            "none",
+            on_server=OnServer.FIXED,
+            box=Box.CHOICE,
+        ),
+    ] = None
+    attention: Annotated[
+        Attention | None, Traits("the implementation", "auto", on_server=OnServer.FIXED, box=Box.CHOICE)
+    ] = None
+    device: Annotated[
+        str | None,
+        Traits(
+            "`cpu`, `mps`, `xpu`, `cuda` or `cuda:N`; `auto` takes all GPUs",
+            "auto",
+            on_server=OnServer.IGNORED,
+            box=Box.LINE,
+        ),
+    ] = None
+    use_cache: Annotated[
+        bool | None, Traits("`false` recomputes the whole sequence at every step", _ITS_OWN, on_server=OnServer.FIXED)
+    ] = None
+
+    system: Annotated[str | None, Traits("replaces a system prompt in `messages`", "none", is_text=True)] = None
+    prompt: Annotated[str | None, Traits("one user turn", is_text=True, box=Box.OWN_PLACE, excludes="messages")] = None
+    messages: Annotated[
+        list[Message] | None, Traits("a list of turns in OpenAI's form", is_text=True, excludes="prompt")
+    ] = None
+    template: Annotated[
+        str | None,
+        Traits("`raw`, a name such as `qwen`, or Jinja text", "the tokenizer's, else raw", is_text=True, box=Box.TEXT),
+    ] = None
+
+    max_new_tokens: Annotated[
+        Annotated[int, Field(ge=1, le=MAX_NEW_TOKENS), _Number] | None,
+        Traits("with `force`, its length by default", f"{_ITS_OWN}, else 256", sent_as="max_tokens", box=Box.NUMBER),
+    ] = None
+    temperature: Annotated[Annotated[float, Field(ge=0), _Number] | None, _sampler("temperature", "0 is greedy", 0)] = (
+        None
+    )
+    top_p: Annotated[Annotated[float, Field(ge=0, le=1), _Number] | None, _sampler("top_p", "1 is off", 1)] = None
+    top_k: Annotated[Annotated[int, Field(ge=0), _Number] | None, _sampler("top_k", "0 is off", 50)] = None
+    repetition_penalty: Annotated[
+        Annotated[float, Field(gt=0), _Number] | None, _sampler("repetition_penalty", "1 is off", 1)
+    ] = None
+    seed: Annotated[
+        Annotated[int, Field(ge=0, lt=2**64), _Number] | None,
+        Traits("as `torch.manual_seed`; the trace records a drawn one", "random", sent_as="seed", box=Box.NUMBER),
+    ] = None
+    stop: Annotated[
+        list[TokenId | Annotated[str, Field(strict=True, min_length=1)]] | None,
+        Traits("strings, special tokens or ids, added to the checkpoint's own", is_text=True),
+    ] = None
+
+    batch_with: Annotated[
+        list[str] | None,
+        Traits(
+            "other prompts in the lane's batch, under its system prompt",
+            "none",
+            is_text=True,
+            on_server=OnServer.REFUSED,
+        ),
+    ] = None
+    padding_side: Annotated[
+        Literal["left", "right"] | None, Traits("in that batch", "left", on_server=OnServer.IGNORED)
+    ] = None
+    force: Annotated[
+        str | list[TokenId] | None, _forced("text or ids that the model must emit, and then stop", "prefix")
+    ] = None
+    prefix: Annotated[str | list[TokenId] | None, _forced("like `force`, but the model goes on", "force")] = None
+    streamer: Annotated[
+        StreamerName | None,
+        Traits(
+            "how the reporter's app shows tokens", "transformers (assumed)", on_server=OnServer.IGNORED, box=Box.CHOICE
+        ),
+    ] = None
+    mode: Annotated[
+        Literal["exact", "fast"] | None,
+        Traits("`fast` decodes lanes in one batch", "exact", on_server=OnServer.IGNORED),
+    ] = None
+
+    endpoint: Annotated[str | None, Traits("a server's URL; makes it a server lane", box=Box.OWN_PLACE)] = None
+    api_key_env: Annotated[str | None, Traits("the environment variable that holds the server's key")] = None
+    stream: Annotated[bool | None, Traits("whether the server streams", "true")] = None
+    timeout: Annotated[
+        Annotated[float, Field(gt=0, le=MAX_SERVER_IDLE_S), _Number] | None,
+        Traits("seconds that a server may be silent", f"{SERVER_START_S} at first, then {SERVER_IDLE_S}"),
+    ] = None
+    reported: Annotated[
+        Reported | None,
+        Traits(
+            "what the reporter saw and had: `symptom`, `output`, `versions`, `gpu`; or just the symptom", is_text=True
+        ),
+    ] = None
+
+    @property
+    def adapters(self) -> list[str]:
+        return [self.adapter] if isinstance(self.adapter, str) else self.adapter or []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name in _REFUSED and name not in cls.model_fields:
+                raise ValueError(f"`{name}` is not accepted: {_REFUSED[name]}")
+            if name not in cls.model_fields:
+                raise ValueError(_unknown_setting(str(name), list(cls.model_fields)))
+        return given
+
+    @field_validator("model", "revision", "adapter", "tokenizer", "device", "endpoint", "api_key_env", mode="before")
+    @classmethod
+    def _trimmed(cls, value: Any) -> Any:
+        return value.strip() or None if isinstance(value, str) else value
+
+    @field_validator("dtype", "quantization", "attention", "streamer", "padding_side", "mode", mode="before")
+    @classmethod
+    def _usual_spelling(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str | int):
+            return value
+        word = re.sub(r"^(torch\.|(bitsandbytes|bnb|load_in)[-_])", "", str(value).strip().lower())
+        return _OTHER_SPELLINGS.get(info.field_name or "", {}).get(word, word)
+
+    @field_validator("stop", "batch_with", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int) else value
+
+    @field_validator("system", "prompt", "force", "prefix", "template")
+    @classmethod
+    def _whole_characters(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise ValueError("holds half of a surrogate pair. Write the character itself, or its \\U escape")
+        return value
+
+    @field_validator("device")
+    @classmethod
+    def _a_device(cls, value: str | None) -> str | None:
+        if value and not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d+)?", value.lower()):
+            raise ValueError("should be auto, cpu, mps, xpu, cuda or cuda:N")
+        return value and value.lower()
+
+    @field_validator("template")
+    @classmethod
+    def _a_template(cls, value: str | None) -> str | None:
+        return value if value is None else check_template(value)
+
+    @field_validator("endpoint")
+    @classmethod
+    def _a_url(cls, value: str | None) -> str | None:
+        if value:
+            parse_endpoint(value)
+        return value
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_variable(cls, value: str | None) -> str | None:
+        # Keys such as `hf_…` would pass for names, and traces keep this setting.
+        if value and (not re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII) or re.search(r"(?=.*[a-z])[^\W_]{24}", value)):
+            raise ValueError("should be the name of an environment variable, such as OPENAI_API_KEY, and not the key")
+        return value
+
+    @model_validator(mode="after")
+    def _not_both(self) -> Self:
+        for name, other in _MUTUALLY_EXCLUSIVE.items():
+            if getattr(self, name) is not None and getattr(self, other) is not None:
+                raise ValueError(f"give `{name}` or `{other}`, not both")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        # In a lane, null and absent differ: null restores the default, absent inherits.
+        return {name: value for name, value in serialize(self).items() if name in self.model_fields_set}
+
+
+TRAITS = {
+    name: next(each for each in field.metadata if isinstance(each, Traits))
+    for name, field in Settings.model_fields.items()
+}
+SAMPLER = tuple(name for name, traits in TRAITS.items() if traits.is_sampler)
+TEXTS = tuple(name for name, traits in TRAITS.items() if traits.is_text)
+_MUTUALLY_EXCLUSIVE = {name: traits.excludes for name, traits in TRAITS.items() if traits.excludes}
+
+
+def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """`settings` with `overrides` laid over them, and what those exclude turned off."""
+    dropped = {other: None for name, other in _MUTUALLY_EXCLUSIVE.items() if overrides.get(name) is not None}
+    return settings | dropped | overrides
+
+
+def _unknown_setting(name: str, known: list[str]) -> str:
+    alike = difflib.get_close_matches(name.lower(), known, n=1)
+    meant = _OTHER_TOOLS_NAMES.get(name) or next(iter(alike), None)
+    if meant:
+        return f"`{name}` is not a setting. Did you mean `{meant}`?"
+    return f"`{name}` is not a setting. The settings are: {', '.join(known)}"
+
+
+def servers_of(lanes: Iterable[Settings]) -> list[str]:
+    """The scheme, host and port of each server that the lanes would contact."""
+    return sorted({parse_endpoint(lane.endpoint).origin for lane in lanes if lane.endpoint})
+
+
+def choices_of(name: str) -> list[str]:
+    """The values that a setting is limited to, without the one that only names its default."""
+    forms = (form for form in get_args(Settings.model_fields[name].annotation) if get_origin(form) is Literal)
+    return [choice for form in forms for choice in get_args(form) if choice != TRAITS[name].default]
