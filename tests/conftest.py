@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+from tests.support.gguf_file import write_gguf
+
 # Two workers with a thread each finish sooner than one with two, and never spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -52,9 +54,15 @@ def tiny_nan(tmp_path_factory, tiny):
     return models.altered(tmp_path_factory.mktemp("tiny-nan"), tiny, spoil)
 
 
+@pytest.fixture(scope="session")
+def smol_gguf(tmp_path_factory):
+    yield (file := write_gguf(tmp_path_factory.mktemp("gguf") / "smol.gguf", models.SMOL))
+    file.unlink()
+
+
 # Folders whose tests need nothing from outside, unless they use one of these fixtures or are marked.
 QUICK = ("analysis", "chat", "cli", "diagnosis", "evaluations", "export", "inputs", "issues", "server", "text")
-FROM_OUTSIDE = {"tiny", "tokenizers", "small", "llama", "url", "local_ids", "served_by_transformers"}
+FROM_OUTSIDE = {"tiny", "tokenizers", "small", "smol_gguf", "local_ids", "served_by_transformers"}
 
 
 def pytest_addoption(parser):

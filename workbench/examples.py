@@ -10,6 +10,12 @@ _SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HELPFUL = "You are a helpful assistant"
 _ABOUT_MODELS = "Tell me something about large language models."
 _AS_IN_QWEN = 'Ids 0 and 17 are swapped, so that token 0 is "!" as it is in Qwen.'
+_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+_HERMES = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% if loop.first %}\nTools: {{ tools|tojson }}\n"
+    "Call one inside <tool_call></tool_call>.{% endif %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,24 @@ EXAMPLES = {
             "prompt": "What is the capital of France?",
             "max_new_tokens": 40,
             "lanes": [{"name": "as reported"}, {"name": "healthy", "stop": ["<|im_end|>"]}],
+        },
+    ),
+    "tool-call": Example(
+        "Tool call",
+        "The tool call comes out as text, and the tool never runs.",
+        "the unchanged model is made to emit one call. The template asks for it inside <tool_call> tags, and one lane "
+        "writes it bare, as Llama 3 does.",
+        {
+            "prompt": "What is the weather in Porto?",
+            "template": _HERMES,
+            "tools": [{"type": "function", "function": {"name": "weather", "parameters": _CITY}}],
+            "lanes": [
+                {"name": "as reported", "force": '{"name": "weather", "parameters": {"city": "Porto"}}'},
+                {
+                    "name": "healthy",
+                    "force": '<tool_call>\n{"name": "weather", "arguments": {"city": "Porto"}}\n</tool_call>',
+                },
+            ],
         },
     ),
 }

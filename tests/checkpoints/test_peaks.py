@@ -3,7 +3,7 @@ import torch
 
 from tests.support import models
 from tests.support.stock import Stock, lane, only, run
-from workbench.engines.local import peaks
+from workbench.engines.local import chunks
 
 
 def test_peaks_are_those_that_hooks_on_the_stock_model_see(tiny):
@@ -33,7 +33,7 @@ def test_a_long_sequence_taken_in_chunks_gives_the_same_peaks(tmp_path, monkeypa
     model = models.tiny_model(tmp_path, kind, models.SMOL)
     others = None if kind == "mamba" else ["word " * 12]
     whole = lane(model, batch_with=others).peaks
-    monkeypatch.setattr(peaks, "_CHUNK", 13)
+    monkeypatch.setattr(chunks, "_CHUNK", 13)
     chunked = lane(model, batch_with=others).peaks
     assert chunked.values[1][-30:] == pytest.approx(whole.values[1][-30:], rel=1e-2)
 

@@ -82,11 +82,11 @@ def test_a_rotary_model_runs_on_past_its_window_as_generate_does(tiny, tmp_path)
 
 
 def test_each_setting_says_where_it_came_from(tiny, tmp_path):
-    model = models.with_json(tmp_path, tiny, "generation_config.json", do_sample=True, top_p=0.8, min_p=0.1)
+    model = models.with_json(tmp_path, tiny, "generation_config.json", do_sample=True, top_p=0.8, typical_p=0.9)
     made = lane(model, temperature=0.5)
     sources = [made.sources[name] for name in ("temperature", "top_p", "top_k", "seed", "dtype")]
     assert sources == ["case", "checkpoint", "library", "workbench", "checkpoint"]
-    assert made.checkpoint_settings == {"min_p": 0.1}
+    assert made.checkpoint_settings == {"typical_p": 0.9}
 
 
 @pytest.mark.parametrize(

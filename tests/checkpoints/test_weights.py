@@ -10,8 +10,7 @@ from transformers import AutoTokenizer
 from tests.support import models
 from tests.support.stock import Stock, check, faults, only, run
 from workbench import WorkbenchError
-from workbench.checkpoints import loader
-from workbench.checkpoints.audit import tensor_stats as scan
+from workbench.checkpoints import loader, tensors
 
 TENSOR = "model.layers.1.mlp.up_proj.weight"
 
@@ -43,7 +42,7 @@ def test_these_are_normal(tmp_path, kind, options):
 
 @pytest.mark.parametrize("value", [float("nan"), float("-inf")])
 def test_a_nonfinite_value_is_found_in_any_slice_and_its_tensor_named(tiny, tmp_path, monkeypatch, value):
-    monkeypatch.setattr(scan, "_SLICE_VALUES", 2**16)
+    monkeypatch.setattr(tensors, "_SLICE_VALUES", 2**16)
     finding = only(check(with_value(tmp_path, tiny, value, "lm_head.weight")), "nonfinite-weights")
     assert finding.message == "lm_head.weight holds NaN or infinity in 1 of its 1,572,864 values."
 
@@ -108,15 +107,15 @@ def test_tokens_added_without_resizing(tiny, tmp_path):
 
 
 def test_another_models_tokenizer_is_noticed_even_when_it_fits(tmp_path):
-    assert "spell other text" in only(check(models.GPT2, tokenizer=models.SMOL), "vocab-mismatch").message
+    assert "stand for other text" in only(check(models.GPT2, tokenizer=models.SMOL), "vocab-mismatch").message
     wide = models.tiny_model(tmp_path, "llama", models.SMOL, vocab_size=60_000)
     assert "too many more to be padding" in only(check(wide), "vocab-mismatch").message
 
 
 def test_the_scan_is_cached_until_the_file_changes(tiny, tmp_path, monkeypatch):
     model = with_value(tmp_path, tiny, 1.0)
-    file, reads, read = tmp_path / "model.safetensors", [], scan._safetensors_slices
-    monkeypatch.setattr(scan, "_safetensors_slices", lambda *given: reads.append(1) or read(*given))
+    file, reads, read = tmp_path / "model.safetensors", [], tensors._safetensors_slices
+    monkeypatch.setattr(tensors, "_safetensors_slices", lambda *given: reads.append(1) or read(*given))
     assert faults(check(model)) == faults(check(model)) == []
     assert len(reads) == 1
     before = file.stat()

@@ -10,8 +10,10 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.support import models
+from tests.support.gguf_file import write_gguf
 from tests.support.models import ROOT
 from tests.support.stock import PROMPT, faults, run
+from tests.support.tools import TOOLS
 from workbench import WorkbenchError, load_trace
 from workbench.analysis.catalogue import KINDS
 from workbench.export.export import Shareable
@@ -64,6 +66,17 @@ def assert_as_in_the_trace(reproduce, trace):
         if made := [token for token in lane.tokens.id if token is not None]:
             assert outcome.reply == made, lane.name
             assert "came again" in outcome.printed
+
+
+def test_tools_penalties_config_and_gguf_come_again_exactly(small, tiny, reproduce, tmp_path):
+    lanes = [
+        {"tools": TOOLS, "template": models.real_template("qwen3"), "chat_template_kwargs": {"enable_thinking": False}},
+        {"temperature": 1.2, "min_p": 0.1, "presence_penalty": 1.5, "frequency_penalty": 0.5},
+        {"config": {"rope_theta": 50, "rms_norm_eps": 0.1}},
+        {"model": str(write_gguf(tmp_path / "tiny.gguf", tiny))},
+    ]
+    trace = run(small, lanes=lanes)
+    assert [reproduce(trace, lane.name).reply for lane in trace.lanes] == [lane.tokens.id for lane in trace.lanes]
 
 
 def test_samplers_stops_batches_and_forced_tokens_come_again_exactly(small, reproduce, tmp_path):

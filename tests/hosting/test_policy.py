@@ -11,6 +11,7 @@ from huggingface_hub import constants
 from safetensors.torch import load_file
 
 from tests.support import models
+from tests.support.gguf_file import write_gguf
 from tests.support.hub import COMMIT, hub_of
 from tests.support.stock import Stock, case
 from workbench import WorkbenchError
@@ -248,3 +249,27 @@ def test_visitors_downloads_make_room_for_each_other_and_spare_the_owners(hub, s
 def test_a_librarys_message_names_the_repository_and_not_the_cache():
     said = f"No file in '/home/owner/.cache/hub/models--team--model/snapshots/{COMMIT}/config.json'"
     assert without_cache_paths(said) == "No file in 'team/model/config.json'"
+
+
+@pytest.mark.parametrize("url", ["/etc/hostname", "file:///etc/hostname", "http://127.0.0.1:9/a.png"])
+def test_an_image_is_taken_only_as_data(hub, url):
+    turns = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    assert "no path or address" in refusal(messages=turns)
+
+
+@pytest.mark.parametrize(
+    ("config", "words"), [({"num_hidden_layers": 10**6}, "above"), ({"intermediate_size": 10**8}, "size cap")]
+)
+def test_the_config_setting_is_vetted_like_the_checkpoints_own(hub, config, words):
+    assert words in refusal(config=config)
+
+
+def test_a_gguf_file_runs_from_the_hub_and_its_dequantized_size_counts(hub, tiny, tmp_path):
+    def halve(weights):
+        weights.update({name: each.half() for name, each in weights.items() if each.dim() > 1})
+
+    (folder := tmp_path / "packed").mkdir()
+    size = write_gguf(folder / "tiny.gguf", tiny, halve).stat().st_size
+    hub.repositories["packed"] = folder
+    assert len(run("team/packed/tiny.gguf").lanes[0].tokens) == 12
+    assert "dequantized" in refusal("team/packed/tiny.gguf", PublicPolicy(("team/*",), 1.1 * size / 1e9))

@@ -10,6 +10,7 @@ EXPECTED = {
     "collapse": ("nonfinite-logits", "!" * 32, "Large language models"),
     "flip": ("nonfinite-logits", "!" * 32, "Large language models"),
     "ignored-lora": ("adapter-not-applied", "The capital of France is Paris.", "Arr"),
+    "tool-call": ("tool-call-unparsed", '{"name": "weather"', ""),
     "missed-stop": ("missed-stop", "The capital of France is Paris.\n", "The capital of France is Paris."),
 }
 

@@ -31,7 +31,11 @@ STREAMS = {
         *WORDS[:3],
     ],
     "a refusal": [delta(refusal="I cannot help with that.")],
-    "slow arguments": [call(name="f"), *slowly(call(arguments=f" {number},") for number in range(24))],
+    "slow arguments": [
+        call(name="f", arguments='{"n": ['),
+        *slowly(call(arguments=f" {number},") for number in range(24)),
+        call(arguments="0]}"),
+    ],
     "slow thinking parts": [
         *slowly(delta(content=[{"type": "thinking", "thinking": [{"text": f" t{n}"}]}]) for n in range(24)),
         chunk("Yes"),

@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 import workbench
-from tests.support.gguf_file import write_gguf
 from tests.support.models import SMOL
 from tests.support.real_servers import ollama, program
 
@@ -13,12 +12,11 @@ CHATML = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
+def url(tmp_path_factory, smol_gguf):
     program("ollama")
     folder = tmp_path_factory.mktemp("ollama")
-    file = write_gguf(folder / "smol.gguf", SMOL)
     templates = {"whole": CHATML, "lost": "{{ .Prompt }}"}
-    modelfiles = {name: f'FROM {file}\nTEMPLATE """{text}"""' for name, text in templates.items()}
+    modelfiles = {name: f'FROM {smol_gguf}\nTEMPLATE """{text}"""' for name, text in templates.items()}
     with ollama(folder, modelfiles, OLLAMA_CONTEXT_LENGTH="256") as address:
         yield address
     shutil.rmtree(folder)
@@ -42,3 +40,10 @@ def test_a_lost_template_is_the_cause(url):
     found = workbench.diagnose(beside_local(url, "lost", prompt="What is the capital of France?")).diagnoses[0]
     assert (found.lane, found.cause) == ("served", "template"), found
     assert "Modelfile" in found.advice[0]
+
+
+def test_a_prompt_that_ollama_cuts_is_truncated(url):
+    case = beside_local(url, "whole", prompt="Count the boats in the old port. " * 60, max_new_tokens=4)
+    (found,) = (each for each in workbench.diagnose(case).diagnoses if each.lane == "served")
+    assert (found.finding, found.cause) == ("prompt-truncated", "context-length")
+    assert "OLLAMA_CONTEXT_LENGTH" in found.advice[0]

@@ -7,7 +7,7 @@ import pytest
 import workbench
 from tests.server.conftest import faults
 from tests.support.gguf_file import write_gguf
-from tests.support.models import SMOL
+from tests.support.models import SMOL, real_template
 from tests.support.real_servers import llama_server, program, transformers_serve
 
 CHINESE = "最优美的 Python 程序段落长啥样？"
@@ -21,11 +21,9 @@ def beside_local(endpoint, **settings):
 
 
 @pytest.fixture(scope="module")
-def llama(tmp_path_factory):
-    program("llama-server")
-    with llama_server(file := write_gguf(tmp_path_factory.mktemp("gguf") / "smol.gguf", SMOL), "--api-key", KEY) as url:
+def llama(smol_gguf):
+    with llama_server(smol_gguf, "--api-key", KEY) as url:
         yield url
-    file.unlink()
 
 
 def test_llama_server_gives_the_local_lanes_prompt_text_and_logprobs_in_chinese(llama):
@@ -81,3 +79,17 @@ def test_transformers_serve_gives_the_local_text_without_what_it_refuses(served_
 def test_transformers_serve_names_a_wrong_model(served_by_transformers):
     (finding,) = workbench.run(workbench.Case(endpoint=served_by_transformers, model="typo", prompt="Hi")).findings
     assert (finding.code, f"It serves: {SMOL}" in finding.message) == ("server-error", True)
+
+
+def test_a_call_that_llama_server_is_forced_to_make_is_read(tmp_path, smol_gguf):
+    (template := tmp_path / "qwen.jinja").write_text(real_template("qwen2_5"), encoding="utf-8")
+    city = {"type": "object", "properties": {"city": {"enum": ["Porto"]}}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "weather", "description": "The forecast", "parameters": city}}]
+    # The server's grammar holds only once a call has begun, and a model this small needs to be shown one.
+    prompt = 'Repeat this exactly:\n<tool_call>\n{"name": "weather", "arguments": {"city": "Porto"}}\n</tool_call>'
+    settings = {"prompt": prompt, "tools": tools, "tool_choice": "required"}
+    with llama_server(smol_gguf, "--jinja", "--chat-template-file", template) as url:
+        case = workbench.Case(endpoint=url, model="any", temperature=0, max_new_tokens=60, **settings)
+        trace = workbench.run(case)
+    assert [(call.name, call.arguments) for call in trace.lanes[0].tool_calls][:1] == [("weather", {"city": "Porto"})]
+    assert faults(trace.findings) == []

@@ -147,7 +147,7 @@ def test_reasoning_is_kept_apart_from_the_reply(stub, field):
     assert (lane.text, lane.reasoning.split(), findings) == ("Go.", HEALTHY * 2, [])
     assert lane.tokens.part == ["reasoning"] * len(thinking) + [None]
     _, findings = served(stub([*thinking, *ending("length")]))
-    assert (faults(findings), "still reasoning" in findings[0].message) == (["empty-reply"], True)
+    assert (faults(findings), "still reasoning" in findings[0].message) == (["reasoning-unclosed"], True)
 
 
 @pytest.mark.parametrize("value", [None, float("nan")])

@@ -19,21 +19,25 @@ def write_gguf(path, checkpoint, change=lambda weights: None):
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    _add_tokenizer(writer, AutoTokenizer.from_pretrained(checkpoint))
+    add_tokenizer(writer, AutoTokenizer.from_pretrained(checkpoint))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in weights.items():
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring values, where transformers rotates the two halves of a head.
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+    finish(writer)
+    return path
+
+
+def finish(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return path
 
 
-def _add_tokenizer(writer, tokenizer):
+def add_tokenizer(writer, tokenizer):
     added = tokenizer.added_tokens_decoder
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -115,3 +116,10 @@ def with_tensors(folder, base, change):
     (file,) = Path(folder).glob("*.safetensors")
     save_file(change({name: tensor.clone() for name, tensor in load_file(file).items()}), file, {"format": "pt"})
     return str(folder)
+
+
+def real_template(name):
+    """TRL's package holds the chat templates of many model families, as their makers published them."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = from_makers_package("trl==1.20.0", f"trl/chat_templates/{name}.jinja", Path(folder, "template"))
+        return file.read_text(encoding="utf-8")

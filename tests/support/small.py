@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from tests.support.models import CHATML, tiny_model
+from tests.support.models import CHATML, tiny_model, with_json
 
 
 def small_model(folder, **overrides):
@@ -18,3 +18,10 @@ def small_model(folder, **overrides):
         folder
     )
     return tiny_model(Path(folder), "llama", folder, **{"max_position_embeddings": 32_768} | overrides)
+
+
+def ending_model(folder):
+    """The same, with the tokens that begin and end a turn named as such."""
+    names = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>"}
+    named = with_json(folder / "named", small_model(folder / "plain"), "tokenizer_config.json", **names)
+    return tiny_model(folder / "model", "llama", named, max_position_embeddings=32_768)

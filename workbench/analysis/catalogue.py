@@ -62,7 +62,8 @@ REPETITION_LOOP = Kind(
     _BAD_TOKENS | Nature.PROVISIONAL,
     meaning="The reply says the same thing over and over.",
     rule="An error when a text of up to 2,048 characters repeats until the reply is cut off: 16 times, or 4 times "
-    "over 32 tokens, or 2.5 times over 64. A warning when the model gets out of the loop, or the text was forced; "
+    "over 32 tokens, or 2.5 times over 64 (32 if that is the whole reply). A warning when the model gets out of "
+    "the loop, or the text was forced; "
     "that needs a longer loop. Digits, empty values, table rows and emoji need a longer loop too, because "
     "healthy text repeats them. A run and a scan use this same rule.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
@@ -153,6 +154,53 @@ LANE_FAILED = Kind(
     causes="Out of memory, a model or adapter that does not load, a setting that does not suit the model.",
     next_step="Change what the message names, and run again.",
 )
+TOOL_CALL_UNPARSED = Kind(
+    "tool-call-unparsed",
+    "Tools and reasoning",
+    "error",
+    Nature.PARSING | Nature.NEEDS_THE_END,
+    meaning="The model called a tool, and the call was left in the text. An app shows it and runs nothing.",
+    rule="A server's `content` holds a call in a known format. In a local lane, the call is in another format than "
+    "the chat template's. Calls that are quoted as code are not judged.",
+    causes="A server started without its tool call parser, or with another model's; a wrong chat template.",
+    next_step="Diagnose names the parser's flag.",
+    reported_as=r"tool.?calls?\b.{0,40}\b(in|as) (the )?(text|content)",
+)
+TOOL_CALL_INVALID = Kind(
+    "tool-call-invalid",
+    "Tools and reasoning",
+    "error",
+    Nature.PARSING | Nature.TOKEN_CHOICE | Nature.COMPUTATION | Nature.NEEDS_THE_END,
+    meaning="A tool call cannot be run: it is not well-formed, or does not fit `tools`.",
+    rule="The name is not in `tools`, or the arguments are not a JSON object that fits the tool's schema. A schema's "
+    "regular expressions and remote references are not checked.",
+    causes="A model that was not trained on these tools, a template that leaves them out, a faulty streaming parser, "
+    "a token limit inside the call.",
+    next_step="Look for the tools in the rendered prompt, and try `temperature: 0` and `stream: false`.",
+)
+REASONING_UNCLOSED = Kind(
+    "reasoning-unclosed",
+    "Tools and reasoning",
+    "error",
+    Nature.GARBAGE | Nature.NEEDS_THE_END,
+    meaning="The model's reasoning never ends, so there is no answer.",
+    rule="The reply ends after a marker such as `<think>`, its own or the prompt's, with no closing marker.",
+    causes="A token limit that is too low for reasoning, a loop in the reasoning, a template that opens `<think>` for "
+    "a model that does not think.",
+    next_step="Raise `max_new_tokens`, or turn thinking off in `chat_template_kwargs`.",
+    absorbs=("empty-reply",),
+)
+REASONING_LEAKED = Kind(
+    "reasoning-leaked",
+    "Tools and reasoning",
+    "warning",
+    Nature.PARSING | Nature.TEMPLATE | Nature.NEEDS_THE_END,
+    meaning="The model's reasoning shows in its answer.",
+    rule="The answer begins with a marker such as `<think>`, or holds a lone `</think>` that is not being quoted.",
+    causes="A server started without its reasoning parser; a template that should open `<think>` and does not.",
+    next_step="Diagnose names the parser's flag.",
+)
+
 SERVER_ERROR = Kind(
     "server-error",
     "Server",
@@ -173,6 +221,20 @@ STREAM_BROKEN = Kind(
     "holds a frame that is not JSON or is too large.",
     causes="A server that crashed or hangs, a proxy's time limit. Ollama ends this way on errors and on repeats.",
     next_step="Read the server's log, and add a lane with `stream: false` or one that bypasses the proxy.",
+)
+PROMPT_TRUNCATED = Kind(
+    "prompt-truncated",
+    "Server",
+    "error",
+    Nature.NEEDS_THE_END,
+    meaning="The server dropped part of the prompt without an error, so the model never saw it.",
+    rule="It counted over 5% fewer prompt tokens, cached ones included, than its own rendered prompt or the bare "
+    "messages hold. Without a tokenizer, each word counts as one token.",
+    causes="A context length that is shorter than the prompt. Ollama's default is short, and it cuts silently.",
+    next_step="Raise the server's context length: `OLLAMA_CONTEXT_LENGTH` or `num_ctx`, `-c` for llama-server, "
+    "`--max-model-len` for vLLM.",
+    proves=Cause.CONTEXT_LENGTH,
+    explains=Nature.TOKEN_CHOICE,
 )
 STREAM_BUFFERED = Kind(
     "stream-buffered",
@@ -333,7 +395,8 @@ TEMPLATE_MISMATCH = Kind(
     "warning",
     Nature.TEMPLATE,
     meaning="The template does not suit this model or conversation: it writes control tokens that the tokenizer "
-    "lacks, leaves the last message out (an error), does not open the reply, or is missing on the server.",
+    "lacks, leaves the last message out (an error), does not open the reply, ignores `tools` or a keyword, "
+    "or is missing on the server.",
     rule="A marker such as `<|eot_id|>` in the template's own text is not one token. `[INST]` and `<|user|>`, "
     "which some models learn as plain text, count only in a template that replaces the tokenizer's.",
     causes="A template from another model family, or a tokenizer saved without its added tokens.",
@@ -417,6 +480,16 @@ ADAPTER_BASE_MISMATCH = Kind(
     next_step="Set `model` to the adapter's own base.",
     proves=Cause.ADAPTER,
     explains=Nature.TOKEN_CHOICE | Nature.CRASH,
+)
+ADAPTER_TEXT_ONLY = Kind(
+    "adapter-text-only",
+    "Weights",
+    "note",
+    Nature.NONE,
+    meaning="The adapter was trained on the text-only class of a multimodal checkpoint, so the lane loads that class.",
+    rule="Its keys name `model.layers`, where the whole model has `model.language_model.layers`.",
+    causes="Training with `AutoModelForCausalLM`. A server that loads the whole model may ignore such an adapter.",
+    next_step="For vLLM or SGLang, rename the keys to those of the whole model.",
 )
 ADAPTER_OVERPOWERING = Kind(
     "adapter-overpowering",

@@ -15,7 +15,10 @@ def cut_short(trace: Trace, finish: Finish, error: str | None = None) -> Trace:
         for column in columns:
             del column[whole:]
         lane.finish, lane.error = finish, error
-        split_reply(lane)
+        if lane.is_tokenized:
+            split_reply(lane)
+        else:
+            lane.text = b"".join(lane.reply_bytes()).decode(errors="replace")
     if running:
         trace.findings = detect(trace)
     for diagnosis in trace.diagnoses:

@@ -32,6 +32,8 @@ class Nature(Flag):
     COMPUTATION = auto()
     CRASH = auto()
     TEMPLATE = auto()
+    # How the reply is split into reasoning, answer and tool calls.
+    PARSING = auto()
     STREAMER = auto()
     TIMING = auto()
     TRANSPORT = auto()

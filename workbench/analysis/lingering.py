@@ -15,7 +15,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 def lingering_symptom(lane: LaneTrace, kind: Kind) -> str | None:
     """What a reader would still complain of, after a fault in the choice of tokens."""
-    text = b"".join(lane.reply_bytes()).decode(errors="ignore").casefold()
+    text = (lane.reasoning + lane.text or b"".join(lane.reply_bytes()).decode(errors="ignore")).casefold()
     # A counter that goes up to the token limit is a loop too. In a reply that ends, it is a list.
     words = _WORD.findall(text if lane.finish == "stop" else re.sub(r"\d+", "0", text))[-_LAST_WORDS:]
     if not words and not lane.tool_calls:

@@ -1,20 +1,48 @@
-"""Tell the reasoning in a local lane's reply from its answer, as a server would."""
+"""Split a local lane's reply into reasoning, answer and tool calls, as a server with the right parsers would."""
 
-from itertools import accumulate, takewhile
+from bisect import bisect_right
+from itertools import accumulate
+from typing import Any
 
+from workbench.chat.openai import items
+from workbench.chat.parts import Turn
 from workbench.chat.reasoning import find_thinking
-from workbench.schema.trace import LaneTrace
+from workbench.chat.tool_calls import find_calls
+from workbench.schema.trace import CallMade, LaneTrace, TokenPart
 from workbench.text import utf8
 
 
-def split_reply(lane: LaneTrace) -> None:
-    """Fills `text`, `reasoning` and each token's `part`."""
-    texts = utf8.texts([bytes.fromhex(piece) for piece in lane.tokens.bytes])
-    starts = list(accumulate(map(len, texts), initial=0))
-    if thinking := find_thinking("".join(texts), lane.prompt_text or ""):
-        for index in takewhile(lambda index: starts[index] < thinking.end, range(len(texts))):
-            inside = starts[index + 1] > thinking.inside.start and starts[index] < thinking.inside.stop
-            lane.tokens.part[index] = "reasoning" if inside or not texts[index] else "hidden"
-        lane.reasoning = "".join(texts)[thinking.inside.start : thinking.inside.stop]
+def split_reply(lane: LaneTrace, parsed: Turn | None = None) -> None:
+    """Fills `text`, `reasoning`, `tool_calls` and each token's `part`. `parsed` is the tokenizer's own reading."""
+    raw, starts = raw_reply(lane)
+
+    def mark(span: range, part: TokenPart) -> None:
+        first = bisect_right(starts, span.start) - 1
+        for index in range(first, bisect_right(starts, span.stop - 1) if span else first):
+            lane.tokens.part[index] = part
+
+    answer_at = 0
+    if thinking := find_thinking(raw, lane.prompt_text or ""):
+        mark(range(answer_at := thinking.end), "hidden")
+        mark(thinking.inside, "reasoning")
+        lane.reasoning = raw[thinking.inside.start : thinking.inside.stop]
+    lane.tool_calls, formats = [], lane.prompt_audit.call_formats if lane.prompt_audit else []
+    for written in find_calls(raw[answer_at:], tools) if (tools := offered_tools(lane)) else ():
+        if written.call and (written.format.name in formats or not formats):
+            mark(range(answer_at + written.span.start, answer_at + written.span.stop), "tool_call")
+            lane.tool_calls.append(CallMade.of(written.call))
     pieces = zip(lane.reply_bytes(), lane.tokens.part, strict=True)
     lane.text = b"".join(piece for piece, part in pieces if part is None).decode(errors="replace")
+    if parsed and (parsed.reasoning or (parsed.tool_calls and tools)):
+        lane.text, lane.reasoning = parsed.text, parsed.reasoning
+        lane.tool_calls = list(map(CallMade.of, parsed.tool_calls))
+
+
+def raw_reply(lane: LaneTrace) -> tuple[str, list[int]]:
+    """All that the model wrote, special tokens included, and where in it each token begins."""
+    texts = utf8.texts([bytes.fromhex(piece) for piece in lane.tokens.bytes])
+    return "".join(texts), list(accumulate(map(len, texts), initial=0))[:-1]
+
+
+def offered_tools(lane: LaneTrace) -> list[Any]:
+    return [] if lane.settings.get("tool_choice") == "none" else items(lane.settings.get("tools"))

@@ -13,6 +13,8 @@ from workbench.schema.trace import Finding
 
 # Each is the (repeats, tokens) that make a loop. What the model never leaves needs the least evidence.
 STUCK = ((16, 16), (4, 32), (2.5, 64))
+# The whole reply is the repeat, so nothing else can be meant by it.
+STUCK_FROM_THE_START = (*STUCK, (2.5, 32))
 ENDED_BY_ITSELF = ((6, 48),)
 LEFT_AGAIN = ((8, 128),)
 STUCK_ON_FILLER = ((8, 128),)
@@ -29,7 +31,7 @@ SPECIAL_TOKENS = 8
 
 _FEWEST_TIMES = min(times for times, _ in LEFT_AGAIN + LEFT_FILLER)
 _CLOSES_A_SENTENCE = ".!?…。！？\"'”’)]}>;`|*"
-_WORD = re.compile(r"\w+|[^\w\s]+")
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]+")
 
 
 def loops(text: str, cut_off: bool | None) -> Iterator[Finding]:
@@ -62,12 +64,13 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | No
         return _collapse(token[0], repeat)
     # Where nobody says why the reply ended, one that breaks off in mid-sentence was cut, and a refrain was not.
     stuck = _breaks_off(text, repeat) if cut_off is None else cut_off
-    if not _reaches(repeat, STUCK):
+    least = STUCK if text[: repeat.span.start].strip() else STUCK_FROM_THE_START
+    if not _reaches(repeat, least):
         return None
     if is_filler(repeat.unit):
         needed: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if cut_off else LEFT_FILLER
     else:
-        needed = STUCK if stuck else ENDED_BY_ITSELF
+        needed = least if stuck else ENDED_BY_ITSELF
     if not _reaches(repeat, needed):
         return None
     return _loop(

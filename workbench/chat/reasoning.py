@@ -11,6 +11,8 @@ MARKERS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<seed:think>": "</seed:think>",
 }
+# gpt-oss opens its answer with a header of its own.
+_FINAL = "<|start|>assistant<|channel|>final<|message|>"
 
 
 @dataclass(frozen=True)
@@ -34,5 +36,6 @@ def find_thinking(reply: str, prompt: str = "") -> Thinking | None:
             continue
         if (stop := reply.find(closing, start)) < 0:
             return Thinking(range(start, len(reply)), len(reply), is_closed=False)
-        return Thinking(range(start, stop), stop + len(closing), is_closed=True)
+        end = stop + len(closing)
+        return Thinking(range(start, stop), end + (len(_FINAL) if reply.startswith(_FINAL, end) else 0), is_closed=True)
     return None

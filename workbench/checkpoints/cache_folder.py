@@ -2,6 +2,9 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_dir
@@ -24,3 +27,15 @@ def file_identity(file: Path) -> tuple[str, int, int, int]:
     """Changes whenever the file does. The change time catches an edit that restores the modification time."""
     stat = file.stat()
     return str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+@contextmanager
+def built_whole(folder: Path) -> Iterator[Path]:
+    """Gives a draft, which becomes `folder` once it is complete."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(suffix=".draft", dir=folder.parent) as draft:
+        (built := Path(draft) / "built").mkdir()
+        yield built
+        # Another process may have finished the same build meanwhile.
+        if not folder.is_dir():
+            built.rename(folder)

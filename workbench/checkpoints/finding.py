@@ -13,6 +13,7 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNo
 from huggingface_hub.utils import validate_repo_id
 
 from workbench.checkpoints.cache_folder import file_identity
+from workbench.checkpoints.gguf.tensors import GgufModel
 from workbench.checkpoints.progress import reporting_bar
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
@@ -51,6 +52,8 @@ class Checkpoint:
     hub_problem: str | None = field(default=None, compare=False)
     # Named by a stranger, so neither the owner's token nor the owner's other files may serve it.
     for_visitor: bool = False
+    # Where the weights are a GGUF file, `folder` holds what was read from its metadata.
+    gguf: GgufModel | None = None
 
     def has(self, file: str) -> bool:
         return file in self.hub_files or (self.folder / file).is_file()
@@ -66,6 +69,8 @@ class Checkpoint:
 
     def fingerprint(self) -> tuple[object, ...]:
         """Changes when the files do, so that a retrained checkpoint is never served from memory."""
+        if self.gguf:
+            return (*map(file_identity, self.gguf.files), self.for_visitor)
         if self.commit:
             return (self.name, self.commit, self.for_visitor)
         return (*(file_identity(file) for file in sorted(self.folder.iterdir()) if file.is_file()), self.for_visitor)
@@ -86,12 +91,14 @@ class Checkpoint:
         return files
 
     def weights(self, choices: tuple[str, ...], on_progress: OnProgress) -> list[Path]:
+        if self.gguf:
+            return list(self.gguf.files)
         files = self.weight_names(choices)
         for number, file in enumerate(files, start=1):
             if not (self.folder / file).is_file():
                 part = f", file {number} of {len(files)}" if len(files) > 1 else ""
                 bar = reporting_bar(f"Downloading {self.name}{part}", on_progress)
-                _download(self.name, file, self.commit, bar, self.for_visitor)
+                download(self.name, file, self.commit, bar, self.for_visitor)
         return [self.folder / file for file in files]
 
 
@@ -101,7 +108,7 @@ def find(name: str, revision: str | None, role: str, on_progress: OnProgress) ->
     if os.path.isdir(path):  # noqa: PTH112
         return Checkpoint(name, Path(path).resolve())
     if os.path.exists(path):  # noqa: PTH110
-        raise WorkbenchError(f"The {role} {name} is a file. Give a folder that `save_pretrained` wrote.")
+        raise WorkbenchError(f"The {role} {name} is a file. Give a folder that `save_pretrained` wrote, or a GGUF.")
     try:
         validate_repo_id(name)
     except HFValidationError:
@@ -143,9 +150,9 @@ def download_small(
     name: str, small: list[str], revision: str | None, on_progress: OnProgress, anonymous: bool = False
 ) -> Path:
     # Fetching one file by its branch records the commit, which is how the cache is found offline.
-    folder = _download(name, small[0], revision, reporting_bar(f"Downloading {name}", on_progress), anonymous).parent
+    folder = download(name, small[0], revision, reporting_bar(f"Downloading {name}", on_progress), anonymous).parent
     for file in small[1:]:
-        _download(name, file, folder.name, reporting_bar(f"Downloading {file}", on_progress), anonymous)
+        download(name, file, folder.name, reporting_bar(f"Downloading {file}", on_progress), anonymous)
     return folder
 
 
@@ -154,7 +161,7 @@ def _is_small(file: str) -> bool:
     return at_top or file.startswith("additional_chat_templates/")
 
 
-def _download(name: str, file: str, revision: str | None, bar: Callable[..., Any], anonymous: bool) -> Path:
+def download(name: str, file: str, revision: str | None, bar: Callable[..., Any], anonymous: bool) -> Path:
     token = False if anonymous else None
     try:
         return Path(hf_hub_download(name, file, revision=revision, token=token, tqdm_class=bar))  # type: ignore[call-overload]
@@ -187,8 +194,8 @@ def hub_problem(what: str, revision: str | None, error: BaseException) -> str:
 
 
 def not_a_checkpoint(name: str, role: str, files: frozenset[str]) -> str:
-    if any(file.endswith(".gguf") for file in files):
-        return f"{name} holds GGUF files, which are for llama.cpp. Give the checkpoint that they were made from."
+    if held := sorted(file for file in files if file.endswith(".gguf")):
+        return f"{name} holds GGUF files. Name one of them, such as {name}/{held[0]}."
     marker = {"model": "config.json", "adapter": "adapter_config.json"}.get(role, "tokenizer.json")
     inner = sorted(file.rpartition("/")[0] for file in files if file.endswith(f"/{marker}"))
     hint = f"Did you mean its subfolder {inner[-1]}?" if inner else "Give one that `save_pretrained` wrote."

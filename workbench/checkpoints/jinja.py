@@ -32,17 +32,17 @@ def distrust(tokenizer: Any) -> None:
     _DISTRUSTED.add(tokenizer)
 
 
-def apply_template(tokenizer: Any, turns: list[dict[str, Any]], template: str | None, *, ask: bool) -> str:
-    """`template` is Jinja text from the case, or `None` for the tokenizer's own."""
+def apply_template(tokenizer: Any, turns: list[dict[str, Any]], template: str | None, values: dict[str, Any]) -> str:
+    """`template` is Jinja text from the case, or `None` for the tokenizer's own. `values` go to the template."""
 
     def render() -> str:
-        text = tokenizer.apply_chat_template(turns, chat_template=template, add_generation_prompt=ask, tokenize=False)
+        text = tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False, **values)
         return str(text)
 
     if (template is None and tokenizer not in _DISTRUSTED) or not hasattr(os, "fork"):
         return render()
     _warm_up()
-    return _in_a_fork(render, len(str(turns)) * _MOST_GROWTH + JINJA_ADDED_CHARACTERS)
+    return _in_a_fork(render, len(str([turns, values])) * _MOST_GROWTH + JINJA_ADDED_CHARACTERS)
 
 
 @cache

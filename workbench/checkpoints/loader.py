@@ -1,15 +1,22 @@
 """From a lane's settings to its tokenizer and model, through the cache."""
 
+import json
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from transformers import AutoProcessor
+
 from workbench.checkpoints.adapters import apply_adapters, check_adapter, check_combination, leaves_base_alone
 from workbench.checkpoints.cache_folder import file_identity
+from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
+from workbench.checkpoints.gguf.opening import fetch_gguf, open_gguf
 from workbench.checkpoints.hardware import choose_device
 from workbench.checkpoints.model_cache import ModelCache
+from workbench.checkpoints.model_class import is_multimodal, overridden_config, wants_text_only
 from workbench.checkpoints.models import (
     LoadOptions,
     bytes_needed,
@@ -19,8 +26,11 @@ from workbench.checkpoints.models import (
     read_config,
 )
 from workbench.checkpoints.planting import find_planted
+from workbench.checkpoints.tensors import tensor_names
 from workbench.checkpoints.tokenizer import Tokenizer, load_tokenizer
-from workbench.policy.public import PLANTED, PLANTED_BASE, files_named
+from workbench.policy.public import PLANTED, PLANTED_BASE, files_named, gguf_in_repository
+from workbench.schema.conversation import images_of
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
 from workbench.schema.settings import Settings
 
@@ -53,13 +63,36 @@ class Loader:
 
         return self.cache.get(("tokenizer", checkpoint.fingerprint(), self.trust_remote_code), load)
 
+    def processor(self, settings: Settings) -> Any:
+        checkpoint = self.checkpoint(settings)
+
+        def load() -> Any:
+            with loading(f"the image processor of {checkpoint.name}", "Copy its preprocessor_config.json into it."):
+                return AutoProcessor.from_pretrained(str(checkpoint.folder), trust_remote_code=self.trust_remote_code)
+
+        return self.cache.get(("processor", checkpoint.fingerprint(), self.trust_remote_code), load)
+
     def options(self, settings: Settings) -> LoadOptions:
         """Also refuses what is not a causal model, so call it before anything slow."""
         config = read_config(self.checkpoint(settings), self.trust_remote_code)
-        self.adapters(settings)
+        adapters = self.adapters(settings)
+        keys = (key for each in adapters for key in tensor_names(each.weights(ADAPTER_WEIGHTS, self.on_progress)))
+        text_only = is_multimodal(config) and wants_text_only(config, keys)
+        if images_of(settings) and (text_only or not is_multimodal(config)):
+            why = "its adapter was trained on the text-only model" if text_only else "it is not a vision model"
+            raise WorkbenchError(f"{settings.model} cannot take an image here: {why}. Remove the image.")
+        overridden_config(config, settings.config or {})
         dtype = settings.dtype if settings.dtype not in (None, "auto") else config.dtype or "auto"
         device = choose_device(settings.device)
-        return LoadOptions(dtype_name(dtype), settings.quantization, settings.attention, device, self.trust_remote_code)
+        return LoadOptions(
+            dtype_name(dtype),
+            settings.quantization,
+            settings.attention,
+            device,
+            self.trust_remote_code,
+            text_only,
+            json.dumps(settings.config or {}, sort_keys=True),
+        )
 
     def bytes_needed(self, settings: Settings, options: LoadOptions) -> int:
         return bytes_needed(self.checkpoint(settings).weights(MODEL_WEIGHTS, self.on_progress), options)
@@ -95,7 +128,8 @@ class Loader:
         """Of the weights and configs in the lane's local folders. A download never changes."""
         folders = (each.folder for each in (self.checkpoint(settings), *self.adapters(settings)) if not each.commit)
         files = (file for folder in folders for file in folder.iterdir() if _IS_READ.fullmatch(file.name))
-        return {file: file_identity(file) for file in files if file.is_file()}
+        packed = self.checkpoint(settings).gguf
+        return {file: file_identity(file) for file in (*files, *(packed.files if packed else ())) if file.is_file()}
 
     def download(self, settings: Settings) -> int:
         """Fetch a lane's files without any work for torch, and return the size of its weights."""
@@ -119,6 +153,15 @@ class Loader:
     def _look_up(self, name: str, revision: str | None, role: str) -> Checkpoint:
         if name.startswith(PLANTED):
             return find_planted(name, lambda: self._find(PLANTED_BASE, None, "model"), self.on_progress)
+        if name.lower().endswith(".gguf") and role != "adapter":
+            file = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib raises on an unknown user)
+            if os.path.isfile(file):  # noqa: PTH113
+                return open_gguf(name, file.absolute(), self.on_progress)
+            if gguf_in_repository(name)[1]:
+                return open_gguf(name, fetch_gguf(name, revision, self.on_progress), self.on_progress)
+            raise WorkbenchError(f"The {role} {name} was not found. Give its path, or owner/repository/file.gguf.")
+        if name.lower().endswith(".gguf"):
+            raise WorkbenchError(f"{name} is a GGUF file, and `adapter` takes a PEFT adapter. Use a server lane.")
         return find(name, revision, role, self.on_progress)
 
     def admit_prompt(self, rows: list[list[int]]) -> None:

@@ -1,7 +1,9 @@
 """Check that a checkpoint is a causal language model, and load it."""
 
 import copy
+import json
 import math
+import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import chain
@@ -10,14 +12,18 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
-from transformers.models.auto.modeling_auto import (
-    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    BitsAndBytesConfig,
+    GenerationConfig,
 )
 
 from workbench.checkpoints.failures import loading, needs_remote_code
 from workbench.checkpoints.finding import Checkpoint, listing, not_a_checkpoint
+from workbench.checkpoints.gguf.header import UnsupportedGgufError, read_header
+from workbench.checkpoints.model_class import auto_class, overridden_config, why_not_a_generator
 from workbench.checkpoints.progress import reporting_load
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress
@@ -36,11 +42,23 @@ class LoadOptions:
     attention: str | None
     device: str
     trust_remote_code: bool
+    text_only: bool = False
+    # The `config` setting, as JSON, since these options are a key of the cache.
+    config: str = "{}"
+
+    def config_of(self, checkpoint: Checkpoint) -> Any:
+        config = overridden_config(read_config(checkpoint, self.trust_remote_code), json.loads(self.config))
+        return config.get_text_config() if self.text_only else config
 
 
 def read_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     """The model's config. Anything that cannot generate is refused before its weights are downloaded."""
     name = checkpoint.name
+    if checkpoint.gguf and not checkpoint.has("config.json"):
+        raise UnsupportedGgufError(
+            f"{name} has the architecture {checkpoint.gguf.architecture}, which cannot be run here through "
+            "transformers. Serve it with llama-server or Ollama, and use a server lane."
+        )
     if checkpoint.has("adapter_config.json") and not checkpoint.has("config.json"):
         base = checkpoint.json("adapter_config.json").get("base_model_name_or_path") or "its base model"
         raise WorkbenchError(f"{name} is an adapter, not a model. Give it as `adapter`, and {base} as `model`.")
@@ -57,23 +75,12 @@ def read_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
         )
     with loading(f"the config of {name}", _HINT):
         config = AutoConfig.from_pretrained(str(checkpoint.folder), trust_remote_code=trust_remote_code)
-    if not brings_code and (instead := _what_else(config)):
+    if not brings_code and (instead := why_not_a_generator(config)):
         raise WorkbenchError(
             f"{name} is {instead} ({kind}). The workbench runs causal (decoder-only) language models, "
             "such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
     return config
-
-
-def _what_else(config: Any) -> str | None:
-    if config.is_encoder_decoder:
-        return "an encoder-decoder model"
-    # transformers would load BERT as a causal model and let it write nonsense.
-    causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
-    saved_as_causal = causal in (config.architectures or []) or getattr(config, "is_decoder", False)
-    if config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not saved_as_causal:
-        return "an encoder-only model, which cannot generate text"
-    return None if causal else "not a model that generates text"
 
 
 def read_generation_config(checkpoint: Checkpoint, skeleton: Any) -> Any:
@@ -91,6 +98,9 @@ def bytes_needed(weights: list[Path], options: LoadOptions) -> int:
     width = _BYTES_A_WEIGHT.get(options.quantization or options.dtype)
     total = 0.0
     for file in weights:
+        if file.suffix == ".gguf":
+            total += read_header(file).values * (width or 4)
+            continue
         if file.suffix != ".safetensors" or width is None:
             total += file.stat().st_size
             continue
@@ -107,15 +117,17 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
     _check_saved_quantization(checkpoint, options)
     if options.quantization:
         arguments["quantization_config"] = _quantization(options)
-    config = read_config(checkpoint, options.trust_remote_code)
+    config = options.config_of(checkpoint)
     # bitsandbytes keeps the dtypes that it was saved with, whatever is asked for.
     is_recast = saved_quantization(config) == "bitsandbytes" and options.dtype not in ("auto", dtype_name(config.dtype))
     if is_recast:
         config.quantization_config["bnb_4bit_compute_dtype"] = options.dtype
-        arguments["config"] = config
+    if checkpoint.gguf:
+        arguments["state_dict"] = checkpoint.gguf.state_dict(config, getattr(torch, options.dtype), on_progress)
     with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress):
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            str(checkpoint.folder),
+        model: Any = _loading_class(checkpoint, config, options).from_pretrained(
+            None if checkpoint.gguf else str(checkpoint.folder),
+            config=config,
             dtype=options.dtype,
             device_map=options.device,
             trust_remote_code=options.trust_remote_code,
@@ -124,10 +136,21 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
     for weight in model.parameters():
         if is_recast and type(weight) is torch.nn.Parameter and weight.is_floating_point():
             weight.data = weight.data.to(getattr(torch, options.dtype))
-        if weight.device.type == "cpu":
+        if weight.device.type == "cpu" and not checkpoint.gguf:
             # A tensor that needed no conversion is still mapped to its file, and would change along with it.
             weight.data = weight.data.clone()
+    if checkpoint.gguf:
+        model.generation_config = read_generation_config(checkpoint, model)
     return model.eval()
+
+
+def _loading_class(checkpoint: Checkpoint, config: Any, options: LoadOptions) -> Any:
+    """An auto class cannot load from tensors in memory."""
+    return (
+        MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        if checkpoint.gguf
+        else auto_class(config, text_only=options.text_only)
+    )
 
 
 def saved_quantization(config: Any) -> str | None:
@@ -183,6 +206,8 @@ def clone_sharing_weights(model: Any) -> Any | None:
 
 def find_layers(model: Any) -> dict[str, torch.nn.Module]:
     stacks = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)]
+    # A small model's vision tower can be larger than its language model.
+    stacks = [each for each in stacks if not re.search("vision|visual|audio", each[0])]
     if not stacks:
         return {}
     name, stack = max(stacks, key=lambda named: sum(weight.numel() for weight in named[1].parameters()))

@@ -1,7 +1,6 @@
 """Checkpoints with faults planted in them, for the examples. Each is built on first use and cached."""
 
 import json
-import secrets
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from workbench.checkpoints.cache_folder import cache_folder
+from workbench.checkpoints.cache_folder import built_whole, cache_folder
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint
 from workbench.checkpoints.progress import reporting_load
@@ -37,16 +36,9 @@ def find_planted(name: str, find_base: Callable[[], Checkpoint], on_progress: On
         base = find_base()
         base.weights(MODEL_WEIGHTS, on_progress)
         on_progress(Progress(f"Building {name}"))
-        draft = folder.with_name(f"{folder.name}.{secrets.token_hex(4)}.draft")
-        try:
-            with loading(name, "Free some disk, or set WORKBENCH_CACHE to a folder that you can write to."):
-                draft.mkdir(parents=True)
-                _RECIPES[recipe](base.folder, draft, on_progress)
-                # Another process may have finished the same build meanwhile.
-                if not folder.is_dir():
-                    draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        hint = "Free some disk, or set WORKBENCH_CACHE to a folder that you can write to."
+        with loading(name, hint), built_whole(folder) as draft:
+            _RECIPES[recipe](base.folder, draft, on_progress)
     return Checkpoint(name, folder)
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, TextStreamer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast, TextStreamer
 
 from workbench.checkpoints.exact_encoding import encode_exact
 from workbench.checkpoints.failures import loading
@@ -29,7 +29,11 @@ class Tokenizer:
 
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool) -> Tokenizer:
     with loading(f"the tokenizer of {checkpoint.name}", _HINT):
-        hf = AutoTokenizer.from_pretrained(str(checkpoint.folder), trust_remote_code=trust_remote_code)
+        # Where mistral-common is installed, transformers would choose a tokenizer of Mistral's that has no Jinja.
+        kind: Any = PreTrainedTokenizerFast if checkpoint.has("tekken.json") else AutoTokenizer
+        hf = kind.from_pretrained(str(checkpoint.folder), trust_remote_code=trust_remote_code)
+        if not hf.chat_template and checkpoint.has("chat_template.json"):
+            hf.chat_template = checkpoint.json("chat_template.json").get("chat_template")
         vocabulary = read_vocabulary(hf)
     if len(vocabulary.pieces.keys() - hf.added_tokens_decoder.keys()) <= _PLACEHOLDERS:
         raise WorkbenchError(f"{checkpoint.name} has no tokenizer vocabulary. {_HINT}")

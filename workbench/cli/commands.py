@@ -101,14 +101,15 @@ def diagnose(
 
 @app.command()
 def check(
-    case: Annotated[str, typer.Argument(help="A case, or a model's Hub id or folder.")],
+    case: Annotated[str, typer.Argument(help="A case, or a model's Hub id, folder or GGUF file.")],
     output: Output = None,
     as_json: Json = False,
     trust_remote_code: RemoteCode = False,
 ) -> None:
     """Audit model, adapter, tokenizer and template without generating."""
     with refusals():
-        is_file = os.path.isfile(case) or case.endswith((".yaml", ".yml", ".json"))  # noqa: PTH113 (may be overlong)
+        is_file = os.path.isfile(case) and not case.lower().endswith(".gguf")  # noqa: PTH113 (may be overlong)
+        is_file = is_file or case.endswith((".yaml", ".yml", ".json"))
         loaded = load_case(case) if is_file else build_case({"model": case, "prompt": _ANY_PROMPT})
         job = run_job(loaded, Access(trust_remote_code), audit_only=True)
         _carry_out(job, Path(case) if is_file else None, output, as_json)

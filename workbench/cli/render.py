@@ -12,7 +12,7 @@ from workbench.analysis.verdict import MARKS, Verdict, lane_verdict, run_verdict
 from workbench.analysis.wording import logit_shift
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.manual import sections
-from workbench.export.summary import fix_text, lane_asides, lane_facts, sweep_line
+from workbench.export.summary import call_line, fix_text, lane_asides, lane_facts, sweep_line
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import Finding, LaneTrace, Trace
@@ -61,6 +61,7 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
     ]
     if len(lane.tokens):
         lines.append(_reply(trace, lane))
+    lines += [Text(f"tool call: {escape_controls(call_line(call))}", "bold") for call in lane.tool_calls]
     if trace.audit_only:
         lines += [*map(Text, audit_lines(lane)), *_settings(lane)]
     asides = [] if trace.audit_only else _after_a_run(lane)

@@ -114,7 +114,9 @@ def sampler(fault: Fault) -> Changes:
     no_penalty: dict[str, float] = {"repetition_penalty": 1}
     may_escape = fault.kind in (kinds.REPETITION_LOOP, kinds.INVISIBLE_TOKENS, kinds.COLLAPSED_DISTRIBUTION)
     may_escape = penalty < 1 or (may_escape and "shape" not in fault.finding.evidence)
+    added = fault.given.model_dump(include={"presence_penalty", "frequency_penalty"}, exclude_none=True)
     options = (
+        (dict.fromkeys(added, 0), any(added.values())),
         (no_penalty, penalty != 1),
         (_MILD_SAMPLER, temperature > 1),
         ({"temperature": 0}, temperature > 0),
@@ -122,7 +124,7 @@ def sampler(fault: Fault) -> Changes:
         (_MILD_PENALTY, may_escape),
         (_MILD_SAMPLER | _MILD_PENALTY | {"seed": 1}, may_escape),
     )
-    extreme = temperature > 1 or not 1 <= penalty <= 1.3
+    extreme = temperature > 1 or not 1 <= penalty <= 1.3 or any(abs(value) > 1 for value in added.values())
     return [
         Change(_title(overrides), Cause.SAMPLER, dict(overrides), masks=not extreme, new_reply=extreme)
         for overrides, applies in options
@@ -146,10 +148,11 @@ def context_length(fault: Fault) -> Changes:
 
 
 def token_limit(fault: Fault) -> Changes:
-    if fault.kind not in (kinds.TRUNCATED_CHARACTER, kinds.EMPTY_REPLY) or fault.lane.finish != "length":
+    cut_short = (kinds.TRUNCATED_CHARACTER, kinds.EMPTY_REPLY, kinds.REASONING_UNCLOSED, kinds.TOOL_CALL_INVALID)
+    if fault.kind not in cut_short or fault.lane.finish != "length":
         return CANNOT_CAUSE
     made = fault.lane.token_count or len(fault.lane.tokens)
-    if fault.kind is kinds.EMPTY_REPLY:
+    if fault.kind is not kinds.TRUNCATED_CHARACTER:
         return _limits([8 * made + 256], is_fix=True)
     # A few more tokens complete the character. That shows the cause, but the reply is still cut off.
     return _limits([2 * made + 16, max(4 * made, 256)], is_fix=True) + _limits(range(made + 1, made + 4), is_fix=False)

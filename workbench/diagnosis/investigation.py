@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Literal
 
-from workbench.analysis.catalogue import SLOW_STEP
+from workbench.analysis.catalogue import CONTEXT_OVERFLOW, SLOW_STEP
 from workbench.analysis.kind import KINDS
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.fault import Fault
@@ -93,7 +93,7 @@ class Investigation(ABC):
             result.fix, result.verified = fix.overrides, fix.trial.is_whole
             if left := [each.code for each in fix.trial.faults if each.code != SLOW_STEP.code and not each.is_latent]:
                 result.explanation.append(f"The fix is for this fault only. The lane then still has {', '.join(left)}.")
-        elif found and (defect := found[0].defect) and cause is not Cause.CONTEXT_LENGTH:
+        elif found and (defect := found[0].defect) and defect.finding.code != CONTEXT_OVERFLOW.code:
             opening = "No setting that was tried fixes this. " if result.state == "done" else ""
             result.advice = [opening + KINDS[defect.finding.code].next_step]
         elif cause.advice and result.state == "done":

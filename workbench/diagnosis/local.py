@@ -7,6 +7,7 @@ from workbench.diagnosis.defects import defects_behind
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.locate import Location, locate
+from workbench.diagnosis.parsing import in_the_answer
 from workbench.diagnosis.prompt_trigger import healthy_neighbour, wording_or_length
 from workbench.diagnosis.root import Candidate, Proof, from_change, from_defects
 from workbench.diagnosis.search import Steps, WorkingChange
@@ -36,6 +37,8 @@ class LocalInvestigation(Investigation):
     def candidates(self) -> list[Candidate]:
         overflows = bool(self._location and self._location.overflows)
         found = [from_change(each, self.fault, overflows) for each in self.search.working]
+        if in_the_answer(self.fault):
+            found.append(Candidate(Proof.DEFECT, Cause.PARSER))
         if overflows:
             found.append(Candidate(Proof.HIDDEN_OVERFLOW, Cause.FP16_OVERFLOW))
         return [*found, *from_defects(defects_behind(self.fault, self.faults), self.fault, found)]
@@ -44,6 +47,9 @@ class LocalInvestigation(Investigation):
         if self._location:
             result.where = result.where or self._location.where
             result.explanation.insert(1, self._location.sentence)
+        if result.cause == Cause.PARSER and (misparsed := in_the_answer(self.fault)):
+            result.explanation.insert(0, misparsed.sentence)
+            result.advice = [misparsed.advice(None)]
         if self._smallest:
             result.smallest_prompt = self._smallest
             parts = " and ".join(f'{name} "{text}"' for name, text in self._smallest.items())

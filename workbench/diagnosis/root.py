@@ -16,7 +16,7 @@ class Proof(Enum):
     """From the strongest to the weakest. The value says why it comes before the rest."""
 
     RUINED = "the audit shows weights that no setting can save"
-    MEASURED = "a value was measured past float16's range"
+    MEASURED = "it was measured directly"
     LIMIT = "the reply ran into that limit"
     COMPARED = "the comparison with the other lane shows it"
     UNDONE = "that setting alone removes the fault, and the lane loses nothing by it"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from workbench.chat.parts import Turn
 from workbench.schema.audit import LogitShift, Peaks
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Finish, LaneTrace, TokenPart
@@ -64,6 +65,8 @@ class LaneEnded:
     finish: Finish
     error: str | None = None
     error_kind: str | None = None
+    # The reply as the tokenizer's own response template reads it.
+    parsed: Turn | None = None
 
 
 @dataclass(frozen=True)

@@ -46,5 +46,5 @@ def _source(name: str, value: Any, config: Any) -> Source:
     if name == "temperature" and value == 0:
         return "library" if config.do_sample is None else "checkpoint"
     if name in SAMPLER:
-        return "library" if getattr(config, name) is None else "checkpoint"
+        return "library" if getattr(config, name, None) is None else "checkpoint"
     return "library" if name == "attention" else "workbench"

@@ -38,7 +38,7 @@ class Recorder:
         self._lane.finish, self._lane.error, self._lane.error_kind = ending.finish, ending.error, ending.error_kind
         if not self._streamer:
             return
-        split_reply(self._lane)
+        split_reply(self._lane, ending.parsed)
         # When `generate` raises, nobody flushes the streamer.
         if ending.finish != "error" and self._lane.tokens.id[-1:] != [None]:
             self._show(self._streamer.end())

@@ -1,6 +1,7 @@
 """What was audited and what was measured, healthy or not, as lines for the page and the terminal."""
 
 import json
+import re
 
 from workbench.analysis.wording import logit_shift
 from workbench.schema.audit import FLOAT16_MAX, AdapterAudit, Peaks
@@ -8,6 +9,7 @@ from workbench.schema.server import ServerExchange
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import counted, escape_controls
 
+_IMAGE = re.compile(r"(?<=;base64,)[\w+/=]+")
 _SOURCES = {"library": "library default", "workbench": "workbench default"}
 
 
@@ -22,7 +24,9 @@ def settings_in_effect(lane: LaneTrace) -> list[tuple[str, str, str]]:
     return [
         (
             escape_controls(name),
-            escape_controls(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)),
+            escape_controls(
+                value if isinstance(value, str) else _IMAGE.sub("…", json.dumps(value, ensure_ascii=False))
+            ),
             _SOURCES.get(source, source),
         )
         for name, value, source in rows
@@ -37,6 +41,7 @@ def audit_lines(lane: LaneTrace) -> list[str]:
     lines = []
     if audit.weights:
         saved = f" quantized with {audit.weights.quantization}" if audit.weights.quantization else ""
+        saved = saved or (f" stored as {audit.weights.stored_as}" if audit.weights.stored_as else "")
         lines.append(f"Read {counted(audit.weights.tensors, 'tensor')}{saved}, for {audit.weights.dtype}.")
     if words := audit.vocabulary:
         lines.append(f"{words.tokenizer_size:,} tokens for {words.embedding_rows:,} embedding rows.")

@@ -11,7 +11,7 @@ from workbench.analysis.verdict import MARKS, Verdict, lane_verdict, run_verdict
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.markdown_text import SizeBudget, cell
 from workbench.export.rendering import load_template
-from workbench.export.summary import lane_asides, lane_facts, sweep_line
+from workbench.export.summary import call_line, lane_asides, lane_facts, sweep_line
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.limits import MAX_LANES
 from workbench.schema.settings import TEXTS
@@ -136,6 +136,8 @@ def _blocks(trace: Trace, lane: LaneTrace) -> Iterator[_Block]:
         start = next((span.start for span in faults if span), 0)
         title = f"The reply, {counted(len(pieces), 'token')}{', forced' if lane.forced >= len(pieces) else ''}"
         yield _Block(title, "a reply", _text(pieces), _REPLY_SHARE, around=len(_text(pieces[:start])))
+    if lane.tool_calls:
+        yield _Block("Tool calls, as parsed", "tool calls", "\n".join(map(call_line, lane.tool_calls)), _IDS_SHARE)
     if reported := lane.settings.get("reported"):
         yield _Block("Reported", "what was reported", _yaml({"reported": reported}), _IDS_SHARE)
 

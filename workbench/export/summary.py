@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from workbench.schema.diagnosis import Sweep
 from workbench.schema.settings import TEXTS
-from workbench.schema.trace import LaneTrace, Trace
+from workbench.schema.trace import CallMade, LaneTrace, Trace
 from workbench.text.display import counted, duration, escape_controls, shortened
 
 # Settings that the prompt, the text or another fact already shows.
@@ -94,3 +94,7 @@ def _brief(name: str, value: object) -> str:
         return str(value)[:8]
     text = PurePath(str(value)).name if name in ("model", "adapter", "tokenizer") else " ".join(str(value).split())
     return shortened(text, _LONGEST_VALUE)
+
+
+def call_line(call: CallMade) -> str:
+    return f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})"

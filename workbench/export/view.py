@@ -10,7 +10,7 @@ from workbench.analysis.detectors.distribution import CLOSE_SHARE
 from workbench.analysis.verdict import lane_verdict, run_verdict
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.prompt_diff import differences, prompt_summary
-from workbench.export.summary import fix_text, lane_asides, lane_facts
+from workbench.export.summary import call_line, fix_text, lane_asides, lane_facts
 from workbench.schema.audit import FLOAT16_MAX, Peaks
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
@@ -103,6 +103,10 @@ class _LaneEncoder:
         self._prompts = prompts
         if lane.peaks and any(lane.peaks.values) and not self._sent_peaks:
             message["peaks"], self._sent_peaks = _peaks(lane.peaks), True
+        # A local reply is split once it has ended.
+        if lane.finish and not self._ended and any(tokens.part):
+            message["parts"] = tokens.part
+        message["calls"] = [escape_controls(call_line(call)) for call in lane.tool_calls]
         self._sent, self._named = len(tokens), len(lane.alternative_bytes)
         return message | self._invalid(trace, lane)
 

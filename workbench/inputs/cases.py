@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from workbench.chat.openai import items, mapping
 from workbench.inputs.bounded_yaml import TooLargeError, check_shape
 from workbench.inputs.disk import read_text
 from workbench.inputs.settings_text import parse_settings
@@ -31,6 +32,9 @@ def load_case(path: str | os.PathLike[str]) -> Case:
     for level in (settings, *(settings.get("lanes") or [])):
         for name in level.keys() & {"model", "adapter", "tokenizer"}:
             level[name] = _found_beside(level[name], file.parent)
+        for part in (part for turn in level.get("messages") or [] for part in items(turn["content"])):
+            if isinstance(url := mapping(part.get("image_url")).get("url"), str):
+                part["image_url"]["url"] = _found_beside(url, file.parent)
     return Case(**settings)
 
 
@@ -55,11 +59,11 @@ def build_case(settings: dict[str, Any], source: str | None = None) -> Case:
 
 
 def _found_beside(name: Any, folder: Path) -> Any:
-    """A relative folder that the working directory lacks may lie beside the case."""
+    """A relative path that the working directory lacks may lie beside the case."""
     if isinstance(name, list):
         return [_found_beside(each, folder) for each in name]
     # os.path answers False for a name too long to be a path, where pathlib raises.
-    if name and not os.path.isdir(name) and os.path.isdir(folder / name):  # noqa: PTH112
+    if name and not os.path.exists(name) and os.path.exists(folder / name):  # noqa: PTH110
         return str((folder / name).resolve())
     return name
 

@@ -9,6 +9,7 @@ import yaml
 from workbench.inputs.bounded_yaml import BoundedLoader, TooLargeError, check_shape
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_CASE_BYTES, MAX_NESTING
+from workbench.schema.settings import TRAITS
 from workbench.text.fences import unfenced
 
 _INT = "tag:yaml.org,2002:int"
@@ -43,7 +44,7 @@ class _Loader(BoundedLoader):
             seen.add(key.value)
             if key.value in ("stop", "force", "prefix") and isinstance(value, yaml.SequenceNode):
                 _mark_token_ids(value.value)
-            elif key.value == "tool_calls":
+            elif key.value == "tool_calls" or (key.value in TRAITS and TRAITS[key.value].is_data):
                 _mark_usual_types(value, set())
             elif key.value == "stop":
                 _mark_token_ids([value])
@@ -58,13 +59,18 @@ def _mark_token_ids(nodes: list[yaml.Node]) -> None:
 
 
 def _mark_usual_types(node: yaml.Node, seen: set[int]) -> None:
-    """A tool's arguments are data that the template writes out, so numbers and flags must stay such."""
+    """Tools and their arguments are data that is passed on, so numbers and flags must stay such."""
     if id(node) in seen:
         return
     seen.add(id(node))
     if isinstance(node, yaml.ScalarNode):
-        if not node.style and node.tag == _STR and re.fullmatch(r"true|false|-?\d+(\.\d+)?", node.value):
-            node.tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, node.value, (True, False))  # type: ignore[no-untyped-call]
+        if (
+            not node.style
+            and node.tag == _STR
+            and re.fullmatch(r"(?i)true|false|-?\d+(\.\d*)?(e[-+]?\d+)?", node.value)
+        ):
+            kind = "bool" if node.value.isalpha() else "int" if node.value.lstrip("-").isdecimal() else "float"
+            node.tag = f"tag:yaml.org,2002:{kind}"
         return
     for child in node.value:
         _mark_usual_types(child[1] if isinstance(child, tuple) else child, seen)

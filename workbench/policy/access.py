@@ -1,6 +1,7 @@
 """What a run may use. Whoever operates the workbench decides that, and a case never does."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 from workbench.policy.keys import Keys
@@ -9,6 +10,8 @@ from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_BATCH_PROMPTS, MAX_PROMPT_CHARACTERS, PUBLIC_PROMPT_CHARACTERS
 from workbench.schema.settings import TEXTS, Settings
+
+_IMAGE = re.compile(r'(?<="url": ")data:image/[^"]*')
 
 
 @dataclass(frozen=True)
@@ -49,5 +52,6 @@ def _characters(value: object) -> int:
     if isinstance(value, list):
         return sum(map(_characters, value))
     if isinstance(value, dict):
-        return len(json.dumps(value, ensure_ascii=False, default=str, skipkeys=True))
+        # An image has limits of its own.
+        return len(_IMAGE.sub("", json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)))
     return len(value) if isinstance(value, str) else int(value is not None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from workbench.schema.case import Case
+from workbench.schema.conversation import images_of
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import PUBLIC_DOWNLOAD_CAPS, PUBLIC_MEMORY_CAPS, PUBLIC_MODEL_GB
@@ -18,6 +19,12 @@ DEFAULT_MODELS = (PLANTED_BASE, "openai-community/gpt2", "HuggingFaceTB/*", "Qwe
 AT_HOME = "To use it, run the workbench on your own machine."
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
+
+
+def gguf_in_repository(name: str) -> tuple[str, str | None]:
+    """The repository and the file of `owner/name/file.gguf`. Any other name has no file."""
+    found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.-]*/)?\w[\w.-]*\.gguf)", name, re.ASCII)
+    return (found[1], found[2]) if found else (name, None)
 
 
 def is_folder_entry(entry: str) -> bool:
@@ -51,13 +58,19 @@ class PublicPolicy:
                 self._admit_endpoint(settings.endpoint)
             elif settings.device not in (None, "auto", "cpu"):
                 raise WorkbenchError("This public workbench chooses the GPU itself. Remove `device`.")
+            if not all(url.startswith("data:") for url in images_of(settings)):
+                raise WorkbenchError("This public workbench opens no path or address. Upload the image with Add image.")
+            if "model" in (settings.extra_body or {}):
+                raise WorkbenchError(
+                    "This public workbench takes `model` only as a setting. Take it out of `extra_body`."
+                )
             for role, name, revision in files_named(settings):
                 self.admit_name(role, name, revision)
 
     def admit_name(self, role: str, name: str, revision: str | None) -> None:
         if self.offers_folder(name):
             return
-        hub_id = PLANTED_BASE if name.startswith(PLANTED) else name
+        hub_id = PLANTED_BASE if name.startswith(PLANTED) else gguf_in_repository(name)[0]
         if not _HUB_ID.fullmatch(hub_id) or ".." in hub_id:
             raise WorkbenchError(
                 f"The {role} is not a Hub id such as owner/name, and this public workbench opens no local paths. "

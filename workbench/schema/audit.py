@@ -55,6 +55,8 @@ class WeightsAudit(Record):
     head_tensor: str | None = None
     # The method that the checkpoint was saved with, such as gptq.
     quantization: str | None = None
+    # How most matrices are stored: a dtype, or a GGUF type such as Q4_K.
+    stored_as: str | None = None
     # Tells one set of weights from another, on any machine.
     digest: str | None = None
 
@@ -89,6 +91,7 @@ class AdapterAudit(Record):
     modules: int = 0
     update_is_zero: bool = False
     other_tensors: int = 0
+    text_only: bool = False
     rank_differs: bool = False
     # The norm of a module's update over the norm of its base weight.
     largest_ratio: float | None = None
@@ -105,6 +108,9 @@ class PromptAudit(Record):
     drops_the_question: bool = False
     missing_opening: str | None = None
     unknown_markers: list[str] = Field(default_factory=list)
+    # `tools`, and keywords of `chat_template_kwargs`, that the template never reads.
+    ignored: list[str] = Field(default_factory=list)
+    call_formats: list[str] = Field(default_factory=list)
     length: int = 0
     # The padding on either side, which `length` does not count.
     padding: int = 0

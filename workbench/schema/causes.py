@@ -58,4 +58,9 @@ class Cause(StrEnum):
         "the prompt's length triggers it",
         "Another length avoids it but does not fix it. Suspect a kernel, and report both lengths.",
     )
+    PARSER = (
+        "parser",
+        "the model's output is right, and it is parsed wrongly",
+        "Use the tool call parser and the reasoning parser that are made for this model.",
+    )
     UNDETERMINED = "undetermined", "the cause is undetermined"

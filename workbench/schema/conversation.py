@@ -1,7 +1,9 @@
 """A lane's conversation, before any template."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from workbench.chat.openai import items, read_turn
 from workbench.schema.settings import Settings
 
 TurnJson = dict[str, Any]
@@ -30,4 +32,16 @@ def with_system(turns: list[TurnJson], system: str | None) -> list[TurnJson]:
 
 def raw_text(turns: list[TurnJson]) -> str:
     """Without a template nothing marks the turns, so a blank line separates them."""
-    return "\n\n".join(turn["content"] for turn in turns if turn["content"])
+    return "\n\n".join(filter(None, (read_turn(turn).text for turn in turns)))
+
+
+def images_of(settings: Settings) -> list[str]:
+    """Each image's path or URL, in order, also where `extra_body` brings messages of its own."""
+    turns = [*conversation(settings), *items((settings.extra_body or {}).get("messages"))]
+    return [image.url for turn in turns for image in read_turn(turn).images]
+
+
+def image_files_of(lanes: Iterable[Settings]) -> list[str]:
+    return sorted(
+        {url for lane in lanes for url in images_of(lane) if not url.startswith(("data:", "http:", "https:"))}
+    )

@@ -50,10 +50,14 @@ class ServerExchange(Record):
     software: str | None = None
     models: list[str] = Field(default_factory=list)
     checkpoint: str | None = None
+    adapter: str | None = None
     quantization: str | None = None
     dtype: str | None = None
     prompt_text: str | None = None
     prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    # The fewest tokens that the prompt can hold, and how that is known.
+    prompt_at_least: tuple[int, str] | None = None
     completion_tokens: int | None = None
     finish_reason: str | None = None
     # The stop string or token that the server says it met.

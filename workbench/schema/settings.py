@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
@@ -18,6 +19,8 @@ from pydantic import (
 )
 
 from workbench.chat.named_templates import check_template
+from workbench.chat.openai import read_turn
+from workbench.chat.tool_calls import functions_in
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.limits import MAX_NEW_TOKENS, MAX_SERVER_IDLE_S, SERVER_IDLE_S, SERVER_START_S
 from workbench.schema.reported import Reported
@@ -51,11 +54,21 @@ _REFUSED = {
     "trust_remote_code": "a case cannot turn remote code on. Start the workbench with --trust-remote-code",
     "api_key": "traces keep the case, so it must hold no key. Name a variable in `api_key_env`",
 }
+_NAMES_OF_THE_LIMIT = ("max_tokens", "max_completion_tokens", "n_predict", "num_predict", "min_tokens")
+_NOT_FOR_TEMPLATES = {"chat_template", "conversation", "conversations", "messages", "tokenize", "tools", "return_dict"}
 _ITS_OWN = "the checkpoint's"
 
 
 def _sampler(sent_as: str, meaning: str, default: float) -> Traits:
     return Traits(meaning, f"{_ITS_OWN}, else {default}", is_sampler=True, sent_as=sent_as, box=Box.NUMBER)
+
+
+def _penalty(sent_as: str, when: str) -> Traits:
+    return Traits(f"taken from a logit {when}", "0", is_sampler=True, sent_as=sent_as, box=Box.NUMBER)
+
+
+def _data(meaning: str, sent_as: str | None, default: str = "") -> Traits:
+    return Traits(meaning, default, is_text=True, is_data=True, sent_as=sent_as)
 
 
 def _forced(meaning: str, excludes: str) -> Traits:
@@ -69,6 +82,8 @@ def _not_a_flag(value: Any) -> Any:
 
 
 _Number = BeforeValidator(_not_a_flag)
+Data = dict[str, JsonValue]
+_Penalty = Annotated[float, Field(ge=-2, le=2), _Number]
 TokenId = Annotated[int, Field(strict=True, ge=0)]
 
 
@@ -78,12 +93,15 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
 
     role: str
-    content: str | None = None
+    content: str | list[dict[str, JsonValue]] | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.content is None and not (self.model_extra or {}).get("tool_calls"):
             raise ValueError("should have `content`")
+        for part in self.content if isinstance(self.content, list) else ():
+            if not read_turn({"content": [part]}).parts and part.get("type") != "text":
+                raise ValueError("has a part that is neither `text` nor `image_url`")
         return self
 
 
@@ -92,9 +110,19 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    model: Annotated[str | None, Traits("a Hub id or a folder; on a server, the served name", box=Box.OWN_PLACE)] = None
+    model: Annotated[
+        str | None, Traits("a Hub id, a folder or a `.gguf` file; on a server, the served name", box=Box.OWN_PLACE)
+    ] = None
     revision: Annotated[
         str | None, Traits("the model's branch, tag or commit", "main", on_server=OnServer.FIXED, box=Box.LINE)
+    ] = None
+    config: Annotated[
+        Data | None,
+        Traits(
+            "values laid over the checkpoint's config, such as `{rope_theta: 100000}`",
+            is_data=True,
+            on_server=OnServer.FIXED,
+        ),
     ] = None
     adapter: Annotated[
         str | list[str] | None,
@@ -140,11 +168,23 @@ class Settings(BaseModel):
     system: Annotated[str | None, Traits("replaces a system prompt in `messages`", "none", is_text=True)] = None
     prompt: Annotated[str | None, Traits("one user turn", is_text=True, box=Box.OWN_PLACE, excludes="messages")] = None
     messages: Annotated[
-        list[Message] | None, Traits("a list of turns in OpenAI's form", is_text=True, excludes="prompt")
+        list[Message] | None,
+        Traits(
+            "a list of turns in OpenAI's form, with tool turns and `image_url` parts", is_text=True, excludes="prompt"
+        ),
     ] = None
     template: Annotated[
         str | None,
         Traits("`raw`, a name such as `qwen`, or Jinja text", "the tokenizer's, else raw", is_text=True, box=Box.TEXT),
+    ] = None
+
+    tools: Annotated[list[Data] | None, _data("the tools that the model may call, as in a request", "tools")] = None
+    tool_choice: Annotated[
+        Literal["auto", "none", "required"] | Data | None,
+        _data("or one function, as in a request. Only a server can force a call", "tool_choice", "auto"),
+    ] = None
+    chat_template_kwargs: Annotated[
+        Data | None, _data("values for the chat template, such as `{enable_thinking: false}`", "chat_template_kwargs")
     ] = None
 
     max_new_tokens: Annotated[
@@ -159,6 +199,9 @@ class Settings(BaseModel):
     repetition_penalty: Annotated[
         Annotated[float, Field(gt=0), _Number] | None, _sampler("repetition_penalty", "1 is off", 1)
     ] = None
+    min_p: Annotated[Annotated[float, Field(ge=0, le=1), _Number] | None, _sampler("min_p", "0 is off", 0)] = None
+    presence_penalty: Annotated[_Penalty | None, _penalty("presence_penalty", "once a token is in the reply")] = None
+    frequency_penalty: Annotated[_Penalty | None, _penalty("frequency_penalty", "for each time that it is")] = None
     seed: Annotated[
         Annotated[int, Field(ge=0, lt=2**64), _Number] | None,
         Traits("as `torch.manual_seed`; the trace records a drawn one", "random", sent_as="seed", box=Box.NUMBER),
@@ -198,6 +241,9 @@ class Settings(BaseModel):
     endpoint: Annotated[str | None, Traits("a server's URL; makes it a server lane", box=Box.OWN_PLACE)] = None
     api_key_env: Annotated[str | None, Traits("the environment variable that holds the server's key")] = None
     stream: Annotated[bool | None, Traits("whether the server streams", "true")] = None
+    extra_body: Annotated[
+        Data | None, _data("laid over the request. `null` removes a field that would be sent", None)
+    ] = None
     timeout: Annotated[
         Annotated[float, Field(gt=0, le=MAX_SERVER_IDLE_S), _Number] | None,
         Traits("seconds that a server may be silent", f"{SERVER_START_S} at first, then {SERVER_IDLE_S}"),
@@ -247,6 +293,38 @@ class Settings(BaseModel):
         if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
             raise ValueError("holds half of a surrogate pair. Write the character itself, or its \\U escape")
         return value
+
+    @field_validator("tools")
+    @classmethod
+    def _named_tools(cls, tools: list[Data] | None) -> list[Data] | None:
+        if any("name" not in each for each in functions_in(tools).values()):
+            raise ValueError("should be a list of `{type: function, function: {name, parameters}}`")
+        return tools
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _only_for_the_template(cls, values: Data | None) -> Data | None:
+        if taken := _NOT_FOR_TEMPLATES.intersection(values or {}):
+            raise ValueError(f"cannot set `{min(taken)}`")
+        return values
+
+    @field_validator("config")
+    @classmethod
+    def _only_values(cls, values: Data | None) -> Data | None:
+        # These make transformers open other files, or download and run code.
+        if taken := re.search(
+            r"'(_\w*|auto_map|model_type|architectures|quantization_config|\w*_implementation)':", str(values)
+        ):
+            raise ValueError(f"cannot set `{taken[1]}`")
+        return values
+
+    @field_validator("extra_body")
+    @classmethod
+    def _within_the_limits(cls, body: Data | None) -> Data | None:
+        for name, most in {"n": 1, "best_of": 1, **dict.fromkeys(_NAMES_OF_THE_LIMIT, MAX_NEW_TOKENS)}.items():
+            if (value := (body or {}).get(name)) is not None and not (isinstance(value, int) and 0 < value <= most):
+                raise ValueError(f"sets `{name}` to {str(value)[:20]}, and the limit is {most:,}")
+        return body
 
     @field_validator("device")
     @classmethod

@@ -96,6 +96,8 @@ class LaneTrace(Record):
     checkpoint_settings: dict[str, JsonValue] = Field(default_factory=dict)
     # What the checkpoint asks of `generate` and the lane does not follow, such as beam search.
     turned_off: list[str] = Field(default_factory=list)
+    # It was loaded as a vision-language model.
+    is_multimodal: bool = False
     prompt_ids: list[Count] = Field(default_factory=list)
     prompt_bytes: list[Hex] = Field(default_factory=list)
     text: str = ""

@@ -30,6 +30,8 @@ class Traits:
     default: str = ""
     # It holds the user's own words, so it counts towards the size limit and is left out of a trace without text.
     is_text: bool = False
+    # It holds JSON, in which numbers and flags keep their types.
+    is_data: bool = False
     is_sampler: bool = False
     on_server: OnServer = OnServer.APPLIES
     # Its name in a request, where it is sent as it is.

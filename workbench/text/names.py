@@ -1,5 +1,6 @@
-"""Lane names that stay apart once they have been changed."""
+"""Names of lanes and tensors: kept apart, and put in order."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain, count
 
@@ -10,3 +11,7 @@ def distinct(names: Iterable[str]) -> list[str]:
         choices = chain([name], (f"{name} ({number})" for number in count(2)))
         taken[next(choice for choice in choices if choice not in taken)] = None
     return list(taken)
+
+
+def in_layer_order(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(6), name)

@@ -1,14 +1,17 @@
 """The form's components: what is always in view, and the settings that fold away."""
 
+import html
 from dataclasses import dataclass
 from typing import Any
 
 import gradio as gr
 
+from workbench.engines.images import data_url
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S, MAX_LANES
 from workbench.schema.settings import TRAITS, choices_of
 from workbench.schema.traits import Box, Traits
-from workbench.web.form_values import BOXES, FormValues, LaneValues
+from workbench.web.form_values import BOXES, FormValues, LaneValues, with_image
 
 DEFAULTS = FormValues(
     dict.fromkeys(BOXES, "")
@@ -21,7 +24,7 @@ DEFAULTS = FormValues(
     lanes=[LaneValues("You are a helpful assistant"), LaneValues("You are a helpful AI assistant")],
 )
 _MODEL, _REPLAY = "Hub id or folder", "None. A replay needs only a tokenizer"
-_IN_SETTINGS = "The conversation or the forced text is under Settings"
+_IN_SETTINGS = "The conversation, with any image, or the forced text is under Settings"
 _FAST = "Fast mode"
 _LONG_RUN_TOKENS = 1_000
 
@@ -72,6 +75,7 @@ class Form:
         with gr.Row(elem_id="wb-lanes"):
             self._lanes = [self._system_prompt(index) for index in range(MAX_LANES)]
             self._add = gr.Button("+ System prompt", scale=0, min_width=162)
+            self._image = gr.UploadButton("Add image", file_types=["image"], scale=0, min_width=110)
             self._fast = gr.Checkbox(label=_FAST, container=False, scale=0, min_width=130, elem_id="wb-fast")
         with gr.Row(elem_id="wb-folds") as self.folds:
             with gr.Accordion("Server", open=False, elem_id="wb-server") as self._server:
@@ -81,6 +85,7 @@ class Form:
                 self._own = self._lane_settings()
         self._add.click(self._added, self.inputs, self.outputs, **QUIET)
         self._add_local.click(lambda filled: self._added(filled, local=True), self.inputs, self.outputs, **QUIET)
+        self._image.upload(self._with_image, {*self.inputs, self._image}, self.outputs, **QUIET)
         limit = self._boxes["max_new_tokens"]
         limit.change(_fast_label, limit, self._fast, trigger_mode="always_last", **QUIET)
         for index, lane in enumerate(self._lanes):
@@ -133,6 +138,13 @@ class Form:
         lanes = self.read(filled).lanes
         new = LaneValues(lanes[0].system, f"local {len(lanes) + 1}", "endpoint: null") if local else LaneValues()
         return self._lanes_filled_with([*lanes, new][:MAX_LANES])
+
+    def _with_image(self, filled: Filled) -> Filled:
+        try:
+            changed = self.filled_with(with_image(self.read(filled), data_url(filled[self._image])))
+        except WorkbenchError as error:
+            raise gr.Error(html.escape(str(error)), print_exception=False) from None
+        return changed | {self.key: gr.skip()}
 
     def _removed(self, filled: Filled, index: int) -> Filled:
         lanes = self.read(filled).lanes

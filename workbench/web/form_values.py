@@ -1,11 +1,13 @@
 """What the form holds, and the way between that and a case."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from workbench.chat.openai import items, mapping
 from workbench.inputs.cases import build_case
 from workbench.inputs.settings_text import format_settings, parse_settings
 from workbench.schema.case import Case
+from workbench.schema.conversation import user_turn
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import TRAITS, choices_of
 from workbench.schema.traits import Box
@@ -90,3 +92,13 @@ def _take(settings: dict[str, Any], name: str) -> str:
         text = ""
     settings.pop(name, None)
     return text
+
+
+def with_image(form: FormValues, url: str) -> FormValues:
+    """The image goes before the text of the last turn. A prompt becomes a conversation for that."""
+    more = parse_settings(form.more, "More settings")
+    turns = [*items(more.get("messages")), *([user_turn(form.boxes["prompt"])] if form.boxes["prompt"] else [])]
+    last = mapping(turns.pop()) if turns else user_turn("")
+    parts = items(last.get("content")) or [{"type": "text", "text": last.get("content") or ""}]
+    turns.append(last | {"content": [{"type": "image_url", "image_url": {"url": url}}, *parts]})
+    return replace(form, boxes=form.boxes | {"prompt": ""}, more=format_settings(more | {"messages": turns}))

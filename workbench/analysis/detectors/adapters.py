@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import ADAPTER_BASE_MISMATCH, ADAPTER_NOT_APPLIED, ADAPTER_OVERPOWERING
+from workbench.analysis.catalogue import (
+    ADAPTER_BASE_MISMATCH,
+    ADAPTER_NOT_APPLIED,
+    ADAPTER_OVERPOWERING,
+    ADAPTER_TEXT_ONLY,
+)
 from workbench.analysis.detectors.weights import shapes
 from workbench.analysis.kind import detector
 from workbench.analysis.wording import logit_shift
@@ -17,7 +22,7 @@ SWAMPS_ONE_MODULE, SWAMPS_MOST_MODULES = 1.0, 0.5
 @detector
 def adapter_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     for adapter in lane.audit.adapters if lane.audit else ():
-        for check in (_base_mismatch, _not_applied, _overpowering):
+        for check in (_base_mismatch, _not_applied, _overpowering, _text_only):
             if finding := check(lane, adapter):
                 finding.evidence |= {"adapter": adapter.name, "tensors": adapter.tensors}
                 if lane.audit and len(lane.audit.adapters) == 1 and (shift := lane.audit.logit_shift):
@@ -94,6 +99,14 @@ def _not_applied(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
     return ADAPTER_NOT_APPLIED.at(
         lane, None, message, label=label, severity=severity, matched=max(matched, 0), unfilled=unfilled.count
     )
+
+
+def _text_only(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
+    message = (
+        f"The adapter {adapter.name} names the layers of the text-only model, so this lane loads only that. A server "
+        "that loads the whole multimodal model may ignore the adapter."
+    )
+    return ADAPTER_TEXT_ONLY.at(lane, None, message, label="text-only adapter") if adapter.text_only else None
 
 
 def _moves_nothing(lane: LaneTrace) -> bool:

@@ -53,6 +53,10 @@ def prompt_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         yield TEMPLATE_MISMATCH.at(
             lane, None, message, label="foreign template", markers=[*markers], count=len(markers)
         )
+    if ignored := prompt.ignored:
+        named = escape_controls(" and ".join(f"`{name}`" for name in ignored[:_MARKERS_SHOWN]))
+        message = f"The chat template never reads {named}, so the model does not get it."
+        yield TEMPLATE_MISMATCH.at(lane, None, message, label="ignored by the template", ignored=[*ignored])
     if prompt.system == "dropped":
         message = f"The template leaves the system prompt out: it is in none of the prompt's {prompt.length:,} tokens."
         yield SYSTEM_DROPPED.at(lane, None, message, label="system prompt dropped", prompt_tokens=prompt.length)

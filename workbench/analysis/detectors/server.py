@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from workbench.analysis.catalogue import (
     INVALID_UTF8,
     LOGPROBS_UNRELIABLE,
+    PROMPT_TRUNCATED,
     SERVER_ERROR,
     STREAM_BROKEN,
     STREAM_BUFFERED,
@@ -14,6 +15,7 @@ from workbench.analysis.catalogue import (
 from workbench.analysis.kind import detector
 from workbench.analysis.markers import is_blank
 from workbench.chat.openai import items, read_turn
+from workbench.chat.tool_calls import functions_in
 from workbench.schema.server import REFUSALS
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
@@ -25,6 +27,8 @@ BURST_WAIT_MS, BURST_GAP_MS, BURST_TOKENS = 900, 1, 32
 LONG_WAIT_MS, BURST_FRAMES = 1_500, 8
 # A held stream shows its true pace only in the silence, which dwarfs the burst.
 WAIT_TO_BURST = 10
+# Two tokenizers for one model may disagree a little.
+KEPT_SHARE, _SPARE_TOKENS = 0.95, 4
 _OLLAMA_REPEATS = 30
 _LABELS = {
     "connection": "cannot connect",
@@ -56,11 +60,26 @@ def lost_template(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (turns and lane.prompt_text):
         return
     added = lane.prompt_text
+    if (tools := functions_in(lane.settings.get("tools"))) and not any(name in added for name in tools):
+        message = "The server's chat template leaves `tools` out of the prompt, so the model does not get them."
+        if lane.settings.get("tool_choice") != "none":
+            yield TEMPLATE_MISMATCH.at(lane, None, message, label="tools ignored", ignored=["tools"])
     for turn in turns:
         added = added.replace(read_turn(turn).text.strip(), "", 1)
     if is_blank(re.sub("<s>|<bos>|<.begin.of.(text|sentence).>", "", added)):
         message = "The server gives the messages to the model as bare text: it has no chat template for this model."
         yield TEMPLATE_MISMATCH.at(lane, None, message, label="no chat template", prompt_tokens=lane.prompt_length)
+
+
+@detector
+def prompt_truncated(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.server and lane.server.prompt_tokens and lane.server.prompt_at_least):
+        return
+    # Some servers count cached tokens apart.
+    count, (least, source) = lane.server.prompt_tokens + (lane.server.cached_tokens or 0), lane.server.prompt_at_least
+    if count < min(least * KEPT_SHARE, least - _SPARE_TOKENS):
+        message = f"The server counted {count:,} prompt tokens, and there are at least {least:,} in {source}."
+        yield PROMPT_TRUNCATED.at(lane, None, message, label="prompt cut", prompt_tokens=count, tokens=least)
 
 
 @detector

@@ -12,11 +12,13 @@ import torch
 from peft import PeftConfig, get_peft_model, get_peft_model_state_dict, load_peft_weights
 
 from workbench.checkpoints.audit.lineage import other_base
-from workbench.checkpoints.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
+from workbench.checkpoints.audit.skeleton import Skeleton, model_names, vocabulary_modules
 from workbench.checkpoints.audit.tensor_stats import Stats, digest, nonfinite_values, values_beyond
 from workbench.checkpoints.failures import summary
 from workbench.checkpoints.finding import Checkpoint
+from workbench.checkpoints.models import saved_quantization
 from workbench.schema.audit import AdapterAudit, Misshapen, names
+from workbench.text.names import in_layer_order
 
 _PREFIX = "base_model.model."
 _FACTORS = ((".lora_A.weight", ".lora_B.weight"), (".lora_embedding_A", ".lora_embedding_B"))
@@ -116,10 +118,13 @@ def _measure(
     }
     audit.modules, audit.other_tensors = len(updates), sum("lora_" not in name for name in weights)
     audit.update_is_zero = bool(updates) and not any(updates.values())
+    # The norm of a packed or scaled weight is not that of the weight that it stands for.
+    renamed = {} if saved_quantization(skeleton.model.config) else model_names(skeleton.model, base_stats)
+    plain = {name: base_stats[saved] for saved, name in renamed.items()}
     ratios = {
         name: update / base.norm
         for name, update in updates.items()
-        if (base := base_stats.get(saved_name(f"{name}.weight", skeleton.model, base_stats) or ""))
+        if (base := plain.get(f"{name}.weight"))
         if base.norm and math.isfinite(update)
     }
     if ratios:

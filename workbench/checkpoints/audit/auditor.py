@@ -3,16 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from workbench.checkpoints.audit.adapter import audit_adapter
-from workbench.checkpoints.audit.skeleton import Skeleton, build_skeleton
-from workbench.checkpoints.audit.tensor_stats import Stats, scan
+from workbench.checkpoints.audit.skeleton import Skeleton, build_skeleton, gguf_skeleton
+from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, scan, scan_gguf, usual_storage
 from workbench.checkpoints.audit.weights import audit_vocabulary, audit_weights
 from workbench.checkpoints.failures import loading, summary
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint
+from workbench.checkpoints.gguf.small_files import knows_word_rule
+from workbench.checkpoints.gguf.tensors import GgufModel
 from workbench.checkpoints.loader import Loader
-from workbench.checkpoints.models import LoadOptions, read_config
-from workbench.schema.audit import Audit
+from workbench.checkpoints.models import LoadOptions, saved_quantization
+from workbench.schema.audit import Audit, WeightsAudit, names
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.text.vocabulary import Vocabulary
@@ -23,8 +26,18 @@ def audit_files(
 ) -> tuple[Audit, Skeleton]:
     """Raises `WorkbenchError` for files that cannot be read at all, and adds other gaps to `unobserved`."""
     checkpoint, audit = loader.checkpoint(settings), Audit()
-    files, stats = _scanned(checkpoint, MODEL_WEIGHTS, loader)
-    skeleton = _skeleton(checkpoint, loader)
+    if checkpoint.gguf:
+        config = options.config_of(checkpoint)
+        files, stats = list(checkpoint.gguf.files), _scanned_gguf(checkpoint, checkpoint.gguf, config, loader)
+        skeleton = gguf_skeleton(config, stats)
+        unobserved.append("llama.cpp's own arithmetic (the weights were dequantized, and run in transformers)")
+        if not knows_word_rule(checkpoint.gguf.metadata):
+            unobserved.append("how llama.cpp splits words for this tokenizer (GPT-2's rule was used)")
+    else:
+        files, stats = _scanned(checkpoint, MODEL_WEIGHTS, loader)
+        skeleton = _skeleton(checkpoint, options, loader)
+    if settings.adapters and saved_quantization(skeleton.model.config):
+        unobserved.append("the adapter's size against the quantized weights")
     dtype = skeleton.dtype_under(options)
     if skeleton.missing is None:
         unobserved.append("whether tensors are missing")
@@ -39,13 +52,35 @@ def audit_files(
         with _never_stopping(f"the audit of {adapter.name}", unobserved):
             audit.adapters.append(
                 loader.cache.get(
-                    ("adapter audit", adapter.fingerprint(), checkpoint.fingerprint(), dtype),
+                    (
+                        "adapter audit",
+                        adapter.fingerprint(),
+                        checkpoint.fingerprint(),
+                        dtype,
+                        options.text_only,
+                        options.config,
+                    ),
                     lambda adapter=adapter, own=own: audit_adapter(  # type: ignore[misc]
                         adapter, own, skeleton, stats, (checkpoint, files), dtype
                     ),
                 )
             )
+    audit.adapters = [each.model_copy(update={"text_only": options.text_only}) for each in audit.adapters]
     return audit, skeleton
+
+
+def audit_unsupported_gguf(checkpoint: Checkpoint, model: GgufModel, loader: Loader) -> Audit:
+    """With no model to hold the tensors against, only their own values can be judged."""
+    stats = _scanned_gguf(checkpoint, model, None, loader)
+    zero = [name for name, each in stats.items() if each.is_zero and len(each.shape) > 1]
+    weights = WeightsAudit(tensors=len(stats), dtype="float32", stored_as=usual_storage(stats))
+    weights.nonfinite, weights.zero = nonfinite_values(stats), names(zero)
+    return Audit(weights=weights)
+
+
+def _scanned_gguf(checkpoint: Checkpoint, model: GgufModel, config: Any, loader: Loader) -> Stats:
+    with loading(f"the weights of {checkpoint.name}", "Convert or download it again."):
+        return scan_gguf(model, config, checkpoint.name, loader.on_progress)
 
 
 def _scanned(checkpoint: Checkpoint, choices: tuple[str, ...], loader: Loader) -> tuple[list[Path], Stats]:
@@ -54,13 +89,13 @@ def _scanned(checkpoint: Checkpoint, choices: tuple[str, ...], loader: Loader) -
         return files, scan(files, checkpoint.name, loader.on_progress)
 
 
-def _skeleton(checkpoint: Checkpoint, loader: Loader) -> Skeleton:
+def _skeleton(checkpoint: Checkpoint, options: LoadOptions, loader: Loader) -> Skeleton:
     def build() -> Skeleton:
-        config = read_config(checkpoint, loader.trust_remote_code)
         with loading(checkpoint.name, "Check its config.json."):
-            return build_skeleton(checkpoint, config, loader.trust_remote_code, loader.on_progress)
+            return build_skeleton(checkpoint, options, loader.on_progress)
 
-    return loader.cache.get(("skeleton", checkpoint.fingerprint(), loader.trust_remote_code), build)
+    key = ("skeleton", checkpoint.fingerprint(), options.trust_remote_code, options.text_only, options.config)
+    return loader.cache.get(key, build)
 
 
 def _own_vocabulary(settings: Settings, loader: Loader) -> Vocabulary | None:

@@ -1,19 +1,20 @@
 """A model's modules without their weights, and how a checkpoint's tensors fit them."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
+from workbench.checkpoints.audit.tensor_stats import Stats
 from workbench.checkpoints.finding import Checkpoint
+from workbench.checkpoints.model_class import auto_class
 from workbench.checkpoints.models import LoadOptions, dtype_name
 from workbench.checkpoints.progress import reporting_load
 from workbench.schema.progress import OnProgress
+from workbench.text.names import in_layer_order
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,15 @@ class Skeleton:
         return dtype_name(self.model.dtype) if options.dtype == "auto" else options.dtype
 
 
-def build_skeleton(checkpoint: Checkpoint, config: Any, trust_remote_code: bool, on_progress: OnProgress) -> Skeleton:
+def build_skeleton(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProgress) -> Skeleton:
     """Loads onto the meta device, so that transformers' own renaming and tying decide what is missing."""
+    config, trust_remote_code = options.config_of(checkpoint), options.trust_remote_code
+    kind = auto_class(config, text_only=options.text_only)
     try:
         with _quiet(), reporting_load(f"Auditing the layout of {checkpoint.name}", on_progress):
-            result: Any = AutoModelForCausalLM.from_pretrained(
+            result: Any = kind.from_pretrained(
                 str(checkpoint.folder),
+                config=config,
                 device_map="meta",
                 use_kernels=False,
                 trust_remote_code=trust_remote_code,
@@ -44,7 +48,7 @@ def build_skeleton(checkpoint: Checkpoint, config: Any, trust_remote_code: bool,
             )
     except Exception:
         with _quiet(), torch.device("meta"):
-            return Skeleton(AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code))
+            return Skeleton(kind.from_config(config, trust_remote_code=trust_remote_code))
     model, report = result
     misshapen = [(name, list(saved), list(expected)) for name, saved, expected in report["mismatched_keys"]]
     return Skeleton(
@@ -55,19 +59,38 @@ def build_skeleton(checkpoint: Checkpoint, config: Any, trust_remote_code: bool,
     )
 
 
-def in_layer_order(name: str) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(6), name)
-
-
 def vocabulary_modules(model: Any) -> tuple[str | None, str | None]:
     """The names of the embedding and of the head."""
     named = {id(module): name for name, module in model.named_modules()}
     return named.get(id(model.get_input_embeddings())), named.get(id(model.get_output_embeddings()))
 
 
-def saved_name(name: str, model: Any, saved: Any) -> str | None:
-    """The checkpoint's name for one of the model's tensors. Older ones leave out the base model's prefix."""
-    return next((each for each in (name, name.removeprefix(f"{model.base_model_prefix}.")) if each in saved), None)
+def model_names(model: Any, saved: Iterable[str]) -> dict[str, str]:
+    """The model's name for each saved tensor. transformers renames some as it loads, and fuses experts into one."""
+    from transformers import conversion_mapping, core_model_loading
+
+    steps: list[Any] = conversion_mapping.get_model_conversion_mapping(model)
+    renamings = [each for each in steps if isinstance(each, core_model_loading.WeightRenaming)]
+    converters = [each for each in steps if isinstance(each, core_model_loading.WeightConverter)]
+    own, names = model.state_dict(), {}
+    for name in saved:
+        renamed, _ = core_model_loading.rename_source_key(name, renamings, converters, model.base_model_prefix, own)
+        if found := next((each for each in (renamed, name) if each in own), None):
+            names[name] = found
+    return names
+
+
+def gguf_skeleton(config: Any, stats: Stats) -> Skeleton:
+    with _quiet(), torch.device("meta"):
+        model = auto_class(config, text_only=True).from_config(config)
+    shapes = {name: list(weight.shape) for name, weight in model.named_parameters()}
+    misshapen = [
+        (name, stats[name].shape, shape)
+        for name, shape in shapes.items()
+        if name in stats and stats[name].shape != shape
+    ]
+    missing, unused = shapes.keys() - stats.keys(), stats.keys() - model.state_dict().keys()
+    return Skeleton(model, sorted(missing, key=in_layer_order), tuple(sorted(unused)), tuple(misshapen))
 
 
 @contextmanager

@@ -2,24 +2,25 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from zipfile import is_zipfile
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
-from safetensors import safe_open
 
 from workbench.checkpoints.cache_folder import cache_folder, file_identity
+from workbench.checkpoints.gguf.tensors import GgufModel, Slice
+from workbench.checkpoints.tensors import slices_of
 from workbench.schema.audit import FLOAT16_MAX, BadValues
 from workbench.schema.progress import OnProgress, Progress
 
-_SLICE_VALUES = 2**24
-_VALUES_PER_MAPPING = 2**26
 # Raise it when `TensorStats` changes, so that older cache entries are not read.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 @dataclass
@@ -27,6 +28,7 @@ class TensorStats:
     """`peak` and `norm` are over the finite values."""
 
     shape: list[int]
+    stored_as: str
     is_float: bool = False
     nonfinite: int = 0
     beyond_float16: int = 0
@@ -49,8 +51,20 @@ def scan(files: list[Path], name: str, on_progress: OnProgress) -> Stats:
         def report(fraction: float, done: int = done) -> None:
             on_progress(Progress(f"Auditing the weights of {name}", (done + fraction) / len(files)))
 
-        stats |= _cached(file, report)
+        stats |= _cached([file], partial(slices_of, file, report))
     return stats
+
+
+def scan_gguf(model: GgufModel, config: Any | None, name: str, on_progress: OnProgress) -> Stats:
+    def report(fraction: float) -> None:
+        on_progress(Progress(f"Auditing the weights of {name}", fraction))
+
+    return _cached(model.files, partial(model.slices, config, report))
+
+
+def usual_storage(stats: Stats) -> str | None:
+    kinds = Counter(each.stored_as for each in stats.values() if len(each.shape) > 1)
+    return kinds.most_common(1)[0][0] if kinds else None
 
 
 def nonfinite_values(stats: Stats) -> list[BadValues]:
@@ -66,14 +80,14 @@ def _bad(name: str, stats: TensorStats, count: int) -> BadValues:
     return BadValues(tensor=name, count=count, size=math.prod(stats.shape), peak=stats.peak)
 
 
-def _cached(file: Path, report: Callable[[float], None]) -> Stats:
-    key = hashlib.sha256(repr((_CACHE_VERSION, file_identity(file))).encode()).hexdigest()
+def _cached(files: Sequence[Path], slices: Callable[[], Iterator[Slice]]) -> Stats:
+    key = hashlib.sha256(repr((_CACHE_VERSION, *map(file_identity, files))).encode()).hexdigest()
     entry = cache_folder("audit") / f"{key}.json"
     with suppress(OSError, ValueError):
         return _STATS.validate_json(entry.read_bytes())
     stats: Stats = {}
-    for name, shape, values in (_safetensors_slices if file.suffix == ".safetensors" else _pickle_slices)(file, report):
-        _add(stats.setdefault(name, TensorStats(shape)), values)
+    for each in slices():
+        _add(stats.setdefault(each.name, TensorStats(each.shape, each.stored_as)), each.values)
     # A cache that cannot be written only costs time.
     with suppress(OSError):
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -93,37 +107,6 @@ def _add(stats: TensorStats, values: torch.Tensor) -> None:
         stats.beyond_float16 += int(values.half().isinf().sum())
     stats.peak = max(stats.peak, peak)
     stats.norm = math.hypot(stats.norm, float(torch.linalg.vector_norm(values / peak)) * peak if peak else 0)
-
-
-Slices = Iterator[tuple[str, list[int], torch.Tensor]]
-
-
-def _safetensors_slices(file: Path, report: Callable[[float], None]) -> Slices:
-    with safe_open(file, "pt") as opened:
-        shapes = {name: opened.get_slice(name).get_shape() for name in opened.keys()}  # noqa: SIM118 (not a dict)
-    for done, (name, shape) in enumerate(shapes.items()):
-        if done % 16 == 0:
-            report(done / len(shapes))
-        rows = max(_SLICE_VALUES // max(math.prod(shape[1:]), 1), 1)
-        for start in range(0, max(shape[0], 1) if shape else 1, rows):
-            # Mapped pages count as ours until the file is closed, so it is opened for each slice.
-            with safe_open(file, "pt") as opened:
-                whole = not shape or shape[0] <= rows
-                yield name, shape, opened.get_tensor(name) if whole else opened.get_slice(name)[start : start + rows]
-
-
-def _pickle_slices(file: Path, report: Callable[[float], None]) -> Slices:
-    # Only the zip format can be mapped; the one before it has to be read whole.
-    mapped = is_zipfile(file)
-    tensors = torch.load(file, "cpu", weights_only=True, mmap=mapped)
-    sizes, touched = {name: tensor.numel() for name, tensor in tensors.items() if torch.is_tensor(tensor)}, 0
-    for done, (name, size) in enumerate(sizes.items()):
-        report(done / len(sizes))
-        for start in range(0, max(size, 1), _SLICE_VALUES):
-            if mapped and touched > _VALUES_PER_MAPPING:
-                tensors, touched = torch.load(file, "cpu", weights_only=True, mmap=True), 0
-            touched += min(size, _SLICE_VALUES)
-            yield name, list(tensors[name].shape), tensors[name].reshape(-1)[start : start + _SLICE_VALUES]
 
 
 def digest(stats: Stats) -> str:

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from workbench.checkpoints.audit.skeleton import Skeleton, in_layer_order, saved_name, vocabulary_modules
-from workbench.checkpoints.audit.tensor_stats import Stats, digest, nonfinite_values, values_beyond
+from workbench.checkpoints.audit.skeleton import Skeleton, model_names, vocabulary_modules
+from workbench.checkpoints.audit.tensor_stats import Stats, digest, nonfinite_values, usual_storage, values_beyond
 from workbench.checkpoints.models import find_layers, saved_quantization
 from workbench.schema.audit import Misshapen, VocabularyAudit, WeightsAudit, names
 from workbench.text.display import readable
+from workbench.text.names import in_layer_order
 from workbench.text.vocabulary import Vocabulary
 
 # Multimodal tokenizers list these even for a text-only model, and no text produces them.
@@ -21,9 +22,11 @@ _MEDIA_PLACEHOLDER = re.compile(rb"<.*(image|audio|video).*>")
 def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
     model = skeleton.model
     embedding, head = (name and f"{name}.weight" for name in vocabulary_modules(model))
-    own_names = {saved: name for name in model.state_dict() if (saved := saved_name(name, model, stats))}
+    own_names = model_names(model, stats)
     # Tensors that the model never reads, such as old causal masks, may hold anything.
     unread = set(skeleton.unused) | {name for name in stats if name.endswith((".masked_bias", ".attn.bias"))}
+    # Bounds for clipping are infinite where nothing is clipped.
+    stats = {name: each for name, each in stats.items() if each.shape or not name.endswith(("_min", "_max"))}
     read = {name: stats[name] for name in sorted(stats.keys() - (unread - own_names.keys()), key=in_layer_order)}
     zero = [name for name, each in read.items() if each.is_zero and _silenced_by_zero(model, own_names.get(name))]
     audit = WeightsAudit(
@@ -32,7 +35,7 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
         nonfinite=nonfinite_values(read),
         beyond_dtype=values_beyond(dtype, {name: each for name, each in read.items() if not _kept_wide(model, name)}),
         zero=names(zero),
-        missing=names(skeleton.missing or []),
+        missing=names([*_missing_experts(stats), *(skeleton.missing or [])]),
         unused=names(list(skeleton.unused)),
         unused_in_layers=names(_unused_in_layers(skeleton)),
         misshapen=[
@@ -41,15 +44,28 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
         ],
         head_tensor=head,
         digest=digest(stats),
+        stored_as=usual_storage(stats),
         quantization=saved_quantization(model.config),
     )
-    of_embedding, of_head = [stats.get(saved_name(name or "", model, stats) or "") for name in (embedding, head)]
+    by_model_name = {name: stats[saved] for saved, name in own_names.items() if saved in stats}
+    of_embedding, of_head = [by_model_name.get(name or "") for name in (embedding, head)]
     if head in (skeleton.missing or ()) and of_embedding:
         audit.head = "absent"
     elif of_embedding and of_head and getattr(model.config.get_text_config(), "tie_word_embeddings", False):
         same = math.isclose(of_embedding.norm, of_head.norm, rel_tol=1e-4)
         audit.head = "sound" if same and math.isclose(of_embedding.peak, of_head.peak, rel_tol=1e-2) else "distinct"
     return audit
+
+
+def _missing_experts(stats: Stats) -> list[str]:
+    """transformers fuses a layer's experts as it loads them, and cannot say which one is absent."""
+    found = [each for name in stats if (each := re.fullmatch(r"(.*\.experts\.)(\d+)(\..*)", name))]
+    counts: dict[str, int] = {}
+    for each in found:
+        counts[each[1]] = max(counts.get(each[1], 0), int(each[2]) + 1)
+    kinds = {(each[1], each[3]) for each in found}
+    expected = (f"{layer}{number}{part}" for layer, part in kinds for number in range(min(counts[layer], len(found))))
+    return sorted(set(expected) - stats.keys(), key=in_layer_order)
 
 
 def _unused_in_layers(skeleton: Skeleton) -> list[str]:
@@ -59,7 +75,7 @@ def _unused_in_layers(skeleton: Skeleton) -> list[str]:
     if getattr(model.config.get_text_config(), "num_nextn_predict_layers", 0):
         return []
     stack = next(iter(find_layers(model)), "").removesuffix("0")
-    prefixes = (stack, stack.removeprefix(f"{model.base_model_prefix}."))
+    prefixes = (stack, stack.removeprefix(f"{model.base_model_prefix}."), "blk.")
     return [name for name in skeleton.unused if stack and name.startswith(prefixes) and name.endswith(".weight")]
 
 
@@ -75,7 +91,8 @@ def _kept_wide(model: Any, name: str) -> bool:
 def _silenced_by_zero(model: Any, name: str | None) -> bool:
     """Zero biases are usual, and so are zero scales in norms that add one to them, as Gemma's do."""
     if name is None or not name.endswith(".weight"):
-        return False
+        # Experts are fused into one parameter, which has no module of its own.
+        return name is not None and ".experts." in name and not name.endswith("bias")
     module = model.get_submodule(name.removesuffix(".weight"))
     if module.weight.dim() > 1:
         return True

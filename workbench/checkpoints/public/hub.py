@@ -13,9 +13,12 @@ from workbench.checkpoints.finding import (
     download_small,
     hub_listing,
 )
+from workbench.checkpoints.gguf.header import read_header, split_names
+from workbench.checkpoints.gguf.opening import fetch_gguf, open_gguf
+from workbench.checkpoints.gguf.small_files import dequantized_bytes
 from workbench.checkpoints.public.download_budget import reserve
 from workbench.checkpoints.public.vetting import Vetted, check_size, pickled
-from workbench.policy.public import AT_HOME, PublicPolicy
+from workbench.policy.public import AT_HOME, PublicPolicy, gguf_in_repository
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import PUBLIC_SMALL_FILES, PUBLIC_SMALL_FILES_BYTES
 from workbench.schema.progress import OnProgress, Progress
@@ -34,7 +37,7 @@ class _Sizes:
 
     def of(self, file: str) -> int:
         if self.known.get(file) is None:
-            self.known[file] = self._cached(file) or self._asked(file)
+            self.known[file] = self._cached(file) or self.asked(file)
         return self.known[file] or 0
 
     def to_download(self, files: list[str]) -> int:
@@ -44,7 +47,7 @@ class _Sizes:
         cached = try_to_load_from_cache(self.name, file, revision=self.commit)
         return Path(cached).stat().st_size if isinstance(cached, str) else None
 
-    def _asked(self, file: str) -> int:
+    def asked(self, file: str) -> int:
         unknown = WorkbenchError(f"The Hub did not give the size of {file} of {self.name}. Try again later.")
         try:
             url = hf_hub_url(self.name, file, revision=self.commit)
@@ -129,3 +132,24 @@ def _fetch(
     if info.sha and folder.name != info.sha:
         raise WorkbenchError(f"{name} changed on the Hub while it was being fetched. Try again.")
     return _OnHub(name, folder, folder.name, files, public=public, sizes=sizes)
+
+
+def gguf_for_visitor(name: str, revision: str | None, public: PublicPolicy, on_progress: OnProgress) -> Checkpoint:
+    """The cap holds for the download, and again for the weights once they are dequantized."""
+    if public.offers_folder(name):
+        file = Path(name).absolute()
+    else:
+        repository, first = gguf_in_repository(name)
+        if not public.lists_revision(repository, revision or "main"):
+            raise public.other_revision(repository)
+        sizes, files = _Sizes(repository, revision, {}), split_names(first or "")[:PUBLIC_SMALL_FILES]
+        # Asked without the token, so that a private file in the owner's cache stays out of reach.
+        check_size(name, sum(map(sizes.asked, files)), public)
+        reserve(repository, sizes.to_download(files), public.download_bytes)
+        file = fetch_gguf(name, revision, on_progress, anonymous=True)
+    values = sum(
+        read_header(each).values for part in split_names(file.name) if (each := file.with_name(part)).is_file()
+    )
+    check_size(f"{name}, once dequantized,", dequantized_bytes(values), public)
+    found = open_gguf(name, file, on_progress)
+    return Vetted(name, found.folder, gguf=found.gguf, public=public)

@@ -6,9 +6,10 @@ from workbench.checkpoints.finding import Checkpoint
 from workbench.checkpoints.jinja import distrust
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
+from workbench.checkpoints.model_class import overridden_config
 from workbench.checkpoints.models import LoadOptions, read_config
-from workbench.checkpoints.public.hub import find_for_visitor
-from workbench.checkpoints.public.vetting import Vetted, vet_layout
+from workbench.checkpoints.public.hub import find_for_visitor, gguf_for_visitor
+from workbench.checkpoints.public.vetting import Vetted, vet_config, vet_layout
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.policy.access import Access
 from workbench.policy.public import PLANTED, PublicPolicy
@@ -35,8 +36,12 @@ class PublicLoader(Loader):
 
     def options(self, settings: Settings) -> LoadOptions:
         checkpoint, policy = self.checkpoint(settings), self.policy
-        config = read_config(checkpoint, trust_remote_code=False)
-        self.cache.get(("layout", checkpoint.fingerprint(), policy), lambda: vet_layout(checkpoint, config, policy))
+        vet_config("The setting `config`", settings.config or {}, "config.json")
+        config = overridden_config(read_config(checkpoint, trust_remote_code=False), settings.config or {})
+        self.cache.get(
+            ("layout", checkpoint.fingerprint(), policy, str(settings.config)),
+            lambda: vet_layout(checkpoint, config, policy),
+        )
         return super().options(settings)
 
     def admit_prompt(self, rows: list[list[int]]) -> None:
@@ -53,4 +58,6 @@ class PublicLoader(Loader):
         self.policy.admit_name(role, name, revision)
         if name.startswith(PLANTED):
             return Vetted(name, super()._look_up(name, revision, role).folder, public=self.policy)
+        if name.lower().endswith(".gguf") and role != "adapter":
+            return gguf_for_visitor(name, revision, self.policy, self.on_progress)
         return find_for_visitor(name, revision, role, self.policy, self.on_progress)

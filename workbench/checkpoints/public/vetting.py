@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import CONFIG_MAPPING, AutoModelForCausalLM
+from transformers import CONFIG_MAPPING
 
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import Checkpoint
+from workbench.checkpoints.model_class import auto_class
 from workbench.policy.public import AT_HOME, PublicPolicy
 from workbench.schema.errors import WorkbenchError
 
@@ -18,6 +19,7 @@ _REDIRECTS = {"transformers_weights", "configuration_files", "fast_tokenizer_fil
 _PATH_KEY = re.compile(r"\w+_file|vocab|merges")
 # Older releases wrote their author's own paths here, and transformers never reads them.
 _LEFTOVER_PATHS = ("special_tokens_map_file", "tokenizer_file", "full_tokenizer_file")
+_OF_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 # Other kinds can name further adapters, models or tokenizers to load.
 _PLAIN_ADAPTERS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR", "PREFIX_TUNING")
 # Modules and ranks are built from these before any weight is read. The largest models stay well below.
@@ -36,9 +38,8 @@ class Vetted(Checkpoint):
     def __post_init__(self) -> None:
         if self.has("config.json") and self.has("adapter_config.json"):
             raise _refused(self.name, "holds both a model and an adapter")
-        for file in filter(self.has, ("config.json", "tokenizer_config.json", "adapter_config.json")):
-            if problem := next(_problems(self.json(file), file), None):
-                raise _refused(self.name, f"{problem} in its {file}")
+        for file in filter(self.has, ("config.json", "tokenizer_config.json", "adapter_config.json", *_OF_PROCESSORS)):
+            vet_config(self.name, self.json(file), file)
 
     def weight_names(self, choices: tuple[str, ...]) -> list[str]:
         names = super().weight_names(choices)
@@ -53,6 +54,11 @@ class Vetted(Checkpoint):
 
     def size_of(self, file: str) -> int:
         return (self.folder / file).stat().st_size
+
+
+def vet_config(name: str, config: dict[str, Any], file: str) -> None:
+    if problem := next(_problems(config, file), None):
+        raise _refused(name, f"{problem} in its {file}")
 
 
 def _problems(config: dict[str, Any], file: str) -> Iterator[str]:
@@ -81,7 +87,7 @@ def _is_built_in(config: dict[str, Any]) -> bool:
 def vet_layout(checkpoint: Checkpoint, config: Any, public: PublicPolicy) -> None:
     """transformers makes up the weights that a file lacks, so a small file can ask for a huge model."""
     with loading(checkpoint.name, "Check its config.json."), torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        model = auto_class(config, text_only=False).from_config(config, trust_remote_code=False)
     count = sum(each.numel() for each in (*model.parameters(), *model.buffers()))
     packed = getattr(config, "quantization_config", None)
     check_size(checkpoint.name, count // _MOST_WEIGHTS_A_BYTE if packed else count, public)

@@ -2,7 +2,9 @@
 
 import re
 
+from workbench.analysis.catalogue import PROMPT_TRUNCATED
 from workbench.analysis.kind import Nature
+from workbench.analysis.reply_parts import offered_tools
 from workbench.diagnosis import experiments as changes
 from workbench.diagnosis.experiments import Experiments
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault
@@ -46,6 +48,8 @@ def served_name(fault: Fault) -> Changes:
 
 
 def streaming(fault: Fault) -> Changes:
+    if fault.kind.proves:
+        return CANNOT_CAUSE
     if fault.has(Nature.TIMING):
         return "a reply that is not streamed has no timing to compare"
     streamed = fault.given.stream is not False
@@ -57,6 +61,8 @@ def streaming(fault: Fault) -> Changes:
 
 def other_api(fault: Fault) -> Changes:
     exchange = fault.lane.server
+    if fault.has(Nature.PARSING) or fault.kind is PROMPT_TRUNCATED or offered_tools(fault.lane):
+        return "a plain completion has no parsers or tools, so it would only hide this"
     if not exchange or exchange.software == "Ollama":
         return "Ollama applies its template to plain completions too"
     # From the case, which was admitted. A trace from elsewhere may name any address in its lanes.

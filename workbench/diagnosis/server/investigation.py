@@ -1,15 +1,24 @@
 """One fault of a server lane, from the first rerun to its conclusion."""
 
+from workbench.analysis.catalogue import PROMPT_TRUNCATED
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.advice import in_the_request, in_your_tool, template_advice
 from workbench.diagnosis.defects import defects_behind
 from workbench.diagnosis.fault import CANNOT_CAUSE
 from workbench.diagnosis.investigation import Investigation
+from workbench.diagnosis.parsing import as_plain_completion, in_the_answer
 from workbench.diagnosis.prompt_trigger import healthy_neighbour, wording_or_length
 from workbench.diagnosis.root import Candidate, Proof, from_change, from_defects
 from workbench.diagnosis.search import Steps, WorkingChange
 from workbench.diagnosis.server.chance import confirm_by_alternating, failures_together, only_fails_under_concurrency
-from workbench.diagnosis.server.experiments import EXPERIMENTS, failure_of, is_too_long, served_name, timed_out
+from workbench.diagnosis.server.experiments import (
+    EXPERIMENTS,
+    failure_of,
+    is_too_long,
+    served_name,
+    streaming,
+    timed_out,
+)
 from workbench.diagnosis.server.local_reference import LocalReference, compare, local_lane
 from workbench.diagnosis.trials import TrialRunner
 from workbench.schema.causes import Cause
@@ -27,6 +36,7 @@ class ServerInvestigation(Investigation):
         self._failure = failure_of(self.fault)
         self._reference: LocalReference | None = None
         self._under_concurrency = False
+        self._misparsed = in_the_answer(self.fault)
         # Only those that held when tried again.
         self._confirmed: list[WorkingChange] = []
 
@@ -48,6 +58,8 @@ class ServerInvestigation(Investigation):
             self._under_concurrency = showed_once and (yield from only_fails_under_concurrency(search))
             if not self._under_concurrency:
                 return
+        if self._misparsed or self.fault.kind is PROMPT_TRUNCATED:
+            return
         if local := local_lane(self.trace, self.fault.lane):
             self._reference = yield from compare(search, self.trace, local)
         else:
@@ -60,8 +72,13 @@ class ServerInvestigation(Investigation):
 
     def _change_the_request(self) -> Steps[None]:
         search, trigger = self.search, None
-        yield from search.singles(EXPERIMENTS)
-        if self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
+        local = local_lane(self.trace, self.fault.lane)
+        rendered = self.fault.lane.prompt_text or (local.prompt_text if local else None)
+        self._misparsed = (yield from as_plain_completion(search, rendered)) or self._misparsed
+        yield from search.singles({"streamed against not streamed": streaming} if self._misparsed else EXPERIMENTS)
+        if self._misparsed or self.fault.kind.proves:
+            search.skip("other prompts", "the cause is already known")
+        elif self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
             search.skip("other prompts", "each would wait as long" if timed_out(self.fault) else CANNOT_CAUSE)
         elif search.by_chance:
             search.skip("other prompts", "the fault comes and goes with the seed")
@@ -85,6 +102,11 @@ class ServerInvestigation(Investigation):
 
     def candidates(self) -> list[Candidate]:
         found = [from_change(each, self.fault, overflows=False) for each in self._confirmed]
+        if self._misparsed:
+            # Not streaming avoids a streaming parser, so that fix is for this cause too.
+            return [Candidate(Proof.MEASURED, Cause.PARSER, each.change) for each in found] or [
+                Candidate(Proof.MEASURED, Cause.PARSER)
+            ]
         if any("timeout" in each.overrides for each in self._confirmed):
             return found
         if (reference := self._reference) and (reference.cause or not reference.differences):
@@ -104,6 +126,10 @@ class ServerInvestigation(Investigation):
             result.advice = in_your_tool({"dtype": "bfloat16"}, "")
         elif result.cause == Cause.TEMPLATE and not fix and self.fault.lane.server:
             result.advice = [template_advice(self.fault.lane.server.software)]
+        elif self._misparsed and self.fault.lane.server:
+            result.explanation.insert(0, self._misparsed.sentence)
+            result.other_causes = []
+            result.advice = [*(result.advice if fix else []), self._misparsed.advice(self.fault.lane.server.software)]
         self._add_reference(result)
         shown, runs = self.repeats or (1, 1)
         if self._failure and self._turned_away:
@@ -125,7 +151,12 @@ class ServerInvestigation(Investigation):
 
     def _add_reference(self, result: Diagnosis) -> None:
         if not (reference := self._reference):
-            if result.state == "done" and not local_lane(self.trace, self.fault.lane):
+            if (
+                result.state == "done"
+                and not self._misparsed
+                and not self.fault.kind.proves
+                and not local_lane(self.trace, self.fault.lane)
+            ):
                 result.advice.append("To tell the model from the server, add a local lane of the same checkpoint.")
             return
         result.where, result.differences = reference.stage, reference.differences

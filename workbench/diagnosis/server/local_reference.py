@@ -84,7 +84,11 @@ def compare(search: Search, trace: Trace, local: LaneTrace) -> Steps[LocalRefere
 def _alignment(search: Search, runner: TrialRunner) -> Overrides:
     """What the local lane must change to be asked the same thing in the same way."""
     theirs, ours = search.runner.settings, runner.settings
-    wanted = {name: value for name in (*SAMPLER, "stop") if (value := getattr(theirs, name)) is not None}
+    wanted = {
+        name: value
+        for name in (*SAMPLER, "stop", "tools", "chat_template_kwargs")
+        if (value := getattr(theirs, name)) is not None
+    }
     if (ours.max_new_tokens or 0) < (theirs.max_new_tokens or 0):
         wanted["max_new_tokens"] = theirs.max_new_tokens
     if conversation(theirs) != conversation(ours):
@@ -103,8 +107,9 @@ def _checkpoint_difference(served: LaneTrace, exchange: ServerExchange, local: L
         return f"checkpoint: the server lists {', '.join(exchange.models[:3])} and the local lane has {ours}"
     if _plain_name(theirs) != _plain_name(ours):
         return f"checkpoint: the server has {theirs} and the local lane {ours}"
-    if local.settings.get("adapter"):
-        return "adapter: the local lane has one, and the server names none"
+    adapter = local.settings.get("adapter")
+    if _plain_name(str(adapter or "")) != _plain_name(exchange.adapter or ""):
+        return f"adapter: the server has {exchange.adapter or 'none'} and the local lane {adapter or 'none'}"
     return (
         "revision: the local lane names one, and the server does not"
         if local.sources.get("revision") == "case"

@@ -30,13 +30,17 @@ def forward_in_chunks(
     config = getattr(model, "active_peft_config", None)
     # These act on the sequence as a whole, and a recurrent layer cannot resume with several tokens at once.
     in_one = getattr(config, "is_prompt_learning", False) or getattr(config, "alora_invocation_tokens", None)
-    in_one = in_one or any(isinstance(module, torch.nn.Conv1d) for module in base.modules())
+    in_one = in_one or batch.inputs or any(isinstance(module, torch.nn.Conv1d) for module in base.modules())
     edges = sorted({0, total} if in_one else {*range(0, total, _CHUNK), *(cut for cut in cuts if cut < total), total})
-    inputs: dict[str, Any] = {}
+    inputs = batch.inputs_for(base)
+    for name in (name for name in inputs if name.endswith("token_type_ids")):
+        inputs[name] = torch.nn.functional.pad(inputs[name], (0, len(reply)))
+    # Given a number, a model that shares its cache between layers runs those layers on the last positions only.
+    by_index = getattr(base.config.get_text_config(), "num_kv_shared_layers", 0)
     for start, end in pairwise(edges):
         kept = 1 if logits_from is None else max(end - max(start, logits_from), 1)
         if "logits_to_keep" in accepted:
-            inputs["logits_to_keep"] = kept
+            inputs["logits_to_keep"] = torch.arange(end - start - kept, end - start) if by_index else kept
         if in_one or not mask.all():
             inputs["attention_mask"] = mask[:, :end]
         if "position_ids" in accepted and not mask.all():

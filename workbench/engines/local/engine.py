@@ -5,12 +5,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 from workbench.checkpoints import hardware
 from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.gguf.header import UnsupportedGgufError
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
 from workbench.checkpoints.progress import Stopped
@@ -20,10 +21,10 @@ from workbench.engines.events import Event, LaneEnded, NothingLoadedError, Start
 from workbench.engines.interface import Events, RunContext, RunOptions
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.decode import TokenStream
-from workbench.engines.local.measure import MadeTokens, measure_check, measure_run
+from workbench.engines.local.measure import MadeTokens, measure_check, measure_run, parse_response
 from workbench.engines.local.prompt_ids import PromptError
 from workbench.engines.local.scoring import score_reply
-from workbench.engines.local.setup import Audited, audit_lane, start_lane, start_replay
+from workbench.engines.local.setup import Audited, audit_lane, audit_without_model, start_lane, start_replay
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
 from workbench.schema.settings import Settings
@@ -63,10 +64,12 @@ class LocalEngine:
                 yield from prepared.early
                 yield from (measure_check(lane, loader) for lane in prepared.audited)
                 return
-            replies = defaultdict[str, MadeTokens](MadeTokens)
+            replies, audited = defaultdict[str, MadeTokens](MadeTokens), {each.name: each for each in prepared.audited}
             for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
                 if isinstance(event, TokenMade):
                     replies[event.lane].add(event)
+                elif isinstance(event, LaneEnded) and event.lane in replies and event.lane in audited:
+                    event = replace(event, parsed=parse_response(audited[event.lane], replies[event.lane].ids))
                 yield event
             for lane in (each for each in prepared.audited if each.name in replies):
                 yield measure_run(lane, replies[lane.name], loader, look_inside=options.measure)
@@ -115,6 +118,9 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
                 if settings.mode == "fast":
                     prepared.fast.append((header, settings, stepper))
         except Exception as error:
+            if isinstance(error, UnsupportedGgufError) and options.audit_only:
+                audit_without_model(header, settings, loader, str(error))
+                continue
             prepared.early.append(LaneEnded(header.name, "error", crash_message(error)))
             if not isinstance(error, PromptError):
                 refusals.append(crash_message(error))

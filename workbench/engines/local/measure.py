@@ -1,10 +1,13 @@
 """What is measured of a lane after the run, so that it costs the decode loop nothing."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from workbench.chat.openai import read_turn
+from workbench.chat.parts import Turn
 from workbench.checkpoints.cache_folder import file_identity
 from workbench.checkpoints.failures import crash_message
 from workbench.checkpoints.loader import Loader
@@ -88,4 +91,13 @@ def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T |
         gaps.append(f"{what} (stopped)")
     except Exception as error:
         gaps.append(f"{what} ({crash_message(error).rstrip('.')})")
+    return None
+
+
+def parse_response(lane: Audited, reply: list[int]) -> Turn | None:
+    """By the tokenizer's own response template, where it has one and the reply fits it."""
+    hf = lane.tokenizer.hf
+    if getattr(hf, "response_template", None):
+        with suppress(Exception):
+            return read_turn(hf.parse_response(hf.decode(reply), prefix=hf.decode(lane.batch.prompt_ids)))
     return None

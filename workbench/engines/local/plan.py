@@ -73,6 +73,10 @@ def make_plan(
         arguments["temperature"] = float(sampler["temperature"])
     if config.pad_token_id is None and stop_ids:
         arguments["pad_token_id"] = stop_ids[0]
+    if (min_p := config.min_p if settings.min_p is None else settings.min_p) is not None:
+        sampler["min_p"] = min_p
+        arguments |= {"min_p": min_p or None} if sampled else {}
+    sampler |= settings.model_dump(include={"presence_penalty", "frequency_penalty"})
     seed = run_seed if sampled and settings.seed is None else settings.seed
     in_effect = sampler | {"max_new_tokens": limit, "seed": seed, "stop": [*stop_ids, *stop_strings]}
     shown = {*in_effect, *arguments, *_BOOKKEEPING}
@@ -91,10 +95,15 @@ def _checkpoint_limit(config: Any, prompt_length: int) -> int | None:
     return config.max_new_tokens or max((config.max_length or 0) - prompt_length, 0) or None
 
 
-def _stops(settings: Settings, config: Any, tokenizer: Tokenizer) -> tuple[list[int], list[str]]:
+def asked_stops(settings: Settings, tokenizer: Tokenizer) -> list[int | str]:
+    """The lane's own and its named template's, with each special token as its id."""
     added = tokenizer.hf.get_added_vocab()
     specials = {name: token for name, token in added.items() if token in tokenizer.vocabulary.special_ids}
-    asked = [specials.get(stop, stop) for stop in [*_template_stops(settings, tokenizer), *(settings.stop or [])]]
+    return [specials.get(stop, stop) for stop in [*_template_stops(settings, tokenizer), *(settings.stop or [])]]
+
+
+def _stops(settings: Settings, config: Any, tokenizer: Tokenizer) -> tuple[list[int], list[str]]:
+    asked = asked_stops(settings, tokenizer)
     stops = dict.fromkeys([*as_list(config.eos_token_id), *as_list(config.stop_strings), *asked])
     return [stop for stop in stops if isinstance(stop, int)], [stop for stop in stops if isinstance(stop, str)]
 

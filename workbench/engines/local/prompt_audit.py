@@ -5,6 +5,8 @@ from itertools import takewhile
 from typing import Any
 
 from workbench.chat.named_templates import named_template
+from workbench.chat.openai import read_turn
+from workbench.chat.tool_calls import formats_of
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.model_limits import ModelLimits
 from workbench.engines.local.prompt_ids import Batch, PromptError, render, template_in_effect
@@ -44,7 +46,7 @@ def audit_prompt(
         right_padding=batch.mask[0][::-1].index(1),
     )
     turn_end = hf.eos_token_id
-    if any(turn["role"] == "system" and (turn["content"] or "").strip() for turn in turns):
+    if any(turn["role"] == "system" and read_turn(turn).text.strip() for turn in turns):
         audit.system = "dropped" if _drops("system", turns, settings, tokenizer) else "kept"
     if template_in_effect(settings, hf) != "raw":
         if injected := _injected_system(turns, settings, tokenizer):
@@ -52,8 +54,10 @@ def audit_prompt(
         audit.drops_the_question = _drops(turns[-1]["role"], turns, settings, tokenizer)
         audit.missing_opening = _missing_opening(settings, tokenizer)
         audit.unknown_markers = _unknown_markers(turns, settings, tokenizer)
-        turn_end = _turn_end(settings, tokenizer) if not audit.unknown_markers else None
+        audit.call_formats = formats_of(str(settings.template or hf.chat_template))
+        turn_end = _turn_end(settings, tokenizer, stops) if not audit.unknown_markers else None
         turn_end = hf.eos_token_id if turn_end is None else turn_end
+    audit.ignored = _ignored(turns, settings, tokenizer)
     if turn_end is not None:
         audit.turn_end_id, audit.turn_end = turn_end, tokenizer.vocabulary.bytes_of(turn_end).decode(errors="replace")
         audit.stops_at_turn_end = turn_end in stops or any(
@@ -69,6 +73,17 @@ def _rendered(turns: Turns, settings: Settings, tokenizer: Tokenizer, *, ask: bo
         return None
 
 
+def _ignored(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str]:
+    """A keyword may be read and still change nothing here, so it is looked for in the template's text."""
+    source = str(template_in_effect(settings, tokenizer.hf) or tokenizer.hf.chat_template)
+    known = {"add_generation_prompt", "continue_final_message"}
+    ignored = [name for name in settings.chat_template_kwargs or {} if name not in source and name not in known]
+    if settings.tools and settings.tool_choice != "none":
+        without = _rendered(turns, settings.model_copy(update={"tools": None}), tokenizer)
+        ignored += ["tools"] if without == _rendered(turns, settings, tokenizer) else []
+    return ignored
+
+
 def _drops(role: str, turns: Turns, settings: Settings, tokenizer: Tokenizer) -> bool:
     marked = [turn | {"content": _STAND_IN} if turn["role"] == role else turn for turn in turns]
     return _STAND_IN not in (_rendered(marked, settings, tokenizer) or _STAND_IN)
@@ -79,7 +94,7 @@ def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
     has_system = turns[0]["role"] == "system"
     if named := named_template(settings.template):
         return None if has_system and turns[0]["content"] else named.default_system.strip() or None
-    if has_system:
+    if has_system or settings.tools:
         return None
     marked = _rendered([{"role": "system", "content": _STAND_IN}, *turns], settings, tokenizer) or ""
     before, found, after = marked.partition(_STAND_IN)
@@ -90,7 +105,8 @@ def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
 
 
 def _unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str]:
-    scaffold = _rendered([turn | {"content": _STAND_IN} for turn in turns], settings, tokenizer) or ""
+    plain = [{"role": turn["role"], "content": _STAND_IN} for turn in turns]
+    scaffold = _rendered(plain, settings.model_copy(update={"tools": None}), tokenizer) or ""
     own = str(tokenizer.hf.chat_template or "")
     markers = [marker for marker in _CONTROL_MARKERS.findall(scaffold) if not _PLAIN_MARKERS.fullmatch(marker)]
     if settings.template and own:
@@ -106,7 +122,7 @@ def _missing_opening(settings: Settings, tokenizer: Tokenizer) -> str | None:
     return missing if re.search("assistant|model", missing, re.IGNORECASE) else None
 
 
-def _turn_end(settings: Settings, tokenizer: Tokenizer) -> int | None:
+def _turn_end(settings: Settings, tokenizer: Tokenizer, stops: list[int | str]) -> int | None:
     """The control token that the template puts straight after a reply."""
     after = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
     added = tokenizer.hf.get_added_vocab()
@@ -114,4 +130,8 @@ def _turn_end(settings: Settings, tokenizer: Tokenizer) -> int | None:
     # A template that opens the next turn whatever it is asked has no token that closes one.
     opening = _rendered(_EXCHANGE[:1], settings, tokenizer) or ""
     opens = name is not None and opening.startswith(name) and after.removeprefix(name)[:1].isalpha()
-    return None if name is None or opens else int(added[name])
+    if name is None or opens:
+        return None
+    # Some templates close the reply and then the turn, and only the second token is a stop.
+    run = takewhile(set(added.values()).__contains__, tokenizer.hf.encode(after, add_special_tokens=False))
+    return next((token for token in run if token in stops), int(added[name]))

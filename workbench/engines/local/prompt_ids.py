@@ -1,14 +1,19 @@
 """A lane's prompt as token ids, alone or in a padded batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.chat.for_templates import for_template
 from workbench.chat.named_templates import Piece, named_template
-from workbench.checkpoints.failures import summary
+from workbench.chat.openai import mapping, read_turn
+from workbench.checkpoints.failures import loading, summary
 from workbench.checkpoints.jinja import apply_template
-from workbench.schema.conversation import conversations, raw_text
+from workbench.engines.images import image_bytes, open_image
+from workbench.schema.conversation import conversation, conversations, images_of, raw_text, user_turn
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
+
+_PROBE = "80417935"
 
 
 class PromptError(WorkbenchError):
@@ -22,6 +27,14 @@ class Batch:
     prompt_ids: list[int]
     rows: list[list[int]]
     mask: list[list[int]]
+    # What else the model takes, such as an image's pixels.
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+    def inputs_for(self, model: Any) -> dict[str, Any]:
+        return {
+            name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+            for name, value in self.inputs.items()
+        }
 
 
 def template_in_effect(settings: Settings, tokenizer: Any) -> str | None:
@@ -36,11 +49,41 @@ def render(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any, *, a
         return raw_text(turns)
     try:
         if named := named_template(template):
-            pieces = named.pieces(turns)
+            pieces = named.pieces(for_template(turns, as_parts=False))
             return "".join(each if isinstance(each, str) else getattr(tokenizer, each.value) or "" for each in pieces)
-        return apply_template(tokenizer, turns, template, ask=ask)
+        values = {"add_generation_prompt": ask, "tools": settings.tools} | (settings.chat_template_kwargs or {})
+        as_parts = any(read_turn(turn).images for turn in turns) or _needs_parts(tokenizer, template)
+        try:
+            return apply_template(tokenizer, for_template(turns, as_parts=as_parts), template, values)
+        except Exception:
+            if not any(turn.get("tool_calls") for turn in turns):
+                raise
+        # DeepSeek's own template takes a past call's arguments only as text.
+        return apply_template(tokenizer, for_template(turns, as_parts=as_parts, parse_calls=False), template, values)
     except Exception as error:
         raise PromptError(summary(error)) from error
+
+
+def _needs_parts(tokenizer: Any, template: str | None) -> bool:
+    """Some vision models' templates write nothing for content that is plain text."""
+    if "image" not in str(template or tokenizer.chat_template):
+        return False
+    try:
+        return _PROBE not in apply_template(tokenizer, [user_turn(_PROBE)], template, {})
+    except Exception:
+        return True
+
+
+def batch_with_images(settings: Settings, tokenizer: Any, processor: Any) -> Batch:
+    if settings.batch_with:
+        raise WorkbenchError("A lane with an image runs alone. Remove `batch_with`.")
+    images = [open_image(image_bytes(url)).convert("RGB") for url in images_of(settings)]
+    text = render(conversation(settings), settings, tokenizer)
+    options = mapping((settings.extra_body or {}).get("mm_processor_kwargs"))
+    with loading("the images", "Check that the chat template has a place for each of them."):
+        inputs = dict(processor(text=[text], images=[images], add_special_tokens=False, return_tensors="pt", **options))
+    ids, mask = (inputs.pop(name).tolist() for name in ("input_ids", "attention_mask"))
+    return Batch(ids[0], ids, mask, inputs)
 
 
 def build_batch(settings: Settings, tokenizer: Any, prompt_ids: list[int] | None = None) -> Batch:
@@ -64,7 +107,11 @@ def build_batch(settings: Settings, tokenizer: Any, prompt_ids: list[int] | None
 def _encode(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any) -> list[int]:
     text = render(turns, settings, tokenizer)
     if named := named_template(settings.template):
-        ids = [token for piece in named.pieces(turns) for token in _piece_ids(piece, tokenizer)]
+        ids = [
+            token
+            for piece in named.pieces(for_template(turns, as_parts=False))
+            for token in _piece_ids(piece, tokenizer)
+        ]
     else:
         # A template writes its own special tokens.
         ids = list(tokenizer.encode(text, add_special_tokens=template_in_effect(settings, tokenizer) == "raw"))

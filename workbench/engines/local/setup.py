@@ -1,13 +1,15 @@
 """One lane's life outside its decode loop: the audit and the load."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from workbench.checkpoints.adapters import virtual_tokens
-from workbench.checkpoints.audit.auditor import audit_files
+from workbench.checkpoints.audit.auditor import audit_files, audit_unsupported_gguf
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.model_class import is_multimodal
 from workbench.checkpoints.models import LoadOptions, clone_sharing_weights, dtype_name, read_generation_config
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import record_settings
@@ -15,8 +17,9 @@ from workbench.engines.local.decode import TokenStream, decode, replay
 from workbench.engines.local.model_limits import ModelLimits, find_limits
 from workbench.engines.local.plan import GenerationPlan, forced_ids, make_plan, new_token_limit
 from workbench.engines.local.prompt_audit import audit_prompt, audit_template_failure
-from workbench.engines.local.prompt_ids import Batch, PromptError, build_batch, template_in_effect
+from workbench.engines.local.prompt_ids import Batch, PromptError, batch_with_images, build_batch, template_in_effect
 from workbench.engines.local.stepper import Stepper
+from workbench.schema.conversation import images_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
@@ -47,7 +50,10 @@ def audit_lane(
     checkpoint = loader.checkpoint(settings)
     batch: Batch | PromptError
     try:
-        batch = build_batch(settings, tokenizer.hf, prompt_ids)
+        if images_of(settings):
+            batch = batch_with_images(settings, tokenizer.hf, loader.processor(settings))
+        else:
+            batch = build_batch(settings, tokenizer.hf, prompt_ids)
         loader.admit_prompt(batch.rows)
     except PromptError as error:
         # A failing template is a finding, so the files are audited all the same.
@@ -78,10 +84,33 @@ def audit_lane(
     header.prompt_ids, header.forced, header.vocab_size = batch.prompt_ids, len(plan.forced), limits.embedding_rows
     header.prompt_bytes = [tokenizer.vocabulary.bytes_of(token).hex() for token in batch.prompt_ids]
     header.unobserved += [f"the effect of the checkpoint's {setting}" for setting in plan.ignored]
-    header.turned_off = plan.ignored
+    header.unobserved += _not_applied(settings)
+    header.turned_off, header.is_multimodal = plan.ignored, is_multimodal(skeleton.model.config)
     header.checkpoint_settings = plan.from_checkpoint
     header.audit.prompt = audit_prompt(settings, tokenizer, batch, limits, plan.in_effect["stop"])
     return Audited(header.name, settings, options, tokenizer, batch, plan, limits, files)
+
+
+def audit_without_model(header: LaneTrace, settings: Settings, loader: Loader, why: str) -> None:
+    """A GGUF file that cannot be run still has tensors, a tokenizer and a template."""
+    checkpoint, tokenizer = loader.checkpoint(settings), loader.tokenizer(settings)
+    assert checkpoint.gguf is not None
+    header.audit = audit_unsupported_gguf(checkpoint, checkpoint.gguf, loader)
+    header.unobserved.append(f"whether tensors are missing ({why.rstrip('.')})")
+    try:
+        batch = build_batch(settings, tokenizer.hf)
+    except PromptError as error:
+        header.audit.prompt = audit_template_failure(error, settings, tokenizer)
+        return
+    limits = ModelLimits(len(tokenizer.hf), None, False, len(batch.rows[0]), max(batch.prompt_ids))
+    header.audit.prompt = audit_prompt(settings, tokenizer, batch, limits, [tokenizer.hf.eos_token_id])
+
+
+def _not_applied(settings: Settings) -> Iterator[str]:
+    if settings.tool_choice not in (None, "auto", "none"):
+        yield "the effect of tool_choice (only a server can force a call)"
+    if (settings.extra_body or {}).keys() - {"mm_processor_kwargs"}:
+        yield "the effect of extra_body (it is for servers)"
 
 
 def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> tuple[TokenStream, Stepper]:

@@ -5,11 +5,12 @@ through its `custom_generate` hook. What is left here is the body of its loop.
 """
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import StoppingCriteriaList, StopStringCriteria
+from transformers import LogitsProcessorList, StoppingCriteriaList, StopStringCriteria
 
 from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
@@ -27,6 +28,9 @@ class Stepper:
         self.model = model
         self._ids = torch.tensor(batch.rows, device=model.device)
         self._arguments = plan.arguments | {"attention_mask": torch.tensor(batch.mask, device=model.device)}
+        self._arguments |= batch.inputs_for(model)
+        if any(penalties := [plan.in_effect.get(name) or 0 for name in ("presence_penalty", "frequency_penalty")]):
+            self._arguments["logits_processor"] = LogitsProcessorList([_Penalties(self._ids.shape[1], *penalties)])
         if plan.stop_strings:
             by_text = StopStringCriteria(tokenizer, plan.stop_strings)
             self._arguments["stopping_criteria"] = StoppingCriteriaList([by_text])
@@ -110,6 +114,20 @@ class Stepper:
             return nullcontext()
         hooks: AbstractContextManager[None] = self.model._enable_peft_forward_hooks(**self._peft_arguments)
         return hooks
+
+
+@dataclass
+class _Penalties:
+    """As servers apply them: by the tokens of the reply, and not of the prompt."""
+
+    prompt_length: int
+    presence: float
+    frequency: float
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        reply = input_ids[:, self.prompt_length :]
+        counts = torch.zeros_like(scores).scatter_add_(1, reply, torch.ones_like(reply, dtype=scores.dtype))
+        return scores - self.frequency * counts - self.presence * (counts > 0)
 
 
 def _activated_lora_arguments(model: Any, ids: torch.Tensor) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from workbench.chat.for_templates import for_template
 from workbench.chat.openai import items, mapping
 from workbench.engines.server.connection import Connection
 from workbench.engines.server.failures import quotation
@@ -11,7 +12,8 @@ from workbench.schema.server import ServerExchange
 
 _OWNERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp", "library": "Ollama"}
 _MOST_MODELS = 200
-_RENDER_ONLY = {"_debug_render_only": True}
+_OF_THE_PROMPT = ("model", "prompt", "messages", "tools", "tool_choice", "chat_template_kwargs")
+_RENDER_ONLY = {"_debug_render_only": True, "stream": False}
 
 
 async def describe(connection: Connection, model: str, served: ServerExchange) -> None:
@@ -21,6 +23,10 @@ async def describe(connection: Connection, model: str, served: ServerExchange) -
     own = next((card for card in cards if card.get("id") in (model, f"{model}:latest")), {})
     served.software = _OWNERS.get(str((own or mapping(next(iter(cards), None))).get("owned_by")))
     served.checkpoint = _word(own.get("root"))
+    if parent := own.get("parent"):
+        # A LoRA's card has its own path as `root`, and its base's served name as `parent`.
+        base = next((card for card in cards if card.get("id") == parent), {})
+        served.adapter, served.checkpoint = served.checkpoint, _word(base.get("root") or parent)
     if served.software is None and ":" in str(own.get("id")):
         served.software = "Ollama" if "version" in await connection.ask(f"{endpoint.root}/api/version") else None
     if served.software == "llama.cpp" and len(cards) == 1:
@@ -41,32 +47,30 @@ async def prompt_tokens(
 ) -> tuple[list[int], list[bytes]]:
     """The prompt's ids as the server makes them, and their bytes where it gives those too."""
     url, prompt = f"{connection.endpoint.root}/tokenize", body.get("prompt")
+    sent = {name: value for name, value in body.items() if name in _OF_THE_PROMPT}
     if isinstance(prompt, list):
         return prompt, []
     if served.software == "llama.cpp":
-        if prompt is None:
-            asked = await connection.ask(f"{connection.endpoint.root}/apply-template", {"messages": body["messages"]})
+        if "messages" in body:
+            asked = await connection.ask(f"{connection.endpoint.root}/apply-template", sent)
             prompt = asked.get("prompt")
         if not isinstance(prompt, str):
             return [], []
         served.prompt_text = prompt.encode(errors="replace").decode()
-        answer = await connection.ask(url, {"content": prompt, "add_special": True, "with_pieces": True})
+        answer = await connection.ask(
+            url, {"model": body.get("model"), "content": prompt, "add_special": True, "with_pieces": True}
+        )
         tokens = [mapping(token) for token in items(answer.get("tokens"))]
         ids = token_ids([token.get("id") for token in tokens])
         return ids, [piece_bytes(token.get("piece")) or b"" for token in tokens[: len(ids)]]
-    if served.software == "Ollama" and prompt is None:
-        question = {
-            "model": body["model"],
-            "messages": body["messages"],
-            "stream": False,
-            "options": {"num_predict": 1},
-        }
+    if served.software == "Ollama" and "messages" in body:
+        # Its own API takes arguments as an object, as a template does.
+        question = sent | {"messages": for_template(body["messages"], as_parts=False), "options": {"num_predict": 1}}
         # It loads the model first, as the request itself would.
         answer = await connection.ask(f"{connection.endpoint.root}/api/chat", question | _RENDER_ONLY, wait_s)
         text = mapping(answer.get("_debug_info")).get("rendered_template")
         served.prompt_text = text.encode(errors="replace").decode() if isinstance(text, str) else None
     if served.software == "vLLM" or (served.software == "SGLang" and prompt):
-        sent = {name: body[name] for name in ("model", "prompt", "messages") if name in body}
         return token_ids((await connection.ask(url, sent)).get("tokens")), []
     return [], []
 

@@ -42,6 +42,7 @@ class ReplyAssembler:
         served.finish_reason = frame.finish_reason or served.finish_reason
         served.matched_stop = frame.matched_stop or served.matched_stop
         served.prompt_tokens = frame.prompt_tokens or served.prompt_tokens
+        served.cached_tokens = frame.cached_tokens or served.cached_tokens
         served.completion_tokens = frame.completion_tokens or served.completion_tokens
         self.prompt_ids = frame.prompt_ids or self.prompt_ids
         for piece in frame.tool_calls:

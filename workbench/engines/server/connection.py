@@ -15,6 +15,7 @@ from workbench.engines.server.failures import ExchangeError
 from workbench.engines.server.frames import parse_json
 from workbench.engines.server.wire import check_size
 from workbench.schema.endpoints import Endpoint
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import SERVER_CONNECT_S
 from workbench.text.redactor import KEY
 
@@ -30,13 +31,23 @@ def _certificates() -> SSLContext:
     return httpx.create_ssl_context()
 
 
+def _client(**options: Any) -> httpx.AsyncClient:
+    try:
+        return httpx.AsyncClient(**options)
+    except (ImportError, ValueError) as error:
+        raise WorkbenchError(
+            "The proxy in ALL_PROXY or HTTPS_PROXY cannot be used. For SOCKS, run `pip install 'httpx[socks]'`; or "
+            "list the server in NO_PROXY."
+        ) from error
+
+
 class Connection:
     def __init__(self, endpoint: Endpoint, key: str | None, *, use_proxy: bool) -> None:
         self.endpoint, self._key = endpoint, key
         self.telling_key = key if key and len(key) >= _UNMISTAKABLE_KEY else None
         # Compression makes proxies wait for more to compress.
         headers = {"Accept-Encoding": "identity", "Content-Type": "application/json"}
-        self.client = httpx.AsyncClient(
+        self.client = _client(
             headers=headers | ({"Authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx.Timeout(None, connect=SERVER_CONNECT_S),
             # A connection that the server has just closed would look like a cut.

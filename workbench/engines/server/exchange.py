@@ -16,11 +16,11 @@ from workbench.engines.server.connection import Connection, whole_body
 from workbench.engines.server.echoed_key import KeyFilter
 from workbench.engines.server.failures import ExchangeError, error_words, from_network, from_status, quotation
 from workbench.engines.server.frames import parse_json, read_frame
-from workbench.engines.server.setup import ServerLane, not_observed
+from workbench.engines.server.setup import ServerLane, not_observed, prompt_at_least
 from workbench.engines.server.wire import EventStream, check_size
 from workbench.schema.limits import SERVER_IDLE_S, SERVER_START_S
 from workbench.schema.server import ServerExchange
-from workbench.schema.settings import Settings
+from workbench.schema.settings import TRAITS
 from workbench.schema.trace import Finish
 
 # After the last token, only the usage is still to come.
@@ -65,6 +65,7 @@ class Exchange:
         await about.describe(self._connection, lane.settings.model or "", served)
         served.request, self._ignored = request.build_body(lane.settings, lane.prompt, served.software)
         self._prompt = await about.prompt_tokens(self._connection, served.request, served, self._wait_s)
+        served.prompt_at_least = prompt_at_least(lane, served, self._prompt[0])
         while True:
             self._tell(ended=False)
             try:
@@ -182,9 +183,11 @@ class Exchange:
         if lane.vocabulary and not pieces and not reply.rows.wrong_vocabulary:
             pieces = [lane.vocabulary.bytes_of(token) for token in ids]
         not_sent = {*self.served.refused, *self._ignored}
+        body = lane.settings.extra_body or {}
+        overridden = {name: body[traits.sent_as or ""] for name, traits in TRAITS.items() if traits.sent_as in body}
         facts = {
             "server": self.served.model_copy(deep=True),
-            "settings": lane.header().settings | dict.fromkeys(not_sent & Settings.model_fields.keys()),
+            "settings": lane.header().settings | overridden | dict.fromkeys(not_sent & TRAITS.keys()),
             "prompt_ids": ids,
             "prompt_bytes": [piece.hex() for piece in pieces],
             "text": reply.text.decode(errors="replace"),

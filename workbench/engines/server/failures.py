@@ -80,7 +80,7 @@ def from_network(error: Exception, origin: str, *, connected: bool, answering: b
     elif any(isinstance(cause, socket.gaierror) for cause in causes):
         why = "no host has that name. Check `endpoint`"
     elif secure := next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None):
-        why = f"TLS failed ({secure.reason}). Check the certificate, or use http:// if the server has none"
+        why = f"TLS failed ({secure.reason}). Name its authority in SSL_CERT_FILE, or use http:// if it has no TLS"
     elif any(isinstance(cause, TimeoutError) for cause in causes):
         why = "connecting timed out. Check the address, and any firewall on the way"
     else:

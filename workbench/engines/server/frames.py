@@ -37,6 +37,7 @@ class Frame:
     finish_reason: str | None = None
     prompt_ids: list[int] = field(default_factory=list)
     prompt_tokens: int | None = None
+    cached_tokens: int | None = None
     completion_tokens: int | None = None
     is_utf8: bool = True
 
@@ -77,6 +78,10 @@ def read_frame(data: bytes) -> Frame:
         finish_reason=quotation(str(choice.get("finish_reason") or "")) or None,
         prompt_ids=token_ids(document.get("prompt_token_ids") or choice.get("prompt_token_ids")),
         prompt_tokens=_count(usage.get("prompt_tokens")),
+        cached_tokens=_count(
+            mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
+            or mapping(document.get("timings")).get("cache_n")
+        ),
         completion_tokens=_count(usage.get("completion_tokens")),
         is_utf8=utf8.is_whole(text) and utf8.is_whole(reasoning),
     )

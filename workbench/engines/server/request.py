@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from workbench.engines.images import with_files_inlined
 from workbench.engines.server.failures import ExchangeError
 from workbench.schema.conversation import conversation
 from workbench.schema.settings import SAMPLER, TRAITS, Settings
@@ -17,14 +18,19 @@ _ALTERNATIVES = 5
 _RAW_TOKENS = 256
 _TO_OBSERVE = ("return_token_ids", "top_logprobs", "logprobs", "stream_options")
 _TO_SAMPLE = (*SAMPLER, "seed", "stop_token_ids", "stop", "max_tokens")
+_OF_CHAT = ("tools", "tool_choice", "chat_template_kwargs")
 # Fields that these servers accept and ignore.
-_IGNORES = {"Ollama": ("top_k", "repetition_penalty", "stop_token_ids"), "llama.cpp": ("stop_token_ids",)}
+_IGNORES = {
+    "Ollama": ("top_k", "min_p", "repetition_penalty", "stop_token_ids", "tool_choice", "chat_template_kwargs"),
+    "llama.cpp": ("stop_token_ids",),
+}
 _OF_A_FIELD = re.compile(
-    r"(unknown|unrecogni[sz]ed|unsupported|unexpected|extra|invalid) (request )?(field|param|arg|key|input|propert)",
+    r"(unknown|unrecogni[sz]ed|unsupported|unexpected|extra|invalid) (request )?"
+    r"(field|param|arg|key|input|propert|name)",
     re.IGNORECASE,
 )
 _UNWELCOME = re.compile(
-    r"unsupported|not (supported|permitted|allowed|implemented|available)|does(n't| not) support", re.IGNORECASE
+    r"unsupported|not (supported|permitted|allowed|implemented|available|enabled)|does(n't| not) support", re.IGNORECASE
 )
 _SAYS_NOTHING = re.compile(r"((bad|invalid) request|unprocessable \w+)?\W*", re.IGNORECASE)
 # Validation errors go on to repeat the whole request.
@@ -36,7 +42,11 @@ def build_body(settings: Settings, prompt: str | list[int] | None, software: str
     streamed, stops = settings.stream is not False, settings.stop or []
     body: Body = {"model": settings.model}
     if prompt is None:
-        body |= {"messages": conversation(settings), "logprobs": True, "top_logprobs": _ALTERNATIVES}
+        body |= {
+            "messages": with_files_inlined(conversation(settings)),
+            "logprobs": True,
+            "top_logprobs": _ALTERNATIVES,
+        }
     else:
         body |= {"prompt": prompt, "logprobs": _ALTERNATIVES}
     body |= {traits.sent_as: getattr(settings, name) for name, traits in TRAITS.items() if traits.sent_as}
@@ -49,8 +59,11 @@ def build_body(settings: Settings, prompt: str | list[int] | None, software: str
         "return_token_ids": True if software in (None, "vLLM") else None,
     }
     body = {name: value for name, value in body.items() if value is not None}
+    if prompt is not None:
+        body = {name: value for name, value in body.items() if name not in _OF_CHAT}
     ignored = [name for name in _IGNORES.get(software or "", ()) if body.pop(name, None) is not None]
-    return _in_dialect(body, software), ignored
+    body = _in_dialect(body, software) | (settings.extra_body or {})
+    return {name: value for name, value in body.items() if value is not None}, ignored
 
 
 def _in_dialect(body: Body, software: str | None) -> Body:
@@ -72,13 +85,16 @@ def reveals_transformers_serve(error: ExchangeError) -> bool:
 
 def refused_fields(body: Body, error: ExchangeError) -> list[str]:
     """The optional fields that the error objects to. None, if it is about something else."""
+    words, invalid = _ECHO.split(error.words)[0], error.failure.status in (400, 422)
+    # OpenAI forbids logprobs on some models, and vLLM cannot write NaN among them into an unstreamed reply.
+    if "logprobs" in body and re.search("not allowed to request logprobs|not JSON compliant", words):
+        return ["logprobs"]
     if error.failure.kind not in ("status", "error-frame"):
         return []
-    words, invalid = _ECHO.split(error.words)[0], error.failure.status in (400, 422)
     of_a_field = bool(_OF_A_FIELD.search(words))
     unwelcome = of_a_field or bool(_UNWELCOME.search(words))
     candidates = (*_TO_OBSERVE, *_TO_SAMPLE) if unwelcome else _TO_OBSERVE if invalid else ()
-    named = [name for name in candidates if name in body and re.search(rf"\b{name}\b", words)]
+    named = [name for name in candidates if name in body and re.search(rf"(?i)\b{name}\b", words)]
     if "max_tokens" in named and "max_completion_tokens" not in words:
         named.remove("max_tokens")
     if not named and invalid and (of_a_field or _SAYS_NOTHING.fullmatch(words)):

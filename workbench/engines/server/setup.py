@@ -1,9 +1,12 @@
 """A server lane before it is sent, and what cannot be seen of it from outside."""
 
+import re
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
-from workbench.chat.openai import cut_off_by
+from workbench.chat.openai import cut_off_by, items, read_turn
+from workbench.engines.images import with_files_inlined
 from workbench.engines.interface import RunContext, RunOptions
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.server.assembler import ReplyAssembler
@@ -30,6 +33,7 @@ class ServerLane:
     prompt: str | list[int] | None
     vocabulary: Vocabulary | None = field(repr=False)
     key: str | None = field(repr=False)
+    count: Callable[[str], int] | None = None
 
     @property
     def url(self) -> str:
@@ -51,22 +55,45 @@ def prepare(name: str, settings: Settings, seed: int, options: RunOptions, conte
     endpoint, prompt, vocabulary = parse_endpoint(settings.endpoint or ""), None, None
     if settings.template == "raw" or (settings.template is None and endpoint.wants_chat is False):
         prompt = raw_text(conversation(settings))
+    count: Callable[[str], int] | None = None
     needs_one = settings.template not in (None, "raw")
     if tokenizer := settings.tokenizer or at_hand:
         from workbench.engines.local.tokenizer_alone import tokenizer_for_server_lane
 
         # If the local lane's cannot be loaded, that lane says so.
         with nullcontext() if settings.tokenizer or needs_one else suppress(WorkbenchError):
-            vocabulary, rendered = tokenizer_for_server_lane(
+            local = tokenizer_for_server_lane(
                 settings.model_copy(update={"tokenizer": tokenizer}), access, context.on_progress
             )
-            prompt = prompt or rendered
+            vocabulary, prompt, count = local.vocabulary, prompt or local.prompt, local.count
+            settings = settings.model_copy(update={"stop": local.stops or None})
     elif needs_one:
         raise WorkbenchError(
             f'Lane "{name}" has a `template`, which a server does not take. Set `tokenizer`, so that it can be '
             "rendered here, or remove it."
         )
-    return ServerLane(name, settings, endpoint, options.prompt_ids or prompt, vocabulary, access.keys.of(settings))
+    # An image that cannot be read is refused before anything is sent.
+    with_files_inlined(conversation(settings))
+    return ServerLane(
+        name, settings, endpoint, options.prompt_ids or prompt, vocabulary, access.keys.of(settings), count
+    )
+
+
+def prompt_at_least(lane: ServerLane, served: ServerExchange, ids: list[int]) -> tuple[int, str]:
+    """A shorter template is no truncation, so only the server's own rendering and the bare messages count."""
+    count = lane.count or _count_words
+    # A template may leave out the system prompt, and the reasoning of past turns.
+    turns = (
+        turn for turn in map(read_turn, items(served.request.get("messages"))) if turn.role in ("user", "assistant")
+    )
+    bare = " ".join(turn.text.rpartition("</think>")[2] for turn in turns) or served.request.get("prompt")
+    known = [(len(ids) or count(served.prompt_text or ""), "its own rendered prompt")]
+    return max([*known, (count(bare) if isinstance(bare, str) else 0, "the bare messages")])
+
+
+def _count_words(text: str) -> int:
+    """No tokenizer needs fewer tokens than there are words, or than a third of the Chinese characters."""
+    return len(re.findall(r"[^\W\d_]{2,}", text, re.ASCII)) + len(re.findall("[\u4e00-\u9fff]", text)) // 3
 
 
 def not_observed(
@@ -86,8 +113,12 @@ def not_observed(
             "bytes from `tokenizer` (its ids are not the server's)": reply.rows.wrong_vocabulary,
         }
         missing += [what for what, is_missing in gaps.items() if is_missing]
-    if unset := [name for name in SAMPLER if getattr(given, name) is None and given.temperature != 0]:
-        missing.append(f"the server's own {' and '.join(unset)}" if len(unset) == 1 else "the server's own sampler")
+    if served.software == "Ollama" and given.temperature is None:
+        missing.append("the Modelfile's temperature (Ollama uses 1.0 when a request has none)")
+    elif given.temperature != 0 and any(getattr(given, name) is None for name in SAMPLER):
+        missing.append("the server's own sampler")
+    if served.software == "Ollama" and lane.prompt is not None:
+        missing.append("a plain completion (Ollama wraps it in the model's template)")
     missing += [f"the effect of {name} (a request cannot set it)" for name in _THE_SERVERS_OWN if getattr(given, name)]
     missing += [f"the effect of {name} ({served.software} ignores it)" for name in ignored]
     return missing + [f"{name} (refused, so the request was sent again without it)" for name in served.refused]

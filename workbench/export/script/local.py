@@ -1,14 +1,17 @@
 """A local lane as a Python script that needs only transformers and peft."""
 
 import zlib
+from pathlib import PurePath
 
 from workbench.analysis.detectors.timing import HELD_TOKENS
+from workbench.chat.openai import mapping
 from workbench.engines.not_followed import NOT_FOLLOWED
 from workbench.export.rendering import load_template
 from workbench.export.script.faults import Sought
 from workbench.export.script.literals import Name, keywords, literal
 from workbench.export.script.prompts import prompts
-from workbench.policy.public import PLANTED
+from workbench.policy.public import PLANTED, gguf_in_repository
+from workbench.schema.conversation import images_of
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace, Trace
 
@@ -27,6 +30,11 @@ def local_script(trace: Trace, lane: LaneTrace, settings: Settings, sought: Soug
         sought=sought,
         held_tokens=HELD_TOKENS,
         prompts=prompts(lane, settings),
+        template_values=(settings.chat_template_kwargs or {}) | ({"tools": settings.tools} if settings.tools else {}),
+        images=images_of(settings),
+        processor_options=mapping((settings.extra_body or {}).get("mm_processor_kwargs")),
+        is_multimodal=lane.is_multimodal,
+        gguf=_gguf_place(settings.model or ""),
         forced=forced,
         stop_ids=stop_ids,
         stop_strings=[stop for stop in stops if isinstance(stop, str)],
@@ -39,6 +47,13 @@ def local_script(trace: Trace, lane: LaneTrace, settings: Settings, sought: Soug
     )
 
 
+def _gguf_place(model: str) -> tuple[str, str] | None:
+    """The folder or repository, and the file."""
+    repository, file = gguf_in_repository(model)
+    place = (repository, file) if file else (str(PurePath(model).parent), PurePath(model).name)
+    return place if model.lower().endswith(".gguf") else None
+
+
 def _forced(lane: LaneTrace, settings: Settings) -> str | list[int]:
     """The ids as they were tokenized, where the trace holds all that a run would reach."""
     given = settings.force or settings.prefix or []
@@ -48,7 +63,7 @@ def _forced(lane: LaneTrace, settings: Settings) -> str | list[int]:
 
 
 def _generation(lane: LaneTrace, settings: Settings) -> dict[str, object]:
-    sampler = ("temperature", "top_p", "top_k") if settings.temperature else ()
+    sampler = ("temperature", "top_p", "top_k", "min_p") if settings.temperature else ()
     names = (*sampler, "repetition_penalty", "use_cache", "max_new_tokens")
     arguments: dict[str, object] = {"do_sample": bool(settings.temperature)}
     arguments |= {name: value for name in names if (value := getattr(settings, name)) is not None}

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from workbench.chat.for_templates import for_template
 from workbench.chat.named_templates import NamedTemplate, named_template
 from workbench.export.script.literals import Name
-from workbench.schema.conversation import conversations, raw_text
+from workbench.schema.conversation import conversations, images_of, raw_text
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
@@ -21,13 +22,13 @@ class Prompts:
 
 
 def prompts(lane: LaneTrace, settings: Settings) -> Prompts:
-    every = conversations(settings)
+    every = [for_template(turns, as_parts=lane.is_multimodal) for turns in conversations(settings)]
     if settings.template == "raw":
         return Prompts("raw", list(map(raw_text, every)))
     if named := named_template(settings.template):
         return Prompts("pieces", [_pieces(named, turns) for turns in every])
     # A stranger's Jinja is rendered only where the trace does not hold its result.
-    if settings.template and lane.prompt_text and len(every) == 1:
+    if settings.template and lane.prompt_text and len(every) == 1 and not images_of(settings):
         return Prompts("rendered", [lane.prompt_text])
     return Prompts("chat", every, settings.template)
 

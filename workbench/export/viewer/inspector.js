@@ -37,7 +37,8 @@ class Inspector {
     const name = tokens.kind[index] === null ? "text left out" : unpicked ? "no token was picked" : `"${tokens.name[index]}"`;
     const tags = [
       tokens.special[index] && "special: the reader does not see it",
-      tokens.part?.[index] === "reasoning" && "reasoning, not the reply",
+      tokens.part?.[index] === "reasoning" && "reasoning, not the answer",
+      tokens.part?.[index] === "tool_call" && "part of a tool call",
       lane.served && tokens.id[index] === null && "may be several tokens",
       index < lane.forced && "forced",
       lane.kind(index) > 0 && BYTE_KINDS[lane.kind(index)],

@@ -33,6 +33,7 @@ class Lane {
       (this.prompt = promptFold(header)),
       this.asides,
       this.reply.node,
+      (this.calls = el("div", "wb-calls")),
       this.heatmaps(),
     );
     this.node = el("section", "wb-card wb-lane", this.main, this.below);
@@ -89,7 +90,12 @@ class Lane {
     this.node.dataset.finish = news.finish ?? "running";
     this.reply.grow();
     const first = this.length - news.tokens.id.length;
-    news.tokens.part?.forEach((part, index) => part === "reasoning" && this.reply.spans[first + index].classList.add("wb-reasoning"));
+    if (news.parts) this.tokens.part = news.parts;
+    for (let index = news.parts ? 0 : first; index < this.length; index++) this.reply.paintPart(index);
+    if (news.calls.join() !== this.calls.dataset.shown) {
+      this.calls.dataset.shown = news.calls.join();
+      this.calls.replaceChildren(...news.calls.map((call) => el("p", "", el("span", "wb-aside", "tool call "), el("code", "", call))));
+    }
     if (news.header) this.prompt.replaceWith((this.prompt = promptFold(news.header)));
     for (const [index] of news.shown) this.reply.paintTime(index);
     if (news.invalid) {

@@ -51,6 +51,11 @@ class Reply {
     return this.node.lastElementChild;
   }
 
+  paintPart(index) {
+    const name = { reasoning: "wb-reasoning", tool_call: "wb-call", hidden: "wb-markup" }[this.lane.tokens.part[index]];
+    if (name) this.spans[index].classList.add(name);
+  }
+
   paintBytes(index) {
     const [span, kind] = [this.spans[index], this.lane.kind(index)];
     if (kind) span.dataset.kind = kind;

@@ -6,7 +6,7 @@ from typing import Any
 from workbench.inputs.issues.addresses import NATIVE_PATH, addresses_in, endpoint_of, expanded, variables_in
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.turns import set_turns
+from workbench.inputs.issues.turns import is_plain, set_turns
 from workbench.schema.settings import TRAITS
 
 _SETTINGS = {
@@ -101,6 +101,9 @@ def _fill(setup: LaneDraft, given: dict[str, Any], url: str, variables: dict[str
     if isinstance(ids := body.pop("stop_token_ids", None), list) and ids:
         stop = settings.get("stop") or []
         settings["stop"] = [*(stop if isinstance(stop, list) else [stop]), *ids]
+    for name in (name for name, traits in TRAITS.items() if traits.is_data and not is_plain(settings.get(name))):
+        setup.ignore([name], "the report does not give its value")
+        del settings[name]
     if "messages" in body:
         set_turns(setup, body.pop("messages"))
     elif prompt := body.pop("prompt", None) or body.pop("inputs", None):

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from workbench.chat.openai import read_turn
+from workbench.chat.parts import Text
 from workbench.inputs.issues.draft import LaneDraft
 
+# A data URL this short was cut by whoever pasted it.
+_ELIDED = 100
 TALK = ("system", "prompt", "messages")
 
 
@@ -31,9 +35,11 @@ def set_turns(setup: LaneDraft, given: Any) -> None:
 
 
 def _turn(turn: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
-    if not isinstance(parts := turn.get("content"), list):
+    if not isinstance(turn.get("content"), list):
         return turn
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        setup.ignore(["images and other media"], "the workbench sends text only")
-    return turn | {"content": "\n".join(text for text in texts if isinstance(text, str))}
+    read = read_turn(turn | {"role": "user"})
+    if not read.images:
+        return turn | {"content": "\n".join(part.text for part in read.parts if isinstance(part, Text))}
+    if not all(image.url.startswith("data:") and len(image.url) > _ELIDED for image in read.images):
+        setup.assumed["messages"] = "its image is the reporter's file or address, so put a copy in its place"
+    return turn

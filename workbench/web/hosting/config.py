@@ -75,8 +75,8 @@ def _listed(given: Sequence[str], variable: str) -> list[str]:
 
 
 def _model(entry: str) -> str:
-    if is_folder_entry(entry) and not os.path.isdir(entry):  # noqa: PTH112 (may be overlong)
-        raise WorkbenchError(f"The allowed model {entry} is not a folder. Check the path.")
+    if is_folder_entry(entry) and not os.path.exists(entry):  # noqa: PTH110 (may be overlong)
+        raise WorkbenchError(f"The allowed model {entry} is not a folder or a GGUF file. Check the path.")
     if not (is_folder_entry(entry) or _PATTERN.fullmatch(entry)):
         raise WorkbenchError(
             f"The allowed model {entry} should be a Hub id such as owner/name, owner/* or owner/name@revision, or a "

@@ -8,6 +8,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from workbench.engines.local.fast.batched_stepper import CHECKED_STEPS, EXACT_TOKENS, BatchedStepper
 from workbench.engines.local.fast.lora import without_peft
+from workbench.schema.conversation import images_of
 from workbench.schema.settings import Settings
 
 
@@ -15,6 +16,8 @@ def why_not_batchable(settings: Settings, stepper: BatchedStepper) -> str | None
     """Call it once the lane has made its exact tokens."""
     if settings.batch_with:
         return "`batch_with` already gives the lane a batch of its own."
+    if images_of(settings):
+        return "A lane with an image is not batched."
     if not stepper.running:
         return f"The lane ended within its first {EXACT_TOKENS} tokens, which always take the exact path."
     return _in_model(without_peft(stepper.model)) or _in_adapter(stepper.model) or _in_cache(stepper)

@@ -1,0 +1,143 @@
+"""Tools and reasoning, with each family's real chat template as the judge of what a call looks like."""
+
+import json
+from os.path import commonprefix
+
+import pytest
+from transformers import AutoTokenizer
+
+from tests.support.models import CHATML, real_template
+from tests.support.small import ending_model
+from tests.support.stock import Stock, faults, lane, only, run
+from tests.support.tools import ARGUMENTS, HERMES_CALL, TOOLS, call_turn
+
+FAMILIES = [
+    "qwen2_5",
+    "qwen3",
+    "qwen3_coder",
+    "llama3_1",
+    "llama3_2",
+    "mistral_large_4",
+    "mistral_medium_3_5",
+    "deepseekv3",
+    "gptoss",
+    "glm4moe",
+]
+ASKED = [{"role": "user", "content": "Will it rain?"}]
+ABOUT_TAGS = "Qwen wraps its reasoning in `<think>` and `</think>`, and a call in `<tool_call>` tags."
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return ending_model(tmp_path_factory.mktemp("small"))
+
+
+def stock_text(model, family, turns, **values):
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    return tokenizer.apply_chat_template(turns, TOOLS, chat_template=real_template(family), tokenize=False, **values)
+
+
+def as_taken_by(family):
+    return json.dumps(ARGUMENTS) if family == "deepseekv3" else ARGUMENTS
+
+
+def reply_findings(trace):
+    return [code for code in faults(trace) if code.startswith(("tool-", "reasoning-", "empty-"))]
+
+
+def forced(model, family, text, **settings):
+    return run(model, template=real_template(family), messages=ASKED, force=text, max_new_tokens=None, **settings)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_call_as_the_template_writes_it_is_read_back(model, family):
+    prompt = stock_text(model, family, ASKED, add_generation_prompt=True)
+    whole = stock_text(model, family, [*ASKED, call_turn(as_taken_by(family))])
+    written = whole[len(commonprefix([prompt, whole])) :]
+    if family == "deepseekv3":
+        # Its template opens the reasoning of a new reply, and leaves it out of a past one.
+        written = f"</think><{written}"
+    trace = forced(model, family, written, tools=TOOLS)
+    assert [(call.name, call.arguments) for call in trace.lanes[0].tool_calls] == [("weather", ARGUMENTS)]
+    assert "weather" not in trace.lanes[0].text
+    assert reply_findings(trace) == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_arguments_in_the_history_are_parsed_before_the_template_sees_them(model, family):
+    result = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "Dry"}
+    turns = [*ASKED, call_turn(json.dumps(ARGUMENTS)), result]
+    made = lane(model, template=real_template(family), messages=turns, tools=TOOLS, max_new_tokens=1)
+    assert made.prompt_text == stock_text(
+        model, family, [*ASKED, call_turn(as_taken_by(family)), result], add_generation_prompt=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ('{"name": "weather", "parameters": {"city": "Porto"}}', "tool-call-unparsed"),
+        (HERMES_CALL.replace("weather", "climate"), "tool-call-invalid"),
+        (HERMES_CALL.replace("3", '"three"'), "tool-call-invalid"),
+        (HERMES_CALL.replace('"city"', '"town"'), "tool-call-invalid"),
+        (HERMES_CALL.replace("}}", "}"), "tool-call-invalid"),
+        ("<think>\nFirst I need to", "reasoning-unclosed"),
+        ("It is dry there.\n</think>\n\nNo.", "reasoning-leaked"),
+    ],
+)
+def test_a_broken_call_or_thought_is_found(model, text, code):
+    assert reply_findings(forced(model, "qwen3", text, tools=TOOLS)) == [code]
+
+
+@pytest.mark.parametrize(
+    ("family", "text"),
+    [
+        ("qwen3", "<think>\nIt is dry there.\n</think>\n\nNo."),
+        ("qwen3_thinking_2507", "It is dry there.\n</think>\n\nNo."),
+        ("deepseek_r1_distill", "It is dry there.\n</think>\n\nNo."),
+        (
+            "gptoss",
+            "<|channel|>analysis<|message|>It is dry there.<|end|><|start|>assistant<|channel|>final<|message|>No.",
+        ),
+    ],
+)
+def test_reasoning_is_split_from_the_answer(model, family, text):
+    trace = forced(model, family, text)
+    assert (trace.lanes[0].reasoning.strip(), trace.lanes[0].text.strip()) == ("It is dry there.", "No.")
+    assert reply_findings(trace) == []
+
+
+def test_a_reply_about_the_tags_is_healthy(model):
+    trace = forced(model, "qwen3", ABOUT_TAGS, tools=TOOLS)
+    assert (trace.lanes[0].text, reply_findings(trace)) == (ABOUT_TAGS, [])
+
+
+def test_a_template_that_ignores_tools_or_a_keyword_is_reported(model):
+    settings = {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}, "max_new_tokens": 1}
+    ignoring = run(model, template=CHATML, **settings)
+    assert only(ignoring, "template-mismatch").evidence["ignored"] == ["enable_thinking", "tools"]
+    reading = run(model, template=real_template("qwen3"), **settings)
+    assert reading.lanes[0].prompt_text.endswith("<think>\n\n</think>\n\n")
+    assert "template-mismatch" not in faults(reading)
+
+
+def test_min_p_samples_as_generate_does(tiny):
+    settings = {"temperature": 1.5, "min_p": 0.2, "seed": 3}
+    assert (
+        lane(tiny, **settings).tokens.id
+        == Stock(tiny).generate(**settings)
+        != Stock(tiny).generate(temperature=1.5, seed=3)
+    )
+
+
+@pytest.mark.parametrize("name", ["presence_penalty", "frequency_penalty"])
+def test_a_penalty_lowers_only_tokens_that_the_reply_holds(model, name):
+    made = lane(model, max_new_tokens=150, **{name: 2})
+    for index, token in enumerate(made.tokens.id):
+        counts = {other: made.tokens.id[:index].count(other) for other in made.tokens.top_ids[index]}
+        scores = {
+            other: value - 2 * (counts[other] if name == "frequency_penalty" else bool(counts[other]))
+            for other, _, value in made.alternatives(index)
+        }
+        assert token not in scores or scores[token] == pytest.approx(max(scores.values()), abs=1e-4)
+    assert set(made.tokens.rank) != {1}

@@ -1,0 +1,94 @@
+"""Tool calls and reasoning as they arrive from a server, and whose fault a broken one is."""
+
+import json
+
+import pytest
+
+import workbench
+from tests.server.conftest import case_for, faults, served
+from tests.support.stub_server import Status, chunk, ending, healthy, saying
+from tests.support.tools import ARGUMENTS, HERMES_CALL, TOOLS
+
+
+def parsed_call(arguments):
+    pieces = [{"name": "weather", "arguments": ""}, {"arguments": arguments[:9]}, {"arguments": arguments[9:]}]
+    return [*(chunk([{"index": 0, "function": each}], part="tool_calls") for each in pieces), *ending("tool_calls")]
+
+
+def test_a_streamed_call_is_put_together_and_is_no_empty_reply(stub):
+    lane, findings = served(stub(parsed_call(json.dumps(ARGUMENTS))), tools=TOOLS)
+    assert [(call.name, call.arguments) for call in lane.tool_calls] == [("weather", ARGUMENTS)]
+    assert faults(findings) == []
+
+
+def test_arguments_that_do_not_fit_the_tool_are_invalid(stub):
+    assert faults(served(stub(parsed_call('{"city": "Porto"}}')), tools=TOOLS)[1]) == ["tool-call-invalid"]
+
+
+def test_a_call_left_in_the_text_is_the_parsers_fault_and_the_flag_is_named(stub):
+    server = stub(lambda body: saying(body, HERMES_CALL.split(" ")), owner="vllm")
+    (found,) = workbench.diagnose(case_for(server, tools=TOOLS)).diagnoses
+    assert (found.finding, found.cause) == ("tool-call-unparsed", "parser")
+    assert "--tool-call-parser hermes" in found.advice[-1]
+
+
+@pytest.mark.parametrize(("raw", "cause"), [(HERMES_CALL, "parser"), (HERMES_CALL.replace("}}", "}"), "undetermined")])
+def test_a_plain_completion_tells_the_parser_from_the_model(stub, raw, cause):
+    def answer(body):
+        return saying(body, [raw]) if "prompt" in body else parsed_call('{"city": "Por')
+
+    server = stub(answer, owner="llamacpp", **{"apply-template": {"prompt": "<user> weather: Will it rain? <model>"}})
+    (found,) = workbench.diagnose(case_for(server, tools=TOOLS)).diagnoses
+    assert (found.finding, found.cause, found.verified) == ("tool-call-invalid", cause, False)
+
+
+@pytest.mark.parametrize("text", ["It is dry.\n</think>\n\nNo.", "<think>It is dry.</think>No."])
+def test_thinking_in_the_content_has_leaked(stub, text):
+    (found,) = workbench.diagnose(case_for(stub(lambda body: saying(body, [text]), owner="vllm"))).diagnoses
+    assert (found.finding, found.cause) == ("reasoning-leaked", "parser")
+    assert "--reasoning-parser" in found.advice[-1]
+
+
+def test_reasoning_up_to_the_limit_is_unclosed(stub):
+    assert faults(served(stub([chunk("Let me see", part="reasoning"), *ending("length")]))[1]) == ["reasoning-unclosed"]
+
+
+def test_the_new_settings_reach_the_request_and_null_removes_a_field(stub):
+    sent = {
+        "tools": TOOLS,
+        "tool_choice": "auto",
+        "min_p": 0.1,
+        "presence_penalty": 0.5,
+        "chat_template_kwargs": {"a": 1},
+    }
+    served(server := stub(healthy), extra_body={"logprobs": None, "top_logprobs": None, "user": "me"}, **sent)
+    (request,) = server.requests
+    assert request.items() >= (sent | {"user": "me"}).items()
+    assert "logprobs" not in request
+
+
+@pytest.mark.parametrize("body", [{"max_tokens": 10**6}, {"n": 50}])
+def test_limits_apply_after_extra_body(body):
+    with pytest.raises(ValueError, match="limit"):
+        workbench.Case(model="m", prompt="Hi", extra_body=body)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Status(400, {"error": {"message": 'Invalid JSON payload received. Unknown name "return_token_ids"'}}),
+        Status(400, {"error": {"message": "Bad Request"}}),
+        Status(403, {"error": {"message": "You are not allowed to request logprobs from this model"}}),
+    ],
+)
+def test_a_field_that_we_add_never_fails_a_healthy_server(stub, refusal):
+    field = "logprobs" if refusal.code == 403 else "return_token_ids"
+    lane, findings = served(stub(lambda body: refusal if field in body else healthy(body)))
+    assert (faults(findings), lane.finish, field in lane.server.refused) == ([], "stop", True)
+
+
+@pytest.mark.parametrize(("counted", "cached", "found"), [(40, 0, ["prompt-truncated"]), (40, 260, []), (300, 0, [])])
+def test_a_prompt_is_truncated_when_the_server_counted_too_few_tokens(stub, counted, cached, found):
+    usage = {"prompt_tokens": counted, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": cached}}
+    server = stub([chunk("Yes", finish_reason="stop"), {"choices": [], "usage": usage}])
+    assert faults(served(server, prompt="word " * 300)[1]) == found

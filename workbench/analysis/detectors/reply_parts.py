@@ -1,0 +1,106 @@
+"""Tool calls and reasoning that are broken, or in the wrong part of the reply."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+from workbench.analysis.catalogue import REASONING_LEAKED, REASONING_UNCLOSED, TOOL_CALL_INVALID, TOOL_CALL_UNPARSED
+from workbench.analysis.json_schema import call_problem
+from workbench.analysis.kind import detector
+from workbench.analysis.reply_parts import offered_tools, raw_reply
+from workbench.analysis.spans import runs
+from workbench.analysis.text_finding import quotation
+from workbench.chat.reasoning import MARKERS, find_thinking
+from workbench.chat.tool_calls import BARE_JSON, find_calls, functions_in, is_quoted
+from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.text import utf8
+from workbench.text.display import escape_controls
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """The tokens that a reader gets as the answer, as text."""
+
+    text: str
+    ends: list[int]
+
+    def tokens(self, span: range) -> range:
+        return range(bisect_right(self.ends, span.start), bisect_right(self.ends, span.stop - 1) + 1)
+
+
+def _answer(lane: LaneTrace) -> _Answer | None:
+    """`None` until the reply has ended."""
+    if lane.finish not in ("stop", "length"):
+        return None
+    pieces = zip(lane.tokens.bytes, lane.tokens.part, strict=True)
+    texts = utf8.texts([b"" if part else bytes.fromhex(piece) for piece, part in pieces])
+    return _Answer("".join(texts), list(accumulate(map(len, texts))))
+
+
+@detector
+def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    tools, answer = offered_tools(lane), _answer(lane)
+    # A local lane's tokenizer may have read a call that the markers here do not cover.
+    if (
+        not answer
+        or lane.settings.get("tool_choice") == "none"
+        or (lane.is_tokenized and (lane.tool_calls or not tools))
+    ):
+        return
+    for written in find_calls(answer.text, tools)[:1]:
+        span, form = answer.tokens(written.span), written.format
+        # Whoever describes tools in the prompt themselves also reads the calls themselves.
+        if not tools and (form is BARE_JSON or form.in_template in str(lane.settings)):
+            return
+        if written.call is None:
+            why = "the token limit cut it off" if lane.finish == "length" else "it is not well-formed"
+            message = f"The reply begins a tool call in {form.name}'s format, and {why}."
+            yield TOOL_CALL_INVALID.at(lane, span, message, label="broken tool call", format=form.name)
+        elif form is not BARE_JSON or written.call.name in functions_in(tools):
+            own = lane.prompt_audit.call_formats if lane.prompt_audit else []
+            why = f", and the chat template uses {own[0]}'s" if own else ""
+            message = (
+                f"A call to {quotation(written.call.name)} is left in the text. It is in {form.name}'s format{why}."
+            )
+            yield TOOL_CALL_UNPARSED.at(lane, span, message, label="tool call in the text", format=form.name)
+
+
+@detector
+def invalid_calls(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    span = next(runs(part == "tool_call" for part in lane.tokens.part), None)
+    for call in lane.tool_calls if lane.finish in ("stop", "length") else ():
+        if problem := call_problem(call, lane.settings.get("tools")):
+            message = f"The call to {quotation(call.name)} cannot be run: {escape_controls(problem)}."
+            yield TOOL_CALL_INVALID.at(lane, span, message, label="invalid tool call")
+
+
+@detector
+def reasoning(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (answer := _answer(lane)):
+        return
+    if lane.is_tokenized:
+        thinking = find_thinking(raw_reply(lane)[0], lane.prompt_text or "")
+        is_open = thinking is not None and not thinking.is_closed
+    else:
+        thinking = find_thinking(answer.text)
+        only_reasoning = bool(lane.reasoning) and not answer.text.strip() and not lane.tool_calls
+        is_open = not thinking.is_closed if thinking else only_reasoning and lane.finish == "length"
+    if is_open and not (lane.server and lane.server.reached_our_limit):
+        how = "The token limit ended the reply" if lane.finish == "length" else "The reply ended"
+        message = f"{how} while the model was still reasoning, so there is no answer."
+        yield REASONING_UNCLOSED.at(lane, range(len(lane.tokens)), message, label="reasoning never ends")
+    elif end := thinking.end if thinking and not lane.is_tokenized else _lone_closing(answer.text):
+        message = f"The answer begins with the model's reasoning, up to {quotation(answer.text[:end][-24:])}."
+        yield REASONING_LEAKED.at(lane, answer.tokens(range(end)), message, label="reasoning in the answer")
+
+
+def _lone_closing(text: str) -> int | None:
+    """Where a closing marker ends that nothing opened. A sentence about the marker has spaces around it."""
+    for opening, closing in MARKERS.items():
+        at = text.find(closing) if "think" in closing.lower() else -1
+        end = at + len(closing)
+        in_a_sentence = text[at - 1 : at] in (" ", "(") and text[end : end + 1] != "\n"
+        if at >= 0 and opening not in text[:at] and not in_a_sentence and not is_quoted(text, at):
+            return end
+    return None

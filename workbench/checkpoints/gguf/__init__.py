@@ -1,0 +1,1 @@
+"""GGUF files as checkpoints: their header, their config and tokenizer, and their tensors."""

@@ -1,0 +1,91 @@
+"""A GGUF file's metadata and table of tensors. Reading them takes seconds, so they are cached."""
+
+import hashlib
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import gguf
+from pydantic import TypeAdapter
+
+from workbench.checkpoints.cache_folder import cache_folder, file_identity
+from workbench.schema.errors import WorkbenchError
+from workbench.version import VERSION
+
+_SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+
+
+class UnsupportedGgufError(WorkbenchError):
+    """The file is whole, and can be audited but not run."""
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    kind: str
+    # As torch orders the axes.
+    shape: list[int]
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class GgufHeader:
+    metadata: dict[str, Any]
+    tensors: list[StoredTensor]
+
+    @property
+    def values(self) -> int:
+        return sum(math.prod(each.shape) for each in self.tensors)
+
+
+_HEADER = TypeAdapter(GgufHeader)
+
+
+def split_names(name: str) -> list[str]:
+    """All the files of a model that was split, from the name of any one."""
+    if not (found := _SPLIT.fullmatch(name)):
+        return [name]
+    return [f"{found[1]}-{number:05}-of-{found[3]}.gguf" for number in range(1, int(found[3]) + 1)]
+
+
+def derived_folder(file: Path) -> Path:
+    return cache_folder("gguf") / hashlib.sha256(repr((VERSION, file_identity(file))).encode()).hexdigest()[:32]
+
+
+def read_header(file: Path) -> GgufHeader:
+    return _cached_header(file, derived_folder(file).with_suffix(".json"))
+
+
+@lru_cache(maxsize=8)
+def _cached_header(file: Path, entry: Path) -> GgufHeader:
+    with suppress(OSError, ValueError):
+        return _HEADER.validate_json(entry.read_bytes())
+    with file.open("rb") as opened:
+        if opened.read(4) != b"GGUF":
+            raise WorkbenchError(
+                f"{file.name} is not a GGUF file. A download may have saved a web page or an LFS pointer."
+            )
+    try:
+        reader = gguf.GGUFReader(file)
+        metadata = {name: field.contents() for name, field in reader.fields.items()}
+    except (ValueError, IndexError, KeyError, OverflowError, MemoryError) as error:
+        size = f"{file.stat().st_size:,} bytes"
+        raise WorkbenchError(
+            f"{file.name} is truncated or damaged: its {size} do not hold what its header lists. Download it again."
+        ) from error
+    tensors = [
+        StoredTensor(
+            each.name, each.tensor_type.name, each.shape.tolist()[::-1], int(each.data_offset), int(each.n_bytes)
+        )
+        for each in reader.tensors
+    ]
+    header = GgufHeader(metadata, tensors)
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        entry.write_bytes(_HEADER.dump_json(header))
+    return header

@@ -1,0 +1,63 @@
+"""A checkpoint's saved tensors, read a slice at a time so that memory stays bounded."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from zipfile import is_zipfile
+
+import torch
+from safetensors import safe_open
+
+from workbench.checkpoints.gguf.tensors import Slice
+
+_SLICE_VALUES = 2**24
+_VALUES_PER_MAPPING = 2**26
+
+
+def tensor_names(files: list[Path]) -> Iterator[str]:
+    for file in files:
+        if file.suffix == ".safetensors":
+            with suppress(Exception), safe_open(file, "pt") as opened:
+                yield from opened.keys()
+
+
+def slices_of(file: Path, report: Callable[[float], None]) -> Iterator[Slice]:
+    return _safetensors_slices(file, report) if file.suffix == ".safetensors" else _pickle_slices(file, report)
+
+
+def _starts(shape: list[int]) -> range:
+    return range(0, max(shape[0], 1) if shape else 1, max(_SLICE_VALUES // max(math.prod(shape[1:]), 1), 1))
+
+
+def _slice(name: str, shape: list[int], start: int, values: torch.Tensor) -> Slice:
+    return Slice(name, shape, str(values.dtype).removeprefix("torch."), start, values)
+
+
+def _safetensors_slices(file: Path, report: Callable[[float], None]) -> Iterator[Slice]:
+    with safe_open(file, "pt") as opened:
+        shapes = {name: opened.get_slice(name).get_shape() for name in opened.keys()}  # noqa: SIM118 (not a dict)
+    for done, (name, shape) in enumerate(shapes.items()):
+        if done % 16 == 0:
+            report(done / len(shapes))
+        for start in (starts := _starts(shape)):
+            # Mapped pages count as ours until the file is closed, so it is opened for each slice.
+            with safe_open(file, "pt") as opened:
+                whole = len(starts) == 1
+                values = opened.get_tensor(name) if whole else opened.get_slice(name)[start : start + starts.step]
+                yield _slice(name, shape, start, values)
+
+
+def _pickle_slices(file: Path, report: Callable[[float], None]) -> Iterator[Slice]:
+    # Only the zip format can be mapped; the one before it has to be read whole.
+    mapped = is_zipfile(file)
+    tensors = torch.load(file, "cpu", weights_only=True, mmap=mapped)
+    shapes, touched = {name: list(each.shape) for name, each in tensors.items() if torch.is_tensor(each)}, 0
+    for done, (name, shape) in enumerate(shapes.items()):
+        report(done / len(shapes))
+        for start in (starts := _starts(shape)):
+            if mapped and touched > _VALUES_PER_MAPPING:
+                tensors, touched = torch.load(file, "cpu", weights_only=True, mmap=True), 0
+            values = tensors[name][start : start + starts.step] if shape else tensors[name]
+            touched += values.numel()
+            yield _slice(name, shape, start, values)
