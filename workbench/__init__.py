@@ -4,6 +4,7 @@ The names exported here are the whole public API. Submodules are internal.
 """
 
 from workbench.diagnosis.diagnose import diagnose
+from workbench.diagnosis.reference.comparing import compare
 from workbench.export.saving import save_trace
 from workbench.inputs.cases import load_case
 from workbench.inputs.traces import load_trace
@@ -22,6 +23,7 @@ __all__ = [
     "Trace",
     "WorkbenchError",
     "check",
+    "compare",
     "diagnose",
     "load_case",
     "load_trace",

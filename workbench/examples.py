@@ -111,6 +111,31 @@ EXAMPLES = {
             "lanes": [{"name": "as reported"}, {"name": "healthy", "stop": ["<|im_end|>"]}],
         },
     ),
+    "wrong-rope": Example(
+        "Worse export",
+        "It was fine in transformers. After the export it still reads well, but the answers are worse.",
+        "the export's config.json has rope_theta 10,000 in place of 100,000.",
+        {
+            "prompt": "Why is the sky blue?",
+            "max_new_tokens": 32,
+            "reference": "original",
+            "lanes": [{"name": "export", "model": "planted:wrong-rope"}, {"name": "original"}],
+        },
+    ),
+    "double-merge": Example(
+        "Bad merge",
+        "With the adapter it is fine. The merged model is not.",
+        "a small LoRA that answers like a pirate is merged into a model that already holds it.",
+        {
+            "prompt": "What is the capital of Spain?",
+            "max_new_tokens": 24,
+            "reference": "with adapter",
+            "lanes": [
+                {"name": "merged", "model": "planted:merged-twice"},
+                {"name": "with adapter", "adapter": "planted:lora"},
+            ],
+        },
+    ),
     "tool-call": Example(
         "Tool call",
         "The tool call comes out as text, and the tool never runs.",

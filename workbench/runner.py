@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 
-from workbench.analysis.detect import detect
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE
+from workbench.analysis.detect import detect, most_severe_first
+from workbench.analysis.detectors.reference import differs_from_reference
 from workbench.analysis.verdict import run_verdict
 from workbench.engines.dispatch import generate
 from workbench.engines.events import (
@@ -18,15 +20,19 @@ from workbench.engines.events import (
     Started,
     TokenMade,
 )
-from workbench.engines.interface import RunContext, RunOptions
+from workbench.engines.interface import RunContext, RunOptions, StoppedError
 from workbench.engines.recorder import Recorder
+from workbench.inputs.rerunning import lane_settings, variant
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
+from workbench.reference.holding import hold_against
+from workbench.reference.pairing import Pairing, Side
 from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.progress import OnProgress
+from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.reference import Against
 from workbench.schema.settings import Settings
-from workbench.schema.trace import Trace
+from workbench.schema.trace import LaneTrace, Trace
 
 _UPDATE_S = 0.1
 # While a run streams, the detectors get about one part in this many of its time.
@@ -81,9 +87,52 @@ def stream(
     try:
         with closing(events):
             yield from _fold(events, trace)
+        if not options.audit_only:
+            yield from add_references(trace, context)
     except NothingLoadedError as error:
         found = [each.message for each in detect(Trace(lanes=error.lanes)) if each.severity == "error"]
         raise WorkbenchError("\n".join(dict.fromkeys([*found, str(error)]))) from None
+
+
+def add_references(trace: Trace, context: RunContext) -> Iterator[Trace]:
+    """Hold each lane that has a reference against it, unless that has been done."""
+    for lane in (each for each in trace.lanes if each.reference and not each.against):
+        context.on_progress(Progress(f"Comparing {lane.name} with {lane.reference}"))
+        try:
+            if context.should_stop():
+                raise StoppedError
+            lane.against = hold_against(pairing_of(trace, lane, context))
+        except StoppedError:
+            lane.against = Against(reference=lane.reference or "", failure="the run was stopped")
+        judge_reference(trace, lane)
+        yield trace
+
+
+def pairing_of(trace: Trace, lane: LaneTrace, context: RunContext) -> Pairing:
+    def rerun(settings: Settings, prompt_ids: list[int] | None) -> LaneTrace:
+        quiet = replace(context, on_progress=lambda _: None)
+        *_, again = stream(variant(settings), quiet, RunOptions(prompt_ids=prompt_ids, measure=False))
+        if context.should_stop():
+            raise StoppedError
+        return again.lanes[0]
+
+    good, bad = (Side(each, lane_settings(trace, each.name)) for each in (trace.lane(lane.reference), lane))
+    # The trace may come from someone else, and scoring does not pass through a run.
+    for side in (good, bad):
+        context.access.admit(variant(side.given))
+    return Pairing(good, bad, context, rerun)
+
+
+def judge_reference(trace: Trace, lane: LaneTrace) -> None:
+    """Bring the finding and the verdict up to date with the lane's comparison."""
+    others = [each for each in trace.findings if (each.lane, each.code) != (lane.name, DIFFERS_FROM_REFERENCE.code)]
+    trace.findings = most_severe_first([*differs_from_reference(lane, trace), *others])
+    _note_verdict(trace)
+
+
+def _note_verdict(trace: Trace) -> None:
+    verdict = run_verdict(trace)
+    trace.verdict = [verdict.text, *verdict.details]
 
 
 def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
@@ -114,8 +163,7 @@ def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
             continue
         if not behind:
             trace.findings = detect(trace)
-            verdict = run_verdict(trace)
-            trace.verdict = [verdict.text, *verdict.details]
+            _note_verdict(trace)
             next_detection = now + (perf_counter() - now) * _DETECTOR_SHARE
         yield trace
         next_update = perf_counter() + _UPDATE_S

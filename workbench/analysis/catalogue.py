@@ -442,6 +442,18 @@ MISSING_WEIGHTS = Kind(
     proves=Cause.BAD_WEIGHTS,
     explains=Nature.TOKEN_CHOICE | Nature.CRASH,
 )
+MODEL_DAMAGED = Kind(
+    "model-damaged",
+    "Weights",
+    "error",
+    Nature.COMPUTATION | Nature.NEEDS_THE_END,
+    meaning="The model cannot predict ordinary text, so its files do not fit together.",
+    rule="It needs over 1.8 bits a byte for English prose, and as badly for code and for each other language that its "
+    "tokenizer is made for. Healthy small models need under 1. Checked in a run with no reference, for models with "
+    "over 10 million weights in their layers.",
+    causes="A wrong activation or RoPE setting, another model's tokenizer, permuted or foreign tensors, too few bits.",
+    next_step="Compare it with the checkpoint that it was made from: `workbench compare GOOD BAD`.",
+)
 VOCAB_MISMATCH = Kind(
     "vocab-mismatch",
     "Weights",
@@ -516,6 +528,18 @@ WEIGHTS_CHANGED = Kind(
     proves=Cause.BAD_WEIGHTS,
 )
 
+DIFFERS_FROM_REFERENCE = Kind(
+    "differs-from-reference",
+    "Lanes",
+    "error",
+    Nature.NEEDS_THE_END,
+    meaning="The lane does not compute what its reference does. The reply may read well and still be worse.",
+    rule="An error when a difference in prompt, tokens, config or weights moves the logprobs by over 0.01 nats, "
+    "when one in the sampler changes the reply, or when the gap is beyond rounding. Otherwise a note. What the case "
+    "asked to differ is not blamed.",
+    causes="A merge, a conversion or a server that changed the template, the tokenizer, a config value or a tensor.",
+    next_step="Diagnose names the cause, and tries a fix.",
+)
 LANES_DIVERGE = Kind(
     "lanes-diverge",
     "Lanes",

@@ -1,8 +1,11 @@
 """The one comparison of two lanes. They are aligned by their bytes, so their tokenizers may differ."""
 
+import math
+import operator
 from dataclasses import dataclass
 from itertools import accumulate
 from os.path import commonprefix
+from statistics import fmean
 
 from workbench.schema.diagnosis import Comparison
 from workbench.schema.trace import LaneTrace
@@ -12,6 +15,10 @@ from workbench.text.display import quoted
 NEAR_TIE_RANK, NEAR_TIE_NATS = 5, 1.0
 # Rounding moves the logprobs of less likely tokens a long way.
 _LIKELY_NATS = -4.0
+# Every server gives this many alternatives, so gaps are comparable between engines.
+_GAP_TOKENS = 5
+# One token that a server cut differently must not decide a mean.
+_MOST_REGRET = 2.0
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,26 @@ class Step:
         ]
         return max(gaps, default=None)
 
+    def gap(self) -> float | None:
+        """The mean difference in logprob over `one`'s likeliest tokens, weighted by their probability."""
+        own, theirs = self.one.rated(), self.other.rated()
+        if not (own and theirs):
+            return None
+        likeliest = [(math.exp(value), value, theirs.get(token)) for token, value in [*own.items()][:_GAP_TOKENS]]
+        lowest = min(theirs.values())
+        gaps = [max(value - lowest, 0) if there is None else abs(value - there) for _, value, there in likeliest]
+        weights = [max(weight, 1e-30) for weight, _, _ in likeliest]
+        return sum(map(operator.mul, weights, gaps)) / sum(weights)
+
+    def regret(self) -> float | None:
+        """How much less likely `other` finds the pick than its own. It needs no logprobs from `one`."""
+        theirs = self.other.rated()
+        return min(max(theirs.values()) - theirs[self.one.piece], _MOST_REGRET) if self.one.piece in theirs else None
+
+    @property
+    def agrees(self) -> bool:
+        return (self.one.best or self.one.piece) == self.other.best
+
 
 @dataclass(frozen=True)
 class Alignment:
@@ -134,3 +161,26 @@ def scored_comparison(lane: LaneTrace, scored: LaneTrace, title: str) -> Compari
     return Comparison(
         lane=lane.name, under=title, difference=difference, parts_at=at, near_tie=near_tie, message=message
     )
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Each step's gap, by the index of its token in the first lane."""
+
+    by_token: dict[int, float]
+    agreement: float | None
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.by_token.values()) if self.by_token else None
+
+
+def gap_between(one: LaneTrace, other: LaneTrace, *, from_logprobs: bool = True) -> Gap:
+    measured = [
+        (step, value)
+        for step in align(one, other).steps
+        # Servers trim the start of a reply, so without logprobs its first token may not be the model's.
+        if (value := step.gap() if from_logprobs else step.regret() if step.one.index else None) is not None
+    ]
+    agreement = fmean(step.agrees for step, _ in measured) if measured else None
+    return Gap({step.one.index: value for step, value in measured}, agreement)

@@ -2,6 +2,7 @@
 
 from workbench.analysis.detect import detect
 from workbench.analysis.reply_parts import split_reply
+from workbench.schema.reference import Against
 from workbench.schema.trace import Finish, Trace
 
 
@@ -19,7 +20,10 @@ def cut_short(trace: Trace, finish: Finish, error: str | None = None) -> Trace:
             split_reply(lane)
         else:
             lane.text = b"".join(lane.reply_bytes()).decode(errors="replace")
-    if running:
+    waiting = [] if trace.audit_only else [lane for lane in trace.lanes if lane.reference and not lane.against]
+    for lane in waiting:
+        lane.against = Against(reference=lane.reference or "", failure="the run was cut short")
+    if running or waiting:
         trace.findings = detect(trace)
     for diagnosis in trace.diagnoses:
         if diagnosis.state == "running":

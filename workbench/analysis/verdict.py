@@ -22,7 +22,7 @@ class Verdict:
 def lane_verdict(trace: Trace, lane: LaneTrace) -> Verdict:
     if fault := _most_severe([finding for finding in trace.findings if finding.lane == lane.name]):
         return Verdict(_tone(fault), fault.label or fault.code)
-    if lane.finish is None and not trace.audit_only:
+    if _is_running(lane) and not trace.audit_only:
         return Verdict("open", "running")
     if lane.finish == "cancelled":
         return Verdict("open", "stopped")
@@ -32,7 +32,12 @@ def lane_verdict(trace: Trace, lane: LaneTrace) -> Verdict:
 
 
 def run_verdict(trace: Trace) -> Verdict:
-    running, total = not trace.audit_only and any(lane.finish is None for lane in trace.lanes), len(trace.lanes)
+    verdict = _of_the_findings(trace)
+    return replace(verdict, details=(*verdict.details, *trace.suggestions))
+
+
+def _of_the_findings(trace: Trace) -> Verdict:
+    running, total = not trace.audit_only and any(map(_is_running, trace.lanes)), len(trace.lanes)
     stopped = "Stopped. " if any(lane.finish == "cancelled" for lane in trace.lanes) else ""
     reported = None if running or stopped or trace.audit_only else _about_the_report(trace)
     if fault := _most_severe(trace.findings):
@@ -46,9 +51,13 @@ def run_verdict(trace: Trace) -> Verdict:
         return Verdict("open", "The audit found no faults. Nothing was generated")
     if reported:
         return replace(reported, details=(*reported.details, _looked_for(trace)))
-    if any(lane.unobserved for lane in trace.lanes):
+    if any(lane.unobserved or (lane.against and lane.against.failure) for lane in trace.lanes):
         return Verdict("open", "No faults in what could be observed", (_looked_for(trace),))
     return Verdict("healthy", f"No faults found in {counted(total, 'lane')}", (_looked_for(trace),))
+
+
+def _is_running(lane: LaneTrace) -> bool:
+    return lane.finish is None or (lane.finish != "cancelled" and bool(lane.reference) and not lane.against)
 
 
 def _about_the_report(trace: Trace) -> Verdict | None:
@@ -74,6 +83,7 @@ def _looked_for(trace: Trace) -> str:
         "loops, broken characters, empty replies, missed stops": True,
         "stalls": all(None not in lane.tokens.made_ms for lane in trace.lanes),
         "defects in the weights and the template": all(lane.audit for lane in trace.lanes),
+        "differences from the reference": any(lane.against and not lane.against.failure for lane in trace.lanes),
     }
     sought = ", ".join(what for what, observed in seen.items() if observed)
     return f"Looked for {sought}. The quality of the answer was not checked."

@@ -1,16 +1,20 @@
 """Where the workbench keeps what it can make again."""
 
+import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from platformdirs import user_cache_dir
+from pydantic import TypeAdapter
 
 # It starts only where a word does, which keeps the search linear.
 _SNAPSHOT = re.compile(r"""(?<![^\s'"`(])[^\s'"`(]*/models--([\w.-]+)/snapshots/\w+""")
+T = TypeVar("T")
 
 
 def cache_folder(name: str) -> Path:
@@ -27,6 +31,18 @@ def file_identity(file: Path) -> tuple[str, int, int, int]:
     """Changes whenever the file does. The change time catches an edit that restores the modification time."""
     stat = file.stat()
     return str(file.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def cached_on_disk(kind: str, key: object, form: TypeAdapter[T], make: Callable[[], T]) -> T:
+    entry = cache_folder(kind) / f"{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
+    with suppress(OSError, ValueError):
+        return form.validate_json(entry.read_bytes())
+    made = make()
+    # A cache that cannot be written only costs time.
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        entry.write_bytes(form.dump_json(made))
+    return made
 
 
 @contextmanager

@@ -54,6 +54,7 @@ class Checkpoint:
     for_visitor: bool = False
     # Where the weights are a GGUF file, `folder` holds what was read from its metadata.
     gguf: GgufModel | None = None
+    card_base: object = field(default=None, compare=False)
 
     def has(self, file: str) -> bool:
         return file in self.hub_files or (self.folder / file).is_file()
@@ -130,7 +131,7 @@ def _from_hub(name: str, revision: str | None, role: str, on_progress: OnProgres
         raise WorkbenchError(problem) from error
     files, small = hub_listing(info, name, role)
     folder = download_small(name, small, revision, on_progress)
-    return Checkpoint(name, folder, folder.name, files)
+    return Checkpoint(name, folder, folder.name, files, card_base=getattr(info.card_data, "base_model", None))
 
 
 def cached_folder(name: str, revision: str | None) -> Path | None:

@@ -37,6 +37,12 @@ def free_bytes(device: str) -> int:
     return min(psutil.virtual_memory().available, _container_room())
 
 
+def total_bytes(device: str) -> int:
+    if device.startswith(("cuda", "auto")):
+        return int(torch.cuda.mem_get_info(None if device == "auto" else torch.device(device))[1])
+    return min(psutil.virtual_memory().total, _container_room() + psutil.Process().memory_info().rss)
+
+
 def _container_room() -> int:
     """In a container psutil reports the host's memory, and passing the container's limit kills the process."""
     try:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from workbench.checkpoints.models import (
     dtype_name,
     load_model,
     read_config,
+    reconfigured,
 )
 from workbench.checkpoints.planting import find_planted
 from workbench.checkpoints.tensors import tensor_names
@@ -106,15 +107,20 @@ class Loader:
             self.cache.make_room(needed, options.device, checkpoint.name)
             return load_model(checkpoint, options, self.on_progress)
 
+        def shared() -> Any:
+            # Experiments try many configs on one set of weights.
+            plain = self.cache.peek((checkpoint.fingerprint(), replace(options, config="{}")))
+            return (plain and reconfigured(plain, options.config_of(checkpoint))) or base()
+
         def adapted() -> Any:
             files = [(each, each.weights(ADAPTER_WEIGHTS, self.on_progress)[0]) for each in adapters]
             self._admit_weights(sum(file.stat().st_size for _, file in files), adapters[0].name)
             can_share = not merge and all(leaves_base_alone(*file) for file in files)
-            modules = clone_sharing_weights(self.cache.get(base_key, base)) if can_share else None
+            modules = clone_sharing_weights(self.cache.get(base_key, shared)) if can_share else None
             return apply_adapters(modules or base(), adapters, merge, self.on_progress)
 
         if not adapters:
-            return self.cache.get(base_key, base)
+            return self.cache.get(base_key, shared)
         return self.cache.get((base_key, merge, *(each.fingerprint() for each in adapters)), adapted)
 
     def adapters(self, settings: Settings) -> list[Checkpoint]:

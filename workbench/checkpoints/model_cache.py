@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -31,6 +31,9 @@ class ModelCache:
         self._entries.move_to_end(key)
         self._in_use.add(key)
         return cast(T, self._entries[key])
+
+    def peek(self, key: Hashable) -> Any:
+        return self._entries.get(key)
 
     def make_room(self, needed: int, device: str, what: str) -> None:
         while hardware.free_bytes(device) < needed * _HEADROOM and self._evict_one():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import init_empty_weights
 from safetensors import safe_open
 from transformers import (
     CONFIG_MAPPING,
@@ -202,6 +203,29 @@ def clone_sharing_weights(model: Any) -> Any | None:
         return copy.deepcopy(model, shared)
     except (TypeError, RuntimeError, copy.Error):
         return None
+
+
+def reconfigured(model: Any, config: Any) -> Any | None:
+    """The same weights under another config, with no copy. `None` where they do not fit it, or are packed or spread."""
+    if getattr(model, "hf_quantizer", None) or {weight.device for weight in model.parameters()} != {model.device}:
+        return None
+    with init_empty_weights(include_buffers=False):
+        other = type(model)._from_config(
+            config, dtype=model.dtype, attn_implementation=model.config._attn_implementation
+        )
+    weights, same_tying = (
+        model.state_dict(keep_vars=True),
+        len({getattr(each, "tie_word_embeddings", None) for each in (config, model.config)}) == 1,
+    )
+    if not same_tying or _shapes(other.state_dict()) != _shapes(weights):
+        return None
+    other.load_state_dict(weights, assign=True)
+    other.generation_config = model.generation_config
+    return other.to(model.device).eval()
+
+
+def _shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: each.shape for name, each in weights.items()}
 
 
 def find_layers(model: Any) -> dict[str, torch.nn.Module]:

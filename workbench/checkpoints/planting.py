@@ -11,6 +11,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from workbench.checkpoints.adapters import apply_adapters
 from workbench.checkpoints.cache_folder import built_whole, cache_folder
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint
@@ -121,11 +122,27 @@ def _misnamed_lora(base: Path, folder: Path, on_progress: OnProgress) -> None:
     save_file({f"module.{name}": tensor for name, tensor in weights.items()}, folder / "adapter_model.safetensors")
 
 
+def _wrong_rope(base: Path, folder: Path, _: OnProgress) -> None:
+    _copy(base, folder)
+    shutil.copyfile(base / "model.safetensors", folder / "model.safetensors")
+    _edit_json(folder / "config.json", lambda config: config.update(rope_theta=10_000))
+
+
+def _merged_twice(base: Path, folder: Path, on_progress: OnProgress) -> None:
+    adapter = find_planted(f"{PLANTED}lora", lambda: Checkpoint(PLANTED_BASE, base), on_progress)
+    with reporting_load(f"Loading {PLANTED_BASE}", on_progress):
+        model = apply_adapters(AutoModelForCausalLM.from_pretrained(base), [adapter, adapter], True, on_progress)
+        model.save_pretrained(folder)
+    _copy(base, folder)
+
+
 _RECIPES: dict[str, Callable[[Path, Path, OnProgress], None]] = {
     "overflow": _overflow(slice(0, 48), 32_768),
     # This neuron's peak differs most between the two system prompts, and the factor puts 65,504 between them.
     "borderline": _overflow(slice(1351, 1352), 12_793),
     "wrong-stop": _wrong_stop,
+    "wrong-rope": _wrong_rope,
+    "merged-twice": _merged_twice,
     "lora": _trained_lora,
     "misnamed-lora": _misnamed_lora,
 }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from zipfile import is_zipfile
 
@@ -26,7 +27,21 @@ def slices_of(file: Path, report: Callable[[float], None]) -> Iterator[Slice]:
     return _safetensors_slices(file, report) if file.suffix == ".safetensors" else _pickle_slices(file, report)
 
 
-def _starts(shape: list[int]) -> range:
+def readers_of(file: Path) -> dict[str, Callable[[slice], torch.Tensor]]:
+    """For each tensor, a function that gives some of its rows."""
+    if file.suffix != ".safetensors":
+        tensors = torch.load(file, "cpu", weights_only=True, mmap=is_zipfile(file))
+        return {name: each.__getitem__ for name, each in tensors.items() if torch.is_tensor(each)}
+
+    def rows(name: str, wanted: slice) -> torch.Tensor:
+        with safe_open(file, "pt") as opened:
+            values: torch.Tensor = opened.get_slice(name)[wanted]
+            return values.to(torch.float32, copy=True)
+
+    return {name: partial(rows, name) for name in tensor_names([file])}
+
+
+def row_starts(shape: list[int]) -> range:
     return range(0, max(shape[0], 1) if shape else 1, max(_SLICE_VALUES // max(math.prod(shape[1:]), 1), 1))
 
 
@@ -40,7 +55,7 @@ def _safetensors_slices(file: Path, report: Callable[[float], None]) -> Iterator
     for done, (name, shape) in enumerate(shapes.items()):
         if done % 16 == 0:
             report(done / len(shapes))
-        for start in (starts := _starts(shape)):
+        for start in (starts := row_starts(shape)):
             # Mapped pages count as ours until the file is closed, so it is opened for each slice.
             with safe_open(file, "pt") as opened:
                 whole = len(starts) == 1
@@ -55,7 +70,7 @@ def _pickle_slices(file: Path, report: Callable[[float], None]) -> Iterator[Slic
     shapes, touched = {name: list(each.shape) for name, each in tensors.items() if torch.is_tensor(each)}, 0
     for done, (name, shape) in enumerate(shapes.items()):
         report(done / len(shapes))
-        for start in (starts := _starts(shape)):
+        for start in (starts := row_starts(shape)):
             if mapped and touched > _VALUES_PER_MAPPING:
                 tensors, touched = torch.load(file, "cpu", weights_only=True, mmap=True), 0
             values = tensors[name][start : start + starts.step] if shape else tensors[name]

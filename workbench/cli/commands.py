@@ -9,7 +9,7 @@ import typer
 
 from workbench.analysis.catalogue import KINDS, kind_of
 from workbench.cli import render
-from workbench.cli.consent import approved_keys
+from workbench.cli.consent import approved_keys, parse_key_use
 from workbench.cli.importing import import_report
 from workbench.cli.live import run_with_progress
 from workbench.cli.options import RemoteCode
@@ -19,10 +19,12 @@ from workbench.cli.report import Beside, TraceFile, report
 from workbench.cli.scan import scan
 from workbench.cli.serve import serve
 from workbench.diagnosis.diagnose import run_and_diagnose
+from workbench.diagnosis.reference.comparing import compare_sides
 from workbench.examples import EXAMPLES, example_named
 from workbench.export.side_by_side import open_traces
 from workbench.inputs.cases import build_case, load_case
 from workbench.policy.access import Access
+from workbench.policy.keys import Keys
 from workbench.runner import Job, run_job
 from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
@@ -38,6 +40,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the trace as one JSON 
 CaseFile = Annotated[Path | None, typer.Argument(help="A case, in YAML or JSON.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Save the trace here.")]
 ExampleName = Annotated[str | None, typer.Option(metavar="NAME", help=f"Instead of a case: {', '.join(EXAMPLES)}.")]
+Budget = Annotated[float, typer.Option(min=0, help="Seconds for all experiments.")]
 SendKey = Annotated[
     list[str] | None,
     typer.Option(metavar="VARIABLE=URL", help="Let the case send this environment variable to this server, unasked."),
@@ -85,7 +88,7 @@ def run(
 def diagnose(
     case: CaseFile = None,
     example: ExampleName = None,
-    budget: Annotated[float, typer.Option(min=0, help="Seconds for all experiments.")] = DIAGNOSIS_BUDGET_S,
+    budget: Budget = DIAGNOSIS_BUDGET_S,
     output: Output = None,
     as_json: Json = False,
     trust_remote_code: RemoteCode = False,
@@ -97,6 +100,25 @@ def diagnose(
         access = Access(trust_remote_code, approved_keys(loaded, send_key or []))
         work = partial(run_and_diagnose, loaded, about=about, budget_s=budget)
         _carry_out(Job(work, list(loaded.resolved().values()), access, budget_s=budget), case, output, as_json)
+
+
+@app.command()
+def compare(
+    good: Annotated[str, typer.Argument(help="The reference: a Hub id, a folder, an adapter, a GGUF file or a URL.")],
+    bad: Annotated[str, typer.Argument(help="The same for the one that is worse. URL#NAME names a served model.")],
+    prompt: Annotated[str | None, typer.Option(help="By default, a few built-in prompts are tried.")] = None,
+    budget: Budget = DIAGNOSIS_BUDGET_S,
+    output: Output = None,
+    as_json: Json = False,
+    trust_remote_code: RemoteCode = False,
+    send_key: SendKey = None,
+) -> None:
+    """Find out why BAD is worse than GOOD, as after merging, converting or serving."""
+    with refusals():
+        uses = list(map(parse_key_use, send_key or []))
+        variables = {use.origin: use.variable or "" for use in uses}
+        work = partial(compare_sides, good, bad, prompt, variables, budget_s=budget)
+        _carry_out(Job(work, [], Access(trust_remote_code, Keys().with_approved(uses))), None, output, as_json)
 
 
 @app.command()

@@ -16,12 +16,12 @@ _PIPED_ANSWER_S = 1
 
 def approved_keys(case: Case, allowed: list[str]) -> Keys:
     """`allowed` holds `VARIABLE=URL` pairs, which need no asking. What stays unapproved, the run refuses."""
-    granted = set(map(_parse, allowed))
+    granted = set(map(parse_key_use, allowed))
     uses = Keys().unapproved(case.resolved().values())
     return Keys().with_approved([use for use in uses if use in granted or _agrees(use)])
 
 
-def _parse(pair: str) -> KeyUse:
+def parse_key_use(pair: str) -> KeyUse:
     variable, _, address = pair.partition("=")
     try:
         return KeyUse(parse_endpoint(address).origin, variable)

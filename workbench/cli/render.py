@@ -12,8 +12,10 @@ from workbench.analysis.verdict import MARKS, Verdict, lane_verdict, run_verdict
 from workbench.analysis.wording import logit_shift
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.manual import sections
+from workbench.export.stage_lines import stage_rows
 from workbench.export.summary import call_line, fix_text, lane_asides, lane_facts, sweep_line
 from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.reference import Against
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
@@ -35,6 +37,7 @@ _SHADES = (
 )
 _BROKEN = "bold white on red"
 _OUTCOMES = {"fault stays": "red", "fault gone": "green", "new fault": "yellow"}
+_STATES = {"matters": "bold red", "different": "yellow", "same": "green", "not observed": "dim"}
 _VALUE_WIDTH = 40
 _SHAPE_THE_REPLY = ("dtype", *SAMPLER, "seed", "stop")
 
@@ -48,6 +51,7 @@ def report(trace: Trace) -> Text:
     """The verdict comes last, where the terminal leaves it in view."""
     parts = [Text(escape_controls(trace.about), style="dim")] if trace.about else []
     parts += [_lane(trace, lane) for lane in trace.lanes]
+    parts += [_stages(lane.name, lane.against) for lane in trace.lanes if lane.against and lane.against.stages]
     parts += [_finding(finding, bool(trace.diagnoses)) for finding in trace.findings]
     return Text("\n\n").join([*parts, *map(_diagnosis, trace.diagnoses), badge(run_verdict(trace))])
 
@@ -67,6 +71,15 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
     asides = [] if trace.audit_only else _after_a_run(lane)
     asides += lane_asides(lane)
     return Text("\n").join(lines + [Text(escape_controls(aside), style="dim") for aside in asides])
+
+
+def _stages(name: str, against: Against) -> Text:
+    lines = [Text(escape_controls(f"{name} against {against.reference}"), "bold")]
+    for row in stage_rows(against):
+        lines.append(Text.assemble(f"  {row.stage:<13}", (f"{row.state:<14}", _STATES.get(row.state, "")), row.text))
+        sides = (("-", row.good, "green"), ("+", row.bad, "red")) if row.good or row.bad else ()
+        lines += [Text(f"{'':<29}{sign} {text}", style) for sign, text, style in sides]
+    return Text("\n").join(lines)
 
 
 def _settings(lane: LaneTrace) -> list[Text]:

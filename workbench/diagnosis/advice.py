@@ -55,10 +55,3 @@ def in_the_request(fix: Overrides) -> list[str]:
         return [f"Send the request to `{'/v1/completions' if fix['template'] else '/v1/chat/completions'}`."]
     fields = {TRAITS[name].sent_as or name: value for name, value in fix.items()}
     return [f"In the request's body, set `{json.dumps(fields, ensure_ascii=False)[1:-1]}`."]
-
-
-def template_advice(software: str | None) -> str:
-    return {
-        "Ollama": "Put the model's chat template in the Modelfile's `TEMPLATE`, and run `ollama create` again.",
-        "llama.cpp": "Start llama-server with `--jinja --chat-template-file` and the checkpoint's own chat template.",
-    }.get(software or "", "Start the server with the checkpoint's own chat template (`--chat-template`) and tokenizer.")

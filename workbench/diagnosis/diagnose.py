@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from time import monotonic
 
-from workbench.analysis.catalogue import ADAPTER_NOT_APPLIED
+from workbench.analysis.catalogue import ADAPTER_NOT_APPLIED, DIFFERS_FROM_REFERENCE, MODEL_DAMAGED
 from workbench.diagnosis.defects import cause_in_audit
+from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.local import LocalInvestigation
+from workbench.diagnosis.reference.investigation import ReferenceInvestigation
+from workbench.diagnosis.reference.server_search import served_file
+from workbench.diagnosis.reference.suggesting import suggest_references
 from workbench.diagnosis.server.investigation import ServerInvestigation
 from workbench.diagnosis.server.local_reference import local_lane
-from workbench.diagnosis.trials import StoppedError, TrialRunner, lane_settings
-from workbench.engines.interface import RunContext, RunOptions
+from workbench.diagnosis.trials import TrialRunner
+from workbench.engines.interface import RunContext, RunOptions, StoppedError
+from workbench.inputs.rerunning import lane_settings
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
 from workbench.runner import stream
@@ -18,7 +23,7 @@ from workbench.schema.case import Case
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S
-from workbench.schema.trace import LaneTrace, Trace
+from workbench.schema.trace import Finding, LaneTrace, Trace
 
 
 def diagnose(
@@ -52,31 +57,22 @@ def run_and_diagnose(
 
 
 def add_diagnoses(
-    trace: Trace, context: RunContext, *, budget_s: float, only: tuple[str, str] | None = None
+    trace: Trace, context: RunContext, *, budget_s: float, lane: str | None = None, code: str | None = None
 ) -> Iterator[Trace]:
-    """Yield the trace after each experiment. `only` is a lane's name and a finding's code."""
+    """Yield the trace after each experiment. `lane` and `code` narrow it to some findings."""
     deadline, runners, should_stop = monotonic() + budget_s, dict[str, TrialRunner](), context.should_stop
     context = replace(context, should_stop=lambda: should_stop() or monotonic() >= deadline)
-    faults = [each for each in trace.findings if each.severity != "note" and only in (None, (each.lane, each.code))]
-    # What the reader saw goes first, since it may account for what the audit found.
-    faults.sort(key=lambda each: cause_in_audit(each) is not None)
-    for fault in faults:
-        name = fault.lane or ""
+    for fault in _in_order(trace, lane, code):
+        own = trace.lane(fault.lane)
         earlier = [
-            each for each in trace.diagnoses if each.lane == name and fault.code in (each.finding, *each.explains)
+            each for each in trace.diagnoses if each.lane == own.name and fault.code in (each.finding, *each.explains)
         ]
         # One that was cut short is done again if it is asked for by name.
-        if should_stop() or any(each.state == "done" or not only for each in earlier):
+        if should_stop() or any(each.state == "done" or fault.code != code for each in earlier):
             continue
-        served = next(lane.server for lane in trace.lanes if lane.name == name)
-        runner = runners.setdefault(
-            name, TrialRunner(lane_settings(trace, name), context, served.failure if served else None)
-        )
-        # Whether an adapter has an effect is measured after the run.
-        runner = replace(runner, measure=True) if fault.code == ADAPTER_NOT_APPLIED.code else runner
-        investigation = (
-            ServerInvestigation(trace, fault, runner) if served else LocalInvestigation(trace, fault, runner)
-        )
+        failure = own.server.failure if own.server else None
+        runner = runners.setdefault(own.name, TrialRunner(lane_settings(trace, own.name), context, failure))
+        investigation = _investigation(trace, fault, runner)
         try:
             yield _with(trace, investigation.so_far())
             for _ in investigation.experiment():
@@ -85,12 +81,36 @@ def add_diagnoses(
             yield _with(trace, investigation.conclusion("stopped" if should_stop() else "out of time"))
         else:
             yield _with(trace, investigation.conclusion("done"))
+    suggest_references(trace)
+    yield trace
+
+
+def _in_order(trace: Trace, lane: str | None, code: str | None) -> list[Finding]:
+    """A reference may explain the rest. Next is what the reader saw, which may account for what the audit found."""
+    own = [each for each in trace.findings if lane in (None, each.lane)]
+    against = [each for each in own if each.code == DIFFERS_FROM_REFERENCE.code and trace.lane(each.lane).against]
+    faults = [
+        each
+        for each in own
+        if each.severity != "note" and code in (None, each.code) and each.code != DIFFERS_FROM_REFERENCE.code
+    ]
+    return against + sorted(faults, key=lambda each: cause_in_audit(each) is not None)
+
+
+def _investigation(trace: Trace, fault: Finding, runner: TrialRunner) -> Investigation | ReferenceInvestigation:
+    lane = trace.lane(fault.lane)
+    if fault.code == DIFFERS_FROM_REFERENCE.code:
+        return ReferenceInvestigation(trace, lane, runner)
+    # These are measured after the run.
+    if fault.code in (ADAPTER_NOT_APPLIED.code, MODEL_DAMAGED.code):
+        runner = replace(runner.afresh(), measure=True)
+    return (ServerInvestigation if lane.server else LocalInvestigation)(trace, fault, runner)
 
 
 def lanes_involved(trace: Trace, lane: LaneTrace) -> list[str]:
     """Those that a diagnosis of this lane may run."""
-    beside = local_lane(trace, lane) if lane.server else None
-    return [lane.name, beside.name] if beside else [lane.name]
+    beside = [local_lane(trace, lane), served_file(trace, lane)] if lane.server else []
+    return list(dict.fromkeys(filter(None, [lane.name, lane.reference, *(each.name for each in beside if each)])))
 
 
 def _with(trace: Trace, diagnosis: Diagnosis) -> Trace:

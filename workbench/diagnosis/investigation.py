@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import Literal
 
-from workbench.analysis.catalogue import CONTEXT_OVERFLOW, SLOW_STEP
-from workbench.analysis.kind import KINDS
+from workbench.analysis.catalogue import CONTEXT_OVERFLOW, DIFFERS_FROM_REFERENCE, SLOW_STEP
+from workbench.analysis.kind import KINDS, Nature
 from workbench.diagnosis.defects import cause_in_audit
-from workbench.diagnosis.fault import Fault
+from workbench.diagnosis.fault import Change, Fault
 from workbench.diagnosis.prompt_trigger import PromptTrigger
 from workbench.diagnosis.root import Candidate, Proof, strongest_first
 from workbench.diagnosis.search import Search, Steps, WorkingChange
@@ -21,7 +21,7 @@ class Investigation(ABC):
     """`conclusion` can be drawn at any point, from the experiments that have finished."""
 
     def __init__(self, trace: Trace, finding: Finding, runner: TrialRunner) -> None:
-        lane = next(each for each in trace.lanes if each.name == finding.lane)
+        lane = trace.lane(finding.lane)
         self.trace, self.runner, self.faults = trace, runner, faults_of(trace, lane.name)
         # A fix must run on the reporter's GPU as well as on this one.
         gpus = [runner.settings.reported.gpu if runner.settings.reported else None, trace.environment.get("gpu")]
@@ -29,6 +29,8 @@ class Investigation(ABC):
         self.search = Search(self.fault, runner, lambda trial: self.fault.kind.is_in(trial.faults), self.faults)
         self.repeats: tuple[int, int] | None = None
         self.trigger: PromptTrigger | None = None
+        # The diagnosis against the lane's reference, where that explains this fault too.
+        self._lead: Diagnosis | None = None
 
     @abstractmethod
     def vary(self, is_steady: bool) -> Steps[None]:
@@ -47,7 +49,7 @@ class Investigation(ABC):
             search.skip("every experiment", "this reply does not show the problem")
         elif self.trace.audit_only:
             search.skip("every experiment", "the lane cannot be loaded")
-        else:
+        elif not (yield from self._follow_the_reference()):
             self.repeats = shown, runs = yield from search.repeat()
             if runs == 1 and not search.by_chance:
                 search.skip("every change", "there is no rerun to compare it with")
@@ -55,6 +57,37 @@ class Investigation(ABC):
             if shown < runs and not search.by_chance:
                 search.skip("every change", "the fault does not repeat, so a change could seem to remove it by luck")
             yield from self.vary(is_steady=shown == runs or search.by_chance)
+
+    def _follow_the_reference(self) -> Steps[bool]:
+        """A loop from a broken tokenizer is the tokenizer's fault, though a penalty would also end it."""
+        fault, lane = self.fault, self.fault.lane
+        own = (
+            each
+            for each in self.trace.diagnoses
+            if (each.lane, each.finding) == (lane.name, DIFFERS_FROM_REFERENCE.code)
+        )
+        lead = next((each for each in own if each.cause != Cause.UNDETERMINED), None)
+        can_follow = fault.has(Nature.TOKEN_CHOICE | Nature.GARBAGE | Nature.TEMPLATE) and not fault.has(
+            Nature.STREAMER
+        )
+        if not (lead and lane.against and can_follow and fault.finding.span) or fault.kind.is_in(
+            faults_of(self.trace, lane.against.reference)
+        ):
+            return False
+        if lead.fix and lead.verified:
+            yield from self.search.attempt(
+                Change("the fix against the reference", Cause(lead.cause), lead.fix, new_reply=True)
+            )
+            self._lead = None if self.search.log[-1].outcome == "fault stays" else lead
+        elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
+            self._lead = lead
+        return self._lead is not None
+
+    def _as_the_reference_shows(self, result: Diagnosis, lead: Diagnosis) -> None:
+        result.cause, result.where, result.headline, result.advice = lead.cause, lead.where, lead.headline, lead.advice
+        result.explanation = [f'"{self.fault.lane.reference}" does not have this fault.', *lead.explanation[:1]]
+        if self.search.working:
+            result.fix, result.verified = lead.fix, True
 
     def so_far(self) -> Diagnosis:
         return Diagnosis(
@@ -72,7 +105,9 @@ class Investigation(ABC):
             self.search.skip("the remaining experiments", why)
         result, finding = self.so_far(), self.fault.finding
         result.state, result.headline = state, ""
-        if finding.is_latent or (self.search.had_no_effect and finding.severity == "warning" and not finding.span):
+        if self._lead:
+            self._as_the_reference_shows(result, self._lead)
+        elif finding.is_latent or (self.search.had_no_effect and finding.severity == "warning" and not finding.span):
             result.headline = "this warning did not affect this reply"
             result.explanation = [finding.message, "If the reply is wrong, the cause is something else."]
             result.advice = [self.fault.kind.next_step]

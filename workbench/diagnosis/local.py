@@ -1,9 +1,10 @@
 """One fault of a local lane, from the first rerun to its conclusion."""
 
+from workbench.analysis.catalogue import MODEL_DAMAGED
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.decoder import tried_decoder
-from workbench.diagnosis.defects import defects_behind
+from workbench.diagnosis.defects import Defect, defects_behind
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.locate import Location, locate
@@ -39,6 +40,12 @@ class LocalInvestigation(Investigation):
         found = [from_change(each, self.fault, overflows) for each in self.search.working]
         if in_the_answer(self.fault):
             found.append(Candidate(Proof.DEFECT, Cause.PARSER))
+        if MODEL_DAMAGED.is_in(self.faults) and (
+            self.fault.has(Nature.TOKEN_CHOICE) or self.fault.kind is MODEL_DAMAGED
+        ):
+            # No sampler is to blame for what a damaged model writes.
+            damage = next(each for each in self.faults if each.code == MODEL_DAMAGED.code)
+            found.append(Candidate(Proof.DAMAGED, Cause.BAD_WEIGHTS, defect=Defect(damage, Cause.BAD_WEIGHTS)))
         if overflows:
             found.append(Candidate(Proof.HIDDEN_OVERFLOW, Cause.FP16_OVERFLOW))
         return [*found, *from_defects(defects_behind(self.fault, self.faults), self.fault, found)]

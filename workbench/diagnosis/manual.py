@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import LANES_DIVERGE
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, LANES_DIVERGE
 from workbench.analysis.comparison import scored_comparison
 from workbench.analysis.detect import most_severe_first
 from workbench.analysis.detectors.lanes import lanes_diverge
+from workbench.chat.openai import items, mapping
 from workbench.diagnosis.fault import Overrides
-from workbench.diagnosis.trials import lane_settings, variant
 from workbench.engines.dispatch import engine_for
-from workbench.engines.interface import RunContext
+from workbench.engines.interface import RunContext, StoppedError
 from workbench.inputs.cases import build_case
-from workbench.runner import stream
+from workbench.inputs.rerunning import lane_settings, variant
+from workbench.runner import add_references, stream
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import overridden
 from workbench.schema.trace import LaneTrace, Trace
@@ -41,23 +42,44 @@ def run_added_lane(trace: Trace, name: str, context: RunContext) -> Iterator[Tra
     """Run the one lane of the trace's case that has not run, and keep the others as they are."""
     lanes, earlier = build_case(trace.case).resolved(), {lane.name: lane for lane in trace.lanes}
     findings = [each for each in trace.findings if each.code != LANES_DIVERGE.code]
-    for new in stream(variant(lanes[name], {"name": name}), context):
+    for new in stream(variant(lanes[name], {"name": name, "reference": None}), context):
         trace.lanes = [earlier.get(each) or new.lanes[0] for each in lanes]
         divergences = [finding for lane in trace.lanes for finding in lanes_diverge(lane, trace)]
         trace.findings, trace.verdict = most_severe_first([*findings, *new.findings, *divergences]), []
+        trace.lane(name).settings["reference"] = lanes[name].reference
         yield trace
+    yield from add_references(trace, context)
+
+
+def with_reference(trace: Trace, name: str) -> Trace:
+    """A copy of the trace in which every lane is yet to be held against that one."""
+    case = trace.case | {"reference": name}
+    if lanes := items(case.get("lanes")):
+        case["lanes"] = [{key: value for key, value in mapping(lane).items() if key != "reference"} for lane in lanes]
+    update = {
+        "case": build_case(case).model_dump(mode="json"),
+        "lanes": [
+            each.model_copy(update={"settings": each.settings | {"reference": name}, "against": None})
+            for each in trace.lanes
+        ],
+        "findings": [each for each in trace.findings if each.code != DIFFERS_FROM_REFERENCE.code],
+        "diagnoses": [each for each in trace.diagnoses if each.finding != DIFFERS_FROM_REFERENCE.code],
+        "suggestions": [],
+    }
+    return trace.model_copy(update=update)
 
 
 def add_comparison(trace: Trace, name: str, under: str | None, context: RunContext) -> Iterator[Trace]:
     """Score lane `name` under lane `under`, or under its own settings without the adapter if that is `None`."""
-    lane = next(each for each in trace.lanes if each.name == name)
+    lane = trace.lane(name)
     if not len(lane.tokens):
         raise WorkbenchError(f'"{name}" has no tokens to score. Compare the other way round.')
     title = f'"{under}"' if under else "the base model"
     context.access.admit(case := variant(lane_settings(trace, under or name), {} if under else {"adapter": None}))
     (settings,) = case.resolved().values()
-    scored = engine_for(settings, context).score(settings, lane)
-    if context.should_stop():
+    try:
+        scored = engine_for(settings, context).score(settings, lane)
+    except StoppedError:
         return
     if scored is None:
         raise WorkbenchError(f"Only a local model can score given tokens, and {title} is none. Compare the other way.")

@@ -7,7 +7,7 @@ from typing import Literal
 from workbench.chat.openai import read_turn
 from workbench.diagnosis.fault import Overrides
 from workbench.diagnosis.search import Search, Steps
-from workbench.diagnosis.trials import variant
+from workbench.inputs.rerunning import variant
 from workbench.schema.conversation import conversation, raw_text
 
 Place = Literal["prompt", "system"]

@@ -6,7 +6,8 @@ from itertools import pairwise
 from workbench.diagnosis.fault import Fault, Overrides
 from workbench.diagnosis.other_prompts import WORDINGS, Place, Point, Prober, Unit
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
-from workbench.diagnosis.trials import faults_of, horizon, lane_settings
+from workbench.diagnosis.trials import faults_of, horizon
+from workbench.inputs.rerunning import lane_settings
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation
 from workbench.schema.diagnosis import Experiment, Probe, Sweep
@@ -34,7 +35,10 @@ def healthy_neighbour(trace: Trace, fault: Fault) -> Settings | None:
     """A lane that ran without the fault, and differs only in its prompt."""
 
     def differing(other: LaneTrace) -> set[str]:
-        return {name for name, value in other.settings.items() if value != fault.lane.settings.get(name)} - {"reported"}
+        return {name for name, value in other.settings.items() if value != fault.lane.settings.get(name)} - {
+            "reported",
+            "reference",
+        }
 
     for lane in trace.lanes:
         is_healthy = lane.finish in ("stop", "length") and not fault.kind.is_in(faults_of(trace, lane.name))

@@ -23,6 +23,7 @@ class Proof(Enum):
     DEFECT = "the audit shows the defect"
     WIDER_DTYPE = "a wider dtype removes it"
     REMOVED = "the fault goes with it"
+    DAMAGED = "the model cannot predict ordinary text"
     HIDDEN_OVERFLOW = "the same tokens give no NaN in float32"
     LENGTH = "the fault follows the prompt's length"
     MASKED = "nothing deeper was found"

@@ -17,7 +17,8 @@ from workbench.diagnosis.evidence import (
 )
 from workbench.diagnosis.experiments import EXPERIMENTS, LAST_RESORT, Experiments
 from workbench.diagnosis.fault import Change, Fault, Overrides
-from workbench.diagnosis.trials import Trial, TrialRunner, variant
+from workbench.diagnosis.trials import Trial, TrialRunner
+from workbench.inputs.rerunning import variant
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Experiment, Outcome
 from workbench.schema.trace import Finding, LaneTrace

@@ -6,19 +6,14 @@ from dataclasses import dataclass, field, replace
 from workbench.analysis.catalogue import NONFINITE_LOGITS, kind_of
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import Overrides
-from workbench.engines.interface import RunContext, RunOptions
-from workbench.inputs.cases import build_case
+from workbench.engines.interface import RunContext, RunOptions, StoppedError
+from workbench.inputs.rerunning import variant
 from workbench.runner import stream
-from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import Progress
 from workbench.schema.server import Failure
 from workbench.schema.settings import Settings
 from workbench.schema.trace import Finding, LaneTrace, Trace
-
-
-class StoppedError(Exception):
-    """The user pressed Stop, or the time budget ran out."""
 
 
 @dataclass(frozen=True)
@@ -32,20 +27,6 @@ class Trial:
     @property
     def is_whole(self) -> bool:
         return self.lane is not None and self.lane.finish != "cancelled"
-
-
-def lane_settings(trace: Trace, name: str) -> Settings:
-    """What the case gave the lane, with the seed that it drew, so that it runs the same again. Always exact."""
-    lanes = build_case(trace.case, "The trace's case").resolved()
-    lane = next((each for each in trace.lanes if each.name == name), None)
-    if lane is None or name not in lanes:
-        raise WorkbenchError(f'The trace\'s case has no lane named "{name}", so it cannot be run again.')
-    seed = lane.settings.get("seed")
-    return lanes[name].model_copy(update={"mode": None} | ({} if seed is None else {"seed": seed}))
-
-
-def variant(settings: Settings, *lanes: Overrides) -> Case:
-    return build_case(settings.model_dump() | {"lanes": list(lanes)})
 
 
 def faults_of(trace: Trace, lane: str) -> list[Finding]:

@@ -35,7 +35,10 @@ def generate(case: Case, context: RunContext, options: RunOptions) -> Events:
     lanes = case.resolved()
     local = {name: each for name, each in lanes.items() if not each.endpoint}
     served = {name: each for name, each in lanes.items() if each.endpoint}
-    options = replace(options, tokenizers={each.model: each.tokenizer or each.model for each in local.values()})
+    # A server's reference is meant to be the same model, whatever it is served as.
+    lent = {each.model: local[each.reference] for each in served.values() if each.reference in local}
+    lent |= {each.model: each for each in local.values()}
+    options = replace(options, tokenizers={model: each.tokenizer or each.model for model, each in lent.items()})
 
     def stream(group: dict[str, Settings]) -> Events:
         return engine_for(next(iter(group.values())), context).stream(group, options)

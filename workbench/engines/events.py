@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from workbench.chat.parts import Turn
-from workbench.schema.audit import LogitShift, Peaks
+from workbench.schema.audit import LogitShift, Peaks, Predicting
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Finish, LaneTrace, TokenPart
 
@@ -78,6 +78,7 @@ class Measured:
     logit_shift: LogitShift | None
     unobserved: list[str]
     changed_on_disk: list[str] = field(default_factory=list)
+    predicting: Predicting | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from workbench.engines.events import Event
 from workbench.policy.access import Access
@@ -33,9 +33,51 @@ class RunOptions:
     tokenizers: dict[str | None, str | None] = field(default_factory=dict)
 
 
+class StoppedError(Exception):
+    """The user pressed Stop, or the time budget ran out."""
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Noise of these relative sizes, which stands in for a storage type and for a dtype."""
+
+    weights: float = 0
+    activations: float = 0
+
+
+@dataclass(frozen=True)
+class Planted:
+    """What is laid over a model while it scores. Nothing of it stays."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    prompt_ids: list[int] | None = None
+    # These tensors take the values that they have in that lane.
+    tensors: tuple[str, ...] = ()
+    donor: Settings | None = None
+    # A factor on the adapter's update to each of these tensors, or under "*" to all.
+    strengths: dict[str, float] = field(default_factory=dict)
+    rounding: Rounding | None = None
+
+    def __or__(self, other: "Planted") -> "Planted":
+        return Planted(
+            self.settings | other.settings,
+            self.config | other.config,
+            other.prompt_ids or self.prompt_ids,
+            self.tensors + other.tensors,
+            other.donor or self.donor,
+            self.strengths | other.strengths,
+            other.rounding or self.rounding,
+        )
+
+    def applied_to(self, settings: Settings) -> Settings:
+        config = (settings.config or {}) | self.config
+        return settings.model_copy(update=self.settings | {"config": config or None})
+
+
 class Engine(Protocol):
     def stream(self, lanes: dict[str, Settings], options: RunOptions) -> Events:
         """`Started` comes first. Raises `NothingLoadedError` before it if every lane was refused."""
 
-    def score(self, settings: Settings, reply: LaneTrace, prompt_ids: list[int] | None = None) -> LaneTrace | None:
+    def score(self, settings: Settings, reply: LaneTrace) -> LaneTrace | None:
         """The lane that these settings would give if they had written `reply`. `None` if the engine cannot tell."""

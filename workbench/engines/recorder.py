@@ -47,7 +47,7 @@ class Recorder:
         self._lane.peaks, self._lane.changed_on_disk = measured.peaks, measured.changed_on_disk
         self._lane.unobserved += measured.unobserved
         if self._lane.audit:
-            self._lane.audit.logit_shift = measured.logit_shift
+            self._lane.audit.logit_shift, self._lane.audit.predicting = measured.logit_shift, measured.predicting
 
     def _show(self, count: int) -> None:
         tokens = self._lane.tokens

@@ -11,6 +11,7 @@ from workbench.analysis.verdict import MARKS, Verdict, lane_verdict, run_verdict
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.markdown_text import SizeBudget, cell
 from workbench.export.rendering import load_template
+from workbench.export.stage_lines import StageRow, stage_rows
 from workbench.export.summary import call_line, lane_asides, lane_facts, sweep_line
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.limits import MAX_LANES
@@ -49,6 +50,7 @@ class _Lane:
     settings: list[tuple[str, str, str]]
     measured: list[str]
     asides: list[str]
+    stages: list[StageRow]
 
 
 def comment(trace: Trace) -> str:
@@ -116,6 +118,7 @@ def _lane(trace: Trace, lane: LaneTrace, seen: dict[tuple[str, str], str]) -> _L
         settings=[row for row in settings_in_effect(lane) if row[0] not in _IN_BLOCKS],
         measured=audit_lines(lane) + ([f"Inside: {peak_line(lane.peaks)}."] if lane.peaks else []),
         asides=lane_asides(lane),
+        stages=stage_rows(lane.against) if lane.against else [],
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from workbench.schema.reference import Against
 from workbench.schema.settings import TEXTS
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text.names import distinct
@@ -117,8 +118,15 @@ def _masked_tokens(secret: _SecretTokens) -> LaneTrace:
         "tokens": lane.tokens.model_copy(update=columns),
         "alternative_bytes": {token: data for token, data in lane.alternative_bytes.items() if token in offered},
         "peaks": None,
+        "against": lane.against and _without_diffs(lane.against),
     }
     return lane.model_copy(update=update)
+
+
+def _without_diffs(against: Against) -> Against:
+    """They quote single tokens, and a gap gives its token away as a logprob does."""
+    differences = [each.model_copy(update={"good": "", "bad": ""}) for each in against.differences]
+    return against.model_copy(update={"differences": differences, "gaps": [], "by_position": []})
 
 
 def _starred(hex_pieces: list[str], redactor: Redactor) -> dict[int, str]:

@@ -81,7 +81,16 @@ def _labelled(trace: Trace, label: str) -> Trace:
         name: [each.model_copy(update={"lane": named(each.lane)}) for each in part] for name, part in parts.items()
     }
     lanes = [
-        lane.model_copy(update={"name": named(lane.name), "shared_steps_with": [*map(named, lane.shared_steps_with)]})
+        lane.model_copy(
+            update={
+                "name": named(lane.name),
+                "shared_steps_with": [*map(named, lane.shared_steps_with)],
+                "settings": lane.settings
+                | ({"reference": named(str(name))} if (name := lane.settings.get("reference")) else {}),
+                "against": lane.against
+                and lane.against.model_copy(update={"reference": named(lane.against.reference)}),
+            }
+        )
         for lane in trace.lanes
     ]
     return trace.model_copy(update={**update, "lanes": lanes})
@@ -112,7 +121,7 @@ def _as_case(lane: LaneTrace) -> JsonValue:
 
 
 def _compared(one: LaneTrace, other: LaneTrace, audit_only: bool) -> str:
-    names = [name for name in one.settings | other.settings if name != "reported"]
+    names = [name for name in one.settings | other.settings if name not in ("reported", "reference")]
     # A trace without text lacks some settings, which is no sign that they differed.
     names = names if _has_text(one, other) else [name for name in names if name in one.settings.keys() & other.settings]
     changes = [

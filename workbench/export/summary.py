@@ -12,7 +12,7 @@ from workbench.schema.trace import CallMade, LaneTrace, Trace
 from workbench.text.display import counted, duration, escape_controls, shortened
 
 # Settings that the prompt, the text or another fact already shows.
-_SHOWN_ELSEWHERE = {*TEXTS, "dtype", "max_new_tokens", "endpoint", "api_key_env", "mode"} - {
+_SHOWN_ELSEWHERE = {*TEXTS, "dtype", "max_new_tokens", "endpoint", "api_key_env", "mode", "reference"} - {
     "template",
     "stop",
     "batch_with",
@@ -22,6 +22,7 @@ _LONGEST_VALUE = 32
 
 def lane_facts(trace: Trace, lane: LaneTrace) -> list[str]:
     facts = [str(lane.settings["dtype"])] if lane.settings.get("dtype") else []
+    facts += ["the reference"] if any(each.reference == lane.name for each in trace.lanes) else []
     if lane.server:
         facts.append(f"{lane.server.software or 'server'} at {lane.server.url.partition('//')[2].partition('/')[0]}")
     if lane.settings.get("mode") == "fast":
@@ -67,8 +68,10 @@ def sweep_line(sweep: Sweep) -> str:
 
 
 def fix_text(fix: dict[str, JsonValue]) -> str:
-    """As it would be written in a case."""
-    return escape_controls(", ".join(f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in fix.items()))
+    """As it would be written in a case. A whole template is cut, since the trace and the comment hold it."""
+    written = {name: json.dumps(value, ensure_ascii=False) for name, value in fix.items()}
+    written |= {"template": shortened(written["template"], 2 * _LONGEST_VALUE)} if "template" in fix else {}
+    return escape_controls(", ".join(f"{name}: {value}" for name, value in written.items()))
 
 
 def _differences(trace: Trace, lane: LaneTrace) -> list[str]:

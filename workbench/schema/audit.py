@@ -99,6 +99,12 @@ class AdapterAudit(Record):
     median_ratio: float | None = None
 
 
+class Predicting(Record):
+    """How many bits a byte the model needs for each of a few ordinary texts."""
+
+    bits: dict[str, float]
+
+
 class PromptAudit(Record):
     template_error: str | None = None
     system: Literal["none", "kept", "dropped", "refused", "injected"] = "none"
@@ -135,6 +141,9 @@ class Audit(Record):
     adapters: list[AdapterAudit] = Field(default_factory=list)
     logit_shift: LogitShift | None = None
     prompt: PromptAudit | None = None
+    predicting: Predicting | None = None
+    # The model that its card or its GGUF metadata names as its base.
+    named_base: str | None = None
 
 
 class Origin(Record):

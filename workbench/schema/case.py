@@ -42,6 +42,9 @@ class Case(Settings):
             raise ValueError(f"there are {names.total()} lanes and the limit is {MAX_LANES}. Split the case")
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f'two lanes are named "{repeated[0]}". Give each its own name')
+        for settings in self.resolved().values():
+            if settings.reference and settings.reference not in names:
+                raise ValueError(f'`reference` is "{settings.reference}", and the lanes are: {", ".join(names)}')
         gaps = {name: gap for name, settings in self.resolved().items() if (gap := _gap(settings))}
         for name, gap in gaps.items():
             raise ValueError(gap if len(gaps) == len(names) else f'lane "{name}": {gap}')

@@ -63,4 +63,12 @@ class Cause(StrEnum):
         "the model's output is right, and it is parsed wrongly",
         "Use the tool call parser and the reasoning parser that are made for this model.",
     )
+    CONFIG = "config", "a value in the config is wrong", "Put the reference's value in the config, and export again."
+    TOKENIZER = "tokenizer", "the tokenizer is wrong", "Copy the reference's tokenizer files, and export again."
+    MERGE = "merge", "the merge is wrong", "Load the adapter's own base afresh, merge once, and save."
+    CONVERSION = (
+        "conversion",
+        "the conversion changed the weights",
+        "Convert again from the reference, with the current release of the converter.",
+    )
     UNDETERMINED = "undetermined", "the cause is undetermined"

@@ -8,6 +8,7 @@ from workbench.schema.audit import Record
 
 # The server said no, or could not be reached.
 REFUSALS = ("connection", "key", "model", "redirect", "status", "error-frame", "no-answer", "hung-up")
+READS_GGUF = ("llama.cpp", "Ollama")
 FailureKind = Literal[
     "connection",
     "key",
@@ -53,6 +54,7 @@ class ServerExchange(Record):
     adapter: str | None = None
     quantization: str | None = None
     dtype: str | None = None
+    bits_a_weight: float | None = None
     prompt_text: str | None = None
     prompt_tokens: int | None = None
     cached_tokens: int | None = None

@@ -248,6 +248,9 @@ class Settings(BaseModel):
         Annotated[float, Field(gt=0, le=MAX_SERVER_IDLE_S), _Number] | None,
         Traits("seconds that a server may be silent", f"{SERVER_START_S} at first, then {SERVER_IDLE_S}"),
     ] = None
+    reference: Annotated[
+        str | None, Traits("the name of the lane that is known to be good. Every other lane is compared with it")
+    ] = None
     reported: Annotated[
         Reported | None,
         Traits(
@@ -269,7 +272,9 @@ class Settings(BaseModel):
                 raise ValueError(_unknown_setting(str(name), list(cls.model_fields)))
         return given
 
-    @field_validator("model", "revision", "adapter", "tokenizer", "device", "endpoint", "api_key_env", mode="before")
+    @field_validator(
+        "model", "revision", "adapter", "tokenizer", "device", "endpoint", "api_key_env", "reference", mode="before"
+    )
     @classmethod
     def _trimmed(cls, value: Any) -> Any:
         return value.strip() or None if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from workbench.chat.parts import ToolCall
 from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source
 from workbench.schema.diagnosis import Comparison, Diagnosis
+from workbench.schema.reference import Against
 from workbench.schema.server import ServerExchange
 
 FORMAT = 1
@@ -124,6 +125,7 @@ class LaneTrace(Record):
     # Why fast mode was asked for and not used.
     fallback: str | None = None
     shared_steps_with: list[str] = Field(default_factory=list)
+    against: Against | None = None
 
     @property
     def streamer(self) -> str:
@@ -162,6 +164,12 @@ class LaneTrace(Record):
         return any(count is not None for count in self.tokens.nonfinite) or any(
             value is not None for value in self.tokens.logprob
         )
+
+    @property
+    def reference(self) -> str | None:
+        """The lane that this one is held against."""
+        name = self.settings.get("reference")
+        return str(name) if name and name != self.name else None
 
     @property
     def prompt_audit(self) -> PromptAudit | None:
@@ -219,6 +227,11 @@ class Trace(Record):
     comparisons: list[Comparison] = Field(default_factory=list)
     # The run's verdict as it was first given, with its details, such as how the set-up differs from a report's.
     verdict: list[str] = Field(default_factory=list)
+    # What Diagnose proposes where it had nothing to hold a lane against.
+    suggestions: list[str] = Field(default_factory=list)
+
+    def lane(self, name: str | None) -> LaneTrace:
+        return next(each for each in self.lanes if each.name == name)
 
     @model_validator(mode="after")
     def _findings_point_at_tokens(self) -> Self:

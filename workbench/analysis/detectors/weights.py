@@ -3,12 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import MISSING_WEIGHTS, NONFINITE_WEIGHTS, VOCAB_MISMATCH, WEIGHTS_CHANGED
+from workbench.analysis.catalogue import (
+    MISSING_WEIGHTS,
+    MODEL_DAMAGED,
+    NONFINITE_WEIGHTS,
+    VOCAB_MISMATCH,
+    WEIGHTS_CHANGED,
+)
 from workbench.analysis.kind import detector
 from workbench.analysis.wording import and_more, listed
 from workbench.schema.audit import FLOAT16_MAX, BadValues, Misshapen, WeightsAudit, names
 from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
 
+# Bits a byte. Healthy small models need under 1 for plain prose.
+DAMAGED_BITS = 1.8
 # Embeddings are padded to round sizes: Qwen2.5's by 399 rows, phi-2's by 905.
 SPARE_ROWS, SPARE_SHARE = 2_048, 0.1
 
@@ -153,3 +161,14 @@ def weights_changed(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             f"{listed(names(files))} changed on disk during the run. The reply is from the weights as first loaded."
         )
         yield WEIGHTS_CHANGED.at(lane, None, message, label="weights changed on disk", files=len(files))
+
+
+@detector
+def model_damaged(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    bits = lane.audit.predicting.bits if lane.audit and lane.audit.predicting else {}
+    if bits and min(bits.values()) > DAMAGED_BITS:
+        needs = ", ".join(f"{value:.1f} for {name}" for name, value in bits.items())
+        message = (
+            f"The model cannot predict ordinary text. In bits a byte it needs {needs}. A healthy one needs about 1."
+        )
+        yield MODEL_DAMAGED.at(lane, None, message, label="cannot predict text", bits_a_byte=min(bits.values()))

@@ -20,8 +20,8 @@ from workbench.checkpoints.models import saved_quantization
 from workbench.schema.audit import AdapterAudit, Misshapen, names
 from workbench.text.names import in_layer_order
 
-_PREFIX = "base_model.model."
-_FACTORS = ((".lora_A.weight", ".lora_B.weight"), (".lora_embedding_A", ".lora_embedding_B"))
+PEFT_PREFIX = "base_model.model."
+LORA_FACTORS = ((".lora_A.weight", ".lora_B.weight"), (".lora_embedding_A", ".lora_embedding_B"))
 # These start from the base's own weights, so the size of their factors says nothing about the update.
 _STARTS_FROM_BASE = ("pissa", "olora", "loftq", "corda", "lora_ga")
 
@@ -87,7 +87,7 @@ def _misshapen(model: Any, stats: Stats, skeleton: Skeleton) -> list[Misshapen]:
     if not model.active_peft_config.is_prompt_learning:
         own = get_peft_model_state_dict(model, save_embedding_layers=False)
         expected |= {name: list(tensor.shape) for name, tensor in own.items()}
-    of_vocabulary = tuple(f"{_PREFIX}{name}." for name in vocabulary_modules(skeleton.model) if name)
+    of_vocabulary = tuple(f"{PEFT_PREFIX}{name}." for name in vocabulary_modules(skeleton.model) if name)
     rows = len(skeleton.model.get_input_embeddings().weight)
     return [
         Misshapen(
@@ -110,10 +110,10 @@ def _measure(
     audit: AdapterAudit, model: Any, weights: dict[str, torch.Tensor], skeleton: Skeleton, base_stats: Stats
 ) -> None:
     updates = {
-        name.removeprefix(_PREFIX): _product_norm(weights[name + down], weights[name + up])
+        name.removeprefix(PEFT_PREFIX): _product_norm(weights[name + down], weights[name + up])
         * abs(module.scaling["default"])
         for name, module in model.named_modules()
-        for down, up in _FACTORS
+        for down, up in LORA_FACTORS
         if name + down in weights and name + up in weights and "default" in getattr(module, "scaling", ())
     }
     audit.modules, audit.other_tensors = len(updates), sum("lora_" not in name for name in weights)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.checkpoints.audit.adapter import audit_adapter
+from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.audit.skeleton import Skeleton, build_skeleton, gguf_skeleton
 from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, scan, scan_gguf, usual_storage
 from workbench.checkpoints.audit.weights import audit_vocabulary, audit_weights
@@ -25,17 +26,12 @@ def audit_files(
     settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]
 ) -> tuple[Audit, Skeleton]:
     """Raises `WorkbenchError` for files that cannot be read at all, and adds other gaps to `unobserved`."""
-    checkpoint, audit = loader.checkpoint(settings), Audit()
+    checkpoint = loader.checkpoint(settings)
+    audit, (files, stats, skeleton) = Audit(named_base=named_base(checkpoint)), saved_model(checkpoint, options, loader)
     if checkpoint.gguf:
-        config = options.config_of(checkpoint)
-        files, stats = list(checkpoint.gguf.files), _scanned_gguf(checkpoint, checkpoint.gguf, config, loader)
-        skeleton = gguf_skeleton(config, stats)
         unobserved.append("llama.cpp's own arithmetic (the weights were dequantized, and run in transformers)")
         if not knows_word_rule(checkpoint.gguf.metadata):
             unobserved.append("how llama.cpp splits words for this tokenizer (GPT-2's rule was used)")
-    else:
-        files, stats = _scanned(checkpoint, MODEL_WEIGHTS, loader)
-        skeleton = _skeleton(checkpoint, options, loader)
     if settings.adapters and saved_quantization(skeleton.model.config):
         unobserved.append("the adapter's size against the quantized weights")
     dtype = skeleton.dtype_under(options)
@@ -67,6 +63,14 @@ def audit_files(
             )
     audit.adapters = [each.model_copy(update={"text_only": options.text_only}) for each in audit.adapters]
     return audit, skeleton
+
+
+def saved_model(checkpoint: Checkpoint, options: LoadOptions, loader: Loader) -> tuple[list[Path], Stats, Skeleton]:
+    if checkpoint.gguf:
+        config = options.config_of(checkpoint)
+        stats = _scanned_gguf(checkpoint, checkpoint.gguf, config, loader)
+        return list(checkpoint.gguf.files), stats, gguf_skeleton(config, stats)
+    return *_scanned(checkpoint, MODEL_WEIGHTS, loader), _skeleton(checkpoint, options, loader)
 
 
 def audit_unsupported_gguf(checkpoint: Checkpoint, model: GgufModel, loader: Loader) -> Audit:

@@ -2,12 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import metadata_load, try_to_load_from_cache
 from safetensors import safe_open
+from yaml import YAMLError
 
 from workbench.checkpoints.finding import Checkpoint
 
@@ -33,6 +35,18 @@ def other_base(trained_on: str, model: Checkpoint, weights: list[Path]) -> Liter
     if may_look and (differ := _weights_differ(_local_files(trained_on), weights)) is not None:
         return "by weights" if differ else None
     return "by name" if both_on_the_hub else None
+
+
+def named_base(model: Checkpoint) -> str | None:
+    """What the model's card or its GGUF metadata says that it was made from."""
+    named: object = model.card_base
+    if model.gguf:
+        named = str(model.gguf.metadata.get("general.base_model.0.repo_url", "")).partition("huggingface.co/")[2]
+    elif not model.commit and not model.for_visitor:
+        with suppress(OSError, ValueError, YAMLError):
+            named = (metadata_load(model.folder / "README.md") or {}).get("base_model")
+    first = named[0] if isinstance(named, list) and named else named
+    return first if isinstance(first, str) and _HUB_ID.fullmatch(first) and first != model.name else None
 
 
 def _is_folder(name: str) -> bool:

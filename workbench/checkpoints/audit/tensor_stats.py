@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 
-from workbench.checkpoints.cache_folder import cache_folder, file_identity
+from workbench.checkpoints.cache_folder import cached_on_disk, file_identity
 from workbench.checkpoints.gguf.tensors import GgufModel, Slice
 from workbench.checkpoints.tensors import slices_of
 from workbench.schema.audit import FLOAT16_MAX, BadValues
@@ -81,18 +80,13 @@ def _bad(name: str, stats: TensorStats, count: int) -> BadValues:
 
 
 def _cached(files: Sequence[Path], slices: Callable[[], Iterator[Slice]]) -> Stats:
-    key = hashlib.sha256(repr((_CACHE_VERSION, *map(file_identity, files))).encode()).hexdigest()
-    entry = cache_folder("audit") / f"{key}.json"
-    with suppress(OSError, ValueError):
-        return _STATS.validate_json(entry.read_bytes())
-    stats: Stats = {}
-    for each in slices():
-        _add(stats.setdefault(each.name, TensorStats(each.shape, each.stored_as)), each.values)
-    # A cache that cannot be written only costs time.
-    with suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        entry.write_bytes(_STATS.dump_json(stats))
-    return stats
+    def measure() -> Stats:
+        stats: Stats = {}
+        for each in slices():
+            _add(stats.setdefault(each.name, TensorStats(each.shape, each.stored_as)), each.values)
+        return stats
+
+    return cached_on_disk("audit", (_CACHE_VERSION, *map(file_identity, files)), _STATS, measure)
 
 
 def _add(stats: TensorStats, values: torch.Tensor) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import gguf
 from pydantic import TypeAdapter
 
-from workbench.checkpoints.cache_folder import cache_folder, file_identity
+from workbench.checkpoints.cache_folder import cache_folder, cached_on_disk, file_identity
 from workbench.schema.errors import WorkbenchError
 from workbench.version import VERSION
 
@@ -58,13 +57,15 @@ def derived_folder(file: Path) -> Path:
 
 
 def read_header(file: Path) -> GgufHeader:
-    return _cached_header(file, derived_folder(file).with_suffix(".json"))
+    return _remembered(file, (VERSION, file_identity(file)))
 
 
 @lru_cache(maxsize=8)
-def _cached_header(file: Path, entry: Path) -> GgufHeader:
-    with suppress(OSError, ValueError):
-        return _HEADER.validate_json(entry.read_bytes())
+def _remembered(file: Path, key: object) -> GgufHeader:
+    return cached_on_disk("gguf", key, _HEADER, lambda: _read(file))
+
+
+def _read(file: Path) -> GgufHeader:
     with file.open("rb") as opened:
         if opened.read(4) != b"GGUF":
             raise WorkbenchError(
@@ -84,8 +85,4 @@ def _cached_header(file: Path, entry: Path) -> GgufHeader:
         )
         for each in reader.tensors
     ]
-    header = GgufHeader(metadata, tensors)
-    with suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        entry.write_bytes(_HEADER.dump_json(header))
-    return header
+    return GgufHeader(metadata, tensors)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +79,29 @@ class GgufModel:
             while fused["tensors"] and layer != following:
                 name, values = fused["tensors"].popitem()
                 yield Slice(name, list(values.shape), _usual_kind(stored), 0, values)
+
+    def readers(self, config: Any) -> dict[str, Callable[[slice], torch.Tensor]]:
+        """For each tensor that is stored by itself, a function that gives some of its rows."""
+        processor, names = self._conversion(config)
+
+        @lru_cache(maxsize=1)
+        def whole(file: Path, at: int) -> torch.Tensor:
+            tensor = read_header(file).tensors[at]
+            made = processor.process(_read(file, tensor), tensor.name, tensor_key_mapping=names, parsed_parameters={})
+            return torch.from_numpy(np.ascontiguousarray(made.weights))
+
+        def rows(file: Path, at: int, wanted: slice) -> torch.Tensor:
+            if (tensor := read_header(file).tensors[at]).name not in _OF_THE_VOCABULARY:
+                return whole(file, at)[wanted]
+            start, stop, _ = wanted.indices(tensor.shape[0])
+            return torch.from_numpy(_read(file, tensor, start, stop - start))
+
+        return {
+            names[tensor.name]: partial(rows, file, at)
+            for file in self.files
+            for at, tensor in enumerate(read_header(file).tensors)
+            if tensor.name in names and "_exps" not in tensor.name
+        }
 
     def state_dict(self, config: Any, dtype: torch.dtype, on_progress: OnProgress) -> dict[str, torch.Tensor]:
         whole: dict[str, torch.Tensor] = {}

@@ -131,7 +131,15 @@ def _fetch(
     folder = download_small(name, small, revision, on_progress, anonymous=True)
     if info.sha and folder.name != info.sha:
         raise WorkbenchError(f"{name} changed on the Hub while it was being fetched. Try again.")
-    return _OnHub(name, folder, folder.name, files, public=public, sizes=sizes)
+    return _OnHub(
+        name,
+        folder,
+        folder.name,
+        files,
+        card_base=getattr(info.card_data, "base_model", None),
+        public=public,
+        sizes=sizes,
+    )
 
 
 def gguf_for_visitor(name: str, revision: str | None, public: PublicPolicy, on_progress: OnProgress) -> Checkpoint:

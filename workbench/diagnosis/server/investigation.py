@@ -2,7 +2,7 @@
 
 from workbench.analysis.catalogue import PROMPT_TRUNCATED
 from workbench.analysis.kind import Nature
-from workbench.diagnosis.advice import in_the_request, in_your_tool, template_advice
+from workbench.diagnosis.advice import in_the_request, in_your_tool
 from workbench.diagnosis.defects import defects_behind
 from workbench.diagnosis.fault import CANNOT_CAUSE
 from workbench.diagnosis.investigation import Investigation
@@ -21,6 +21,7 @@ from workbench.diagnosis.server.experiments import (
 )
 from workbench.diagnosis.server.local_reference import LocalReference, compare, local_lane
 from workbench.diagnosis.trials import TrialRunner
+from workbench.reference.prompts import template_advice
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.trace import Finding, Trace

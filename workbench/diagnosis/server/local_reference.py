@@ -11,16 +11,16 @@ from workbench.diagnosis.fault import Overrides
 from workbench.diagnosis.search import Search, Steps
 from workbench.diagnosis.server.chance import confirm_by_alternating
 from workbench.diagnosis.server.stages import first_difference, prompt_difference
-from workbench.diagnosis.trials import Trial, TrialRunner, faults_of, lane_settings
+from workbench.diagnosis.trials import Trial, TrialRunner, faults_of
+from workbench.inputs.rerunning import lane_settings
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation
 from workbench.schema.diagnosis import Experiment, Outcome
-from workbench.schema.server import ServerExchange
+from workbench.schema.server import READS_GGUF, ServerExchange
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import LaneTrace, Trace
 
 _CACHED = re.compile(r"models--(.+?)--(.+?)/snapshots/")
-_READS_GGUF = ("llama.cpp", "Ollama")
 
 
 @dataclass
@@ -40,7 +40,7 @@ def local_lane(trace: Trace, served: LaneTrace) -> LaneTrace | None:
     """The likeliest stand-in: the same model, and then the same prompt."""
 
     def unlike(lane: LaneTrace) -> list[bool]:
-        other_model = bool(served.server and _checkpoint_difference(served, served.server, lane))
+        other_model = bool(served.server and checkpoint_difference(served, served.server, lane))
         names = ("adapter", "quantization", "system", "prompt", "messages")
         return [other_model, *(lane.settings.get(name) != served.settings.get(name) for name in names)]
 
@@ -64,11 +64,11 @@ def compare(search: Search, trace: Trace, local: LaneTrace) -> Steps[LocalRefere
         reference.differences.append(f"the local lane could not be run: {trial.refusal}")
         return reference
     local = trial.lane
-    weights = _checkpoint_difference(served, exchange, local) or _quantization_difference(search, exchange, local)
+    weights = checkpoint_difference(served, exchange, local) or _quantization_difference(search, exchange, local)
     reference.differences += filter(None, [weights])
     prompt = yield from _same_prompt(search, local, reference, runner)
     stage, sentence = first_difference(served, local)
-    if search.shows(trial) or (weights and exchange.software not in _READS_GGUF):
+    if search.shows(trial) or (weights and exchange.software not in READS_GGUF):
         # Another prompt that happens to avoid the model's own fault, or another model's, proves nothing.
         reference.cause = None
     reference.stage = "the weights" if weights and not reference.cause else stage
@@ -99,9 +99,9 @@ def _alignment(search: Search, runner: TrialRunner) -> Overrides:
     return {name: value for name, value in wanted.items() if getattr(ours, name) != value}
 
 
-def _checkpoint_difference(served: LaneTrace, exchange: ServerExchange, local: LaneTrace) -> str | None:
+def checkpoint_difference(served: LaneTrace, exchange: ServerExchange, local: LaneTrace) -> str | None:
     theirs, ours = exchange.checkpoint or str(served.settings.get("model")), str(local.settings.get("model"))
-    if exchange.software in _READS_GGUF:
+    if exchange.software in READS_GGUF:
         return f"checkpoint: {exchange.software} runs {theirs} as a GGUF file, which is a converted copy"
     if exchange.models and not exchange.checkpoint and theirs not in exchange.models:
         return f"checkpoint: the server lists {', '.join(exchange.models[:3])} and the local lane has {ours}"

@@ -13,20 +13,20 @@ _CONTEXT_CHARACTERS = 24
 _SIDES = ("on the server", "locally")
 
 
-class Difference(NamedTuple):
+class FirstDifference(NamedTuple):
     stage: str | None
     sentence: str
 
 
-def first_difference(served: LaneTrace, local: LaneTrace) -> Difference:
+def first_difference(served: LaneTrace, local: LaneTrace) -> FirstDifference:
     if prompt := prompt_difference(served, local):
-        return Difference(prompt.stage, f"The first stage that differs is {prompt.stage}: {prompt.sentence}.")
+        return FirstDifference(prompt.stage, f"The first stage that differs is {prompt.stage}: {prompt.sentence}.")
     opening = f"The prompt's {len(local.prompt_ids):,} ids are the same. " if served.prompt_ids else ""
     if not len(served.tokens):
-        return Difference(None, f"{opening}The server gave no tokens to compare.")
+        return FirstDifference(None, f"{opening}The server gave no tokens to compare.")
 
-    def differs(stage: str, how: str) -> Difference:
-        return Difference(stage, f"{opening}The first stage that differs is {stage}: {how}.")
+    def differs(stage: str, how: str) -> FirstDifference:
+        return FirstDifference(stage, f"{opening}The first stage that differs is {stage}: {how}.")
 
     aligned, drifts = align(served, local), []
     for step in aligned.steps:
@@ -39,16 +39,18 @@ def first_difference(served: LaneTrace, local: LaneTrace) -> Difference:
                 return differs(phase, f"at token {at}, by {drift:.1f} nats")
     opening += f"Logprobs agree within {max(drifts):.3f} nats on {len(drifts):,} tokens. " if drifts else ""
     if not (last := aligned.divergence):
-        return Difference("the stream", f"{opening}The texts agree as far as both go.")
+        return FirstDifference("the stream", f"{opening}The texts agree as far as both go.")
     picks = f"token {last.other.index} is {quoted(last.one.piece)} on the server and {quoted(last.other.piece)} locally"
     if served.tokens.id[last.one.index] == local.tokens.id[last.other.index] is not None:
         return differs("detokenizing", picks)
     if last.drift() is not None:
         return differs("the sampler", picks)
-    return Difference(None, f"{opening}The replies diverge: {picks}. The server gave no logprobs to compare there.")
+    return FirstDifference(
+        None, f"{opening}The replies diverge: {picks}. The server gave no logprobs to compare there."
+    )
 
 
-def prompt_difference(one: LaneTrace, other: LaneTrace, sides: tuple[str, str] = _SIDES) -> Difference | None:
+def prompt_difference(one: LaneTrace, other: LaneTrace, sides: tuple[str, str] = _SIDES) -> FirstDifference | None:
     """`None` where the prompts are the same, or not known to differ."""
     count = one.prompt_length
     if one.prompt_ids == other.prompt_ids or (not one.prompt_ids and count in (None, other.prompt_length)):
@@ -58,6 +60,10 @@ def prompt_difference(one: LaneTrace, other: LaneTrace, sides: tuple[str, str] =
     if all(texts) and texts[0] != texts[1]:
         at = len(commonprefix(texts))
         there, here = (quoted(text[at : at + _CONTEXT_CHARACTERS].encode()) for text in texts)
-        return Difference("the chat template", f"the prompt has {there} {sides[0]} and {here} {sides[1]} ({sizes})")
+        return FirstDifference(
+            "the chat template", f"the prompt has {there} {sides[0]} and {here} {sides[1]} ({sizes})"
+        )
     same = len(commonprefix([one.prompt_ids, other.prompt_ids]))
-    return Difference("the prompt's tokens", f"{sizes}, first differing at token {same}" if one.prompt_ids else sizes)
+    return FirstDifference(
+        "the prompt's tokens", f"{sizes}, first differing at token {same}" if one.prompt_ids else sizes
+    )

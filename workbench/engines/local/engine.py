@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.checkpoints import hardware
-from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.failures import OutOfMemoryError, crash_message
 from workbench.checkpoints.gguf.header import UnsupportedGgufError
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
@@ -18,8 +19,8 @@ from workbench.checkpoints.progress import Stopped
 from workbench.checkpoints.public.loader import loader_for
 from workbench.checkpoints.tokenizer import streamer_releases_words
 from workbench.engines.events import Event, LaneEnded, NothingLoadedError, Started, TokenMade
-from workbench.engines.interface import Events, RunContext, RunOptions
-from workbench.engines.lane_record import blank_lane
+from workbench.engines.interface import Events, Planted, RunContext, RunOptions, StoppedError
+from workbench.engines.lane_record import blank_lane, fall_back
 from workbench.engines.local.decode import TokenStream
 from workbench.engines.local.measure import MadeTokens, measure_check, measure_run, parse_response
 from workbench.engines.local.prompt_ids import PromptError
@@ -33,6 +34,7 @@ from workbench.schema.trace import LaneTrace
 _MODELS = ModelCache()
 # Runs that overlapped would share the processor, and each would see the other as a stall.
 _ONE_RUN = threading.Lock()
+T = TypeVar("T")
 
 
 @dataclass
@@ -42,6 +44,8 @@ class _Prepared:
     fast: list[tuple[LaneTrace, Settings, Any]] = field(default_factory=list)
     # What happened before the stream opened.
     early: list[Event] = field(default_factory=list)
+    # Their models do not fit in memory beside those of the others.
+    waiting: list[tuple[LaneTrace, Audited]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -64,27 +68,29 @@ class LocalEngine:
                 yield from prepared.early
                 yield from (measure_check(lane, loader) for lane in prepared.audited)
                 return
-            replies, audited = defaultdict[str, MadeTokens](MadeTokens), {each.name: each for each in prepared.audited}
-            for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
-                if isinstance(event, TokenMade):
-                    replies[event.lane].add(event)
-                elif isinstance(event, LaneEnded) and event.lane in replies and event.lane in audited:
-                    event = replace(event, parsed=parse_response(audited[event.lane], replies[event.lane].ids))
-                yield event
-            for lane in (each for each in prepared.audited if each.name in replies):
-                yield measure_run(lane, replies[lane.name], loader, look_inside=options.measure)
+            yield from _run(prepared, loader, options, should_stop)
+            while prepared.waiting:
+                prepared = _start_waiting(prepared.waiting, loader)
+                yield from _run(prepared, loader, options, should_stop)
 
-    def score(self, settings: Settings, reply: LaneTrace, prompt_ids: list[int] | None = None) -> LaneTrace | None:
-        """`None` after Stop, and for a replay, which has no model."""
-        loader = loader_for(self.context.access, _MODELS, self._report)
-        settings = settings.model_copy(update=dict.fromkeys(("force", "prefix", "mode")))
+    def score(self, settings: Settings, reply: LaneTrace) -> LaneTrace | None:
+        """`None` for a replay, which has no model."""
+        return self.using(partial(score_reply, settings, reply, Planted())).lane if settings.model else None
+
+    def using(self, work: Callable[[Loader], T]) -> T:
+        """Work that needs the machine's models. Afterwards they may be freed for the next."""
         try:
             with _sole_use(self._report):
-                return score_reply(settings, reply, prompt_ids, loader) if settings.model else None
+                self._report(Progress("Comparing"))
+                return work(self._loader)
         except Stopped:
-            return None
+            raise StoppedError from None
         except Exception as error:
             raise WorkbenchError(crash_message(error)) from error
+
+    @cached_property
+    def _loader(self) -> Loader:
+        return loader_for(self.context.access, _MODELS, self._report)
 
     def _report(self, progress: Progress) -> None:
         if self.context.should_stop():
@@ -118,6 +124,9 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
                 if settings.mode == "fast":
                     prepared.fast.append((header, settings, stepper))
         except Exception as error:
+            if isinstance(error, OutOfMemoryError) and prepared.running and prepared.audited[-1].name == header.name:
+                prepared.waiting.append((header, prepared.audited.pop()))
+                continue
             if isinstance(error, UnsupportedGgufError) and options.audit_only:
                 audit_without_model(header, settings, loader, str(error))
                 continue
@@ -127,6 +136,38 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
     if len(refusals) == len(lanes):
         raise NothingLoadedError("\n".join(dict.fromkeys(refusals)), headers)
     return prepared
+
+
+def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader) -> _Prepared:
+    """The first of them, now that the lanes before it have ended and their models can be freed."""
+    _MODELS.release()
+    (header, lane), *rest = waiting
+    prepared = _Prepared([lane], waiting=rest)
+    if lane.settings.mode == "fast":
+        fall_back(header, "Its model does not fit in memory beside the others.")
+    try:
+        prepared.running[lane.name], _ = start_lane(
+            header, replace(lane, settings=lane.settings.model_copy(update={"mode": None})), loader
+        )
+    except Stopped:
+        prepared.early.append(LaneEnded(lane.name, "cancelled"))
+    except Exception as error:
+        prepared.early.append(LaneEnded(lane.name, "error", crash_message(error)))
+    return prepared
+
+
+def _run(prepared: _Prepared, loader: Loader, options: RunOptions, should_stop: Callable[[], bool]) -> Iterator[Event]:
+    replies, audited = defaultdict[str, MadeTokens](MadeTokens), {each.name: each for each in prepared.audited}
+    for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
+        if isinstance(event, TokenMade):
+            replies[event.lane].add(event)
+        elif isinstance(event, LaneEnded) and event.lane in replies and event.lane in audited:
+            event = replace(event, parsed=parse_response(audited[event.lane], replies[event.lane].ids))
+        yield event
+    # These hold their models.
+    prepared.fast.clear()
+    for lane in (each for each in prepared.audited if each.name in replies):
+        yield measure_run(lane, replies[lane.name], loader, look_inside=options.measure)
 
 
 def _start_batches(prepared: _Prepared, report: OnProgress, should_stop: Callable[[], bool]) -> None:

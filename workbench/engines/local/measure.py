@@ -15,12 +15,14 @@ from workbench.checkpoints.models import clone_sharing_weights
 from workbench.checkpoints.progress import Stopped
 from workbench.engines.events import Measured, TokenMade
 from workbench.engines.local.peaks import record_peaks
+from workbench.engines.local.predicting import predicting
 from workbench.engines.local.setup import Audited, own_model
 from workbench.engines.local.shift import logit_shift
 from workbench.schema.audit import LogitShift, Peaks
 from workbench.schema.progress import Progress
 
 _PEAKS, _SHIFT = "the peaks inside the model", "how far the adapter moves the logits"
+_PREDICTING = "whether the model can predict ordinary text"
 # A check loads the model only if it is this small, to stay within 2 GiB whatever the checkpoint.
 _CHECK_LOADS_BYTES = 600 * 2**20
 
@@ -55,7 +57,10 @@ def measure_run(lane: Audited, reply: MadeTokens, loader: Loader, *, look_inside
         return Measured(lane.name, None, None, [_PEAKS], changed)
     inside = _attempt(_PEAKS, peaks, gaps)
     shift = _attempt(_SHIFT, lambda: _shift(lane, loader), gaps) if lane.settings.adapters else None
-    return Measured(lane.name, inside, shift, gaps)
+    # A reference tells more than this check, and a lane with NaN has nothing to predict with.
+    is_wanted = not lane.settings.reference and reply.first_broken is None
+    predicts = _attempt(_PREDICTING, lambda: [predicting(lane, loader)], gaps) if is_wanted else None
+    return Measured(lane.name, inside, shift, gaps, predicting=predicts[0] if predicts else None)
 
 
 def measure_check(lane: Audited, loader: Loader) -> Measured:

@@ -50,11 +50,7 @@ def audit_lane(
     checkpoint = loader.checkpoint(settings)
     batch: Batch | PromptError
     try:
-        if images_of(settings):
-            batch = batch_with_images(settings, tokenizer.hf, loader.processor(settings))
-        else:
-            batch = build_batch(settings, tokenizer.hf, prompt_ids)
-        loader.admit_prompt(batch.rows)
+        batch = lane_batch(settings, tokenizer, loader, prompt_ids)
     except PromptError as error:
         # A failing template is a finding, so the files are audited all the same.
         batch = error
@@ -89,6 +85,15 @@ def audit_lane(
     header.checkpoint_settings = plan.from_checkpoint
     header.audit.prompt = audit_prompt(settings, tokenizer, batch, limits, plan.in_effect["stop"])
     return Audited(header.name, settings, options, tokenizer, batch, plan, limits, files)
+
+
+def lane_batch(settings: Settings, tokenizer: Tokenizer, loader: Loader, prompt_ids: list[int] | None) -> Batch:
+    if images_of(settings):
+        batch = batch_with_images(settings, tokenizer.hf, loader.processor(settings))
+    else:
+        batch = build_batch(settings, tokenizer.hf, prompt_ids)
+    loader.admit_prompt(batch.rows)
+    return batch
 
 
 def audit_without_model(header: LaneTrace, settings: Settings, loader: Loader, why: str) -> None:

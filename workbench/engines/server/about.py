@@ -32,6 +32,11 @@ async def describe(connection: Connection, model: str, served: ServerExchange) -
     if served.software == "llama.cpp" and len(cards) == 1:
         # It answers to any name.
         served.checkpoint = served.models[0] if served.models else None
+        own = cards[0]
+    if served.software == "llama.cpp":
+        size, count = (mapping(own.get("meta")).get(name) for name in ("size", "n_params"))
+        if type(size) is int and type(count) is int and 0 < count < 2**53 and count <= 8 * size <= 64 * count:
+            served.bits_a_weight = round(8 * size / count, 2)
     if served.software == "Ollama":
         shown = await connection.ask(f"{endpoint.root}/api/show", {"model": model})
         served.quantization = _word(mapping(shown.get("details")).get("quantization_level"))

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -12,9 +13,13 @@ from time import perf_counter
 
 from workbench.engines.events import Event, Heartbeat, LaneEnded, Started
 from workbench.engines.interface import Events, RunContext, RunOptions
+from workbench.engines.server import about
 from workbench.engines.server.connection import Connection
 from workbench.engines.server.exchange import Exchange
 from workbench.engines.server.setup import ServerLane, prepare
+from workbench.policy.access import Access
+from workbench.schema.endpoints import parse_endpoint
+from workbench.schema.server import ServerExchange
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 from workbench.version import environment
@@ -39,9 +44,22 @@ class ServerEngine:
             with closing(_Streams(prepared, use_proxy=self.context.access.public is None)) as streams:
                 yield from streams.events(self.context.should_stop)
 
-    def score(self, settings: Settings, reply: LaneTrace, prompt_ids: list[int] | None = None) -> LaneTrace | None:
+    def score(self, settings: Settings, reply: LaneTrace) -> LaneTrace | None:
         """The chat API gives logprobs only for what the server writes itself."""
         return None
+
+
+def served_models(settings: Settings, access: Access) -> list[str]:
+    async def ask() -> list[str]:
+        served, endpoint = ServerExchange(url=""), parse_endpoint(settings.endpoint or "")
+        connection = Connection(endpoint, access.keys.of(settings), use_proxy=access.public is None)
+        async with connection.client:
+            await about.describe(connection, "", served)
+        return served.models
+
+    # The caller may have an event loop of its own, as a notebook does.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, ask()).result()
 
 
 class _Streams:

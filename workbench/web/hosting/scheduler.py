@@ -32,7 +32,7 @@ class JobScheduler:
         # Refuse at once what would be refused after the wait.
         for lane in job.lanes:
             if job.access.public:
-                job.access.public.admit(Case.model_validate(lane.model_dump()))
+                job.access.public.admit(Case.model_validate(lane.model_dump(exclude={"reference"})))
         only_servers = all(lane.endpoint for lane in job.lanes)
         with (self._server_queue if only_servers else self._model_queue).turn(on_progress, should_stop) as ours:
             if not ours:

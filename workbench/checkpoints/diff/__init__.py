@@ -1,0 +1,1 @@
+"""Two lanes' weights, compared tensor by tensor in bounded memory."""

@@ -1,0 +1,166 @@
+"""How far each tensor of one lane is from the other's, and in what way."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+
+from workbench.analysis.storage import worst_error
+from workbench.checkpoints.diff.weights import LaneWeights, lane_weights
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.tensors import row_starts
+from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.settings import Settings
+from workbench.text.names import in_layer_order
+
+# Enough rows to recognise a tensor by, and to show a rank of up to a quarter of them.
+_SAMPLE_ROWS = 512
+# A quantizer shrinks a tensor by about the square of its error.
+_LEAST_RESCALING = 0.02
+
+
+@dataclass(frozen=True)
+class TensorDiff:
+    """Sizes are relative to the good tensor. `strength` is how many times the other side holds an adapter's update."""
+
+    name: str
+    values: int
+    error: float
+    allowed: float
+    update: float = 0
+    strength: float | None = None
+    # The error once that strength is accounted for.
+    leftover: float = 0
+    # The good side's adapter holds the whole tensor.
+    from_adapter: bool = False
+    # How it differs, if it stands out: a kind, and the same in words.
+    kind: str | None = None
+    words: str = ""
+
+
+@dataclass(frozen=True)
+class WeightsDiff:
+    tensors: list[TensorDiff]
+    unmatched: list[str]
+
+
+def diff_lanes(good: Settings, bad: Settings, loader: Loader) -> WeightsDiff:
+    files = [
+        tuple(each.fingerprint() for each in (loader.checkpoint(lane), *loader.adapters(lane))) for lane in (good, bad)
+    ]
+    if files[0] == files[1]:
+        return WeightsDiff([], [])
+
+    def diff() -> WeightsDiff:
+        return diff_weights(lane_weights(good, loader), lane_weights(bad, loader), loader.on_progress)
+
+    return loader.cache.get(("weights diff", *files), diff)
+
+
+def diff_weights(good: LaneWeights, bad: LaneWeights, on_progress: OnProgress) -> WeightsDiff:
+    shared = (name for name in good.tensors if name in bad.tensors and _fits(name, good, bad))
+    names, found = sorted(shared, key=in_layer_order), []
+    for done, name in enumerate(names):
+        if done % 8 == 0:
+            on_progress(Progress("Comparing the weights", done / len(names)))
+        found.append(_measure(name, good, bad))
+    return WeightsDiff(found, sorted((good.tensors.keys() | bad.tensors.keys()) - set(names), key=in_layer_order))
+
+
+def _fits(name: str, good: LaneWeights, bad: LaneWeights) -> bool:
+    """A vocabulary may have been padded or extended."""
+    one, other = good.tensors[name].shape, bad.tensors[name].shape
+    return one == other or (one[1:] == other[1:] and not re.search(r"\.\d+\.", name))
+
+
+def _slices(name: str, good: LaneWeights, bad: LaneWeights) -> Iterator[slice]:
+    shape = min(good.tensors[name].shape, bad.tensors[name].shape)
+    starts = row_starts(shape)
+    return (slice(start, min(start + starts.step, shape[0])) for start in starts)
+
+
+def _rows(values: torch.Tensor) -> torch.Tensor:
+    return values.reshape(len(values), -1).nan_to_num(0, 0, 0)
+
+
+def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
+    adapted, sign = (good, 1) if good.loras else (bad, -1)
+    lengths, along, update, count = [], 0.0, 0.0, 0
+    for rows in _slices(name, good, bad):
+        one, other = _rows(good.read(name, rows)), _rows(bad.read(name, rows))
+        moved, count = other - one, count + one.numel()
+        lengths.append(torch.stack([each.norm(dim=1) for each in (one, other, moved)]).double())
+        if (added := adapted.update(name, rows)) is not None:
+            along += float((moved * added).sum(1).double().sum())
+            update += float(added.norm(dim=1).double().square().sum())
+    by_row = torch.cat(lengths, 1)
+    own, theirs, apart = (max(each, 1e-30) for each in by_row.square().sum(1).tolist())
+    allowed = worst_error(good.tensors[name].stored_as, bad.tensors[name].stored_as)
+    leftover = math.sqrt(max(apart - (along**2 / update if update else 0), 0) / own) if apart > 1e-30 else 0
+    found = TensorDiff(
+        name,
+        count,
+        math.sqrt(apart / own) if apart > 1e-30 else 0,
+        allowed,
+        math.sqrt(update / own),
+        1 + sign * along / update if update else None,
+        leftover,
+        good.tensors[name].from_adapter,
+    )
+    scale = (own + theirs - apart) / (2 * own)
+    after_scaling = math.sqrt(max(theirs / own - scale**2, 0))
+    is_rescaled = abs(scale - 1) > _LEAST_RESCALING + 2 * after_scaling**2 and leftover > _LEAST_RESCALING
+    if is_rescaled and after_scaling <= allowed * max(abs(scale), 1e-3):
+        return replace(found, kind="scaled", words=f"is scaled by {scale:.3g}" if abs(scale) > 1e-3 else "is all zero")
+    changed_rows = int((by_row[2] > 4 * allowed * by_row[0].clamp(min=float(by_row[0].median()))).sum())
+    if leftover <= allowed and not (changed_rows and not update and len(good.tensors[name].shape) > 1):
+        return found
+    if changed_rows and changed_rows * 4 < by_row.shape[1] and by_row[2].median() <= allowed * by_row[0].median():
+        return replace(found, kind="rows", words=f"differs in {changed_rows:,} of its {by_row.shape[1]:,} rows")
+    kind, words = _way(found, good, bad, scale * math.sqrt(own / theirs))
+    return replace(found, kind=kind, words=words)
+
+
+def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) -> tuple[str, str]:
+    name, shape, first = found.name, good.tensors[found.name].shape, slice(_SAMPLE_ROWS)
+    one, other = _rows(good.read(name, first)), _rows(bad.read(name, first))
+    one, other = one[: len(other)], other[: len(one)]
+
+    def is_near(values: torch.Tensor, to: torch.Tensor) -> bool:
+        return values.shape == to.shape and bool(
+            (values - to).norm() <= min(found.allowed, found.error / 3) * to.norm()
+        )
+
+    if len(shape) == 1 and is_near(other - (offset := (other - one).mean()), one):
+        return "offset", f"is shifted by {float(offset):.3g}"
+    if len(shape) == 2 and shape[0] == shape[1] and is_near(other[:, : len(one)].T, one[:, : len(one)]):
+        return "transposed", "is transposed"
+    # Of the first rows, some will have changed places with later ones.
+    nearest = torch.cdist(other[:32], one).min(1).values
+    if len(shape) == 2 and nearest.median() <= min(found.allowed, found.error / 3) * one.norm(dim=1).median():
+        return "permuted", "has its rows in another order"
+    if len(shape) == 2 and cosine < 0.9 and _same_columns(one, other, found):
+        return "permuted", "has its columns in another order"
+    few = slice(2 if len(shape) == 2 else _SAMPLE_ROWS)
+    for twin in (each for each, tensor in good.tensors.items() if tensor.shape == shape and each != name):
+        if (cosine < 0.9 or len(shape) == 1) and is_near(other[few], _rows(good.read(twin, few))):
+            return "swapped", f"holds the values of {twin}"
+    if len(shape) == 2 and (rank := _low_rank(other - one)):
+        return "low rank", f"differs by an update of rank {rank}"
+    if abs(cosine) < 0.3:
+        return "foreign", "has nothing in common with the reference's"
+    return "changed", f"differs by {found.error:.1%}"
+
+
+def _same_columns(one: torch.Tensor, other: torch.Tensor, found: TensorDiff) -> bool:
+    nearest = torch.cdist(other.T[:32], one.T).min(1).values
+    return bool(nearest.median() <= found.allowed * one.norm(dim=0).median())
+
+
+def _low_rank(moved: torch.Tensor) -> int | None:
+    sample = moved[:256, :1024]
+    energy = torch.linalg.svdvals(sample).square().cumsum(0)
+    rank = int((energy < 0.97 * energy[-1]).sum()) + 1
+    return rank if rank * 4 <= min(sample.shape) else None

@@ -1,0 +1,1 @@
+"""Diagnosing a lane against its reference."""

@@ -1,0 +1,252 @@
+"""From a lane's comparison with its reference to a cause, and to a fix that closes the gap."""
+
+from dataclasses import replace
+from typing import Literal
+
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, NONFINITE_LOGITS, kind_of
+from workbench.analysis.detectors.reference import differs_message, is_open
+from workbench.analysis.kind import Nature
+from workbench.chat.openai import mapping
+from workbench.diagnosis.evidence import why_not_run
+from workbench.diagnosis.experiments import EXPERIMENTS
+from workbench.diagnosis.fault import Fault, Overrides
+from workbench.diagnosis.reference.samples import more_samples, sample_of
+from workbench.diagnosis.reference.server_search import ServerSearch, engine_rounding, served_file
+from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Steps
+from workbench.diagnosis.trials import TrialRunner
+from workbench.inputs.rerunning import lane_settings, variant
+from workbench.reference.config import as_pairs
+from workbench.reference.holding import hold_against
+from workbench.reference.pairing import Side
+from workbench.reference.rounding import precision_of, rounding_of
+from workbench.reference.sampler import PENALTIES_OFF, by_picks
+from workbench.reference.scorer import MATTERS_NATS, Scorer
+from workbench.runner import judge_reference, pairing_of
+from workbench.schema.causes import Cause
+from workbench.schema.diagnosis import Diagnosis, Experiment, Outcome
+from workbench.schema.reference import Difference
+from workbench.schema.trace import LaneTrace, Trace
+from workbench.text.display import shortened
+
+_HARMLESS_SHOWN = 6
+# An engine is at fault at this many times the gap that its own rounding would make.
+_ENGINE_MARGIN = 2.5
+
+
+class ReferenceInvestigation:
+    def __init__(self, trace: Trace, lane: LaneTrace, runner: TrialRunner) -> None:
+        assert lane.against is not None
+        self._trace, self._lane, self._runner = trace, lane, runner
+        self._against = lane.against = lane.against.model_copy(deep=True)
+        self._pairing = pairing_of(trace, lane, runner.context)
+        self._log: list[Experiment] = []
+        self._sentences: list[str] = []
+        self._other_causes: list[str] = []
+        self._fix: Overrides | None = None
+        self._is_verified = False
+
+    def experiment(self) -> Steps[None]:
+        against, good, bad = self._against, self._pairing.good, self._pairing.bad
+        if against.failure:
+            return
+        if good.can_score != bad.can_score:
+            yield from self._search_the_server()
+            judge_reference(self._trace, self._lane)
+        if fixes := [each.fix for each in against.mattering if each.fix]:
+            self._fix = _joined(fixes)
+            closes = yield from self._try(self._fix)
+            self._is_verified = closes and len(fixes) == len(against.mattering)
+        elif against.is_unexplained and bad.can_score and not against.mattering:
+            yield from self._change_the_arithmetic()
+
+    def _try(self, fix: Overrides) -> Steps[bool]:
+        title = ", ".join(f"{name} → {shortened(as_pairs({'': value})[2:], 48)}" for name, value in fix.items())
+        trial, before = self._runner.run(title, fix), self._against
+        outcome: Outcome = "inconclusive"
+        detail = why_not_run(
+            Fault(DIFFERS_FROM_REFERENCE.at(self._lane, None, "", label=""), self._lane, self._runner.settings),
+            fix,
+            trial,
+        )
+        if trial.lane and not detail:
+            (given,) = variant(self._runner.settings, fix).resolved().values()
+            after = hold_against(replace(self._pairing, bad=Side(trial.lane, given)))
+            known = {each.code for each in self._trace.findings}
+            new = [each.code for each in trial.faults if each.severity == "error" and each.code not in known]
+            if after.failure or after.unasked_gap is None:
+                detail = after.failure or "the gap could not be measured"
+            elif new and not kind_of(new[0]).nature & Nature.TOKEN_CHOICE:
+                outcome, detail = "new fault", f"{new[0]} in its place"
+            else:
+                outcome = OUTCOME_IF_SHOWN[after.is_fault]
+                detail = f"the gap goes from {before.unasked_gap or 0:.3f} to {after.unasked_gap:.3f}"
+                if all(each.stage == "sampler" for each in before.mattering) and before.mattering:
+                    detail = f"the sampler {'still differs' if after.is_fault else 'now picks as the reference does'}"
+        self._log.append(Experiment(name=title, change=fix, outcome=outcome, detail=detail or ""))
+        yield
+        return outcome == "fault gone"
+
+    def _change_the_arithmetic(self) -> Steps[None]:
+        """The files agree, so the way in which the lane runs them is left."""
+        finding = NONFINITE_LOGITS.at(self._lane, range(1, 2), "", label="")
+        fault = Fault(finding, self._lane, self._runner.settings)
+        proposed = [
+            EXPERIMENTS[name](fault)
+            for name in ("quantization off", "batch and padding", "attention", "cache off", "dtype")
+        ]
+        for change in (change for changes in proposed if isinstance(changes, list) for change in changes):
+            if (yield from self._try(change.overrides)):
+                # Without a NaN, nothing says that range was the trouble rather than precision.
+                cause = Cause.UNDETERMINED if change.cause is Cause.FP16_OVERFLOW else change.cause
+                what = f'The files agree, and the gap closes with "{change.title}".'
+                self._add(
+                    Difference(stage="engine", cause=cause, what=what, effect=self._against.remaining, matters=True)
+                )
+                self._fix, self._is_verified = change.overrides, True
+                return
+
+    def _search_the_server(self) -> Steps[None]:
+        pairing, is_served = self._pairing, not self._pairing.bad.can_score
+        server, local = (pairing.bad, pairing.good) if is_served else (pairing.good, pairing.bad)
+        file = served_file(self._trace, server.lane) if is_served else None
+        local = Side(file, lane_settings(self._trace, file.name)) if file else local
+        scorer = Scorer(pairing.asked_like(local, server), pairing.context)
+        runner = self._runner if is_served else TrialRunner(server.given, pairing.context)
+        samples = [*filter(None, [sample_of(server, scorer)]), *more_samples(runner, scorer)]
+        samples = list({each.side.lane.text: each for each in samples}.values())
+        yield
+        precision = precision_of(server)
+        rounding = rounding_of(precision, precision_of(local, scorer.about)) if precision.storage else None
+        search = ServerSearch(scorer, samples, engine_rounding(precision, file) if file else rounding, self._log)
+        if is_served:
+            yield from self._look_for_a_penalty(search)
+        if file and samples and samples[0].side.has_logprobs and self._follows_its_file(search, file):
+            return
+        if found := (yield from search.find()):
+            self._add(found.model_copy(update={"fix": None}) if is_served else _turned_round(found, local))
+            self._other_causes += [Cause.SERVER.value] if file and found.stage == "config" else []
+        elif file and samples and samples[0].side.has_logprobs:
+            what = f'The server does not compute what its own file, "{file.name}", does: the engine is at fault.'
+            self._add(
+                Difference(stage="engine", cause=Cause.SERVER, what=what, effect=search.gap(samples), matters=True)
+            )
+
+    def _follows_its_file(self, search: ServerSearch, file: LaneTrace) -> bool:
+        gap, limit = search.gap(search.samples), _ENGINE_MARGIN * search.limit(search.samples)
+        name, detail = (
+            f'the server against "{file.name}"',
+            f"a gap of {gap:.3f}, and its arithmetic explains {limit:.3f}",
+        )
+        self._log.append(Experiment(name=name, outcome=OUTCOME_IF_SHOWN[gap > limit], detail=detail))
+        if gap > limit:
+            self._sentences.append(
+                f'"{file.name}" gives other logprobs than the server, so the file is not the reason.'
+            )
+            return False
+        self._sentences.append(f'The server gives the logprobs of "{file.name}", so the engine is not at fault.')
+        if file.against and file.against.reference == self._against.reference:
+            for difference in (each for each in file.against.mattering if each.stage in ("config", "weights")):
+                self._add(difference.model_copy(update={"fix": None, "what": f"In its file: {difference.what}"}))
+        return True
+
+    def _look_for_a_penalty(self, search: ServerSearch) -> Steps[None]:
+        if any(each.stage == "sampler" for each in self._against.differences):
+            return
+        for sample in search.samples:
+            for suspect in by_picks(replace(self._pairing, bad=sample.side), search.scorer.about.lane).suspects:
+                self._add(suspect.difference)
+                return
+        if (
+            not search.samples
+            or search.samples[0].side.has_logprobs
+            or (before := search.gap(search.samples)) < MATTERS_NATS
+        ):
+            return
+        # Without logprobs, only turning it off can show it.
+        again = more_samples(self._runner, search.scorer, PENALTIES_OFF)
+        if again and (after := search.gap(again)) < before / 4:
+            proof = f"With the penalties set to off, the gap in its picks goes from {before:.3f} to {after:.3f}."
+            what = "A penalty on repeats that the case did not ask for changes the picks."
+            self._add(
+                Difference(
+                    stage="sampler", cause=Cause.SAMPLER, what=what, matters=True, proof=proof, fix=dict(PENALTIES_OFF)
+                )
+            )
+            search.samples = again
+        yield
+
+    def _add(self, difference: Difference) -> None:
+        against = self._against
+        against.differences = [each for each in against.differences if each.what != difference.what] + [difference]
+        for stage in (each for each in against.stages if each.name == difference.stage):
+            stage.state, stage.note = "different", ""
+        if difference.stage != "sampler":
+            # It was proven by closing the gap.
+            against.remaining = None
+            against.differences = [each for each in against.differences if each.matters is not None]
+
+    def so_far(self) -> Diagnosis:
+        return Diagnosis(
+            lane=self._lane.name,
+            finding=DIFFERS_FROM_REFERENCE.code,
+            state="running",
+            headline="experimenting…",
+            experiments=list(self._log),
+        )
+
+    def conclusion(self, state: Literal["done", "stopped", "out of time"]) -> Diagnosis:
+        result, against = self.so_far(), self._against
+        result.state, found = state, against.mattering
+        # A difference that leaves most of the gap is real, but is not what the reader saw.
+        is_minor = against.is_unexplained and (against.remaining or 0) > (against.unasked_gap or 0) / 2
+        if found and not is_minor:
+            self._name_the_cause(result, found)
+        else:
+            result.headline, result.advice = self._without_a_cause()
+            result.explanation = [differs_message(against), *self._sentences]
+            result.explanation += [f"{each.what} That explains only a small part of the gap." for each in found]
+        if against.first_layer:
+            result.explanation.append(f"The activations first diverge in {against.first_layer}.")
+        harmless = [each.what.rstrip(".") for each in against.differences if each.matters is False]
+        result.explanation += [f"Harmless on this prompt: {'; '.join(harmless[:_HARMLESS_SHOWN])}."] if harmless else []
+        result.headline += "" if state == "done" else f" ({state})"
+        return result
+
+    def _name_the_cause(self, result: Diagnosis, found: list[Difference]) -> None:
+        root, cause = found[0], Cause(found[0].cause)
+        result.cause, result.where = root.cause, root.where
+        result.headline = f"{cause.headline} ({root.where})" if root.where else cause.headline
+        result.explanation = [root.what, root.proof, *self._sentences]
+        result.explanation += [f"This matters too: {each.what} {each.proof}" for each in found[1:]]
+        result.explanation = list(filter(None, result.explanation))
+        others = [*(each.cause for each in found), *self._other_causes]
+        result.other_causes = [each for each in dict.fromkeys(others) if each != root.cause]
+        if self._fix and (root.fix or root.stage == "engine"):
+            result.fix, result.verified = self._fix, self._is_verified
+        result.advice = list(dict.fromkeys(filter(None, (each.advice or Cause(each.cause).advice for each in found))))
+
+    def _without_a_cause(self) -> tuple[str, list[str]]:
+        against, served = self._against, self._lane.server is not None
+        add_the_file = ["Add the file that the server runs as a third lane, to tell the conversion from the engine."]
+        if against.failure:
+            return "the lanes could not be compared", []
+        if against.is_fault:
+            return Cause.UNDETERMINED.headline, add_the_file if served else []
+        if is_open(against):
+            return (
+                "no fault was found, and one could not be ruled out",
+                add_the_file if served and not self._sentences else [],
+            )
+        return "the lane differs only as the case asked" if against.asked else "no fault: only rounding differs", []
+
+
+def _joined(fixes: list[Overrides]) -> Overrides:
+    config = {name: value for fix in fixes for name, value in (fix.get("config") or {}).items()}
+    return {name: value for fix in fixes for name, value in fix.items()} | ({"config": config} if config else {})
+
+
+def _turned_round(found: Difference, local: Side) -> Difference:
+    """The server is the good side, so what reproduces it is the lane's fix."""
+    fix = {"config": (local.given.config or {}) | mapping(found.fix["config"])} if found.fix else None
+    what = found.what.replace("The server", "The reference", 1)
+    return found.model_copy(update={"what": what, "good": found.bad, "bad": found.good, "advice": "", "fix": fix})

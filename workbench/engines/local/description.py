@@ -1,0 +1,86 @@
+"""What a lane's files say under its settings, for holding it against another. No weights are loaded."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench.checkpoints import hardware
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.tokenizer import Tokenizer
+from workbench.engines.lane_record import blank_lane
+from workbench.engines.local.prompt_ids import render, template_in_effect
+from workbench.engines.local.setup import audit_lane
+from workbench.schema.conversation import conversation
+from workbench.schema.settings import Settings
+from workbench.schema.trace import LaneTrace
+
+# A larger model is scored in its own dtype.
+_FLOAT32_BYTES = 8 * 2**30
+# These tell how a model was made, stored or called, and are not part of its computation.
+_BOOKKEEPING = re.compile(
+    r"_.*|.*_token_ids?|.*(dropout|pdrop).*|output_.*|summary_.*|transformers_version|architectures|model_type|dtype|"
+    r"use_cache|initializer_range|vocab_size|tie_word_embeddings|return_dict|id2label|label2id|pretraining_tp"
+)
+
+
+@dataclass(frozen=True)
+class Description:
+    """`lane` has the prompt, the audit and the settings in effect, and no tokens."""
+
+    lane: LaneTrace
+    text: str
+    template: str
+    tokenizer: Tokenizer
+    config: dict[str, Any]
+    is_gguf: bool
+    # The bits of a checkpoint that was saved quantized.
+    packed_bits: int | None
+    # The widest dtype that there is room for.
+    precise_dtype: str
+
+    def ids_of(self, text: str) -> list[int]:
+        return list(self.tokenizer.hf.encode(text, add_special_tokens=False, verbose=False))
+
+
+def describe(settings: Settings, loader: Loader) -> Description:
+    header = blank_lane("", settings)
+    lane, checkpoint = audit_lane(header, settings, loader, 0), loader.checkpoint(settings)
+    hf, config = lane.tokenizer.hf, lane.options.config_of(checkpoint)
+    packing = getattr(config, "quantization_config", None)
+    # On top of that, the same model may be in memory in its own dtype.
+    room = min(_FLOAT32_BYTES, hardware.total_bytes(lane.options.device) // 3)
+    fits = loader.bytes_needed(settings, replace(lane.options, dtype="float32")) <= room
+    return Description(
+        header,
+        render(conversation(settings), settings, hf),
+        template_in_effect(settings, hf) or hf.get_chat_template(tools=settings.tools),
+        lane.tokenizer,
+        _computing_values(config.get_text_config()),
+        checkpoint.gguf is not None,
+        _bits(packing) if packing else None,
+        "float32" if fits and not packing else str(header.settings["dtype"]),
+    )
+
+
+def _computing_values(config: Any) -> dict[str, Any]:
+    """Under the names that the `config` setting takes."""
+    values = {name: value for name, value in config.to_dict().items() if not _BOOKKEEPING.fullmatch(name)}
+    values.pop("quantization_config", None)
+    if "rope_theta" in (rope := dict(values.get("rope_parameters") or {})):
+        del values["rope_parameters"]
+        values["rope_theta"], values["partial_rotary_factor"] = (
+            rope.pop("rope_theta"),
+            rope.pop("partial_rotary_factor", 1),
+        )
+        values["rope_scaling"] = None if rope.get("rope_type", "default") == "default" else rope
+    return values
+
+
+def _bits(packing: Any) -> int:
+    return (
+        4
+        if re.search(
+            r"bits'?: [234]\b|load_in_4bit'?: True|fp4", str(packing).replace("bnb_4bit_quant_type': 'fp4", "")
+        )
+        else 8
+    )

@@ -1,0 +1,75 @@
+"""Lay another lane's tensors, another adapter strength or rounding noise over a model, for one pass."""
+
+import math
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from workbench.checkpoints.diff.weights import lane_weights, text_model_name
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.models import find_layers
+from workbench.engines.interface import Planted, Rounding
+from workbench.engines.local.chunks import base_of
+from workbench.schema.settings import Settings
+
+_HEAD_ERROR = 0.02
+
+
+def plant(model: Any, settings: Settings, planted: Planted, loader: Loader, undo: ExitStack) -> None:
+    """The weights are shared with other lanes, so they are swapped out and never written to."""
+    base = base_of(model)
+    modules = {text_model_name(name): module for name, module in base.named_modules()}
+    for name, layer in ((name, each) for name, each in modules.items() if hasattr(each, "lora_A")):
+        strength = planted.strengths.get(f"{name}.weight", planted.strengths.get("*", 1))
+        undo.callback(setattr, layer, "scaling", layer.scaling)
+        layer.scaling = {adapter: scale * strength for adapter, scale in layer.scaling.items()}
+    if planted.donor:
+        own, theirs = lane_weights(settings, loader), lane_weights(planted.donor, loader)
+        for name in planted.tensors:
+            owner, _, attribute = name.rpartition(".")
+            module = getattr(modules[owner], "base_layer", modules[owner])
+            values = theirs.read(name)
+            if (update := own.update(name)) is not None:
+                values = values - update * planted.strengths.get(name, 1)
+            old = getattr(module, attribute)
+            new = old.detach().clone()
+            new[: len(values)] = values[: len(new)]
+            undo.callback(setattr, module, attribute, old)
+            setattr(module, attribute, torch.nn.Parameter(new, requires_grad=False))
+    if planted.rounding:
+        _add_noise(base, planted.rounding, undo)
+
+
+def _add_noise(base: Any, rounding: Rounding, undo: ExitStack) -> None:
+    """An error in a matrix shows in its output as noise, which is far cheaper to add than a second matrix."""
+    random, head = torch.Generator().manual_seed(0), base.get_output_embeddings()
+
+    def hook(module: Any, args: tuple[Any, ...], output: Any) -> Any:
+        if not (torch.is_tensor(output) and output.is_floating_point()):
+            return output
+        size = output.abs().float() * rounding.activations
+        if rounding.weights and _is_matrix(module) and args:
+            # Quantizers keep the head at 8 bits or near it.
+            share = min(rounding.weights, _HEAD_ERROR) if module is head else rounding.weights
+            size = size.hypot(
+                share * _typical_weight(module, args[0], output) * args[0].float().norm(dim=-1, keepdim=True)
+            )
+        return (output + size * torch.randn(output.shape, generator=random).to(output.device)).to(output.dtype)
+
+    layers = find_layers(base).values()
+    for name, module in base.named_modules():
+        if (not any(module.children()) and "lora_" not in name) or module in layers:
+            undo.callback(module.register_forward_hook(hook).remove)
+
+
+def _is_matrix(module: Any) -> bool:
+    return isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
+
+
+def _typical_weight(module: Any, given: torch.Tensor, output: torch.Tensor) -> float:
+    if module.weight.is_floating_point() and not module.weight.is_meta:
+        sample = module.weight[:: max(len(module.weight) // 64, 1)].float()
+        return float(sample.norm()) / math.sqrt(sample.numel())
+    # Packed weights cannot be read, but the output tells their size.
+    return float((output.float().norm(dim=-1) / given.float().norm(dim=-1)).median()) / math.sqrt(output.shape[-1])

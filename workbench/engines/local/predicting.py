@@ -1,0 +1,94 @@
+"""Can the model predict ordinary text? Only gross damage shows in that."""
+
+import math
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+
+from workbench.analysis.detectors.weights import DAMAGED_BITS
+from workbench.checkpoints.cache_folder import cached_on_disk
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.models import find_layers
+from workbench.checkpoints.tokenizer import Tokenizer
+from workbench.engines.local.chunks import base_of, forward_in_chunks
+from workbench.engines.local.prompt_ids import Batch
+from workbench.engines.local.setup import Audited, own_model
+from workbench.schema.audit import Predicting
+
+# A smaller model is a toy, and is not expected to.
+_FEWEST_WEIGHTS = 10**7
+_LIST = "apple, window, river, seven, yellow, doctor, garden, music"
+# Each text, and the bytes a token that a tokenizer reaches on it if it was made for that kind of text.
+_TEXTS = {
+    "English": (
+        "When the rain stopped, the children went outside to play in the garden. Their mother watched them from the "
+        f"kitchen window while she made dinner.\nWords: {_LIST}\nAgain: {_LIST}",
+        3.5,
+    ),
+    "code": (
+        "import os\nimport sys\n\n\ndef main():\n    for name in os.listdir(sys.argv[1]):\n        print(name)\n\n\n"
+        'if __name__ == "__main__":\n    main()\n',
+        2.2,
+    ),
+    "Chinese": ("雨停了以后，孩子们到花园里去玩。他们的妈妈一边做晚饭，一边从厨房的窗户看着他们。", 3),
+    "Japanese": ("雨がやむと、子どもたちは庭に出て遊びました。お母さんは夕ご飯を作りながら、それを見ていました。", 3),
+    "Spanish": (
+        "Cuando dejó de llover, los niños salieron a jugar al jardín. Su madre los miraba desde la ventana.",
+        3.3,
+    ),
+    "German": (
+        "Als der Regen aufhörte, gingen die Kinder in den Garten. Ihre Mutter sah ihnen aus dem Fenster zu.",
+        3.3,
+    ),
+    "French": ("Quand la pluie s'est arrêtée, les enfants sont sortis jouer dans le jardin avec leur mère.", 3.3),
+    "Russian": ("Когда дождь закончился, дети вышли играть в сад. Их мама смотрела на них из окна кухни.", 4.5),
+}
+_FORM = TypeAdapter[Predicting | None](Predicting | None)
+
+
+def predicting(lane: Audited, loader: Loader) -> Predicting | None:
+    """`None` where it cannot be judged. One text that the model does predict is enough."""
+    settings = lane.settings
+    files = [each.fingerprint() for each in (loader.checkpoint(settings), *loader.adapters(settings))]
+    texts = {
+        name: _ids(text, lane.tokenizer)
+        for name, (text, least) in _TEXTS.items()
+        if _is_made_for(text, least, lane.tokenizer)
+    }
+
+    def measure() -> Predicting | None:
+        model, bits = own_model(lane, loader), {}
+        layers = find_layers(base_of(model)).values()
+        if sum(weight.numel() for layer in layers for weight in layer.parameters()) < _FEWEST_WEIGHTS:
+            return None
+        for name, ids in texts.items():
+            if max(ids) >= lane.limits.embedding_rows or not math.isfinite(
+                value := _bits_a_byte(model, ids, lane.tokenizer)
+            ):
+                return None
+            bits[name] = round(value, 2)
+            if value <= DAMAGED_BITS:
+                break
+        return Predicting(bits=bits) if bits else None
+
+    return cached_on_disk("predicting", (files, lane.options, settings.merge_adapter, texts), _FORM, measure)
+
+
+def _is_made_for(text: str, least: float, tokenizer: Tokenizer) -> bool:
+    return len(text.encode()) >= least * len(tokenizer.hf.encode(text, add_special_tokens=False))
+
+
+def _ids(text: str, tokenizer: Tokenizer) -> list[int]:
+    """Some models are lost without BOS, and leave it to their chat template to add."""
+    hf = tokenizer.hf
+    ids: list[int] = hf.encode(text)
+    needs_bos = hf.bos_token and "bos_token" in str(hf.chat_template) and ids[0] != hf.bos_token_id
+    return [hf.bos_token_id, *ids] if needs_bos else ids
+
+
+def _bits_a_byte(model: Any, ids: list[int], tokenizer: Tokenizer) -> float:
+    chunks = forward_in_chunks(model, Batch(ids[:-1], [ids[:-1]], [[1] * (len(ids) - 1)]), [], (), logits_from=0)
+    logits = torch.cat([each for _, each in chunks])[-(len(ids) - 1) :].float().cpu()
+    nats = torch.nn.functional.cross_entropy(logits, torch.tensor(ids[1:]), reduction="sum")
+    return float(nats) / math.log(2) / len(tokenizer.vocabulary.join(ids[1:]))

@@ -1,0 +1,23 @@
+"""From a lane that has run back to a case that runs it again."""
+
+from typing import Any
+
+from workbench.inputs.cases import build_case
+from workbench.schema.case import Case
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
+from workbench.schema.trace import Trace
+
+
+def lane_settings(trace: Trace, name: str) -> Settings:
+    """What the case gave the lane, with the seed that it drew, so that it runs the same again. Exact, and alone."""
+    lanes = build_case(trace.case, "The trace's case").resolved()
+    lane = next((each for each in trace.lanes if each.name == name), None)
+    if lane is None or name not in lanes:
+        raise WorkbenchError(f'The trace\'s case has no lane named "{name}", so it cannot be run again.')
+    seed = lane.settings.get("seed")
+    return lanes[name].model_copy(update={"mode": None, "reference": None} | ({} if seed is None else {"seed": seed}))
+
+
+def variant(settings: Settings, *lanes: dict[str, Any]) -> Case:
+    return build_case(settings.model_dump() | {"lanes": list(lanes)})

@@ -1,0 +1,80 @@
+"""The third stage: values in the config that the computation reads."""
+
+import json
+import math
+from typing import Any
+
+from workbench.engines.interface import Planted
+from workbench.reference.scorer import MATTERS_NATS, Scorer
+from workbench.reference.suspect import Examined, Suspect, examined
+from workbench.schema.causes import Cause
+from workbench.schema.reference import Difference
+from workbench.schema.trace import LaneTrace
+from workbench.text.display import shortened
+
+
+def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
+    ours, theirs = good.about.config, bad.about.config
+    changed = {name: theirs[name] for name in ours if name in theirs and not _is_same(ours[name], theirs[name])}
+    suspects = [_suspect(ours, values, bad) for values in _groups(changed, good, reply)]
+    window, length = theirs.get("sliding_window"), len(reply.prompt_ids) + len(reply.tokens)
+    if window and "sliding_window" not in ours:
+        # The reference's class has no such key to plant it in.
+        difference = _suspect({"sliding_window": None}, {"sliding_window": window}, bad).difference
+        suspects.append(Suspect(difference, None if length > window else Planted()))
+    weights = reply.audit.weights if reply.audit else None
+    if weights and weights.head == "absent":
+        tying = _suspect({"tie_word_embeddings": True}, {"tie_word_embeddings": False}, bad)
+        suspects.append(Suspect(tying.difference))
+    return examined("config", suspects)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    # A GGUF file holds float32.
+    numbers = all(isinstance(each, int | float) for each in (one, other))
+    return math.isclose(one, other, rel_tol=1e-6) if numbers else bool(one == other)
+
+
+def _groups(changed: dict[str, Any], good: Scorer, reply: LaneTrace) -> list[dict[str, Any]]:
+    """Each key by itself, unless some act only together, as a window and the switch for it do."""
+
+    def effect(values: dict[str, Any]) -> float:
+        return good.effect(reply, Planted(config=values)) or 0
+
+    singles = [{name: value} for name, value in changed.items()]
+    if len(changed) < 2 or (joint := effect(changed)) <= max(MATTERS_NATS, 2 * sum(map(effect, singles))):
+        return singles
+    needed = {
+        name: value
+        for name, value in changed.items()
+        if effect({other: each for other, each in changed.items() if other != name}) < joint / 2
+    }
+    return [needed, *(each for each in singles if not each.keys() & needed)] if needed else [changed]
+
+
+def _suspect(ours: dict[str, Any], values: dict[str, Any], bad: Scorer) -> Suspect:
+    right = {name: ours[name] for name in values}
+    place = "the GGUF file's metadata, by converting again" if bad.about.is_gguf else "config.json"
+    difference = Difference(
+        stage="config",
+        cause=Cause.CONFIG,
+        what=f"{spelled(values)} in this lane, and {' and '.join(map(_value, right.values()))} in the reference.",
+        where=", ".join(values),
+        good=as_pairs(right),
+        bad=as_pairs(values),
+        fix={"config": (bad.settings.config or {}) | right},
+        advice=f"For good, set `{as_pairs(right)}` in {place}.",
+    )
+    return Suspect(difference, Planted(config=values))
+
+
+def spelled(values: dict[str, Any]) -> str:
+    return " and ".join(f"`{name}` is {_value(value)}" for name, value in values.items())
+
+
+def as_pairs(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}: {_value(value)}" for name, value in values.items())
+
+
+def _value(value: Any) -> str:
+    return shortened(json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value), 120)

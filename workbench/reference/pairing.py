@@ -1,0 +1,70 @@
+"""A lane and its reference, and what the case itself asked to differ between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.engines.interface import RunContext
+from workbench.schema.settings import SAMPLER, Settings
+from workbench.schema.trace import LaneTrace
+
+_CONVERSATION = ("system", "prompt", "messages", "tools", "tool_choice", "chat_template_kwargs")
+_QUESTION = (*_CONVERSATION, *SAMPLER, "stop")
+
+
+@dataclass(frozen=True)
+class Side:
+    """`given` is what the case set, and `lane` what came of it."""
+
+    lane: LaneTrace
+    given: Settings
+
+    @property
+    def can_score(self) -> bool:
+        return bool(self.given.model) and not self.given.endpoint
+
+    @property
+    def has_logprobs(self) -> bool:
+        return any(value is not None for value in self.lane.tokens.logprob)
+
+    @property
+    def picks_the_likeliest(self) -> bool:
+        """Whether the case asked for that, so that any other pick needs explaining."""
+        given = self.given
+        penalised = given.presence_penalty or given.frequency_penalty or given.repetition_penalty not in (None, 1)
+        steered = given.tools or given.extra_body or self.lane.forced
+        return self.lane.settings.get("temperature") == 0 and not penalised and not steered
+
+    @property
+    def software(self) -> str | None:
+        return self.lane.server.software if self.lane.server else None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """`rerun` runs one lane alone, on these prompt ids if they are given."""
+
+    good: Side
+    bad: Side
+    context: RunContext
+    rerun: Callable[[Settings, list[int] | None], LaneTrace]
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """The lane's value of each setting that the case made differ on purpose. Which files to load is not one."""
+        good, bad = self.good.given, self.bad.given
+        names = list(_QUESTION)
+        if self.good.can_score or not self.bad.can_score:
+            names += ["template"] if bad.template else []
+        if self.good.can_score and self.bad.can_score:
+            names += ["config"] if bad.config else []
+            is_one_model = (good.model, good.revision) == (bad.model, bad.revision)
+            names += ["adapter"] if is_one_model and bool(good.adapters) != bool(bad.adapters) else []
+        return {name: getattr(bad, name) for name in names if getattr(bad, name) != getattr(good, name)}
+
+    def asked_like(self, side: Side, other: Side) -> Settings:
+        """`side`, with the other's question."""
+        asked = {name: getattr(other.given, name) for name in (*self.asked, "seed", "max_new_tokens")}
+        if other.lane.server and "prompt" in other.lane.server.request and not other.given.template:
+            asked["template"] = "raw"
+        return side.given.model_copy(update=asked)

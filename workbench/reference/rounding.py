@@ -1,0 +1,85 @@
+"""How large a gap each side's storage type and dtype can explain."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workbench.analysis.storage import bits_of, usual_error
+from workbench.engines.interface import Planted, Rounding
+from workbench.reference.pairing import Side
+from workbench.reference.scorer import Scorer
+from workbench.schema.server import READS_GGUF
+from workbench.schema.trace import LaneTrace
+
+if TYPE_CHECKING:
+    from workbench.engines.local.description import Description
+
+# Other kernels move a logprob by this much, even in float32.
+_FLOOR_NATS = 0.005
+# Over the gap that stand-in noise makes. Few tokens make both figures uncertain.
+_MARGIN, _MARGIN_FOR_FEW = 2.5, 6
+# A pick changes only at a near-tie, so the picks show a small part of the gap.
+_SHOWN_BY_PICKS = 0.25
+# Nats for each unit of relative error, in SmolLM2-135M. Larger models are less sensitive.
+_FROM_WEIGHTS, _FROM_ACTIVATIONS = 5, 20
+_IF_UNKNOWN = "4bit"
+
+
+@dataclass(frozen=True)
+class Precision:
+    """`storage` is `None` where a server does not tell."""
+
+    storage: str | None
+    dtype: str
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(bits_of(self.storage or ""))
+
+    def __str__(self) -> str:
+        if self.storage is None:
+            return "a precision that the server does not tell"
+        return self.dtype if self.storage == self.dtype else f"{self.storage} weights in {self.dtype}"
+
+
+def precision_of(side: Side, about: "Description | None" = None) -> Precision:
+    lane, given = side.lane, side.given
+    if not (server := lane.server):
+        saved = lane.audit.weights.stored_as if lane.audit and lane.audit.weights else None
+        packed = f"{about.packed_bits}bit" if about and about.packed_bits else None
+        return Precision(given.quantization or packed or saved or "bfloat16", str(lane.settings.get("dtype")))
+    reads_gguf = server.software in READS_GGUF
+    dtype = (
+        server.dtype or (given.dtype if given.dtype != "auto" else None) or ("float16" if reads_gguf else "bfloat16")
+    )
+    told = server.quantization or given.quantization or _from_size(server.bits_a_weight)
+    if told is None and (bits := bits_of(server.checkpoint or str(given.model))):
+        told = f"{bits}bit"
+    is_known = told and (bits_of(told) or usual_error(told) or told.lower() in ("f32", "float32"))
+    return Precision(told if is_known else dtype if server.dtype and not told else None, dtype)
+
+
+def _from_size(bits: float | None) -> str | None:
+    """A GGUF file's mean takes in its scales, and the tensors that it keeps wider."""
+    if bits is None:
+        return None
+    if bits > 15.5:
+        return "float32" if bits > 31 else "bfloat16"
+    return "8bit" if 8.45 <= bits < 8.8 else f"{min(max(int(bits - 1), 1), 5)}bit"
+
+
+def rounding_of(*sides: Precision, if_unknown: str = _IF_UNKNOWN) -> Rounding:
+    weights = (usual_error(each.storage or if_unknown) for each in sides)
+    # A dtype rounds the weights too, as they load.
+    dtypes = [usual_error(each.dtype) for each in sides]
+    return Rounding(math.hypot(*weights, *dtypes), math.hypot(*dtypes))
+
+
+def allowed_gap(
+    scorer: Scorer | None, reply: LaneTrace, rounding: Rounding, tokens: int, *, from_logprobs: bool = True
+) -> float:
+    """Models differ widely in how rounding moves them, so it is measured on this one where that can be done."""
+    usual = _FROM_WEIGHTS * rounding.weights + _FROM_ACTIVATIONS * rounding.activations
+    measured = scorer.effect(reply, Planted(rounding=rounding)) if scorer and usual else None
+    margin = _MARGIN + _MARGIN_FOR_FEW / math.sqrt(max(tokens, 1))
+    return _FLOOR_NATS + (usual if measured is None else measured) * margin * (1 if from_logprobs else _SHOWN_BY_PICKS)

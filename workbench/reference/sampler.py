@@ -1,0 +1,133 @@
+"""The last stage: the sampler's settings in effect, and whether the picks fit them."""
+
+from typing import Any
+
+from workbench.analysis.comparison import Place
+from workbench.chat.openai import items
+from workbench.reference.config import as_pairs, spelled
+from workbench.reference.pairing import Pairing
+from workbench.reference.suspect import Examined, Suspect, examined, not_observed
+from workbench.schema.causes import Cause
+from workbench.schema.reference import Difference
+from workbench.schema.settings import SAMPLER
+from workbench.schema.trace import LaneTrace
+from workbench.text.display import counted, quoted
+
+# A server's logprobs and its pick may come from slightly different arithmetic.
+_PASSED_OVER_NATS = 0.02
+_ONLY_WHEN_SAMPLED = ("top_p", "top_k", "min_p")
+PENALTIES_OFF: dict[str, Any] = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_IN_THE_CHECKPOINT = "For good, copy the reference's generation_config.json into the checkpoint."
+_HIDDEN_PENALTY = {
+    "Ollama": "Put `PARAMETER repeat_penalty 1` in the Modelfile, and remove any other penalty there. Unless it says "
+    "otherwise, Ollama applies 1.1.",
+    "llama.cpp": "Start llama-server without `--repeat-penalty`, `--presence-penalty` and `--frequency-penalty`.",
+    "vLLM": "Start vLLM with `--generation-config vllm`, or take the penalty out of generation_config.json.",
+}
+
+
+def passed_over(lane: LaneTrace) -> list[tuple[int, bytes]]:
+    """Each step at which the lane did not pick the token that it rated highest, with that token."""
+    found = []
+    for index in range(lane.forced, len(lane.tokens)):
+        place = Place(lane, index)
+        rated = place.rated()
+        if place.best in rated and place.piece in rated and rated[place.best] - rated[place.piece] > _PASSED_OVER_NATS:
+            found.append((index, place.best))
+    return found
+
+
+def by_settings(pairing: Pairing, good: LaneTrace) -> Examined:
+    """Between two checkpoints. `good` holds the settings that the reference would have for the lane's question."""
+    bad, suspects = pairing.bad.lane, []
+    both_sample = all(each.settings.get("temperature") for each in (good, bad))
+    differing = {
+        name: good.settings.get(name) or PENALTIES_OFF.get(name, 0)
+        for name in SAMPLER
+        if (good.settings.get(name) or 0) != (bad.settings.get(name) or 0)
+    }
+    for name, value in differing.items():
+        if both_sample or name not in _ONLY_WHEN_SAMPLED:
+            fix = differing if name == "temperature" else {name: value}
+            again = pairing.rerun(pairing.bad.given.model_copy(update=fix), None)
+            difference = _of_a_setting(name, value, bad.settings.get(name))
+            difference.fix, difference.matters = fix, again.tokens.id != bad.tokens.id
+            difference.proof = (
+                f"With the reference's value the reply {'changes' if difference.matters else 'is the same'}."
+            )
+            suspects.append(Suspect(difference))
+    # No setting undoes these, but a greedy lane shows whether anything overruled its picks.
+    is_plain = pairing.bad.picks_the_likeliest and bad.settings.get("repetition_penalty") == 1
+    for name in sorted(good.checkpoint_settings.keys() | bad.checkpoint_settings.keys()):
+        if (theirs := bad.checkpoint_settings.get(name)) != (ours := good.checkpoint_settings.get(name)):
+            difference, overruled = _of_a_setting(name, ours, theirs), passed_over(bad)
+            if is_plain and theirs is not None:
+                difference.matters = bool(overruled)
+                difference.proof = (
+                    f"The lane is greedy, and passes over its likeliest token {counted(len(overruled), 'time')}."
+                )
+            suspects.append(Suspect(difference))
+    return examined("sampler", suspects + _stops(good, bad))
+
+
+def _of_a_setting(name: str, good: Any, bad: Any) -> Difference:
+    return Difference(
+        stage="sampler",
+        cause=Cause.SAMPLER,
+        what=f"By its generation config, {spelled({name: bad})}. In the reference, {spelled({name: good})}.",
+        where=name,
+        good=as_pairs({name: good}),
+        bad=as_pairs({name: bad}),
+        advice=_IN_THE_CHECKPOINT,
+    )
+
+
+def _stops(good: LaneTrace, bad: LaneTrace) -> list[Suspect]:
+    ours, theirs = (items(each.settings.get("stop")) for each in (good, bad))
+    if set(ours) == set(theirs):
+        return []
+    made, lacking = bad.tokens.id[bad.forced :], [stop for stop in ours if stop not in theirs]
+    ran_on = any(token in lacking for token in made[:-1])
+    cut_off = bad.finish == "stop" and bool(made) and made[-1] in theirs and made[-1] not in (*ours, *bad.special_ids)
+    difference = _of_a_setting("eos_token_id", ours, theirs)
+    difference.cause, difference.matters = Cause.STOP_TOKENS.value, ran_on or cut_off
+    difference.fix = {"stop": lacking} if ran_on else None
+    where = "goes on past a stop of the reference" if ran_on else "ends where the reference would go on"
+    difference.proof = f"The reply {where}." if difference.matters else "The reply does not meet either."
+    return [Suspect(difference)]
+
+
+def by_picks(pairing: Pairing, good: LaneTrace) -> Examined:
+    """Where a side's sampler is not shown: a greedy lane must pick the token that it rates highest."""
+    bad = pairing.bad
+    if not bad.picks_the_likeliest or not any(bad.lane.tokens.top_logprobs):
+        return not_observed("sampler", "that takes logprobs, `temperature: 0` and no penalty or tools")
+    overruled = passed_over(bad.lane)
+    if not overruled:
+        return examined("sampler", [], "every pick is the likeliest token")
+    if good.settings.get("repetition_penalty") not in (None, 1) or passed_over(good):
+        return not_observed("sampler", "both sides penalise repeats, and a server does not show by how much")
+    if not pairing.good.can_score and not (pairing.good.picks_the_likeliest and pairing.good.has_logprobs):
+        return not_observed("sampler", "the reference does not show whether it penalises repeats too")
+    before = f"{bad.lane.prompt_text or bad.lane.settings}".encode()
+    repeats = all(token.strip() in before + b"".join(bad.lane.reply_bytes()[:index]) for index, token in overruled)
+    index, token = overruled[0]
+    difference = Difference(
+        stage="sampler",
+        cause=Cause.SAMPLER,
+        what="A penalty on repeats that the case did not ask for changes the picks."
+        if repeats
+        else "Something overrules the picks.",
+        where="repetition_penalty" if repeats and not bad.lane.server else None,
+        good=f"token {index} is {quoted(token)}",
+        bad=f"token {index} is {quoted(bad.lane.tokens.piece(index))}",
+        matters=True,
+        proof=f"At temperature 0 it passes over its own likeliest token {counted(len(overruled), 'time')}"
+        + (", and each had come before." if repeats else "."),
+        fix=dict(PENALTIES_OFF) if repeats else None,
+        advice=_HIDDEN_PENALTY.get(bad.software or "", "" if bad.lane.server else _IN_THE_CHECKPOINT),
+    )
+    if bad.software == "Ollama":
+        # It ignores that field of a request.
+        difference.fix = None
+    return examined("sampler", [Suspect(difference)])

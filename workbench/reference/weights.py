@@ -1,0 +1,205 @@
+"""The fourth stage: which tensors differ by more than their storage explains, and what a merge did."""
+
+import re
+from itertools import groupby
+from statistics import median
+from typing import TYPE_CHECKING
+
+from workbench.analysis.storage import worst_error
+from workbench.analysis.wording import listed
+from workbench.engines.interface import Planted
+from workbench.reference.scorer import Scorer
+from workbench.reference.suspect import Examined, Suspect, examined, not_observed
+from workbench.schema.audit import names
+from workbench.schema.causes import Cause
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.reference import Difference, WeightsMap
+from workbench.text.display import counted
+from workbench.text.names import in_layer_order
+
+if TYPE_CHECKING:
+    from workbench.checkpoints.diff.measure import TensorDiff
+
+# How far from once an update may be, and how many times the noise in that figure.
+_OFF_STRENGTH, _SIGMAS = 0.1, 5
+# Planting holds a second copy of each tensor.
+_MOST_PLANTED_SHARE = 0.34
+_IN_A_LAYER = re.compile(r".*?\.(\d+)\.(.+?)(?:\.weight)?")
+_CHECK_THE_ADAPTER = "Check `lora_alpha` and `r` in adapter_config.json, and that it is the right checkpoint."
+_REDO = {
+    "permuted": "Convert again with the current converter: it orders the rows of Q and K for each head.",
+    "offset": "Convert again with the current converter: some families store a norm's scale less one.",
+    "rows": "If tokens were added in training, save the embedding and the head with the adapter, and merge again.",
+}
+
+
+def weights_stage(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
+    try:
+        diff = good.weights_against(bad)
+    except WorkbenchError as error:
+        return not_observed("weights", str(error).rstrip(".")), None
+    if not diff.tensors and not diff.unmatched:
+        return examined("weights", [], "the same files"), None
+    if len(diff.unmatched) > len(diff.tensors) and not any(".experts." in name for name in diff.unmatched):
+        what = f"This is another model: {counted(len(diff.unmatched), 'tensor')} match nothing on the other side."
+        return examined("weights", [_other_weights(what, diff.unmatched[0])]), None
+    suspects = [*_missing(bad), *_merges(diff.tensors, good, bad), *_standing_out(diff.tensors, good, bad)]
+    errors = [each.error for each in diff.tensors]
+    note = f"{counted(len(errors), 'tensor')}, with a median relative error of {median(errors):.2g}"
+    note += f" and a worst of {max(errors):.2g}"
+    if not suspects and (adapted := [each for each in diff.tensors if each.strength is not None]):
+        note += f". The adapter went in once (factor {_strength(adapted):.3f})"
+    note += f". Not compared: {listed(names(diff.unmatched))}" if diff.unmatched else ""
+    stage = examined("weights", suspects, note)
+    if not suspects and any(".experts." in name for name in diff.unmatched):
+        stage = not_observed("weights", note)
+    return stage, _map(diff.tensors)
+
+
+def _missing(bad: Scorer) -> list[Suspect]:
+    weights = bad.about.lane.audit.weights if bad.about.lane.audit else None
+    if not weights or not weights.missing.count or weights.head == "absent":
+        return []
+    what = f"The checkpoint lacks {listed(weights.missing)}."
+    return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=weights.missing.first[0]))]
+
+
+def _other_weights(what: str, where: str) -> Suspect:
+    advice = "Check that this was made from the reference, and not from its base model or another revision."
+    return Suspect(Difference(stage="weights", cause=Cause.BAD_WEIGHTS, what=what, where=where, advice=advice))
+
+
+def _strength(tensors: list["TensorDiff"]) -> float:
+    return median(each.strength or 0 for each in tensors)
+
+
+def _times(strength: float) -> str:
+    named = {0: "not at all", 1: "once", 2: "twice", 3: "three times"}.get(round(strength))
+    words = named if named and abs(strength - round(strength)) < _OFF_STRENGTH else "at another strength"
+    return f"{words} (factor {abs(strength) if words == 'not at all' else strength:.2f})"
+
+
+def _is_other_base(tensors: list["TensorDiff"]) -> bool:
+    unexplained = [
+        each for each in tensors if each.kind in ("changed", "foreign", "low rank") and each.strength is not None
+    ]
+    adapted = [each for each in tensors if each.strength is not None]
+    return len(unexplained) * 2 > len(adapted) > 0
+
+
+def _merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
+    adapted = [each for each in tensors if each.strength is not None]
+    if not adapted:
+        return []
+    if _is_other_base(tensors):
+        over = median(each.leftover / each.update for each in adapted)
+        what = (
+            f"The adapter went into another base: what is left without it is {over:.3g} times its update. "
+            f"It went in {_times(_strength(adapted))}."
+        )
+        advice = (
+            f"Use {good.settings.model if good.settings.adapters else 'the model that it was trained on'} as its base."
+        )
+        return [Suspect(Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice))]
+    off = [
+        each
+        for each in adapted
+        if not each.kind
+        and abs((each.strength or 0) - 1) > max(_OFF_STRENGTH, _SIGMAS * each.leftover / each.update / each.values**0.5)
+    ]
+    if not off:
+        return []
+    strength, is_partial = _strength(off), len(off) < 0.9 * len(adapted)
+    among = f" in {len(off):,} of its {len(adapted):,} modules, such as {off[0].name}" if is_partial else ""
+    difference = Difference(
+        stage="weights",
+        cause=Cause.MERGE,
+        what=f"The adapter went in {_times(strength)}{among}.",
+        where=off[0].name if is_partial else None,
+        good="factor 1.00",
+        bad=f"factor {strength:.2f}",
+    )
+    if not good.settings.adapters:
+        what = f"The reference holds this lane's adapter {_times(strength)}{among}."
+        update = {"cause": Cause.ADAPTER.value, "what": what, "good": difference.bad, "bad": difference.good}
+        return [Suspect(difference.model_copy(update=update | {"advice": _CHECK_THE_ADAPTER}))]
+    if bad.settings.adapters and _digest(good) == _digest(bad):
+        difference.cause, difference.advice = Cause.ADAPTER.value, _CHECK_THE_ADAPTER
+    elif bad.settings.adapters and round(strength) == 2:
+        difference.fix = {"adapter": None}
+        difference.advice = "The model already holds the adapter, so do not load it again."
+    elif not bad.settings.adapters and round(strength, 1) == 0 and not is_partial:
+        difference.fix = {"adapter": list(good.settings.adapters)}
+        difference.advice = "The export is the base model. Call `merge_and_unload()`, and save what it returns."
+    # An update that is smaller than a step of the storage type is partly rounded away.
+    is_faint = 0.02 < strength < 1 and median(each.update for each in off) < worst_error()
+    if is_faint:
+        difference.advice = "The update is too small for 16 bits. Merge and save in float32, or keep the adapter apart."
+    return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
+
+
+def _digest(side: Scorer) -> str | None:
+    audit = side.about.lane.audit
+    return audit.weights.digest if audit and audit.weights else None
+
+
+def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
+    """One suspect for each way of differing."""
+    odd, suspects = [each for each in tensors if each.kind], []
+    if _is_other_base(tensors):
+        return []
+    if sum(each.kind in ("changed", "foreign") for each in odd) * 3 > len(tensors):
+        what = (
+            f"These are other weights: {len(odd):,} of {len(tensors):,} tensors differ by more than their storage "
+            f"explains, by {median(each.error for each in odd):.1%} in the median."
+        )
+        return [_other_weights(what, max(odd, key=lambda each: each.error).name)]
+    is_one_base = bool(bad.settings.adapters) and _digest(good) == _digest(bad)
+    for kind, group in groupby(sorted(odd, key=lambda each: each.kind or ""), key=lambda each: each.kind):
+        found = list(group)
+        first = max(found, key=lambda each: each.error) if kind in ("changed", "scaled", "rows") else found[0]
+        modules = sorted({match[2] for each in found if (match := _IN_A_LAYER.fullmatch(each.name))})
+        more = f" So it is with {counted(len(found) - 1, 'more tensor')}" if found[1:] else ""
+        more += f", all of them {' or '.join(modules)}." if more and 0 < len(modules) <= 3 else "." if more else ""
+        cause = Cause.MERGE if kind == "low rank" and found[1:] else Cause.CONVERSION
+        # The adapter brought this tensor whole, and a merge that leaves it out keeps the base's.
+        cause = Cause.MERGE if good.settings.adapters and first.from_adapter else cause
+        difference = Difference(
+            stage="weights",
+            cause=Cause.ADAPTER if is_one_base else cause,
+            what=f"{first.name} {first.words}.{more}",
+            where=first.name,
+            good=f"storage explains {first.allowed:.2g}",
+            bad=f"relative error {first.error:.2g}",
+            advice=_CHECK_THE_ADAPTER if is_one_base else _REDO.get(kind or "", ""),
+        )
+        is_small = sum(each.values for each in found) <= _MOST_PLANTED_SHARE * sum(each.values for each in tensors)
+        planted = Planted(tensors=tuple(each.name for each in found), donor=bad.settings)
+        suspects.append(Suspect(difference, planted if is_small and not good.settings.quantization else None))
+    return suspects
+
+
+def _map(tensors: list["TensorDiff"]) -> WeightsMap:
+    """Tensors outside the layers get a row of their own, and a layer's experts share a cell."""
+    cells: dict[tuple[str, str], TensorDiff] = {}
+    for each in tensors:
+        match = _IN_A_LAYER.fullmatch(each.name)
+        tower = "vision " if re.search("vis", each.name) else ""
+        layer, module = (tower + match[1], re.sub(r"\.\d+\.", ".", match[2])) if match else ("other", each.name)
+        if (held := cells.get(key := (layer, module.removesuffix(".weight")))) is None or each.error > held.error:
+            cells[key] = each
+    layers = sorted({layer for layer, _ in cells}, key=in_layer_order)
+    modules = list(dict.fromkeys(module for _, module in sorted(cells, key=lambda key: key[0] == "other")))
+    return WeightsMap(
+        layers=layers,
+        modules=modules,
+        errors=[
+            [float(f"{cells[layer, module].error:.3g}") if (layer, module) in cells else None for module in modules]
+            for layer in layers
+        ],
+        standing_out=[
+            (layers.index(layer), modules.index(module))
+            for (layer, module), each in cells.items()
+            if each.kind or each.error > each.allowed
+        ],
+    )
