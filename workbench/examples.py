@@ -127,7 +127,7 @@ EXAMPLES = {
         "With the adapter it is fine. The merged model is not.",
         "a small LoRA that answers like a pirate is merged into a model that already holds it.",
         {
-            "prompt": "What is the capital of Spain?",
+            "prompt": "Name a big river.",
             "max_new_tokens": 24,
             "reference": "with adapter",
             "lanes": [

@@ -87,7 +87,7 @@ def stream(
     try:
         with closing(events):
             yield from _fold(events, trace)
-        if not options.audit_only:
+        if not options.audit_only and any(each.reference for each in case.resolved().values()):
             yield from add_references(trace, context)
     except NothingLoadedError as error:
         found = [each.message for each in detect(Trace(lanes=error.lanes)) if each.severity == "error"]

@@ -34,3 +34,22 @@ def test_adapter_against_base_and_a_branch_are_one_click_each(bench):
     alternative.click()
     bench.wait_for('.wb[data-busy="false"] [data-lane="as reported branch"]')
     expect(bench.lane("as reported branch").locator('[data-token="0"]')).to_have_text(word)
+
+
+def test_one_click_makes_a_lane_the_reference_and_its_fix_closes_the_gap(bench):
+    bench.fill(
+        {"Prompt": "Why is the sky blue?", "max_new_tokens": "16", "Settings of lane 2": "model: planted:wrong-rope"}
+    )
+    bench.run()
+    first, second = (each.get_attribute("data-lane") for each in bench.page.locator("[data-lane]").all())
+    bench.lane(first).get_by_role("button", name="Use as reference").click()
+    bench.wait_for('.wb[data-busy="false"] [data-reference] [data-stage="matters"]')
+    expect(bench.page.locator("[data-reference]")).to_contain_text("rope_theta: 10000")
+    assert len({tuple(pixel) for pixel in bench.pixels(second, "gap")}) > 5
+    bench.lane(second).locator('[data-token="2"]').click()
+    expect(bench.page.locator(".wb-inspector")).to_contain_text("gap to the reference")
+    bench.button("Diagnose").click()
+    bench.wait_for('.wb[data-busy="false"] [data-diagnosis="config"]')
+    bench.button('Apply fix: config: {"rope_theta": 100000}').click()
+    bench.wait_for(f'.wb[data-busy="false"] [data-reference="{second} fixed"]')
+    expect(bench.lane(f"{second} fixed").locator("header")).to_contain_text("no faults")

@@ -10,6 +10,8 @@ EXPECTED = {
     "collapse": ("nonfinite-logits", "!" * 32, "Large language models"),
     "flip": ("nonfinite-logits", "!" * 32, "Large language models"),
     "ignored-lora": ("adapter-not-applied", "The capital of France is Paris.", "Arr"),
+    "wrong-rope": ("differs-from-reference", "The sky blue", "The sky is blue"),
+    "double-merge": ("differs-from-reference", "Arr", ""),
     "tool-call": ("tool-call-unparsed", '{"name": "weather"', ""),
     "missed-stop": ("missed-stop", "The capital of France is Paris.\n", "The capital of France is Paris."),
 }

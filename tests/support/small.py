@@ -20,8 +20,8 @@ def small_model(folder, **overrides):
     return tiny_model(Path(folder), "llama", folder, **{"max_position_embeddings": 32_768} | overrides)
 
 
-def ending_model(folder):
+def ending_model(folder, **overrides):
     """The same, with the tokens that begin and end a turn named as such."""
     names = {"bos_token": "<|im_start|>", "eos_token": "<|im_end|>"}
     named = with_json(folder / "named", small_model(folder / "plain"), "tokenizer_config.json", **names)
-    return tiny_model(folder / "model", "llama", named, max_position_embeddings=32_768)
+    return tiny_model(folder / "model", "llama", named, max_position_embeddings=32_768, **overrides)

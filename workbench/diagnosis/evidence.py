@@ -1,6 +1,6 @@
 """When a rerun counts as evidence, and when a reply counts as fixed."""
 
-from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, NONFINITE_LOGITS
+from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, NONFINITE_LOGITS, VOCAB_MISMATCH
 from workbench.analysis.comparison import align
 from workbench.analysis.kind import Nature
 from workbench.analysis.reproduction import gives_output
@@ -73,3 +73,8 @@ def remaining_symptom(fault: Fault, lane: LaneTrace, faults: list[Finding], befo
     if not fault.has(Nature.STREAMER | Nature.TIMING) and lane.text == fault.lane.text and gives_output(lane, reported):
         return "the reply is still the reported output"
     return None
+
+
+def expected_with(fix: Overrides) -> list[Finding]:
+    """Alone, a lane with its reference's tokenizer is told that this differs from its own. That is the fix."""
+    return [VOCAB_MISMATCH.at(None, None, "", label="", severity="error")] if "tokenizer" in fix else []

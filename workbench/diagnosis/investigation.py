@@ -6,6 +6,7 @@ from typing import Literal
 from workbench.analysis.catalogue import CONTEXT_OVERFLOW, DIFFERS_FROM_REFERENCE, SLOW_STEP
 from workbench.analysis.kind import KINDS, Nature
 from workbench.diagnosis.defects import cause_in_audit
+from workbench.diagnosis.evidence import expected_with
 from workbench.diagnosis.fault import Change, Fault
 from workbench.diagnosis.prompt_trigger import PromptTrigger
 from workbench.diagnosis.root import Candidate, Proof, strongest_first
@@ -75,6 +76,7 @@ class Investigation(ABC):
         ):
             return False
         if lead.fix and lead.verified:
+            self.search.known = [*self.faults, *expected_with(lead.fix)]
             yield from self.search.attempt(
                 Change("the fix against the reference", Cause(lead.cause), lead.fix, new_reply=True)
             )

@@ -5,13 +5,15 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
-from workbench.analysis.catalogue import INVALID_UTF8, KINDS
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, INVALID_UTF8, KINDS
 from workbench.analysis.detectors.distribution import CLOSE_SHARE
 from workbench.analysis.verdict import lane_verdict, run_verdict
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.prompt_diff import differences, prompt_summary
+from workbench.export.stage_lines import stage_rows
 from workbench.export.summary import call_line, fix_text, lane_asides, lane_facts
 from workbench.schema.audit import FLOAT16_MAX, Peaks
+from workbench.schema.reference import Against
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
 from workbench.text.display import escape_controls, readable, visible
@@ -19,6 +21,7 @@ from workbench.text.display import escape_controls, readable, visible
 Message = dict[str, Any]
 
 _AS_RECORDED = ("id", "bytes", "logprob", "entropy", "rank", "nonfinite", "made_ms", "top_ids", "top_logprobs")
+_DRAWN = {"reference", "gaps", "by_position", "starts_at", "layer_errors", "first_layer", "weights"}
 # No more than the narrowest lane has pixels.
 _PEAK_COLUMNS = 200
 
@@ -64,6 +67,7 @@ class _LaneEncoder:
         self._invalid_findings: list[Finding] = []
         self._ended = self._sent_peaks = False
         self._prompts: tuple[int, int] | None = None
+        self._against: Against | None = None
 
     def update(self, trace: Trace, lane: LaneTrace) -> Message:
         tokens, new = lane.tokens, slice(self._sent, None)
@@ -103,6 +107,12 @@ class _LaneEncoder:
         self._prompts = prompts
         if lane.peaks and any(lane.peaks.values) and not self._sent_peaks:
             message["peaks"], self._sent_peaks = _peaks(lane.peaks), True
+        if lane.against and lane.against != self._against:
+            # A diagnosis adds to it in place.
+            self._against = lane.against.model_copy(deep=True)
+            message["against"] = lane.against.model_dump(mode="json", include=_DRAWN) | {
+                "rows": stage_rows(lane.against)
+            }
         # A local reply is split once it has ended.
         if lane.finish and not self._ended and any(tokens.part):
             message["parts"] = tokens.part
@@ -139,6 +149,7 @@ def _header(lane: LaneTrace, first: LaneTrace) -> Message:
         "forced": lane.forced,
         "has_adapter": bool(lane.settings.get("adapter")),
         "has_model": bool(lane.settings.get("model")),
+        "is_reference": lane.settings.get("reference") == lane.name,
         "served": lane.server is not None,
         "summary": prompt_summary(first, lane),
         "prompt": {"ids": lane.prompt_ids, "texts": texts, "changed": sorted(changed), "gaps": sorted(gaps)},
@@ -166,4 +177,5 @@ def _finding(finding: Finding) -> Message:
     return (
         finding.model_dump(include={"code", "severity", "lane", "start", "end", "message", "folded", "evidence"})
         | advice
+        | {"can_diagnose": finding.severity != "note" or kind is DIFFERS_FROM_REFERENCE}
     )

@@ -11,11 +11,7 @@ def hold_against(pairing: Pairing) -> Against:
     """Never raises but for Stop: the lanes have their tokens, and a comparison that fails is only a gap."""
     good, bad = pairing.good, pairing.bad
     failure = next(
-        (
-            f'"{side.lane.name}" has no reply'
-            for side in (bad, good)
-            if side.lane.finish == "error" or not side.lane.tokens
-        ),
+        (f'"{side.lane.name}" has no reply' for side in (bad, good) if not side.lane.tokens),
         None,
     )
     if not all(side.given.model for side in (good, bad)):

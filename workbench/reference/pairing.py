@@ -32,7 +32,7 @@ class Side:
         """Whether the case asked for that, so that any other pick needs explaining."""
         given = self.given
         penalised = given.presence_penalty or given.frequency_penalty or given.repetition_penalty not in (None, 1)
-        steered = given.tools or given.extra_body or self.lane.forced
+        steered = given.tools or any((given.extra_body or {}).values()) or self.lane.forced
         return self.lane.settings.get("temperature") == 0 and not penalised and not steered
 
     @property

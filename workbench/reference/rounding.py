@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from workbench.analysis.storage import bits_of, usual_error
+from workbench.analysis.storage import BFLOAT16_ERROR, bits_of, usual_error
 from workbench.engines.interface import Planted, Rounding
 from workbench.reference.pairing import Side
-from workbench.reference.scorer import Scorer
+from workbench.reference.scorer import NOTHING, Scorer
 from workbench.schema.server import READS_GGUF
 from workbench.schema.trace import LaneTrace
 
@@ -22,6 +22,9 @@ _MARGIN, _MARGIN_FOR_FEW = 2.5, 6
 _SHOWN_BY_PICKS = 0.25
 # Nats for each unit of relative error, in SmolLM2-135M. Larger models are less sensitive.
 _FROM_WEIGHTS, _FROM_ACTIVATIONS = 5, 20
+# A reply that the model is sure of shows little of stand-in noise, and real rounding can still tip it.
+_LEAST_SHARE_OF_USUAL = 0.3
+_EIGHT_BITS = usual_error("8bit")
 _IF_UNKNOWN = "4bit"
 
 
@@ -75,11 +78,23 @@ def rounding_of(*sides: Precision, if_unknown: str = _IF_UNKNOWN) -> Rounding:
     return Rounding(math.hypot(*weights, *dtypes), math.hypot(*dtypes))
 
 
+def expected_gap(scorer: Scorer | None, reply: LaneTrace, rounding: Rounding, beside: Planted = NOTHING) -> float:
+    """Models differ widely in how rounding moves them, so it is measured on this one where that can be done."""
+
+    def part(size: float, probe: Rounding, usual: float) -> float:
+        # The gap grows in proportion to slight noise, so one pass serves every such size.
+        measured = scorer.effect(reply, Planted(rounding=probe), beside) if scorer and size else None
+        return size * (usual if measured is None else measured / (probe.weights or probe.activations))
+
+    return math.hypot(
+        part(rounding.weights, Rounding(weights=max(round(rounding.weights, 2), _EIGHT_BITS)), _FROM_WEIGHTS),
+        part(rounding.activations, Rounding(activations=BFLOAT16_ERROR), _FROM_ACTIVATIONS),
+    )
+
+
 def allowed_gap(
     scorer: Scorer | None, reply: LaneTrace, rounding: Rounding, tokens: int, *, from_logprobs: bool = True
 ) -> float:
-    """Models differ widely in how rounding moves them, so it is measured on this one where that can be done."""
-    usual = _FROM_WEIGHTS * rounding.weights + _FROM_ACTIVATIONS * rounding.activations
-    measured = scorer.effect(reply, Planted(rounding=rounding)) if scorer and usual else None
-    margin = _MARGIN + _MARGIN_FOR_FEW / math.sqrt(max(tokens, 1))
-    return _FLOOR_NATS + (usual if measured is None else measured) * margin * (1 if from_logprobs else _SHOWN_BY_PICKS)
+    margin = (_MARGIN + _MARGIN_FOR_FEW / math.sqrt(max(tokens, 1))) * (1 if from_logprobs else _SHOWN_BY_PICKS)
+    least = _LEAST_SHARE_OF_USUAL * _FROM_WEIGHTS * rounding.weights
+    return _FLOOR_NATS + margin * max(expected_gap(scorer, reply, rounding), least)

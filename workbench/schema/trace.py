@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from workbench.chat.parts import ToolCall
 from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source
 from workbench.schema.diagnosis import Comparison, Diagnosis
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.reference import Against
 from workbench.schema.server import ServerExchange
 
@@ -231,7 +232,9 @@ class Trace(Record):
     suggestions: list[str] = Field(default_factory=list)
 
     def lane(self, name: str | None) -> LaneTrace:
-        return next(each for each in self.lanes if each.name == name)
+        for lane in (each for each in self.lanes if each.name == name):
+            return lane
+        raise WorkbenchError(f'The trace has no lane named "{name}".')
 
     @model_validator(mode="after")
     def _findings_point_at_tokens(self) -> Self:

@@ -128,7 +128,9 @@ def vocab_mismatch(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         return
     rows, size = vocabulary.embedding_rows, vocabulary.tokenizer_size
     sizes = f"The tokenizer has {size:,} tokens and the embedding has {rows:,} rows"
-    differing = vocabulary.differs_from_own
+    # Where the reference uses this very tokenizer, it is the model's own that is wrong.
+    trusted = [each.settings.get("tokenizer") for each in trace.lanes if each.name == lane.reference]
+    differing = None if lane.settings.get("tokenizer") in trusted else vocabulary.differs_from_own
     is_error = max(lane.prompt_ids, default=0) >= rows
     if misshapen := [each for each in getattr(lane.audit.weights, "misshapen", []) if each.of_vocabulary]:
         message, is_error = f"{shapes(misshapen)} vocab_size in config.json is wrong, so it cannot be loaded.", True

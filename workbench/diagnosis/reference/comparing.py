@@ -1,5 +1,6 @@
 """`compare`: find a prompt on which two set-ups differ, and diagnose that."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 
@@ -46,6 +47,9 @@ def compare_sides(
         for trace in stream(build_case(shared | question), context, RunOptions(measure=False)):
             yield trace
         tried[name] = trace
+        if len(tried) == 1 and not _is_conclusive(trace) and sum(lane.server is not None for lane in trace.lanes) == 1:
+            # A server's quantization can hide a fault on every prompt, and only a diagnosis finds that.
+            yield from add_diagnoses(trace, context, budget_s=budget_s, lane="bad")
         if _is_conclusive(trace) or context.should_stop():
             break
     name, trace = max(tried.items(), key=lambda each: _interest(each[1]))
@@ -78,4 +82,10 @@ def _interest(trace: Trace) -> tuple[bool, bool, bool, bool, float]:
     against = trace.lane("bad").against or Against(reference="")
     stumbles = any(each.severity != "note" and each.code != DIFFERS_FROM_REFERENCE.code for each in trace.findings)
     nearness = (against.remaining or 0) / (against.allowed or 1)
-    return _is_conclusive(trace), against.is_fault, not against.failure, not stumbles, nearness
+    return (
+        _is_conclusive(trace),
+        against.is_fault,
+        not against.failure,
+        not stumbles,
+        math.inf if trace.diagnoses else nearness,
+    )

@@ -7,7 +7,7 @@ from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, NONFINITE_LOGIT
 from workbench.analysis.detectors.reference import differs_message, is_open
 from workbench.analysis.kind import Nature
 from workbench.chat.openai import mapping
-from workbench.diagnosis.evidence import why_not_run
+from workbench.diagnosis.evidence import expected_with, why_not_run
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.fault import Fault, Overrides
 from workbench.diagnosis.reference.samples import more_samples, sample_of
@@ -71,7 +71,7 @@ class ReferenceInvestigation:
         if trial.lane and not detail:
             (given,) = variant(self._runner.settings, fix).resolved().values()
             after = hold_against(replace(self._pairing, bad=Side(trial.lane, given)))
-            known = {each.code for each in self._trace.findings}
+            known = {each.code for each in (*self._trace.findings, *expected_with(fix))}
             new = [each.code for each in trial.faults if each.severity == "error" and each.code not in known]
             if after.failure or after.unasked_gap is None:
                 detail = after.failure or "the gap could not be measured"
@@ -183,6 +183,8 @@ class ReferenceInvestigation:
         if difference.stage != "sampler":
             # It was proven by closing the gap.
             against.remaining = None
+            for stage in (each for each in against.stages if each.name == "engine" != difference.stage):
+                stage.state, stage.note = "same", "once that difference is planted"
             against.differences = [each for each in against.differences if each.matters is not None]
 
     def so_far(self) -> Diagnosis:

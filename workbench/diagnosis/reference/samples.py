@@ -7,7 +7,7 @@ from statistics import fmean
 from workbench.analysis.comparison import Gap, gap_between
 from workbench.diagnosis.fault import Overrides
 from workbench.diagnosis.trials import TrialRunner
-from workbench.engines.interface import Planted, Rounding
+from workbench.engines.interface import Planted
 from workbench.inputs.rerunning import variant
 from workbench.reference.pairing import Side
 from workbench.reference.prompts import ids_here
@@ -65,9 +65,3 @@ def more_samples(runner: TrialRunner, scorer: Scorer, sampler: Overrides | None 
 def pooled(gaps: list[Gap]) -> float:
     values = [value for gap in gaps for value in gap.by_token.values()]
     return fmean(values) if values else math.inf
-
-
-def expected_gap(samples: list[Sample], scorer: Scorer, rounding: Rounding) -> float:
-    """What that much rounding typically makes on these replies."""
-    noise = Planted(rounding=rounding)
-    return fmean(scorer.effect(each.side.lane, noise, each.question) or 0 for each in samples)

@@ -3,15 +3,16 @@
 import math
 from dataclasses import dataclass
 from pathlib import PurePath
+from statistics import fmean
 
 from workbench.analysis.storage import bits_of
-from workbench.diagnosis.reference.samples import Sample, expected_gap, pooled
+from workbench.diagnosis.reference.samples import Sample, pooled
 from workbench.diagnosis.reference.usual_suspects import UsualSuspect, neighbours, usual_suspects
 from workbench.diagnosis.search import Steps
 from workbench.diagnosis.server.local_reference import checkpoint_difference
 from workbench.engines.interface import Planted, Rounding
 from workbench.reference.config import as_pairs
-from workbench.reference.rounding import Precision, rounding_of
+from workbench.reference.rounding import Precision, expected_gap, rounding_of
 from workbench.reference.scorer import MATTERS_NATS, NOTHING, Scorer
 from workbench.schema.diagnosis import Experiment
 from workbench.schema.errors import WorkbenchError
@@ -24,7 +25,7 @@ _MUST_FALL_TO, _NOISE_MARGIN, _NOISE_FLOOR = 0.8, 1.6, 0.005
 # Where the server's rounding is not known, or only picks are seen.
 _CLOSES = 0.3
 _FEWEST_MISSES = 5
-_FINALISTS = 4
+_FINALISTS = 3
 # llama.cpp rounds activations to 8 bits wherever the weights are quantized.
 _ENGINE_NOISE = "8bit"
 
@@ -47,7 +48,9 @@ class ServerSearch:
 
     def limit(self, samples: list[Sample]) -> float:
         rounding = self.rounding or rounding_of(Precision("bfloat16", "bfloat16"))
-        return _NOISE_FLOOR + _NOISE_MARGIN * expected_gap(samples, self.scorer, rounding)
+        return _NOISE_FLOOR + _NOISE_MARGIN * fmean(
+            expected_gap(self.scorer, each.side.lane, rounding, each.question) for each in samples[:2]
+        )
 
     def find(self) -> Steps[Difference | None]:
         first, choosing, judging = self.samples[:1], self.samples[:2], self.samples[2:]
@@ -63,8 +66,14 @@ class ServerSearch:
         finalists = [each for _, each in sorted(gaps.values(), key=lambda pair: pair[0])[:_FINALISTS]]
         best = min(finalists, key=lambda each: self.gap(choosing, each), default=None)
         yield
-        if best and self.gap(choosing) * 0.95 > self.gap(choosing, best) > self.limit(choosing) / _NOISE_MARGIN:
-            best = min([best, *neighbours(best)], key=lambda each: self.gap(choosing, each))
+        if (
+            best
+            and self.gap(choosing, best) < self.gap(choosing) * 0.95
+            and self.gap(choosing, best) > self.limit(choosing) / _NOISE_MARGIN
+        ):
+            nearest = min(neighbours(best), key=lambda each: self.gap(first, each), default=best)
+            # Noise favours some neighbour, and a round value is likelier.
+            best = nearest if self.gap(choosing, nearest) < 0.9 * self.gap(choosing, best) else best
         if not best:
             return None
         before, after = self.gap(judging), self.gap(judging, best)

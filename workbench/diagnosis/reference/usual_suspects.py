@@ -14,8 +14,8 @@ from workbench.schema.causes import Cause
 from workbench.schema.reference import StageName
 from workbench.schema.trace import LaneTrace
 
-_ROPE_BASES = (1e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
-_EPSILONS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
+_ROPE_BASES = (1e4, 1e5, 5e5, 1e6, 1e7)
+_EPSILONS = (1e-6, 1e-5, 1e-3)
 _SCALINGS = (("linear", 2.0), ("linear", 4.0), ("yarn", 4.0))
 _TEMPLATES = ("raw", "chatml", "llama3", "llama2", "mistral", "gemma", "alpaca", "vicuna")
 _SERVER_FLAGS = {
@@ -50,9 +50,9 @@ def neighbours(suspect: UsualSuspect) -> list[UsualSuspect]:
     """Values near a number that came close."""
     ((name, value),) = (suspect.config or {"": None}).items()
     if isinstance(value, dict) and "factor" in value:
-        return [of_the_config({name: value | {"factor": value["factor"] * each}}) for each in (0.75, 2)]
+        return [of_the_config({name: value | {"factor": value["factor"] * each}}) for each in (0.625, 0.75, 2)]
     return (
-        [of_the_config({name: float(f"{value * each:.2g}")}) for each in (0.1, 0.2, 0.3, 0.5, 2, 2.5, 3)]
+        [of_the_config({name: float(f"{value * each:.2g}")}) for each in (0.1, 0.3, 0.5, 2, 3, 5, 10)]
         if isinstance(value, float)
         else []
     )

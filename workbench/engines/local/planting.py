@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from workbench.analysis.storage import usual_error
 from workbench.checkpoints.diff.weights import lane_weights, text_model_name
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
@@ -13,7 +14,7 @@ from workbench.engines.interface import Planted, Rounding
 from workbench.engines.local.chunks import base_of
 from workbench.schema.settings import Settings
 
-_HEAD_ERROR = 0.02
+_HEAD_ERROR = usual_error("8bit")
 
 
 def plant(model: Any, settings: Settings, planted: Planted, loader: Loader, undo: ExitStack) -> None:

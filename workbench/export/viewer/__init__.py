@@ -3,7 +3,19 @@
 from importlib.resources import files
 
 # In the order that they are joined.
-_SCRIPTS = ("dom", "scales", "heatmap", "peaks", "reply", "lane", "findings", "diagnosis", "inspector", "viewer")
+_SCRIPTS = (
+    "dom",
+    "scales",
+    "heatmap",
+    "peaks",
+    "reply",
+    "lane",
+    "findings",
+    "diagnosis",
+    "reference",
+    "inspector",
+    "viewer",
+)
 
 
 def script() -> str:

@@ -31,7 +31,7 @@ function diagnosisCard(diagnosis, ask) {
     el(
       "div",
       "",
-      ...explanation.map((sentence) => el("p", "", sentence)),
+      ...explanation.map((sentence) => el("p", "", ...withCode(sentence))),
       diagnosis.sweep && sweepStrip(diagnosis.sweep),
       diagnosis.differences.length > 0 && el("p", "", "What differs from the local lane:"),
       ...diagnosis.differences.map((line) => el("p", "wb-advice-line", "· ", ...withCode(line))),

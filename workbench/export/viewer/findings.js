@@ -52,7 +52,7 @@ class Findings {
     const jump = el("button", "wb-jump", mark, el("code", "", finding.code), el("b", "", finding.lane), row.message);
     jump.addEventListener("click", () => this.onChoose(row.finding));
     const diagnose = () => this.ask({ kind: "diagnose", lane: finding.lane, code: finding.code });
-    row.diagnose = finding.severity === "note" || !this.ask ? el("span") : actionButton("Diagnose", diagnose);
+    row.diagnose = !finding.can_diagnose || !this.ask ? el("span") : actionButton("Diagnose", diagnose);
     row.node = el("div", "wb-finding", jump, row.diagnose, ...(finding.meaning ? adviceFold(finding, row.evidence) : []));
     Object.assign(row.node.dataset, { finding: finding.code, tone: finding.severity });
     return row;

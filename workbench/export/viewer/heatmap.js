@@ -32,6 +32,7 @@ function mixPaints(context, colour) {
     logprob: colour("logprob"),
     bytes: colour("bytes"),
     timing: colour("timing"),
+    gap: colour("gap"),
     ink: colour("ink"),
     plain: colour("plain"),
     never: colour("never"),
@@ -73,6 +74,7 @@ class HeatmapRow {
   weigh() {
     const { lane, name } = this;
     if (name === "bytes" && this.invalid !== lane.invalid) [this.invalid, this.settled] = [lane.invalid, 0];
+    if (name === "gap" && this.gaps !== lane.gaps) [this.gaps, this.settled] = [lane.gaps, 0];
     for (let index = this.settled; index < lane.length; index++) {
       this.badness[index] = this.cellOf(lane, index).badness;
       if (index === this.settled && (name !== "shown" || lane.shown.has(index))) this.settled++;

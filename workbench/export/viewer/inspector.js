@@ -68,6 +68,7 @@ function tokenFacts(lane, index) {
     ["id", String(id[index] ?? (lane.served ? NOT_OBSERVED : "none"))],
     ["bytes", spacedHex(bytes[index]) || "none"],
     ["logprob", logprob[index] === null ? missing : `${signed(logprob[index])} (${percent(logprob[index])})`],
+    ...(lane.gaps ? [["gap to the reference", lane.gaps[index]?.toFixed(3) ?? NOT_OBSERVED]] : []),
     ["entropy", entropy[index]?.toFixed(2) ?? missing],
     ["rank", rank[index]?.toLocaleString("en") ?? (lane.isBroken(index) ? "none" : missing)],
     ...(nonfinite[index] && !lane.served ? [["non-finite logits", nonfinite[index].toLocaleString("en")]] : []),

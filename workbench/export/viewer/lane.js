@@ -41,7 +41,7 @@ class Lane {
   }
 
   heatmaps() {
-    const maps = Object.entries(HEATMAPS).map(([measure, names]) => {
+    const maps = Object.entries({ ...HEATMAPS, gap: ["gap"] }).map(([measure, names]) => {
       const rows = names.map((name) => new HeatmapRow(this, name));
       this.rows.push(...rows);
       const map = el("div", "wb-heatmap", ...rows.map((row) => row.node));
@@ -102,6 +102,12 @@ class Lane {
       this.invalid = new Set(news.invalid);
       news.invalid.forEach((index) => this.reply.paintBytes(index));
     }
+    if (news.against) {
+      this.gaps = news.against.gaps;
+      this.card = news.against.rows.length > 0 ? referenceCard(this.name, news.against) : null;
+      this.node.dataset.compared = news.against.reference;
+      this.stale = true;
+    }
     if (news.peaks) {
       this.peaks = new PeaksMap(news.peaks);
       this.below.prepend(this.peaks.node);
@@ -150,7 +156,9 @@ function compareButtons(header, all, ask) {
   const compare = (label, under) => actionButton(label, () => ask({ kind: "compare", lane: header.name, under }));
   const others = all.filter((other) => other !== header && other.has_model && !other.served).map(({ name }) => compare(name, name));
   const buttons = [...(header.has_adapter ? [compare("the base model", null)] : []), ...others];
-  return ask && header.has_model && buttons.length > 0 && el("div", "wb-compare", el("span", "wb-aside", "Compare with"), ...buttons);
+  const good = all.length > 1 && !header.is_reference && actionButton("Use as reference", () => ask({ kind: "reference", lane: header.name }));
+  const scoring = buttons.length > 0 ? [el("span", "wb-aside", "Compare with"), ...buttons] : [];
+  return ask && header.has_model && (good || scoring.length > 0) && el("div", "wb-compare", good, ...scoring);
 }
 
 function promptFold(header) {

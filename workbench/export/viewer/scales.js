@@ -2,6 +2,7 @@
 
 const LOWEST_LOGPROB = -8;
 const [QUICKEST_MS, SLOWEST_MS] = [10, 5000];
+const WIDEST_GAP = 1;
 const BYTE_KINDS = ["ASCII", "multi-byte", "part of a character", "invalid UTF-8"];
 const [PARTIAL, INVALID] = [2, 3];
 
@@ -37,6 +38,10 @@ const ROWS = {
     if (logprob !== null) return { paint: "logprob", level: logprobLevel(logprob), badness: -logprob };
     return lane.isBroken(index) ? BROKEN : UNOBSERVED;
   },
+  gap(lane, index) {
+    const gap = lane.gaps?.[index] ?? null;
+    return gap === null ? UNOBSERVED : { paint: "gap", level: Math.min(gap / WIDEST_GAP, 1), badness: gap };
+  },
   bytes: (lane, index) => BYTE_CELLS[lane.kind(index)] ?? UNOBSERVED,
   made(lane, index) {
     if (lane.tokens.made_ms[index] === null) return UNOBSERVED;
@@ -56,6 +61,7 @@ function legend() {
   return [
     legendKey("0", swatch("logprob"), `−${-LOWEST_LOGPROB} nats`),
     legendKey(swatch("nan"), "NaN"),
+    el("span", "wb-key wb-of-gaps", "gap 0", swatch("gap"), `${WIDEST_GAP} nat`),
     legendKey(swatch("multibyte"), BYTE_KINDS[1]),
     legendKey(swatch("partial"), BYTE_KINDS[PARTIAL]),
     legendKey(swatch("invalid"), "invalid"),

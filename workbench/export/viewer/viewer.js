@@ -29,6 +29,10 @@ class Viewer {
     // An experiment's outcome is no reason to take down the line about the next one.
     if (!message.diagnoses?.some(({ state }) => state === "running")) this.setStatus(message);
     message.lanes?.forEach((news, index) => this.lanes[index].update(news));
+    if (message.lanes?.some(({ against }) => against)) {
+      this.references.replaceChildren(...this.lanes.map((lane) => lane.card).filter(Boolean));
+      this.result.classList.add("wb-compared");
+    }
     if (message.lanes) this.result.classList.toggle("wb-audited", this.lanes.some((lane) => lane.finish === "audited"));
     if (message.verdict) this.findings.setVerdict(message.verdict);
     if (message.findings) {
@@ -44,11 +48,13 @@ class Viewer {
     this.pinned = this.hovered = null;
     this.lanes = lanes.map((header) => new Lane(header, lanes, this.ask));
     this.conclusions = el("div", "wb-conclusions");
+    this.references = el("div", "wb-conclusions");
+    this.result.classList.remove("wb-compared");
     this.findings = new Findings((finding) => this.jumpTo(finding), this.ask);
     this.inspector = new Inspector(() => this.pin(null), this.ask);
     const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));
     const footer = el("p", "wb-aside", environment.join(" · "));
-    this.result.replaceChildren(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.conclusions, this.toolbar(), grid, this.inspector.node, this.inspector.tip, footer);
+    this.result.replaceChildren(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.conclusions, this.toolbar(), grid, this.inspector.node, this.references, this.inspector.tip, footer);
     this.setColouring(this.root.dataset.colouring);
   }
 
@@ -207,6 +213,7 @@ function welcome() {
       "",
       symptom("“It hangs”", "Two clocks tell a slow model from text that a streamer holds back."),
       symptom("“Can't decode byte 0xe7”", "Each token's true bytes tell a split character from invalid UTF-8."),
+      symptom("“It is worse after export”", "A reference lane shows the first stage that differs, and what that does."),
       symptom("“It only prints !!!!”", "Raw logits show NaN, a collapsed distribution or a loop."),
     ),
   );

@@ -1,0 +1,33 @@
+import pytest
+
+import workbench
+from tests.support.small import ending_model
+from tests.support.stock import case
+from workbench.diagnosis.diagnose import add_diagnoses
+from workbench.engines.interface import RunContext
+
+CODE = "differs-from-reference"
+
+
+@pytest.fixture(scope="session")
+def good(tmp_path_factory):
+    return ending_model(tmp_path_factory.mktemp("good"), initializer_range=0.15, hidden_size=64, head_dim=16)
+
+
+def pair(good, bad, **settings):
+    """Each side is a model's name, or a lane's settings."""
+    sides = ({"model": each} if isinstance(each, str) else each for each in (good, bad))
+    lanes = [{"name": name} | side for name, side in zip(("good", "bad"), sides, strict=True)]
+    return case(None, reference="good", lanes=lanes, **{"max_new_tokens": 24} | settings)
+
+
+def severity(trace):
+    (found,) = [each.severity for each in trace.findings if (each.code, each.lane) == (CODE, "bad")]
+    return found
+
+
+def diagnosed(good, bad, **settings):
+    """A random model's own loud faults are left alone."""
+    trace = workbench.run(pair(good, bad, **settings))
+    *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code=CODE)
+    return trace, trace.diagnoses[0]

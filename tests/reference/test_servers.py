@@ -1,0 +1,107 @@
+"""Real llama-server against the checkpoint that it was converted from."""
+
+import re
+from contextlib import ExitStack
+
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+import workbench
+from tests.reference.conftest import CODE, diagnosed, pair, severity
+from tests.support import models
+from tests.support.gguf_file import write_gguf
+from tests.support.real_servers import llama_server
+from workbench.diagnosis.diagnose import add_diagnoses
+from workbench.engines.interface import RunContext
+
+NO_LOGPROBS = {"extra_body": {"logprobs": None, "top_logprobs": None}}
+WRONG_ROPE = ("--rope-freq-base", "1000000")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    shape = {"hidden_size": 128, "head_dim": 32, "initializer_range": 0.12}
+    tokens = AutoTokenizer.from_pretrained(models.SMOL).get_vocab()
+    # llama-server fails on a reply that is not UTF-8, so this model writes only words.
+    others = [token for name, token in tokens.items() if not re.fullmatch("Ġ[a-z]+", name)]
+    random = models.tiny_model(tmp_path_factory.mktemp("random"), "llama", models.SMOL, **shape)
+    return models.altered(
+        tmp_path_factory.mktemp("original"),
+        random,
+        lambda model: model.lm_head.weight.index_fill_(0, torch.tensor(others), 0),
+    )
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory, original):
+    return write_gguf(tmp_path_factory.mktemp("gguf") / "tiny.gguf", original)
+
+
+@pytest.fixture
+def serve(file):
+    with ExitStack() as stack:
+        yield lambda *flags, file=file: {"endpoint": stack.enter_context(llama_server(file, *flags)), "model": "any"}
+
+
+@pytest.mark.parametrize("more", [{}, NO_LOGPROBS], ids=["logprobs", "picks"])
+def test_an_honest_server_is_healthy(original, serve, more):
+    trace, found = diagnosed(original, serve() | more, temperature=0)
+    assert (severity(trace), found.cause, trace.lanes[1].against.agreement) == ("note", "undetermined", 1)
+
+
+@pytest.mark.parametrize("more", [{}, NO_LOGPROBS], ids=["logprobs", "picks"])
+def test_a_servers_rope_base_is_found_by_planting_it(original, serve, more):
+    trace, found = diagnosed(original, serve(*WRONG_ROPE) | more, temperature=0)
+    assert (severity(trace), found.cause, found.where, found.fix) == ("error", "config", "rope_theta", None)
+    assert "1000000" in found.explanation[0]
+
+
+def test_a_fault_that_is_no_usual_suspect_gets_no_cause_until_the_file_is_a_lane(original, serve, tmp_path):
+    name = "model.layers.1.mlp.down_proj.weight"
+    broken = write_gguf(tmp_path / "broken.gguf", original, lambda saved: saved[name].mul_(0.5))
+    trace, found = diagnosed(original, served := serve(file=broken), temperature=0)
+    assert (severity(trace), found.cause, "third lane" in found.advice[0]) == ("error", "undetermined", True)
+    found = with_the_file(original, served, broken)
+    assert (found.cause, found.where) == ("conversion", name)
+
+
+def test_with_a_healthy_file_the_engine_is_at_fault(original, serve, file, tmp_path):
+    broken = write_gguf(tmp_path / file.name, original, lambda saved: saved["model.norm.weight"].mul_(1.5))
+    assert with_the_file(original, serve(file=broken), file).cause == "server"
+
+
+def with_the_file(original, served, file):
+    case = pair(original, served, temperature=0)
+    trace = workbench.run(workbench.Case(**case.model_dump() | {"lanes": [*case.lanes, {"model": str(file)}]}))
+    *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code=CODE)
+    return trace.diagnoses[0]
+
+
+def test_a_servers_template_is_found_and_worked_around(original, serve, tmp_path):
+    (template := tmp_path / "plain.jinja").write_text(models.CHATML)
+    _, found = diagnosed(original, serve("--jinja", "--chat-template-file", template), temperature=0)
+    assert (found.cause, found.verified, "--chat-template-file" in found.advice[0]) == ("template", True, True)
+
+
+def test_where_the_reference_is_the_server_the_lane_scores_its_tokens_and_gets_the_fix(original, serve, tmp_path):
+    bad = models.with_json(
+        tmp_path, original, "config.json", rope_parameters={"rope_type": "default", "rope_theta": 5e5}
+    )
+    trace, found = diagnosed(serve(), bad, temperature=0)
+    assert trace.lanes[1].against.scored == "reference"
+    assert (found.cause, found.fix, found.verified) == ("config", {"config": {"rope_theta": 10_000}}, True)
+
+
+def test_two_servers_are_compared_on_what_both_show(serve, tmp_path):
+    (template := tmp_path / "plain.jinja").write_text(models.CHATML)
+    trace, _ = diagnosed(first := serve(), serve(), temperature=0)
+    states = {stage.name: stage.state for stage in trace.lanes[1].against.stages}
+    assert (severity(trace), states["tokens"], states["weights"]) == ("note", "same", "not observed")
+    assert diagnosed(first, serve("--jinja", "--chat-template-file", template), temperature=0)[1].cause == "template"
+
+
+def test_a_hidden_penalty_is_the_samplers_fault_and_the_request_can_turn_it_off(smol_gguf):
+    with llama_server(smol_gguf, "--repeat-penalty", "1.5") as url:
+        _, found = diagnosed(models.SMOL, {"endpoint": url, "model": "any"}, temperature=0, max_new_tokens=16)
+    assert (found.cause, found.fix["repetition_penalty"], found.verified) == ("sampler", 1, True)

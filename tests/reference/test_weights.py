@@ -1,0 +1,122 @@
+"""Merges and conversions, told apart by their tensors."""
+
+import subprocess
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.reference.conftest import diagnosed, severity
+from tests.support import models
+from tests.support.gguf_file import write_gguf
+from tests.support.real_servers import program
+from workbench.checkpoints import tensors
+
+UP, DOWN, QUERY = (f"model.layers.1.{name}.weight" for name in ("mlp.up_proj", "mlp.down_proj", "self_attn.q_proj"))
+
+
+def merged(folder, base, *adapters, dtype="float32"):
+    model = AutoModelForCausalLM.from_pretrained(base)
+    for adapter in adapters:
+        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(base).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def lora(tmp_path_factory, good):
+    return models.adapter(tmp_path_factory.mktemp("lora"), good, scale=0.04)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda saved: {DOWN: saved[DOWN] * 0.5}, "scaled by 0.5"),
+        (lambda saved: {DOWN: saved[DOWN.replace(".1.", ".0.")].clone()}, "holds the values of model.layers.0"),
+        (lambda saved: {QUERY: saved[QUERY].flip(0)}, "rows in another order"),
+        (lambda saved: {DOWN: saved[DOWN].flip(1)}, "columns in another order"),
+        (lambda saved: {QUERY: saved[QUERY].T.contiguous()}, "transposed"),
+        (lambda saved: {DOWN: torch.randn(64, 64, generator=torch.manual_seed(5)) * 0.15}, "nothing in common"),
+    ],
+)
+def test_a_tensor_that_stands_out_is_named_with_its_layer(good, tmp_path, monkeypatch, change, words):
+    monkeypatch.setattr(tensors, "_SLICE_VALUES", 1024)
+    (name,) = change(AutoModelForCausalLM.from_pretrained(good).state_dict())
+    trace, found = diagnosed(good, models.with_tensors(tmp_path, good, lambda saved: saved | change(saved)))
+    against = trace.lanes[1].against
+    assert (severity(trace), found.cause, found.where, found.fix) == ("error", "conversion", name, None)
+    assert words in found.explanation[0]
+    assert (against.first_layer, len(against.weights.standing_out)) == ("model.layers.1", 1)
+
+
+def test_rescaling_that_keeps_the_function_is_harmless(good, tmp_path):
+    bad = models.with_tensors(tmp_path, good, lambda saved: saved | {UP: saved[UP] * 4, DOWN: saved[DOWN] / 4})
+    assert severity(diagnosed(good, bad)[0]) == "note"
+
+
+@pytest.mark.parametrize(("times", "words"), [(0, "not at all"), (2, "twice")])
+def test_a_merge_says_how_often_the_adapter_went_in(good, lora, tmp_path, times, words):
+    _, found = diagnosed({"model": good, "adapter": lora}, merged(tmp_path, good, *[lora] * times))
+    assert (found.cause, words in found.explanation[0], found.verified) == ("merge", True, times == 0)
+
+
+def test_a_merge_at_another_strength_gives_the_factor(good, lora, tmp_path):
+    weak = models.with_json(tmp_path / "weak", lora, "adapter_config.json", lora_alpha=2)
+    _, found = diagnosed({"model": good, "adapter": lora}, merged(tmp_path / "merged", good, weak))
+    assert (found.cause, "another strength (factor 0.25)" in found.explanation[0]) == ("merge", True)
+    assert diagnosed({"model": good, "adapter": lora}, {"model": good, "adapter": weak})[1].cause == "adapter"
+
+
+def test_a_merge_into_another_base_is_named(good, lora, tmp_path):
+    def drift(model):
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight) * 0.03)
+
+    other = models.altered(tmp_path / "other", good, drift)
+    _, found = diagnosed({"model": good, "adapter": lora}, merged(tmp_path / "merged", other, lora))
+    assert (found.cause, "another base" in found.explanation[0]) == ("merge", True)
+    assert diagnosed(good, other)[1].cause == "bad-weights"
+
+
+def test_an_adapter_loaded_onto_its_own_merge_is_taken_off(good, lora, tmp_path):
+    _, found = diagnosed({"model": good, "adapter": lora}, {"model": merged(tmp_path, good, lora), "adapter": lora})
+    assert (found.cause, found.fix, found.verified) == ("merge", {"adapter": None}, True)
+
+
+def test_two_merges_that_differ_by_an_update_need_no_adapter_to_tell(good, lora, tmp_path):
+    _, found = diagnosed(merged(tmp_path / "once", good, lora), merged(tmp_path / "twice", good, lora, lora))
+    assert (found.cause, "rank 4" in found.explanation[0]) == ("merge", True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_dora": True},
+        {"use_rslora": True, "rank_pattern": {"q_proj": 2}},
+        {"target_modules": ["embed_tokens", "v_proj"], "modules_to_save": ["lm_head"]},
+    ],
+    ids=str,
+)
+def test_a_right_merge_is_healthy(good, tmp_path, options):
+    config = LoraConfig(**{"r": 4, "target_modules": "all-linear"} | options)
+    lora = models.adapter(tmp_path / "lora", good, config, scale=0.04)
+    trace, _ = diagnosed({"model": good, "adapter": lora}, merged(tmp_path / "merged", good, lora, dtype="bfloat16"))
+    (weights,) = (stage for stage in trace.lanes[1].against.stages if stage.name == "weights")
+    assert (severity(trace), weights.state, "went in once" in weights.note) == ("note", "same", True)
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    shape = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initializer_range": 0.08}
+    return models.tiny_model(tmp_path_factory.mktemp("wide"), "llama", models.SMOL, **shape)
+
+
+@pytest.mark.parametrize(("factor", "found"), [(1, ("note", None)), (0.85, ("error", DOWN))])
+def test_a_quantized_gguf_is_honest_until_a_tensor_is_rescaled(wide, tmp_path, factor, found):
+    whole = write_gguf(tmp_path / "whole.gguf", wide, lambda saved: saved[DOWN].mul_(factor))
+    subprocess.run([program("llama-quantize"), whole, tmp_path / "q.gguf", "Q4_K_M"], check=True, capture_output=True)
+    trace, diagnosis = diagnosed(wide, str(tmp_path / "q.gguf"))
+    assert (severity(trace), diagnosis.where) == found
