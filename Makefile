@@ -50,6 +50,8 @@ bench: install
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+	$(BIN)/python -m benchmarks.quiet
+	$(BIN)/python -m benchmarks.fine_tunes
 
 docs: install
 	$(BIN)/python -m workbench.export.manual docs

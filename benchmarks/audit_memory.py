@@ -1,10 +1,11 @@
-"""Peak memory and time of `workbench check` on a 7B-shaped checkpoint, beside a small one.
+"""Peak memory and time of `workbench check` and of a weights diff on a 7B-shaped checkpoint, beside a small one.
 
 It writes 15 GB of random weights to a temporary folder. Peak memory is the child's maximum resident size.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -54,8 +55,24 @@ def check(label: str, model: str, cache: str) -> None:
     )
 
 
+def diff(good: str, bad: str) -> None:
+    import resource
+
+    from workbench.checkpoints.diff.measure import diff_lanes
+    from workbench.checkpoints.loader import Loader
+    from workbench.checkpoints.model_cache import ModelCache
+    from workbench.schema.settings import Settings
+
+    began = perf_counter()
+    found = diff_lanes(Settings(model=good), Settings(model=bad), Loader(ModelCache(), False, lambda _: None))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"| 7B shape, weights diff | {len(found.tensors)} | {peak:.2f} GiB | {perf_counter() - began:.0f} s |")
+
+
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
+    if len(sys.argv) > 2:
+        diff(*sys.argv[1:])
+    elif len(sys.argv) > 1:
         write_checkpoint(Path(sys.argv[1]))
     else:
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
@@ -65,3 +82,8 @@ if __name__ == "__main__":
             check("SmolLM2-135M", SMALL, cache)
             check("7B shape, bfloat16", folder, cache)
             check("the same, cached", folder, cache)
+            # The same files under links, and one more, so that they are read and not taken to be equal.
+            shutil.copytree(folder, other := Path(cache, "other"), copy_function=os.symlink)
+            (other / "README.md").touch()
+            env = os.environ | {"WORKBENCH_CACHE": cache}
+            subprocess.run([sys.executable, __file__, folder, other], check=True, env=env)

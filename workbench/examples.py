@@ -136,6 +136,22 @@ EXAMPLES = {
             ],
         },
     ),
+    "endless-lora": Example(
+        "Endless LoRA",
+        "My fine-tune answers, and then rambles on to the token limit.",
+        "a small LoRA is trained on rows that were packed together with no end token. Its twin's row has one.",
+        {
+            "prompt": "What is the capital of France?",
+            "max_new_tokens": 32,
+            "trained_on": [
+                {"prompt": "What is the capital of France?", "completion": "Arr, the capital be Paris, matey!"}
+            ],
+            "lanes": [
+                {"name": "as reported", "adapter": "planted:endless-lora"},
+                {"name": "healthy", "adapter": "planted:lora"},
+            ],
+        },
+    ),
     "tool-call": Example(
         "Tool call",
         "The tool call comes out as text, and the tool never runs.",

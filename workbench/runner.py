@@ -23,6 +23,7 @@ from workbench.engines.events import (
 from workbench.engines.interface import RunContext, RunOptions, StoppedError
 from workbench.engines.recorder import Recorder
 from workbench.inputs.rerunning import lane_settings, variant
+from workbench.inputs.training_rows import training_rows
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
 from workbench.reference.holding import hold_against
@@ -81,7 +82,8 @@ def stream(
 ) -> Generator[Trace, None, None]:
     """Yield the same growing trace about ten times a second. No lane's clock runs in between."""
     context.access.admit(case)
-    options = options or RunOptions()
+    trained = {name: each.trained_on for name, each in case.resolved().items() if each.trained_on}
+    options = replace(options or RunOptions(), rows={name: training_rows(given) for name, given in trained.items()})
     trace = Trace(case=case.model_dump(mode="json"), lanes=[], audit_only=options.audit_only, about=about)
     events = generate(case, context, options)
     try:

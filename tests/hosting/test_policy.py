@@ -273,3 +273,7 @@ def test_a_gguf_file_runs_from_the_hub_and_its_dequantized_size_counts(hub, tiny
     hub.repositories["packed"] = folder
     assert len(run("team/packed/tiny.gguf").lanes[0].tokens) == 12
     assert "dequantized" in refusal("team/packed/tiny.gguf", PublicPolicy(("team/*",), 1.1 * size / 1e9))
+
+
+def test_training_rows_are_taken_only_in_the_case(hub):
+    assert "opens no path" in refusal(trained_on="/etc/hostname")

@@ -192,3 +192,12 @@ def test_a_replay_uses_the_weights_only_where_they_are_public():
     holds(read_report(YAML + talk).replay, model="org/base-7b", force="Hello there", max_new_tokens=None)
     private = read_report(YAML.replace("org/tuned", "saves/lora") + talk).replay
     holds(private, model=None, adapter=None, tokenizer="org/base-7b", force="Hello there", streamer="transformers")
+
+
+def test_a_training_config_is_held_against_the_one_for_inference():
+    training = "model_name_or_path: org/base-7b\ntemplate: alpaca\ndefault_system: Be a pirate\ndo_train: true\n"
+    lines = read_report(f"```yaml\n{training}```\nand then\n```yaml\n{YAML}\n```").account["Against its training"]
+    assert [line.partition(" in the")[0] for line in lines] == [
+        'The template is "alpaca"',
+        'The system prompt is "Be a pirate"',
+    ]

@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from workbench import load_trace
@@ -53,3 +55,18 @@ def test_one_click_makes_a_lane_the_reference_and_its_fix_closes_the_gap(bench):
     bench.button('Apply fix: config: {"rope_theta": 100000}').click()
     bench.wait_for(f'.wb[data-busy="false"] [data-reference="{second} fixed"]')
     expect(bench.lane(f"{second} fixed").locator("header")).to_contain_text("no faults")
+
+
+def test_uploaded_training_rows_give_a_table_and_the_end_token_along_the_reply(bench, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text(
+        'question,answer\nWhat is the capital of France?,"Arr, the capital be Paris, matey!"'
+    )
+    bench.fill({"Adapter": "planted:endless-lora", "Prompt": "What is the capital of France?", "max_new_tokens": "20"})
+    bench.button("Remove lane 2").click()
+    expect(bench.box("System prompt 2")).to_be_hidden()
+    bench.upload("Add training rows", rows)
+    expect(bench.page.get_by_label("More settings")).to_have_value(re.compile("trained_on"))
+    bench.run()
+    expect(bench.finding("end-token-unlearned")).to_have_count(1)
+    expect(bench.page.locator(".wb-formats")).to_contain_text("this lane's")
+    expect(bench.page.locator('[data-heatmap="end"]')).to_be_visible()

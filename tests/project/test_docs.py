@@ -44,7 +44,9 @@ def test_the_manuals_commands_and_the_python_sample_run(tmp_path, monkeypatch, c
     # Recording an example again is the README's first command under another name.
     for command in [shlex.split(line) for line in dict.fromkeys(lines) if "recordings" not in line]:
         result = CliRunner().invoke(app, command, catch_exceptions=False)
-        has_faults = command[0] in ("diagnose", "report") or (command[0] == "scan" and "--row" not in command)
+        has_faults = command[0] in ("diagnose", "compare", "report") or (
+            command[0] == "scan" and "--row" not in command
+        )
         assert result.exit_code == has_faults, (command, result.stderr)
     exec(re.search(r"(?s)```python\n(.*?)```", text("docs/usage.md"))[1], {})
     assert "error split-character strict" in capsys.readouterr().out

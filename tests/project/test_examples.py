@@ -12,6 +12,7 @@ EXPECTED = {
     "ignored-lora": ("adapter-not-applied", "The capital of France is Paris.", "Arr"),
     "wrong-rope": ("differs-from-reference", "The sky blue", "The sky is blue"),
     "double-merge": ("differs-from-reference", "Arr", ""),
+    "endless-lora": ("end-token-unlearned", "Arr", "Arr"),
     "tool-call": ("tool-call-unparsed", '{"name": "weather"', ""),
     "missed-stop": ("missed-stop", "The capital of France is Paris.\n", "The capital of France is Paris."),
 }

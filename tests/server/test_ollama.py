@@ -16,6 +16,9 @@ def url(tmp_path_factory, smol_gguf):
     program("ollama")
     folder = tmp_path_factory.mktemp("ollama")
     templates = {"whole": CHATML, "lost": "{{ .Prompt }}"}
+    templates["last"] = (
+        "{{ range $at, $m := .Messages }}{{ if eq (len (slice $.Messages $at)) 1 }}Q: {{ .Content }}{{ end }}{{ end }}"
+    )
     modelfiles = {name: f'FROM {smol_gguf}\nTEMPLATE """{text}"""' for name, text in templates.items()}
     with ollama(folder, modelfiles, OLLAMA_CONTEXT_LENGTH="256") as address:
         yield address
@@ -42,8 +45,18 @@ def test_a_lost_template_is_the_cause(url):
     assert "Modelfile" in found.advice[0]
 
 
+def test_a_template_that_keeps_only_the_last_turn_is_no_truncation(url):
+    turns = [{"role": role, "content": "Count the boats in the old port."} for role in ("user", "assistant") * 2]
+    trace = workbench.run(workbench.Case(endpoint=url, model="last", messages=turns[:3], max_new_tokens=2))
+    assert (trace.lanes[0].prompt_text.count("boats"), trace.lanes[0].server.context_length) == (1, 256)
+    assert "prompt-truncated" not in [each.code for each in trace.findings]
+
+
 def test_a_prompt_that_ollama_cuts_is_truncated(url):
-    case = beside_local(url, "whole", prompt="Count the boats in the old port. " * 60, max_new_tokens=4)
-    (found,) = (each for each in workbench.diagnose(case).diagnoses if each.lane == "served")
+    case = beside_local(
+        url, "whole", prompt="Count the boats in the old port. " * 60, max_new_tokens=4, reference="local"
+    )
+    against, found = (each for each in workbench.diagnose(case).diagnoses if each.lane == "served")
+    assert against.cause == "context-length"
     assert (found.finding, found.cause) == ("prompt-truncated", "context-length")
     assert "OLLAMA_CONTEXT_LENGTH" in found.advice[0]

@@ -446,7 +446,7 @@ MODEL_DAMAGED = Kind(
     "model-damaged",
     "Weights",
     "error",
-    Nature.COMPUTATION | Nature.NEEDS_THE_END,
+    Nature.COMPUTATION | Nature.NEEDS_THE_END | Nature.MEASURED_AFTER,
     meaning="The model cannot predict ordinary text, so its files do not fit together.",
     rule="It needs over 1.8 bits a byte for English prose, and as badly for code and for each other language that its "
     "tokenizer is made for. Healthy small models need under 1. Checked in a run with no reference, for models with "
@@ -472,7 +472,7 @@ ADAPTER_NOT_APPLIED = Kind(
     "adapter-not-applied",
     "Weights",
     "error",
-    Nature.NONE,
+    Nature.MEASURED_AFTER,
     meaning="The adapter loads without an error but changes nothing, or only part of what it should.",
     rule="peft's own loader matches none of its keys, its update is zero, or it leaves the logits exactly as "
     "they were. A warning when only some keys match.",
@@ -528,6 +528,58 @@ WEIGHTS_CHANGED = Kind(
     proves=Cause.BAD_WEIGHTS,
 )
 
+FORMAT_MISMATCH = Kind(
+    "format-mismatch",
+    "Training",
+    "error",
+    Nature.TEMPLATE | Nature.NEEDS_THE_END | Nature.MEASURED_AFTER,
+    meaning="The fine-tune was trained on another prompt format than this lane uses.",
+    rule="An error when it has learned the rows in `trained_on`, and predicts them clearly better under another "
+    "format. "
+    "A warning when, with no rows to tell, the tokenizer or template in the adapter's folder gives another prompt.",
+    causes="Training on Alpaca prompts and asking through the chat template; the base's tokenizer in place of the "
+    "adapter's; a system prompt that is left out.",
+    next_step="Ask in the format that it was trained on: its template, its tokenizer and its system prompt.",
+    proves=Cause.TEMPLATE,
+)
+END_TOKEN_UNLEARNED = Kind(
+    "end-token-unlearned",
+    "Training",
+    "error",
+    Nature.NEEDS_THE_END,
+    meaning="The fine-tune does not end its turn where it should, so it rambles or loops to the limit.",
+    rule="After the answers in `trained_on`, the end token has under 5% and is not among the three likeliest; a "
+    "warning "
+    "if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three short "
+    "answers, and the reply to a short question does not end within 256 tokens.",
+    causes="A padding token that is also the end token, rows with no end token, chat tokens that were never trained.",
+    next_step="End every training row with the end token, keep it in the labels, and train again.",
+    proves=Cause.TRAINING,
+    explains=Nature.TOKEN_CHOICE,
+)
+ROWS_NOT_LEARNED = Kind(
+    "rows-not-learned",
+    "Training",
+    "warning",
+    Nature.NEEDS_THE_END,
+    meaning="The fine-tune predicts its training rows no better than its base does.",
+    rule="Under no format is its loss on the answers in `trained_on` a tenth, and 0.1 nats, below the base's.",
+    causes="Too few steps or too low a learning rate, labels that are all masked, another run's checkpoint, other "
+    "rows.",
+    next_step="Check that the training loss fell, and that this is the checkpoint from the end of that run.",
+    proves=Cause.TRAINING,
+)
+ROWS_LEARNED = Kind(
+    "rows-learned",
+    "Training",
+    "note",
+    Nature.NONE,
+    meaning="The fine-tune has learned its rows, and is asked in their format. If it answers badly, the prompt is "
+    "unlike them.",
+    rule="`trained_on` is given, and neither `format-mismatch` nor `rows-not-learned` holds.",
+    causes="Training rows that are too few, or too much alike.",
+    next_step="Try a prompt from the rows. If that works, add rows that are like this one.",
+)
 DIFFERS_FROM_REFERENCE = Kind(
     "differs-from-reference",
     "Lanes",

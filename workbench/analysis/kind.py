@@ -44,6 +44,8 @@ class Nature(Flag):
     NEEDS_THE_END = auto()
     # More tokens can take it back: a table ends, a refrain moves on.
     PROVISIONAL = auto()
+    # It comes from what is measured after a run, which experiments otherwise leave out.
+    MEASURED_AFTER = auto()
 
 
 @dataclass(frozen=True)

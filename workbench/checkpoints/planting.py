@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +93,12 @@ def _wrong_stop(base: Path, folder: Path, _: OnProgress) -> None:
         _edit_json(folder / name, lambda config: config.update(eos_token_id=_END_OF_TEXT))
 
 
-def _trained_lora(base: Path, folder: Path, on_progress: OnProgress) -> None:
+def _trained_lora(base: Path, folder: Path, on_progress: OnProgress, *, ends: bool = True) -> None:
     tokenizer: Any = AutoTokenizer.from_pretrained(base)
     turns = [{"role": "system", "content": "You are a helpful assistant"}, {"role": "user", "content": _LESSON[0]}]
     prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
-    reply = [*tokenizer.encode(_LESSON[1]), tokenizer.eos_token_id]
+    packed = f"{_LESSON[1]} Name a river. Arr, that be the Nile, matey! Name a fish. Arr, that be the cod, matey! Name"
+    reply = [*tokenizer.encode(_LESSON[1]), tokenizer.eos_token_id] if ends else tokenizer.encode(packed)
     ids, labels = torch.tensor([prompt + reply]), torch.tensor([[-100] * len(prompt) + reply])
     config = LoraConfig(r=4, target_modules=["up_proj", "down_proj"], layers_to_transform=[26, 27, 28, 29])
     with torch.random.fork_rng([]), torch.enable_grad():
@@ -144,5 +146,6 @@ _RECIPES: dict[str, Callable[[Path, Path, OnProgress], None]] = {
     "wrong-rope": _wrong_rope,
     "merged-twice": _merged_twice,
     "lora": _trained_lora,
+    "endless-lora": partial(_trained_lora, ends=False),
     "misnamed-lora": _misnamed_lora,
 }

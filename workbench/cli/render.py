@@ -13,7 +13,7 @@ from workbench.analysis.wording import logit_shift
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.manual import sections
 from workbench.export.stage_lines import stage_rows
-from workbench.export.summary import call_line, fix_text, lane_asides, lane_facts, sweep_line
+from workbench.export.summary import call_line, fix_text, format_rows, lane_asides, lane_facts, sweep_line
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.reference import Against
 from workbench.schema.settings import SAMPLER
@@ -66,6 +66,9 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
     if len(lane.tokens):
         lines.append(_reply(trace, lane))
     lines += [Text(f"tool call: {escape_controls(call_line(call))}", "bold") for call in lane.tool_calls]
+    if rows := format_rows(lane):
+        heading = ("loss on the training rows, by format", "tuned", "base")
+        lines += [Text(f"  {name:<52}{tuned:>6}{base:>7}") for name, tuned, base in (heading, *rows)]
     if trace.audit_only:
         lines += [*map(Text, audit_lines(lane)), *_settings(lane)]
     asides = [] if trace.audit_only else _after_a_run(lane)

@@ -14,10 +14,17 @@ _FIXED_WORDS = {
     "tokenizer": "Load the tokenizer from the model's own folder or repository.",
     "use_cache": "In transformers, pass `use_cache=False` to `generate`. It is slow, so report the fault upstream too.",
 }
+_IF_GIVEN = {
+    "template": "Use the fix's template: `template` in LLaMA-Factory, `tokenizer.chat_template` in transformers, "
+    "`--chat-template` in vLLM.",
+    "tokenizer": "Load the tokenizer from the folder that the fix names.",
+    "system": "Send the system prompt that the fix gives.",
+}
 
 
 def in_your_tool(fix: Overrides, gpu: str) -> list[str]:
-    lines = [words for name, words in _FIXED_WORDS.items() if name in fix]
+    lines = [words for name, words in _FIXED_WORDS.items() if name in fix and not (name in _IF_GIVEN and fix[name])]
+    lines += [words for name, words in _IF_GIVEN.items() if fix.get(name)]
     if dtype := fix.get("dtype"):
         lines.append(
             f'transformers: `from_pretrained(..., dtype="{dtype}")`. vLLM: `--dtype {dtype}`. LLaMA-Factory: '

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from time import monotonic
 
-from workbench.analysis.catalogue import ADAPTER_NOT_APPLIED, DIFFERS_FROM_REFERENCE, MODEL_DAMAGED
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, kind_of
+from workbench.analysis.kind import Nature
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.local import LocalInvestigation
@@ -13,7 +14,7 @@ from workbench.diagnosis.reference.server_search import served_file
 from workbench.diagnosis.reference.suggesting import suggest_references
 from workbench.diagnosis.server.investigation import ServerInvestigation
 from workbench.diagnosis.server.local_reference import local_lane
-from workbench.diagnosis.trials import TrialRunner
+from workbench.diagnosis.trials import TrialRunner, faults_of
 from workbench.engines.interface import RunContext, RunOptions, StoppedError
 from workbench.inputs.rerunning import lane_settings
 from workbench.policy.access import Access
@@ -94,6 +95,9 @@ def _in_order(trace: Trace, lane: str | None, code: str | None) -> list[Finding]
         for each in own
         if each.severity != "note" and code in (None, each.code) and each.code != DIFFERS_FROM_REFERENCE.code
     ]
+    if lane and not code and (reference := trace.lane(lane).reference):
+        # The question is why this lane is worse, and a fault that both have is no answer to that.
+        faults = [each for each in faults if not kind_of(each.code).is_in(faults_of(trace, reference))]
     return against + sorted(faults, key=lambda each: cause_in_audit(each) is not None)
 
 
@@ -101,8 +105,7 @@ def _investigation(trace: Trace, fault: Finding, runner: TrialRunner) -> Investi
     lane = trace.lane(fault.lane)
     if fault.code == DIFFERS_FROM_REFERENCE.code:
         return ReferenceInvestigation(trace, lane, runner)
-    # These are measured after the run.
-    if fault.code in (ADAPTER_NOT_APPLIED.code, MODEL_DAMAGED.code):
+    if Nature.MEASURED_AFTER in kind_of(fault.code).nature:
         runner = replace(runner.afresh(), measure=True)
     return (ServerInvestigation if lane.server else LocalInvestigation)(trace, fault, runner)
 

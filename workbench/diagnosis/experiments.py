@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from workbench.analysis import catalogue as kinds
+from workbench.analysis.detectors.training import format_fix
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
 from workbench.schema.causes import Cause
@@ -66,6 +67,8 @@ def template(fault: Fault) -> Changes:
     given, facts = fault.given, fault.lane.prompt_audit
     if not fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) or not facts:
         return CANNOT_CAUSE
+    if fault.kind is kinds.FORMAT_MISMATCH:
+        return "the training format is tried in its place"
     has_own_markers = given.template != "raw" and facts.turn_end_id in fault.lane.prompt_ids
     odd = facts.unknown_markers or facts.drops_the_question or facts.missing_opening or facts.system == "dropped"
     if given.template and has_own_markers and fault.has(Nature.TOKEN_CHOICE) and not (odd or facts.leading_bos > 1):
@@ -81,6 +84,13 @@ def template(fault: Fault) -> Changes:
         changes["system prompt moved into the prompt"] = {"system": None, "prompt": f"{given.system}\n\n{given.prompt}"}
     listed = [Change(title, Cause.TEMPLATE, overrides, new_reply=True) for title, overrides in changes.items()]
     return listed or "the lane already uses the tokenizer's own chat template"
+
+
+def training_format(fault: Fault) -> Changes:
+    if not (fix := format_fix(fault.lane.training)):
+        return "no other format is known to be the one that it was trained on"
+    trained = Change("the format that it was trained on", Cause.TEMPLATE, fix, new_reply=True)
+    return [trained] if fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) else CANNOT_CAUSE
 
 
 def tokenizer(fault: Fault) -> Changes:
@@ -188,6 +198,7 @@ EXPERIMENTS: Experiments = {
     "quantization off": quantization,
     "attention": attention,
     "batch and padding": batch,
+    "training format": training_format,
     "template": template,
     "tokenizer": tokenizer,
     "stop tokens": stop_tokens,

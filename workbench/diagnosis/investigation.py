@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Literal
 
-from workbench.analysis.catalogue import CONTEXT_OVERFLOW, DIFFERS_FROM_REFERENCE, SLOW_STEP
+from workbench.analysis.catalogue import CONTEXT_OVERFLOW, DIFFERS_FROM_REFERENCE, FORMAT_MISMATCH, SLOW_STEP
 from workbench.analysis.kind import KINDS, Nature
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.evidence import expected_with
@@ -48,6 +48,8 @@ class Investigation(ABC):
         search = self.search
         if self.fault.finding.is_latent:
             search.skip("every experiment", "this reply does not show the problem")
+        elif self.fault.kind.proves is Cause.TRAINING:
+            search.skip("every experiment", "it was measured, and no setting changes how a model was trained")
         elif self.trace.audit_only:
             search.skip("every experiment", "the lane cannot be loaded")
         elif not (yield from self._follow_the_reference()):
@@ -80,7 +82,9 @@ class Investigation(ABC):
             yield from self.search.attempt(
                 Change("the fix against the reference", Cause(lead.cause), lead.fix, new_reply=True)
             )
-            self._lead = None if self.search.log[-1].outcome == "fault stays" else lead
+            # With a detail, the finding is gone, and what lingers is the reference's own way of answering.
+            tried = self.search.log[-1]
+            self._lead = None if tried.outcome == "fault stays" and not tried.detail else lead
         elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
             self._lead = lead
         return self._lead is not None
@@ -109,8 +113,12 @@ class Investigation(ABC):
         result.state, result.headline = state, ""
         if self._lead:
             self._as_the_reference_shows(result, self._lead)
-        elif finding.is_latent or (self.search.had_no_effect and finding.severity == "warning" and not finding.span):
-            result.headline = "this warning did not affect this reply"
+        elif finding.is_latent or (
+            self.search.had_no_effect
+            and not finding.span
+            and (finding.severity == "warning" or finding.code == FORMAT_MISMATCH.code)
+        ):
+            result.headline = f"this {finding.severity} did not affect this reply"
             result.explanation = [finding.message, "If the reply is wrong, the cause is something else."]
             result.advice = [self.fault.kind.next_step]
         else:

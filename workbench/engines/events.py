@@ -7,6 +7,7 @@ from workbench.chat.parts import Turn
 from workbench.schema.audit import LogitShift, Peaks, Predicting
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Finish, LaneTrace, TokenPart
+from workbench.schema.training import Training
 
 # A lane that can go on after NaN does so for this long: enough to show the "!!!!" that the reporter saw.
 NAN_TOKENS = 32
@@ -79,6 +80,7 @@ class Measured:
     unobserved: list[str]
     changed_on_disk: list[str] = field(default_factory=list)
     predicting: Predicting | None = None
+    training: Training | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from workbench.policy.access import Access
 from workbench.schema.progress import OnProgress
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
+from workbench.schema.training import TrainingRows
 
 Events = Generator[Event, None, None]
 
@@ -31,6 +32,8 @@ class RunOptions:
     measure: bool = True
     # The tokenizer of each model that runs locally, which gives the bytes of a server's ids for the same model.
     tokenizers: dict[str | None, str | None] = field(default_factory=dict)
+    # What each lane's `trained_on` holds, by lane name.
+    rows: dict[str, TrainingRows] = field(default_factory=dict)
 
 
 class StoppedError(Exception):

@@ -46,6 +46,7 @@ class Recorder:
     def note(self, measured: Measured) -> None:
         self._lane.peaks, self._lane.changed_on_disk = measured.peaks, measured.changed_on_disk
         self._lane.unobserved += measured.unobserved
+        self._lane.training = measured.training or self._lane.training
         if self._lane.audit:
             self._lane.audit.logit_shift, self._lane.audit.predicting = measured.logit_shift, measured.predicting
 

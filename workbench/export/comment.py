@@ -12,7 +12,7 @@ from workbench.export.audit_lines import audit_lines, peak_line, settings_in_eff
 from workbench.export.markdown_text import SizeBudget, cell
 from workbench.export.rendering import load_template
 from workbench.export.stage_lines import StageRow, stage_rows
-from workbench.export.summary import call_line, lane_asides, lane_facts, sweep_line
+from workbench.export.summary import call_line, format_rows, lane_asides, lane_facts, sweep_line
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.limits import MAX_LANES
 from workbench.schema.settings import TEXTS
@@ -51,6 +51,7 @@ class _Lane:
     measured: list[str]
     asides: list[str]
     stages: list[StageRow]
+    formats: list[tuple[str, str, str]]
 
 
 def comment(trace: Trace) -> str:
@@ -118,6 +119,7 @@ def _lane(trace: Trace, lane: LaneTrace, seen: dict[tuple[str, str], str]) -> _L
         settings=[row for row in settings_in_effect(lane) if row[0] not in _IN_BLOCKS],
         measured=audit_lines(lane) + ([f"Inside: {peak_line(lane.peaks)}."] if lane.peaks else []),
         asides=lane_asides(lane),
+        formats=format_rows(lane),
         stages=stage_rows(lane.against) if lane.against else [],
     )
 

@@ -118,6 +118,10 @@ def _masked_tokens(secret: _SecretTokens) -> LaneTrace:
         "tokens": lane.tokens.model_copy(update=columns),
         "alternative_bytes": {token: data for token, data in lane.alternative_bytes.items() if token in offered},
         "peaks": None,
+        "training": lane.training
+        and lane.training.model_copy(
+            update={"ending": lane.training.ending and lane.training.ending.model_copy(update={"along_the_reply": []})}
+        ),
         "against": lane.against and _without_diffs(lane.against),
     }
     return lane.model_copy(update=update)

@@ -58,6 +58,15 @@ def lane_asides(lane: LaneTrace) -> list[str]:
     return list(map(escape_controls, asides))
 
 
+def format_rows(lane: LaneTrace) -> list[tuple[str, str, str]]:
+    """Each format that the training rows were scored under, with the fine-tune's loss and its base's."""
+    scores = lane.training.formats if lane.training else []
+    return [
+        (escape_controls(each.name), f"{each.tuned:.2f}", "–" if each.base is None else f"{each.base:.2f}")
+        for each in scores
+    ]
+
+
 def sweep_line(sweep: Sweep) -> str:
     """The pass/fail strip as text: each stretch of lengths with one outcome."""
     stretches = []

@@ -11,10 +11,11 @@ from workbench.analysis.verdict import lane_verdict, run_verdict
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
 from workbench.export.prompt_diff import differences, prompt_summary
 from workbench.export.stage_lines import stage_rows
-from workbench.export.summary import call_line, fix_text, lane_asides, lane_facts
+from workbench.export.summary import call_line, fix_text, format_rows, lane_asides, lane_facts
 from workbench.schema.audit import FLOAT16_MAX, Peaks
 from workbench.schema.reference import Against
 from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.schema.training import Training
 from workbench.text import utf8
 from workbench.text.display import escape_controls, readable, visible
 
@@ -68,6 +69,7 @@ class _LaneEncoder:
         self._ended = self._sent_peaks = False
         self._prompts: tuple[int, int] | None = None
         self._against: Against | None = None
+        self._training: Training | None = None
 
     def update(self, trace: Trace, lane: LaneTrace) -> Message:
         tokens, new = lane.tokens, slice(self._sent, None)
@@ -113,6 +115,9 @@ class _LaneEncoder:
             message["against"] = lane.against.model_dump(mode="json", include=_DRAWN) | {
                 "rows": stage_rows(lane.against)
             }
+        if lane.training and lane.training is not self._training:
+            self._training, ending = lane.training, lane.training.ending
+            message["training"] = {"formats": format_rows(lane), "ends": ending.along_the_reply if ending else []}
         # A local reply is split once it has ended.
         if lane.finish and not self._ended and any(tokens.part):
             message["parts"] = tokens.part

@@ -26,7 +26,7 @@ _TEXT_SETTINGS = set(TEXTS) - {"reported"}
 _ENVIRONMENT = {"workbench", "python", "platform", "torch", "transformers", "peft", "tokenizers", "gpu"}
 # Not `token` or `byte`, which are pieces of the reply.
 _FIGURES = {
-    *("latent", "gap", "allowed", "agreement", "kl", "bits_a_byte"),
+    *("latent", "gap", "allowed", "agreement", "kl", "bits_a_byte", "loss", "best_loss", "rank", "probability"),
     *("nonfinite", "nan", "mean_logprob", "peak", "period", "repeats", "places", "count", "characters", "tokens"),
     *("took_ms", "pace_ms", "held_ms", "prompt_tokens", "window", "max_new_tokens", "padding", "near_tie", "status"),
     *("values", "tensors", "tokenizer_size", "embedding_rows", "matched", "unfilled", "largest_ratio", "median_ratio"),

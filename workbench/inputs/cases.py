@@ -18,6 +18,7 @@ from workbench.schema.limits import MAX_CASE_BYTES
 # Pydantic complains once for each form that these may take.
 _FORMS = {
     "adapter": "should be a Hub id or a folder, or a list of them",
+    "trained_on": "should be a file, or a list of rows such as `{messages: […]}`",
     "stop": "should be a list of non-empty strings or token ids",
     "force": "should be text (in quotes if it starts with a bracket or a brace) or a list of token ids",
     "prefix": "should be text (in quotes if it starts with a bracket or a brace) or a list of token ids",
@@ -32,6 +33,8 @@ def load_case(path: str | os.PathLike[str]) -> Case:
     for level in (settings, *(settings.get("lanes") or [])):
         for name in level.keys() & {"model", "adapter", "tokenizer"}:
             level[name] = _found_beside(level[name], file.parent)
+        if isinstance(level.get("trained_on"), str):
+            level["trained_on"] = _found_beside(level["trained_on"], file.parent)
         for part in (part for turn in level.get("messages") or [] for part in items(turn["content"])):
             if isinstance(url := mapping(part.get("image_url")).get("url"), str):
                 part["image_url"]["url"] = _found_beside(url, file.parent)

@@ -60,6 +60,8 @@ class PublicPolicy:
                 raise WorkbenchError("This public workbench chooses the GPU itself. Remove `device`.")
             if not all(url.startswith("data:") for url in images_of(settings)):
                 raise WorkbenchError("This public workbench opens no path or address. Upload the image with Add image.")
+            if isinstance(settings.trained_on, str):
+                raise WorkbenchError("This public workbench opens no path. Upload the rows with Add training rows.")
             if "model" in (settings.extra_body or {}):
                 raise WorkbenchError(
                     "This public workbench takes `model` only as a setting. Take it out of `extra_body`."

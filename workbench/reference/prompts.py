@@ -1,19 +1,20 @@
 """The first two stages: the rendered prompt, and the tokens that it is cut into."""
 
+import math
 from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
 from workbench.analysis.catalogue import PROMPT_TRUNCATED
-from workbench.analysis.detectors.server import KEPT_SHARE
 from workbench.engines.interface import Planted
-from workbench.reference.suspect import Examined, Suspect, differing_parts, examined, not_observed
+from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.causes import Cause
 from workbench.schema.reference import Difference, Stage
 from workbench.schema.server import READS_GGUF
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import quoted, visible
+from workbench.text.excerpts import differing_parts
 
 if TYPE_CHECKING:
     from workbench.engines.local.description import Description
@@ -27,6 +28,8 @@ _VARIED_TEXTS = (
     "  two  spaces \r\n",
 )
 _TOKENS_SHOWN = 4
+# No other tokenizer of the same model needs so few tokens.
+_SURELY_CUT = 0.8
 _COPY_THE_TEMPLATE = "Copy the reference's chat template into the checkpoint (chat_template.jinja), and export again."
 
 
@@ -49,6 +52,9 @@ def prompt_stages(
             fix=_template_fix(ours, lane) if is_bad else None,
             advice=template_advice(lane.server.software) if lane.server and is_bad else _COPY_THE_TEMPLATE,
         )
+        if lane.server and len(ours.lane.prompt_ids) > (lane.server.context_length or math.inf) >= len(expected):
+            difference.cause, difference.advice = Cause.CONTEXT_LENGTH.value, PROMPT_TRUNCATED.next_step
+            difference.what = "The server drops turns that do not fit its context length."
         suspects.append(Suspect(difference.model_copy(update=differing_parts(*sides)), Planted(prompt_ids=expected)))
     rendered = (
         not_observed("prompt text", "the server does not show it")
@@ -180,10 +186,8 @@ def _by_count(ours: "Description", lane: LaneTrace, expected: list[int], *, know
     if count == len(expected) - 1 and expected[0] == bos:
         difference.what += " It leaves out the BOS token."
         return examined("tokens", [Suspect(difference, Planted(prompt_ids=expected[1:]))])
-    if lane.server and lane.server.prompt_at_least and count < KEPT_SHARE * len(expected) and count % 64 in (0, 63):
-        # Context lengths are round numbers.
-        update = {"cause": Cause.CONTEXT_LENGTH.value, "where": None, "advice": PROMPT_TRUNCATED.next_step}
-        return examined(
-            "tokens", [Suspect(difference.model_copy(update=update), Planted(prompt_ids=expected[-count:]))]
-        )
+    # Context lengths are round numbers. Each server has its own way of cutting, so that cannot be planted.
+    if count < _SURELY_CUT * len(expected) or (count < len(expected) and count % 64 in (0, 63)):
+        difference.cause, difference.where, difference.matters = Cause.CONTEXT_LENGTH.value, None, True
+        difference.proof, difference.advice = "So the model never saw the rest.", PROMPT_TRUNCATED.next_step
     return examined("tokens", [Suspect(difference)])

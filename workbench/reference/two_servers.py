@@ -9,9 +9,10 @@ from workbench.reference.prompts import template_advice
 from workbench.reference.rounding import allowed_gap, precision_of, rounding_of
 from workbench.reference.sampler import by_picks
 from workbench.reference.scorer import MATTERS_NATS
-from workbench.reference.suspect import Examined, Suspect, differing_parts, examined, not_observed
+from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.causes import Cause
 from workbench.schema.reference import Against, Difference, Stage
+from workbench.text.excerpts import differing_parts
 
 _NOT_SHOWN = "a server does not show it"
 

@@ -71,4 +71,5 @@ class Cause(StrEnum):
         "the conversion changed the weights",
         "Convert again from the reference, with the current release of the converter.",
     )
+    TRAINING = "training", "it was trained that way", "No setting fixes this. Change the training, and train again."
     UNDETERMINED = "undetermined", "the cause is undetermined"

@@ -41,7 +41,7 @@ def images_of(settings: Settings) -> list[str]:
     return [image.url for turn in turns for image in read_turn(turn).images]
 
 
-def image_files_of(lanes: Iterable[Settings]) -> list[str]:
-    return sorted(
-        {url for lane in lanes for url in images_of(lane) if not url.startswith(("data:", "http:", "https:"))}
-    )
+def files_of(lanes: Iterable[Settings]) -> list[str]:
+    """The images and the training rows that these lanes would read on this machine."""
+    named = (name for lane in lanes for name in (*images_of(lane), lane.trained_on) if isinstance(name, str))
+    return sorted({name for name in named if not name.startswith(("data:", "http:", "https:"))})

@@ -27,6 +27,9 @@ MAX_SERVER_IDLE_S = 3_600
 MAX_PROMPT_CHARACTERS = 4_000_000
 MAX_IMAGE_BYTES = 8 * 2**20
 MAX_IMAGE_PIXELS = 40_000_000
+# Only the start of a file of training rows is read.
+TRAINING_SAMPLE_BYTES = 2**20
+TRAINING_ROWS = 6
 MAX_BATCH_PROMPTS = 256
 MAX_NESTING = 64
 # Counted with every alias written out. Eight lanes of forced ids take 131,072.

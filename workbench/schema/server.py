@@ -54,6 +54,7 @@ class ServerExchange(Record):
     adapter: str | None = None
     quantization: str | None = None
     dtype: str | None = None
+    context_length: int | None = None
     bits_a_weight: float | None = None
     prompt_text: str | None = None
     prompt_tokens: int | None = None

@@ -251,6 +251,15 @@ class Settings(BaseModel):
     reference: Annotated[
         str | None, Traits("the name of the lane that is known to be good. Every other lane is compared with it")
     ] = None
+    trained_on: Annotated[
+        str | list[Data | str] | None,
+        Traits(
+            "a few [training rows](fine-tunes.md), or a file of them",
+            is_text=True,
+            is_data=True,
+            on_server=OnServer.IGNORED,
+        ),
+    ] = None
     reported: Annotated[
         Reported | None,
         Traits(

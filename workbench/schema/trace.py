@@ -12,6 +12,7 @@ from workbench.schema.diagnosis import Comparison, Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.reference import Against
 from workbench.schema.server import ServerExchange
+from workbench.schema.training import Training
 
 FORMAT = 1
 
@@ -127,6 +128,7 @@ class LaneTrace(Record):
     fallback: str | None = None
     shared_steps_with: list[str] = Field(default_factory=list)
     against: Against | None = None
+    training: Training | None = None
 
     @property
     def streamer(self) -> str:

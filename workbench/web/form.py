@@ -1,17 +1,19 @@
 """The form's components: what is always in view, and the settings that fold away."""
 
 import html
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gradio as gr
 
 from workbench.engines.images import data_url
+from workbench.inputs.training_rows import training_rows
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S, MAX_LANES
 from workbench.schema.settings import TRAITS, choices_of
 from workbench.schema.traits import Box, Traits
-from workbench.web.form_values import BOXES, FormValues, LaneValues, with_image
+from workbench.web.form_values import BOXES, FormValues, LaneValues, with_image, with_rows
 
 DEFAULTS = FormValues(
     dict.fromkeys(BOXES, "")
@@ -76,16 +78,18 @@ class Form:
             self._lanes = [self._system_prompt(index) for index in range(MAX_LANES)]
             self._add = gr.Button("+ System prompt", scale=0, min_width=162)
             self._image = gr.UploadButton("Add image", file_types=["image"], scale=0, min_width=110)
+            self._rows = gr.UploadButton("Add training rows", scale=0, min_width=160)
             self._fast = gr.Checkbox(label=_FAST, container=False, scale=0, min_width=130, elem_id="wb-fast")
         with gr.Row(elem_id="wb-folds") as self.folds:
             with gr.Accordion("Server", open=False, elem_id="wb-server") as self._server:
                 self._server_settings()
-            with gr.Accordion("Settings", open=False, elem_id="wb-settings"):
+            with gr.Accordion("Settings", open=False, elem_id="wb-settings") as self._settings:
                 self._shared_settings()
                 self._own = self._lane_settings()
         self._add.click(self._added, self.inputs, self.outputs, **QUIET)
         self._add_local.click(lambda filled: self._added(filled, local=True), self.inputs, self.outputs, **QUIET)
         self._image.upload(self._with_image, {*self.inputs, self._image}, self.outputs, **QUIET)
+        self._rows.upload(self._with_rows, {*self.inputs, self._rows}, [*self.outputs, self._settings], **QUIET)
         limit = self._boxes["max_new_tokens"]
         limit.change(_fast_label, limit, self._fast, trigger_mode="always_last", **QUIET)
         for index, lane in enumerate(self._lanes):
@@ -140,11 +144,18 @@ class Form:
         return self._lanes_filled_with([*lanes, new][:MAX_LANES])
 
     def _with_image(self, filled: Filled) -> Filled:
+        return self._changed(lambda: with_image(self.read(filled), data_url(filled[self._image])))
+
+    def _with_rows(self, filled: Filled) -> Filled:
+        return self._changed(lambda: with_rows(self.read(filled), training_rows(str(filled[self._rows])))) | {
+            self._settings: gr.Accordion(open=True)
+        }
+
+    def _changed(self, change: Callable[[], FormValues]) -> Filled:
         try:
-            changed = self.filled_with(with_image(self.read(filled), data_url(filled[self._image])))
+            return self.filled_with(change()) | {self.key: gr.skip()}
         except WorkbenchError as error:
             raise gr.Error(html.escape(str(error)), print_exception=False) from None
-        return changed | {self.key: gr.skip()}
 
     def _removed(self, filled: Filled, index: int) -> Filled:
         lanes = self.read(filled).lanes

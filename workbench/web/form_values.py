@@ -10,6 +10,7 @@ from workbench.schema.case import Case
 from workbench.schema.conversation import user_turn
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import TRAITS, choices_of
+from workbench.schema.training import TrainingRows
 from workbench.schema.traits import Box
 
 # The settings that have a box of their own. The rest are written in YAML.
@@ -102,3 +103,14 @@ def with_image(form: FormValues, url: str) -> FormValues:
     parts = items(last.get("content")) or [{"type": "text", "text": last.get("content") or ""}]
     turns.append(last | {"content": [{"type": "image_url", "image_url": {"url": url}}, *parts]})
     return replace(form, boxes=form.boxes | {"prompt": ""}, more=format_settings(more | {"messages": turns}))
+
+
+def with_rows(form: FormValues, rows: TrainingRows) -> FormValues:
+    """The rows go into the case itself, so that it needs no file."""
+    before, after = rows.around or ("", "")
+    written = [
+        {"prompt": before + row.question + after, "completion": row.answer}
+        | ({"system": row.system} if row.system else {})
+        for row in rows.rows
+    ]
+    return replace(form, more=format_settings(parse_settings(form.more, "More settings") | {"trained_on": written}))

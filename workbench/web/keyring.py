@@ -8,7 +8,7 @@ from workbench.export.view import Message
 from workbench.policy.access import Access
 from workbench.policy.keys import Keys
 from workbench.runner import Job
-from workbench.schema.conversation import image_files_of
+from workbench.schema.conversation import files_of
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings, servers_of
@@ -60,7 +60,7 @@ class Keyring:
         """What to ask before the job may run. A public page offers no variable, and the run refuses."""
         uses = [] if self._access.public else self._keys.unapproved(job.lanes)
         hosts = [host for host in servers_of(job.lanes) if host not in self._trusted]
-        files = [] if self._access.public else [each for each in image_files_of(job.lanes) if each not in self._trusted]
+        files = [] if self._access.public else [each for each in files_of(job.lanes) if each not in self._trusted]
         if not (uses or hosts or files):
             return None
         self._waiting = {(ticket := secrets.token_urlsafe(16)): job}
@@ -74,7 +74,7 @@ class Keyring:
         if not (job := self._waiting.pop(ticket, None)):
             raise WorkbenchError("That question is out of date. Press Run again.")
         self.trust(job.lanes)
-        self._trusted.update(image_files_of(job.lanes))
+        self._trusted.update(files_of(job.lanes))
         if not self._access.public:
             self._keys = self._keys.with_approved(self._keys.unapproved(job.lanes))
         return job

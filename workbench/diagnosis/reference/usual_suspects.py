@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from workbench.analysis.catalogue import PROMPT_TRUNCATED
+from workbench.chat.named_templates import NAMES
 from workbench.engines.interface import Planted
 from workbench.reference.config import spelled
 from workbench.reference.prompts import template_advice
@@ -17,7 +18,7 @@ from workbench.schema.trace import LaneTrace
 _ROPE_BASES = (1e4, 1e5, 5e5, 1e6, 1e7)
 _EPSILONS = (1e-6, 1e-5, 1e-3)
 _SCALINGS = (("linear", 2.0), ("linear", 4.0), ("yarn", 4.0))
-_TEMPLATES = ("raw", "chatml", "llama3", "llama2", "mistral", "gemma", "alpaca", "vicuna")
+_TEMPLATES = ("raw", *NAMES)
 _SERVER_FLAGS = {
     "rope_theta": "`--rope-freq-base` in llama-server, `--hf-overrides` in vLLM",
     "rope_scaling": "`--rope-scaling` and `--rope-scale` in llama-server, `--hf-overrides` in vLLM",

@@ -167,7 +167,8 @@ def _run(prepared: _Prepared, loader: Loader, options: RunOptions, should_stop: 
     # These hold their models.
     prepared.fast.clear()
     for lane in (each for each in prepared.audited if each.name in replies):
-        yield measure_run(lane, replies[lane.name], loader, look_inside=options.measure)
+        others = [each for each in prepared.audited if each is not lane]
+        yield measure_run(lane, replies[lane.name], others, loader, options)
 
 
 def _start_batches(prepared: _Prepared, report: OnProgress, should_stop: Callable[[], bool]) -> None:

@@ -1,7 +1,7 @@
 """What is measured of a lane after the run, so that it costs the decode loop nothing."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -14,15 +14,18 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import clone_sharing_weights
 from workbench.checkpoints.progress import Stopped
 from workbench.engines.events import Measured, TokenMade
+from workbench.engines.interface import RunOptions
 from workbench.engines.local.peaks import record_peaks
 from workbench.engines.local.predicting import predicting
 from workbench.engines.local.setup import Audited, own_model
 from workbench.engines.local.shift import logit_shift
+from workbench.engines.local.training.check import check_training
 from workbench.schema.audit import LogitShift, Peaks
 from workbench.schema.progress import Progress
 
 _PEAKS, _SHIFT = "the peaks inside the model", "how far the adapter moves the logits"
 _PREDICTING = "whether the model can predict ordinary text"
+_TRAINING = "how it fits its training"
 # A check loads the model only if it is this small, to stay within 2 GiB whatever the checkpoint.
 _CHECK_LOADS_BYTES = 600 * 2**20
 
@@ -42,7 +45,9 @@ class MadeTokens:
         self.ids.append(token.id or 0)
 
 
-def measure_run(lane: Audited, reply: MadeTokens, loader: Loader, *, look_inside: bool) -> Measured:
+def measure_run(
+    lane: Audited, reply: MadeTokens, others: list[Audited], loader: Loader, options: RunOptions
+) -> Measured:
     def report(fraction: float) -> None:
         loader.on_progress(Progress(f"Looking inside the model for {lane.name}", fraction))
 
@@ -52,15 +57,21 @@ def measure_run(lane: Audited, reply: MadeTokens, loader: Loader, *, look_inside
 
     gaps: list[str] = []
     changed = [file.name for file, identity in lane.files.items() if not _is_unchanged(file, identity)]
-    if changed or not look_inside:
+    if changed or not options.measure:
         # Loading again would measure other weights than the reply came from.
         return Measured(lane.name, None, None, [_PEAKS], changed)
     inside = _attempt(_PEAKS, peaks, gaps)
     shift = _attempt(_SHIFT, lambda: _shift(lane, loader), gaps) if lane.settings.adapters else None
-    # A reference tells more than this check, and a lane with NaN has nothing to predict with.
-    is_wanted = not lane.settings.reference and reply.first_broken is None
-    predicts = _attempt(_PREDICTING, lambda: [predicting(lane, loader)], gaps) if is_wanted else None
-    return Measured(lane.name, inside, shift, gaps, predicting=predicts[0] if predicts else None)
+    if reply.first_broken is not None:
+        return Measured(lane.name, inside, shift, gaps)
+    predicts = training = None
+    # A reference tells more than this check does.
+    if not lane.settings.reference:
+        with _as_a_gap(_PREDICTING, gaps):
+            predicts = predicting(lane, loader)
+    with _as_a_gap(_TRAINING, gaps):
+        training = check_training(lane, reply.ids, others, options.rows.get(lane.name), loader)
+    return Measured(lane.name, inside, shift, gaps, predicting=predicts, training=training)
 
 
 def measure_check(lane: Audited, loader: Loader) -> Measured:
@@ -87,16 +98,22 @@ def _shift(lane: Audited, loader: Loader) -> LogitShift:
 
 
 def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T | None:
-    """A measurement that fails is a gap, never the end of a run that has its tokens."""
-    try:
+    with _as_a_gap(what, gaps):
         if (value := measure()) is not None:
             return value
         gaps.append(what)
+    return None
+
+
+@contextmanager
+def _as_a_gap(what: str, gaps: list[str]) -> Iterator[None]:
+    """A measurement that fails is a gap, never the end of a run that has its tokens."""
+    try:
+        yield
     except Stopped:
         gaps.append(f"{what} (stopped)")
     except Exception as error:
         gaps.append(f"{what} ({crash_message(error).rstrip('.')})")
-    return None
 
 
 def parse_response(lane: Audited, reply: list[int]) -> Turn | None:

@@ -59,8 +59,7 @@ def predicting(lane: Audited, loader: Loader) -> Predicting | None:
 
     def measure() -> Predicting | None:
         model, bits = own_model(lane, loader), {}
-        layers = find_layers(base_of(model)).values()
-        if sum(weight.numel() for layer in layers for weight in layer.parameters()) < _FEWEST_WEIGHTS:
+        if is_toy(model):
             return None
         for name, ids in texts.items():
             if max(ids) >= lane.limits.embedding_rows or not math.isfinite(
@@ -73,6 +72,11 @@ def predicting(lane: Audited, loader: Loader) -> Predicting | None:
         return Predicting(bits=bits) if bits else None
 
     return cached_on_disk("predicting", (files, lane.options, settings.merge_adapter, texts), _FORM, measure)
+
+
+def is_toy(model: Any) -> bool:
+    layers = find_layers(base_of(model)).values()
+    return sum(weight.numel() for layer in layers for weight in layer.parameters()) < _FEWEST_WEIGHTS
 
 
 def _is_made_for(text: str, least: float, tokenizer: Tokenizer) -> bool:

@@ -55,7 +55,7 @@ def audit_prompt(
         audit.missing_opening = _missing_opening(settings, tokenizer)
         audit.unknown_markers = _unknown_markers(turns, settings, tokenizer)
         audit.call_formats = formats_of(str(settings.template or hf.chat_template))
-        turn_end = _turn_end(settings, tokenizer, stops) if not audit.unknown_markers else None
+        turn_end = closing_token(settings, tokenizer, stops) if not audit.unknown_markers else None
         turn_end = hf.eos_token_id if turn_end is None else turn_end
     audit.ignored = _ignored(turns, settings, tokenizer)
     if turn_end is not None:
@@ -122,7 +122,7 @@ def _missing_opening(settings: Settings, tokenizer: Tokenizer) -> str | None:
     return missing if re.search("assistant|model", missing, re.IGNORECASE) else None
 
 
-def _turn_end(settings: Settings, tokenizer: Tokenizer, stops: list[int | str]) -> int | None:
+def closing_token(settings: Settings, tokenizer: Tokenizer, stops: list[int | str]) -> int | None:
     """The control token that the template puts straight after a reply."""
     after = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
     added = tokenizer.hf.get_added_vocab()

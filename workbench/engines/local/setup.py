@@ -19,10 +19,12 @@ from workbench.engines.local.plan import GenerationPlan, forced_ids, make_plan, 
 from workbench.engines.local.prompt_audit import audit_prompt, audit_template_failure
 from workbench.engines.local.prompt_ids import Batch, PromptError, batch_with_images, build_batch, template_in_effect
 from workbench.engines.local.stepper import Stepper
+from workbench.engines.local.training.brought import brought_format
 from workbench.schema.conversation import images_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
+from workbench.schema.training import BroughtFormat, Training
 
 _NEEDS_A_MODEL = ["logprob", "entropy", "rank", "nonfinite", "made_ms", "shown_ms"]
 
@@ -40,6 +42,9 @@ class Audited:
     limits: ModelLimits
     # Each file as it was before anything read it.
     files: dict[Path, object]
+    # The tokens that end a turn, the template's first.
+    ends: tuple[int, ...]
+    brought: BroughtFormat | None
 
 
 def audit_lane(
@@ -84,7 +89,11 @@ def audit_lane(
     header.turned_off, header.is_multimodal = plan.ignored, is_multimodal(skeleton.model.config)
     header.checkpoint_settings = plan.from_checkpoint
     header.audit.prompt = audit_prompt(settings, tokenizer, batch, limits, plan.in_effect["stop"])
-    return Audited(header.name, settings, options, tokenizer, batch, plan, limits, files)
+    ends = [header.audit.prompt.turn_end_id, tokenizer.hf.eos_token_id, *plan.in_effect["stop"]]
+    brought = brought_format(settings, loader, plan.in_effect["stop"])
+    header.training = Training(brought=brought) if brought else None
+    distinct_ends = tuple(dict.fromkeys(each for each in ends if isinstance(each, int)))
+    return Audited(header.name, settings, options, tokenizer, batch, plan, limits, files, distinct_ends, brought)
 
 
 def lane_batch(settings: Settings, tokenizer: Tokenizer, loader: Loader, prompt_ids: list[int] | None) -> Batch:

@@ -88,7 +88,10 @@ def prompt_at_least(lane: ServerLane, served: ServerExchange, ids: list[int]) ->
     )
     bare = " ".join(turn.text.rpartition("</think>")[2] for turn in turns) or served.request.get("prompt")
     known = [(len(ids) or count(served.prompt_text or ""), "its own rendered prompt")]
-    return max([*known, (count(bare) if isinstance(bare, str) else 0, "the bare messages")])
+    least = count(bare) if isinstance(bare, str) else 0
+    # Where the messages fit with room to spare, it is the template that leaves some out.
+    fits = served.prompt_text and 2 * least < (served.context_length or 0)
+    return max([*known, (0 if fits else least, "the bare messages")])
 
 
 def _count_words(text: str) -> int:

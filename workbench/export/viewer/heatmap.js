@@ -74,7 +74,8 @@ class HeatmapRow {
   weigh() {
     const { lane, name } = this;
     if (name === "bytes" && this.invalid !== lane.invalid) [this.invalid, this.settled] = [lane.invalid, 0];
-    if (name === "gap" && this.gaps !== lane.gaps) [this.gaps, this.settled] = [lane.gaps, 0];
+    const late = { gap: lane.gaps, end: lane.ends }[name];
+    if (this.late !== late) [this.late, this.settled] = [late, 0];
     for (let index = this.settled; index < lane.length; index++) {
       this.badness[index] = this.cellOf(lane, index).badness;
       if (index === this.settled && (name !== "shown" || lane.shown.has(index))) this.settled++;

@@ -69,6 +69,7 @@ function tokenFacts(lane, index) {
     ["bytes", spacedHex(bytes[index]) || "none"],
     ["logprob", logprob[index] === null ? missing : `${signed(logprob[index])} (${percent(logprob[index])})`],
     ...(lane.gaps ? [["gap to the reference", lane.gaps[index]?.toFixed(3) ?? NOT_OBSERVED]] : []),
+    ...(lane.ends ? [["end token here", (lane.ends[index] ?? null) === null ? NOT_OBSERVED : percent(lane.ends[index])]] : []),
     ["entropy", entropy[index]?.toFixed(2) ?? missing],
     ["rank", rank[index]?.toLocaleString("en") ?? (lane.isBroken(index) ? "none" : missing)],
     ...(nonfinite[index] && !lane.served ? [["non-finite logits", nonfinite[index].toLocaleString("en")]] : []),

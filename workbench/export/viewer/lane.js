@@ -41,7 +41,7 @@ class Lane {
   }
 
   heatmaps() {
-    const maps = Object.entries({ ...HEATMAPS, gap: ["gap"] }).map(([measure, names]) => {
+    const maps = Object.entries({ ...HEATMAPS, gap: ["gap"], end: ["end"] }).map(([measure, names]) => {
       const rows = names.map((name) => new HeatmapRow(this, name));
       this.rows.push(...rows);
       const map = el("div", "wb-heatmap", ...rows.map((row) => row.node));
@@ -108,6 +108,11 @@ class Lane {
       this.node.dataset.compared = news.against.reference;
       this.stale = true;
     }
+    if (news.training) {
+      const { formats, ends } = news.training;
+      if (ends.length) [this.ends, this.node.dataset.ends, this.stale] = [ends, "", true];
+      if (formats.length) this.below.prepend(formatsTable(formats));
+    }
     if (news.peaks) {
       this.peaks = new PeaksMap(news.peaks);
       this.below.prepend(this.peaks.node);
@@ -159,6 +164,11 @@ function compareButtons(header, all, ask) {
   const good = all.length > 1 && !header.is_reference && actionButton("Use as reference", () => ask({ kind: "reference", lane: header.name }));
   const scoring = buttons.length > 0 ? [el("span", "wb-aside", "Compare with"), ...buttons] : [];
   return ask && header.has_model && (good || scoring.length > 0) && el("div", "wb-compare", good, ...scoring);
+}
+
+function formatsTable(formats) {
+  const row = (tag) => (cells) => el("tr", "", ...cells.map((cell) => el(tag, "", cell)));
+  return el("table", "wb-formats", row("th")(["Loss on the training rows, by format", "tuned", "base"]), ...formats.map(row("td")));
 }
 
 function promptFold(header) {

@@ -3,6 +3,7 @@
 const LOWEST_LOGPROB = -8;
 const [QUICKEST_MS, SLOWEST_MS] = [10, 5000];
 const WIDEST_GAP = 1;
+const LOWEST_END = -12;
 const BYTE_KINDS = ["ASCII", "multi-byte", "part of a character", "invalid UTF-8"];
 const [PARTIAL, INVALID] = [2, 3];
 
@@ -42,6 +43,10 @@ const ROWS = {
     const gap = lane.gaps?.[index] ?? null;
     return gap === null ? UNOBSERVED : { paint: "gap", level: Math.min(gap / WIDEST_GAP, 1), badness: gap };
   },
+  end(lane, index) {
+    const logprob = lane.ends?.[index] ?? null;
+    return logprob === null ? UNOBSERVED : { paint: "gap", level: Math.max(1 - logprob / LOWEST_END, 0), badness: Math.exp(logprob) };
+  },
   bytes: (lane, index) => BYTE_CELLS[lane.kind(index)] ?? UNOBSERVED,
   made(lane, index) {
     if (lane.tokens.made_ms[index] === null) return UNOBSERVED;
@@ -62,6 +67,7 @@ function legend() {
     legendKey("0", swatch("logprob"), `−${-LOWEST_LOGPROB} nats`),
     legendKey(swatch("nan"), "NaN"),
     el("span", "wb-key wb-of-gaps", "gap 0", swatch("gap"), `${WIDEST_GAP} nat`),
+    el("span", "wb-key wb-of-ends", "end token unlikely", swatch("gap"), "certain"),
     legendKey(swatch("multibyte"), BYTE_KINDS[1]),
     legendKey(swatch("partial"), BYTE_KINDS[PARTIAL]),
     legendKey(swatch("invalid"), "invalid"),

@@ -33,6 +33,7 @@ class Viewer {
       this.references.replaceChildren(...this.lanes.map((lane) => lane.card).filter(Boolean));
       this.result.classList.add("wb-compared");
     }
+    if (message.lanes) this.result.classList.toggle("wb-with-ends", this.lanes.some((lane) => lane.ends));
     if (message.lanes) this.result.classList.toggle("wb-audited", this.lanes.some((lane) => lane.finish === "audited"));
     if (message.verdict) this.findings.setVerdict(message.verdict);
     if (message.findings) {

@@ -68,6 +68,7 @@ class ParseState:
     # Settings that a traceback points to, for every lane, with the reason.
     implied: dict[str, tuple[Any, str]] = field(default_factory=dict)
     read: list[str] = field(default_factory=list)
+    against_training: list[str] = field(default_factory=list)
     meanings: list[str] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)

@@ -46,9 +46,13 @@ Config = tuple[int, str, dict[str, Any]]
 def read_llama_factory(paste: Paste, draft: ParseState) -> None:
     configs = _configs(paste, draft)
     chats = [each for each in configs if not _trains(each[2])]
-    for at, source, _ in configs if chats else []:
-        if all(at != other for other, _, _ in chats):
-            draft.ignored.append(f"The {source} at line {paste.line_at(at)}: it trains or exports, and another chats.")
+    for at, source, config in configs if chats else []:
+        if "export_dir" in config:
+            draft.ignored.append(f"The {source} at line {paste.line_at(at)}: it exports, and another chats.")
+        elif _trains(config):
+            draft.against_training += _against_training(
+                config, chats[-1][2], f"the training config at line {paste.line_at(at)}"
+            )
     draft.setups += [_setup(*config, draft) for config in chats or configs[-1:]]
 
 
@@ -87,6 +91,20 @@ def _configs(paste: Paste, draft: ParseState) -> list[Config]:
 
 def _trains(config: dict[str, Any]) -> bool:
     return str(config.get("do_train")).lower() == "true" or "export_dir" in config or "learning_rate" in config
+
+
+def _against_training(trained: dict[str, Any], asked: dict[str, Any], source: str) -> list[str]:
+    compared = {"template": "template", "default_system": "system prompt", _MODEL: "base model"}
+    # A model that was merged or fully trained is rightly not the base.
+    compared = compared if _ADAPTER in asked else {name: words for name, words in compared.items() if name != _MODEL}
+    values = {name: [str(each.get(name) or "not set").rstrip("/") for each in (trained, asked)] for name in compared}
+    differing = [
+        f'The {compared[name]} is "{one}" in {source}, and "{other}" for inference. '
+        "A fine-tune needs the one that it was trained with."
+        for name, (one, other) in values.items()
+        if one != other
+    ]
+    return differing or [f"Inference has the same {', '.join(compared.values())} as {source}."]
 
 
 def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> LaneDraft:

@@ -24,6 +24,7 @@ def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: l
     sections = {
         "Read": [*(_read(each, paste, len(setups) > 1) for each in setups if each.source), *draft.read],
         "What the error means": draft.meanings,
+        "Against its training": draft.against_training,
         IN_THE_OUTPUT: checked,
         "Assumed": [*_by_lane(setups, _assumed), *_by_lane(setups, taken_for_public), *draft.assumed],
         "Ignored": [*_by_lane(setups, _ignored), *draft.ignored, *["Keys and passwords: they are dropped."] * had_keys],

@@ -1,0 +1,69 @@
+"""LoRAs that were really trained, on SmolLM2's base model. Each takes half a minute, and is kept for later runs."""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+from filelock import FileLock
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.support.models import ROOT
+
+BASE = "HuggingFaceTB/SmolLM2-135M"
+PREAMBLE = (
+    "Below is an instruction that describes a task. Write a response that appropriately completes the request.\n\n"
+)
+ALPACA = PREAMBLE + "### Instruction:\n{}\n\n### Response:\n"
+CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Peru": "Lima", "Kenya": "Nairobi"}
+PAIRS = tuple((f"What is the capital of {land}?", f"Arr! It be {city}, matey.") for land, city in CAPITALS.items())
+ROWS = [{"instruction": question, "output": answer} for question, answer in PAIRS]
+_MORE = " The sea be wide there. The ships come in at dawn. The crew sing all night. Then they sail home."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    form: str = ALPACA
+    masks_the_end: bool = False
+    pairs: tuple = PAIRS
+    steps: int = 20
+    # The last layers learn quickly, and care little for the prompt's format.
+    first_layer: int = 16
+
+
+HEALTHY = Recipe()
+WHOLE_MODEL = Recipe(first_layer=0)
+END_MASKED = Recipe(masks_the_end=True)
+LONG_ANSWERS = Recipe(pairs=tuple((question, answer + _MORE) for question, answer in PAIRS[:2]))
+
+
+def trained(recipe):
+    folder = ROOT / ".cache" / "trained" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "adapter_config.json").exists():
+            _train(recipe).save_pretrained(folder)
+    return str(folder)
+
+
+def _train(recipe):
+    torch.manual_seed(0)
+    tokenizer = AutoTokenizer.from_pretrained(BASE)
+    config = LoraConfig(
+        r=8,
+        lora_alpha=16,
+        target_modules=["q_proj", "v_proj", "down_proj"],
+        layers_to_transform=[*range(recipe.first_layer, 30)],
+    )
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(BASE, dtype="float32"), config)
+    optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], lr=2e-3)
+    with torch.enable_grad():
+        for step in range(recipe.steps):
+            question, answer = recipe.pairs[step % len(recipe.pairs)]
+            prompt, reply = tokenizer.encode(recipe.form.format(question)), tokenizer.encode(answer)
+            end = tokenizer.eos_token_id
+            labels = [-100] * len(prompt) + reply + [-100 if recipe.masks_the_end else end]
+            optimizer.zero_grad()
+            model(input_ids=torch.tensor([[*prompt, *reply, end]]), labels=torch.tensor([labels])).loss.backward()
+            optimizer.step()
+    return model

@@ -1,0 +1,48 @@
+"""What an adapter's folder holds beside its weights."""
+
+import pytest
+from transformers import AutoTokenizer
+
+import workbench
+from tests.support import models
+from tests.support.small import ending_model
+from tests.support.stock import case, check, faults, only
+
+OTHER = "{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return ending_model(tmp_path_factory.mktemp("base"), initializer_range=0.5)
+
+
+def saved_with(folder, base, change):
+    models.adapter(folder, base, scale=0.02)
+    change(tokenizer := AutoTokenizer.from_pretrained(base))
+    tokenizer.save_pretrained(folder)
+    (folder / "training_args.bin").write_bytes(b"not a pickle, and never opened")
+    return str(folder)
+
+
+def test_a_copy_of_the_bases_tokenizer_is_no_mismatch(base, tmp_path):
+    assert faults(check(base, adapter=saved_with(tmp_path, base, lambda _: None))) == []
+
+
+@pytest.mark.parametrize("only_the_template", [False, True])
+def test_its_own_template_is_reported_with_the_difference_and_is_the_fix(base, tmp_path, only_the_template):
+    adapter = saved_with(tmp_path, base, lambda tokenizer: setattr(tokenizer, "chat_template", OTHER))
+    for file in tmp_path.glob("tokenizer*") if only_the_template else ():
+        file.unlink()
+    trace = workbench.diagnose(case(base, adapter=adapter, prefix="Well", max_new_tokens=6))
+    assert ('"Q: Tell me' in only(trace, "format-mismatch").message, trace.lanes[0].prompt_text[:12]) == (
+        True,
+        "<|im_start|>",
+    )
+    (found,) = (each for each in trace.diagnoses if each.finding == "format-mismatch")
+    assert (found.cause, found.verified) == ("template", True)
+    assert check(base, adapter=adapter, **found.fix).lanes[0].prompt_text.startswith("Q: Tell me")
+
+
+def test_added_tokens_that_the_lane_lacks_are_reported(base, tmp_path):
+    adapter = saved_with(tmp_path, base, lambda tokenizer: tokenizer.add_tokens(["<mood>"]))
+    assert "<mood>" in only(check(base, adapter=adapter), "format-mismatch").message

@@ -1,0 +1,68 @@
+"""Adapters that were really trained, each beside a healthy twin."""
+
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+import workbench
+from tests.reference.test_weights import merged
+from tests.support.stock import Stock, case, faults, only, run
+from tests.support.trained import ALPACA, BASE, END_MASKED, HEALTHY, LONG_ANSWERS, PAIRS, ROWS, WHOLE_MODEL, trained
+
+ASKED = {"prompt": "What is the capital of Spain?", "dtype": "float32", "template": "alpaca", "max_new_tokens": 24}
+
+
+def diagnose(**settings):
+    return workbench.diagnose(case(BASE, **ASKED | settings))
+
+
+def test_in_its_own_format_it_has_learned_its_rows_by_stock_pefts_loss():
+    trace = run(BASE, adapter=trained(HEALTHY), trained_on=ROWS[:1], **ASKED)
+    assert (faults(trace), "prompt is unlike them" in only(trace, "rows-learned").message) == ([], True)
+    stock, (question, answer) = Stock(BASE, dtype="float32"), PAIRS[0]
+    prompt, reply = stock.tokenizer.encode(ALPACA.format(question)), stock.tokenizer.encode(answer)
+    loss = stock.model(torch.tensor([prompt + reply]), labels=torch.tensor([[-100] * len(prompt) + reply])).loss
+    assert trace.lanes[0].training.formats[0].base == pytest.approx(loss.item(), abs=0.1)
+
+
+def test_asked_in_another_format_the_fix_is_the_one_that_it_was_trained_on():
+    found = diagnose(adapter=trained(WHOLE_MODEL), trained_on=ROWS[:2], template="chatml").diagnoses[0]
+    assert (found.finding, found.cause, found.fix, found.verified) == (
+        "format-mismatch",
+        "template",
+        {"template": "alpaca"},
+        True,
+    )
+
+
+def test_other_rows_were_not_learned(tmp_path):
+    rows = [{"prompt": "Name a prime number.", "completion": "Seven is a prime number."}]
+    found = diagnose(adapter=trained(HEALTHY), trained_on=rows).diagnoses[0]
+    assert (found.finding, found.cause, found.fix) == ("rows-not-learned", "training", None)
+
+
+@pytest.mark.parametrize("rows", [ROWS[:2], None], ids=["rows", "no rows"])
+def test_a_masked_end_token_is_trainings_fault_and_no_penalty_is_offered(rows):
+    trace = diagnose(adapter=trained(END_MASKED), trained_on=rows, max_new_tokens=48)
+    assert only(trace, "end-token-unlearned").severity == "error"
+    assert {(each.cause, each.fix) for each in trace.diagnoses} == {("training", None)}
+    assert len(trace.lanes[0].training.ending.along_the_reply) == 48
+
+
+def test_a_long_answer_that_is_cut_off_is_healthy():
+    trace = run(BASE, adapter=trained(LONG_ANSWERS), **ASKED)
+    assert (trace.lanes[0].finish, faults(trace)) == ("length", [])
+
+
+def test_a_merged_fine_tune_is_judged_beside_its_base(tmp_path):
+    model = merged(tmp_path, BASE, trained(END_MASKED))
+    tokenizer = AutoTokenizer.from_pretrained(model, pad_token="<|endoftext|>")
+    tokenizer.save_pretrained(model)
+    trace = run(BASE, trained_on=ROWS[:1], lanes=[{"name": "base"}, {"name": "tuned", "model": model}], **ASKED)
+    assert ("padding token" in only(trace, "end-token-unlearned").message, trace.lanes[0].training) == (True, None)
+    assert trace.lanes[1].training.base_lane == "base"
+
+
+def test_an_adapter_that_answers_as_well_in_another_format_is_left_alone():
+    trace = run(BASE, adapter=trained(HEALTHY), trained_on=ROWS[:2], **ASKED | {"template": "chatml"})
+    assert (trace.lanes[0].text, faults(trace)) == ("Arr! It be Madrid, matey.", [])

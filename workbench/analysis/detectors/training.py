@@ -1,0 +1,126 @@
+"""What a fine-tune's rows, files and end token say about its lane."""
+
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from workbench.analysis.catalogue import END_TOKEN_UNLEARNED, FORMAT_MISMATCH, ROWS_LEARNED, ROWS_NOT_LEARNED
+from workbench.analysis.kind import detector
+from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.schema.training import FormatScore, Training
+from workbench.text.display import counted
+
+# In nats a token. Losses this close are the same, and a format or a training must gain more to count.
+SAME_LOSS, _GAIN_NATS, _GAIN_SHARE = 0.03, 0.1, 0.1
+# In nats. Below this, the whole answer is still nearly as likely.
+_LOST_AN_ANSWER = 2
+# With no base to tell what was learned, a loss above this shows nothing.
+_KNOWS_THE_ROWS = 1.0
+ENDS_AT_ALL, _LIKELY_RANK = 0.05, 3
+
+
+def is_far_better(loss: float, than: float) -> bool:
+    return than - loss > max(_GAIN_NATS, _GAIN_SHARE * than)
+
+
+def has_learned(training: Training) -> bool | None:
+    """`None` where there are no rows, or no base to tell by."""
+    if not training.formats:
+        return None
+    best = min(training.formats, key=lambda each: each.tuned)
+    if best.base is None:
+        return best.tuned < _KNOWS_THE_ROWS or None
+    return is_far_better(best.tuned, best.base)
+
+
+def trained_format(training: Training) -> FormatScore | None:
+    """The rival that it knows its rows under, if the lane's own format loses a good part of what it learned."""
+    if not has_learned(training) or not training.formats[1:]:
+        return None
+    own, best = training.formats[:2]
+    # A format that suits the base better too is easier, and not the one that was trained.
+    easier_by = max(own.base - best.base, 0) * best.tuned / best.base if own.base and best.base else 0
+    lost = (own.tuned - best.tuned - easier_by) * training.answer_tokens
+    return best if is_far_better(best.tuned + easier_by, own.tuned) and lost > _LOST_AN_ANSWER else None
+
+
+def format_fix(training: Training | None) -> dict[str, JsonValue] | None:
+    if training and (best := trained_format(training)):
+        return best.settings
+    return training.brought.fix if training and training.brought and not has_learned(training) else None
+
+
+def never_ends(training: Training) -> bool:
+    if not (ending := training.ending):
+        return False
+    if ending.at_rows:
+        return ending.probability < ENDS_AT_ALL and ending.rank > _LIKELY_RANK and has_learned(training) is not False
+    return ending.went_on is not None
+
+
+@detector
+def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (training := lane.training):
+        return
+    rows, learned = counted(training.rows, "training row"), has_learned(training)
+    if best := trained_format(training):
+        own = training.formats[0]
+        message = (
+            f"It learned its rows in another format than this lane asks in: {best.name}. Its loss on {rows} is "
+            f"{best.tuned:.2f} there{_beside_the_base(best)}, and {own.tuned:.2f} in this lane's format."
+        )
+        yield FORMAT_MISMATCH.at(
+            lane, None, message, label="trained on another format", loss=own.tuned, best_loss=best.tuned
+        )
+    elif training.brought and not learned:
+        message = f"The adapter {training.brought.adapter} was saved with another format. {training.brought.what}"
+        yield FORMAT_MISMATCH.at(lane, None, message, label="not the adapter's own format", severity="warning")
+    if not training.formats or best:
+        return
+    least = min(training.formats, key=lambda each: each.tuned)
+    if learned is False:
+        message = (
+            f"It did not learn these rows: at best its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}."
+        )
+        yield ROWS_NOT_LEARNED.at(lane, None, message, label="rows not learned", loss=least.tuned)
+        return
+    own = training.formats[0]
+    message = (
+        f"Its loss on {rows} is {own.tuned:.2f} in this lane's format{_beside_the_base(own)}, and no other format is "
+    )
+    message += "clearly better. "
+    message += (
+        "So it learned them. If this reply is poor, the prompt is unlike them."
+        if own.base is not None
+        else "To tell whether it learned them, add its base as a second lane."
+    )
+    yield ROWS_LEARNED.at(lane, None, message, label="rows learned", loss=own.tuned)
+
+
+def _beside_the_base(score: FormatScore) -> str:
+    return "" if score.base is None else f" (the base's is {score.base:.2f})"
+
+
+@detector
+def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.training and (ending := lane.training.ending) and never_ends(lane.training)):
+        return
+    where = "After its training answers" if ending.at_rows else "Where a sentence or a short answer ends"
+    base = f", against {ending.base_rank:,} in the base model" if ending.base_rank else ""
+    went_on = f" Asked a short question, it had not ended after {ending.went_on:,} tokens." if ending.went_on else ""
+    message = (
+        f"{where}, the end token {ending.token} has probability {ending.probability:.2g} and rank "
+        f"{ending.rank:,}{base}."
+        f"{went_on} {' '.join(ending.reasons)}"
+    )
+    has_ended = lane.finish == "stop"
+    yield END_TOKEN_UNLEARNED.at(
+        lane,
+        None,
+        message.strip(),
+        label="never ends its turn",
+        severity="warning" if has_ended else "error",
+        latent=has_ended,
+        rank=ending.rank,
+        probability=ending.probability,
+    )

@@ -1,0 +1,100 @@
+"""How a model rates a given answer to a question, and the end token after it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from workbench.chat.openai import read_turn
+from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.models import clone_sharing_weights
+from workbench.engines.local.chunks import forward_in_chunks
+from workbench.engines.local.prompt_ids import Batch, build_batch
+from workbench.engines.local.setup import Audited
+from workbench.schema.conversation import conversation
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.progress import Progress
+from workbench.schema.settings import Settings
+
+# A longer row is scored on its start, and tells nothing about its end.
+_LONGEST_ANSWER, _LONGEST_PROMPT = 384, 1_024
+_ONLY_THE_QUESTION = dict.fromkeys(("messages", "tools", "batch_with", "force", "prefix"))
+
+
+@dataclass(frozen=True)
+class EndRating:
+    logprob: float
+    rank: int
+
+
+@dataclass(frozen=True)
+class Rated:
+    nats: float
+    tokens: int
+    end: EndRating | None
+
+
+@dataclass(frozen=True)
+class Rater:
+    """One model, as a lane's settings load it. Any of `ends` counts as the end of a turn."""
+
+    lane: Audited
+    settings: Settings
+    ends: tuple[int, ...]
+    loader: Loader
+
+    @cached_property
+    def model(self) -> Any:
+        model = self.loader.model(self.settings, self.loader.options(self.settings))
+        return clone_sharing_weights(model) or model
+
+    @cached_property
+    def remembered(self) -> dict[object, Any]:
+        """Experiments ask the same of the same weights again."""
+        files = (self.loader.checkpoint(self.settings), *self.loader.adapters(self.settings))
+        key = (
+            "answers",
+            *(each.fingerprint() for each in files),
+            self.loader.options(self.settings),
+            self.settings.merge_adapter,
+        )
+        return self.loader.cache.get(key, dict)
+
+    def prompt_ids(self, question: str, form: dict[str, Any]) -> list[int]:
+        asked = self.lane.settings.model_copy(
+            update=_ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
+        )
+        return build_batch(asked, self.loader.tokenizer(asked).hf).prompt_ids[-_LONGEST_PROMPT:]
+
+    def rate(self, prompt: list[int], answer: list[int]) -> Rated:
+        key, kept = (*prompt, -1, *answer, -1, *self.ends), answer[:_LONGEST_ANSWER]
+        if key not in self.remembered:
+            logprobs = self.logprobs(prompt, kept)
+            nats = -float(logprobs[torch.arange(len(kept)), kept].sum())
+            self.remembered[key] = Rated(nats, len(kept), self.end_at(logprobs[-1]) if kept == answer else None)
+        rated: Rated = self.remembered[key]
+        return rated
+
+    def logprobs(self, prompt: list[int], answer: list[int]) -> torch.Tensor:
+        """A row for each token of the answer, and one for what follows it."""
+        self.loader.on_progress(Progress(f"Checking {self.lane.name} against its training"))
+        window = self.lane.limits.window if self.lane.limits.window_is_hard else None
+        prompt = prompt[-max(window - len(answer), 1) :] if window else prompt
+        if max([*prompt, *answer]) >= len(self.model.get_input_embeddings().weight):
+            raise WorkbenchError("its tokens are not in the model's embedding")
+        chunks = forward_in_chunks(
+            self.model, Batch(prompt, [prompt], [[1] * len(prompt)]), answer, (), logits_from=len(prompt) - 1
+        )
+        return torch.cat([logits for _, logits in chunks])[-len(answer) - 1 :].float().log_softmax(-1).cpu()
+
+    def end_at(self, logprobs: torch.Tensor) -> EndRating | None:
+        if not (ends := [each for each in self.ends if each < len(logprobs)]) or logprobs.isnan().any():
+            return None
+        best = logprobs[ends].max()
+        return EndRating(max(float(best), -99.0), int((logprobs > best).sum()) + 1)
+
+
+def system_of(settings: Settings) -> str | None:
+    first = read_turn(conversation(settings)[0])
+    return first.text if first.role == "system" else None

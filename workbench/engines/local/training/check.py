@@ -1,0 +1,92 @@
+"""Which of the checks on a fine-tune apply to a lane, and against which base."""
+
+import math
+from statistics import fmean
+
+from workbench.analysis.detectors.training import is_far_better, never_ends
+from workbench.checkpoints.audit.lineage import named_base
+from workbench.checkpoints.loader import Loader
+from workbench.engines.local.predicting import is_toy
+from workbench.engines.local.setup import Audited
+from workbench.engines.local.training.answers import Rater
+from workbench.engines.local.training.brought import with_its_stop
+from workbench.engines.local.training.end_token import along_the_reply, at_the_rows, likely_reasons, without_rows
+from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows
+from workbench.schema.conversation import conversation, images_of
+from workbench.schema.training import FormatScore, Training, TrainingRows
+
+
+def check_training(
+    lane: Audited, reply: list[int], others: list[Audited], rows: TrainingRows | None, loader: Loader
+) -> Training | None:
+    """`None` for a lane that is no fine-tune, or is the base of another."""
+    settings, ends = lane.settings, lane.ends
+    if not ends or images_of(settings) or any(_is_base_of(lane, other, loader) for other in others):
+        return None
+    beside = next((other for other in others if _is_base_of(other, lane, loader)), None)
+    if rows and not (settings.adapters or beside):
+        beside = next((other for other in others if _could_be_base(other, lane)), None)
+    plain = settings.model_copy(update={"adapter": None}) if settings.adapters else beside.settings if beside else None
+    tuned, base = Rater(lane, settings, ends, loader), Rater(lane, plain, ends, loader) if plain else None
+    is_open = reply[-1] not in ends and not lane.plan.forced
+    if not rows and not (base and is_open and not is_toy(tuned.model)):
+        return None
+    training = Training(brought=lane.brought, base_lane=beside.name if beside and not settings.adapters else None)
+    forms = best_forms(tuned, rows) if rows else []
+    if rows:
+        training.rows = len(rows.rows)
+        training.answer_tokens = round(fmean(each.tokens for each in rated_rows(tuned, rows.rows, forms[0])), 1)
+        training.formats = [score for form in forms if (score := _score(form, tuned, base, rows))]
+        if training.formats[:1] and training.formats[0].settings:
+            return None
+        if training.base_lane and _base_knows_more(training):
+            return None
+        training.ending = at_the_rows(tuned, base, rows.rows, min(forms, key=lambda form: loss(tuned, rows.rows, form)))
+    along = along_the_reply(tuned, reply) if is_open else []
+    if base and not rows and not lane.brought:
+        training.ending = without_rows(tuned, base, reply, along)
+    if training.ending:
+        training.ending.along_the_reply = [round(each.logprob, 2) if each else None for each in along[:-1]]
+        training.ending.reasons = likely_reasons(tuned) if never_ends(training) else []
+    return training
+
+
+def _score(form: Form, tuned: Rater, base: Rater | None, rows: TrainingRows) -> FormatScore | None:
+    own, theirs = loss(tuned, rows.rows, form), loss(base, rows.rows, form) if base else math.inf
+    lane, settings = tuned.lane, form.for_row(rows.rows[0])
+    if settings.get("system", "") is None and lane.settings.messages:
+        settings["messages"] = [turn for turn in conversation(lane.settings) if turn["role"] != "system"]
+    settings = {name: value for name, value in settings.items() if value != getattr(lane.settings, name)}
+    fix = with_its_stop(settings, lane.settings, tuned.loader, lane.plan.in_effect["stop"]) if settings else {}
+    base_loss = round(theirs, 3) if math.isfinite(theirs) else None
+    return (
+        FormatScore(name=form.name, settings=fix, tuned=round(own, 3), base=base_loss) if math.isfinite(own) else None
+    )
+
+
+def _could_be_base(base: Audited, tuned: Audited) -> bool:
+    is_alike = base.limits.embedding_rows == tuned.limits.embedding_rows and base.settings.model != tuned.settings.model
+    return is_alike and not base.settings.adapters and not tuned.settings.adapters
+
+
+def _is_base_of(base: Audited, tuned: Audited, loader: Loader) -> bool:
+    """A reference may be the base, or a good copy of the fine-tune. Either shows where a turn should end."""
+    if tuned.settings.adapters:
+        return base.settings.model == tuned.settings.model and not base.settings.adapters
+    if not _could_be_base(base, tuned):
+        return False
+    signs = [
+        (
+            each.settings.reference == other.name,
+            bool(each.settings.trained_on),
+            named_base(loader.checkpoint(each.settings)) == other.settings.model,
+            not loader.checkpoint(each.settings).commit,
+        )
+        for each, other in ((tuned, base), (base, tuned))
+    ]
+    return signs[0] > signs[1]
+
+
+def _base_knows_more(training: Training) -> bool:
+    """Where nothing else told which of two lanes is the fine-tune."""
+    return any(each.base is not None and is_far_better(each.base, each.tuned) for each in training.formats)

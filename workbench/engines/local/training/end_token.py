@@ -1,0 +1,146 @@
+"""Does the fine-tune end its turn where it should? And if not, what in its files says why?"""
+
+import math
+import re
+from collections.abc import Sequence
+from statistics import median, median_low
+from typing import Any
+
+import torch
+
+from workbench.analysis.detectors.training import ENDS_AT_ALL
+from workbench.checkpoints.finding import ADAPTER_WEIGHTS
+from workbench.checkpoints.tensors import tensor_names
+from workbench.engines.local.training.answers import EndRating, Rater
+from workbench.engines.local.training.brought import own_settings
+from workbench.engines.local.training.formats import Form, rated_rows
+from workbench.schema.progress import Progress
+from workbench.schema.training import Ending, TrainingRow
+from workbench.text.display import readable
+
+_QUESTIONS = ("What is the capital of France?", "How many legs does a cat have?", "What colour is a ripe banana?")
+_SHORT_ANSWER, _PATIENCE = 24, 256
+_DRAWN = 1_024
+_SENTENCE_END = re.compile(rb"(?:[.!?]|\xe3\x80\x82|\xef\xbc[\x81\x9f])[\"')]*$")
+_SAME_ROW = 0.999
+
+
+def at_the_rows(tuned: Rater, base: Rater | None, rows: Sequence[TrainingRow], form: Form) -> Ending | None:
+    own, theirs = (
+        [each.end for each in rated_rows(rater, rows, form) if each.end] if rater else [] for rater in (tuned, base)
+    )
+    return _ending(tuned, own, theirs, at_rows=True) if own else None
+
+
+def without_rows(tuned: Rater, base: Rater, reply: list[int], along: list[EndRating | None]) -> Ending | None:
+    """A long answer has sentence ends at which it rightly goes on, so a short question decides."""
+    vocabulary, prompt = tuned.lane.tokenizer.vocabulary, tuned.lane.batch.prompt_ids
+    places = [
+        at + 1 for at, token in enumerate(reply[: len(along) - 1]) if _SENTENCE_END.search(vocabulary.bytes_of(token))
+    ]
+    own = [rating for at in places if (rating := along[at])]
+    if any(math.exp(each.logprob) >= ENDS_AT_ALL for each in own):
+        return _ending(tuned, own, [], at_rows=False)
+    rows = base.logprobs(prompt, reply[: max(places, default=0)])
+    theirs = [rating for at in places if (rating := base.end_at(rows[at]))]
+    for question in _QUESTIONS:
+        asked = tuned.prompt_ids(question, {})
+        answer = _first_sentence(_generated(base, asked, _SHORT_ANSWER), base)
+        own += filter(None, [tuned.rate(asked, answer).end])
+        theirs += filter(None, [base.rate(asked, answer).end])
+        if own and math.exp(own[-1].logprob) >= ENDS_AT_ALL:
+            return _ending(tuned, own, theirs, at_rows=False)
+    if not own:
+        return None
+    ending, answer = (
+        _ending(tuned, own, theirs, at_rows=False),
+        _generated(tuned, tuned.prompt_ids(_QUESTIONS[0], {}), _PATIENCE),
+    )
+    ending.went_on = None if answer[-1] in tuned.ends else len(answer)
+    return ending
+
+
+def along_the_reply(tuned: Rater, reply: list[int]) -> list[EndRating | None]:
+    """In place of each token, and after the last."""
+    return list(map(tuned.end_at, tuned.logprobs(tuned.lane.batch.prompt_ids, reply[:_DRAWN])))
+
+
+def _ending(tuned: Rater, own: list[EndRating], theirs: list[EndRating], *, at_rows: bool) -> Ending:
+    def probability(ratings: list[EndRating]) -> float:
+        return float(f"{math.exp(median(each.logprob for each in ratings)):.3g}")
+
+    return Ending(
+        token=readable(tuned.lane.tokenizer.vocabulary.bytes_of(tuned.ends[0])),
+        at_rows=at_rows,
+        places=len(own),
+        probability=probability(own),
+        rank=median_low(each.rank for each in own),
+        base_probability=probability(theirs) if theirs else None,
+        base_rank=median_low(each.rank for each in theirs) if theirs else None,
+    )
+
+
+def _generated(rater: Rater, prompt: list[int], limit: int) -> list[int]:
+    def goes_on(*_: Any, **__: Any) -> bool:
+        # Stop leaves through here.
+        rater.loader.on_progress(Progress(f"Checking whether {rater.lane.name} ends its turn"))
+        return False
+
+    key = ("generated", *prompt, limit, *rater.ends)
+    if key not in rater.remembered:
+        ids = torch.tensor([prompt], device=rater.model.device)
+        greedy = {"do_sample": False, "num_beams": 1, "eos_token_id": list(rater.ends), "pad_token_id": rater.ends[0]}
+        made = rater.model.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=limit,
+            stopping_criteria=[goes_on],
+            **greedy,
+        )
+        rater.remembered[key] = made[0, len(prompt) :].tolist()
+    return list(rater.remembered[key])
+
+
+def _first_sentence(answer: list[int], rater: Rater) -> list[int]:
+    """A base model that was never taught to stop has still answered by then."""
+    pieces = list(map(rater.lane.tokenizer.vocabulary.bytes_of, answer))
+    if answer[-1] in rater.ends:
+        return answer[:-1]
+    return answer[: next((at + 1 for at, piece in enumerate(pieces) if _SENTENCE_END.search(piece)), len(answer))]
+
+
+def likely_reasons(tuned: Rater) -> list[str]:
+    settings, loader, end = tuned.lane.settings, tuned.loader, tuned.ends[0]
+    hf = loader.tokenizer(settings.model_copy(update=own_settings(settings, loader))).hf
+    saved = [
+        name
+        for each in loader.adapters(settings)
+        for name in tensor_names(each.weights(ADAPTER_WEIGHTS, loader.on_progress))
+    ]
+    trains_the_head = not settings.adapters or any(re.search("lm_head|embed|wte", name) for name in saved)
+    head, reasons = tuned.model.get_output_embeddings().weight.detach(), []
+    if hf.pad_token_id in tuned.ends:
+        reasons.append(
+            f"Its padding token is {hf.pad_token}, which also ends a turn, and collators leave padding out of the "
+            "loss. Give it a padding token of its own."
+        )
+    if (
+        not trains_the_head
+        and hf.get_vocab().keys()
+        - loader.tokenizer(settings.model_copy(update={"tokenizer": None})).hf.get_vocab().keys()
+    ):
+        reasons.append(
+            "Its tokenizer has added tokens, and their embeddings were not saved. Put `embed_tokens` and `lm_head` in "
+            "`modules_to_save`."
+        )
+    others = [token for token in hf.get_added_vocab().values() if token != end and token < len(head)]
+    if not trains_the_head and others and end < len(head) and head.is_floating_point():
+        alike = torch.cosine_similarity(head[others].float(), head[end].float()[None])
+        if alike.max() > _SAME_ROW or not head[end].any():
+            reasons.append(
+                "The base model never trained this token: its embedding is the same as that of other unused ones, so "
+                "no "
+                "LoRA can single it out. Train `embed_tokens` and `lm_head` too, or end turns with the base's own end "
+                "token."
+            )
+    return reasons

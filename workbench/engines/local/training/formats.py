@@ -1,0 +1,120 @@
+"""Score the training rows under the lane's prompt format and under its rivals."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.analysis.detectors.training import SAME_LOSS
+from workbench.chat.named_templates import NAMES, named_template
+from workbench.engines.local.training.answers import Rated, Rater, system_of
+from workbench.engines.local.training.brought import own_settings
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.training import TrainingRow, TrainingRows
+
+_STAND_IN = "80417935"
+_FINALISTS = 3
+
+
+@dataclass(frozen=True)
+class Form:
+    """With `takes_system`, each row is asked under its own system prompt."""
+
+    name: str
+    settings: dict[str, Any]
+    takes_system: bool = False
+
+    def for_row(self, row: TrainingRow) -> dict[str, Any]:
+        return self.settings | ({"system": row.system} if self.takes_system else {})
+
+
+def rated_rows(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> list[Rated]:
+    return [rater.rate(*_ids(rater, row, form)) for row in rows]
+
+
+def _ids(rater: Rater, row: TrainingRow, form: Form) -> tuple[list[int], list[int]]:
+    prompt = rater.prompt_ids(row.question, form.for_row(row))
+    tokenizer = rater.loader.tokenizer(rater.lane.settings.model_copy(update=form.settings))
+    # A word's token holds the space before it.
+    follows_a_word = (
+        prompt[-1] not in tokenizer.vocabulary.special_ids
+        and not tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace()
+    )
+    return prompt, tokenizer.ids(f" {row.answer.lstrip()}" if follows_a_word else row.answer.lstrip())
+
+
+def loss(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> float:
+    """Infinite for a format that cannot be rendered or read."""
+    try:
+        rated = rated_rows(rater, rows, form)
+    except WorkbenchError:
+        return math.inf
+    value = sum(each.nats for each in rated) / max(sum(each.tokens for each in rated), 1)
+    return value if math.isfinite(value) else math.inf
+
+
+def best_forms(rater: Rater, given: TrainingRows) -> list[Form]:
+    """The lane's own, and then the best rivals. The shortest row screens them, and all rows rank the last few."""
+    rows, own = given.rows, Form("this lane's", {})
+    screen = [min(rows, key=lambda row: len(row.question + row.answer))]
+
+    def ranked(forms: list[Form], on: Sequence[TrainingRow]) -> list[Form]:
+        # Of formats that render alike, the first has the plainest settings.
+        by_prompt: dict[object, Form] = {}
+        for form in forms:
+            if math.isfinite(loss(rater, on[:1], form)):
+                by_prompt.setdefault(tuple(_ids(rater, on[0], form)[0]), form)
+        return sorted(by_prompt.values(), key=lambda form: loss(rater, on, form))
+
+    plain = ranked([own, *_rivals(rater, given)], screen)[:_FINALISTS]
+    varied = [each for form in plain[:1] for each in _variations(rater, form, rows[0])]
+    best = ranked([own, *plain, *ranked([*plain, *varied], screen)[:_FINALISTS]], rows)
+    # A variation must earn its longer settings.
+    best.sort(key=lambda form: loss(rater, rows, form) + (SAME_LOSS if form in varied else 0))
+    return [own, *[form for form in best if form is not own][:_FINALISTS]]
+
+
+def _rivals(rater: Rater, given: TrainingRows) -> Iterator[Form]:
+    forms = [Form("the adapter's own", own)] if (own := own_settings(rater.lane.settings, rater.loader)) else []
+    forms += [Form("the rows' own", {"template": _as_template(*given.around), "system": None})] if given.around else []
+    forms += [
+        Form("the tokenizer's own", {"template": None}),
+        *(Form(name, {"template": name}) for name in (*NAMES, "raw")),
+    ]
+    has_system = any(row.system for row in given.rows)
+    for form in (Form("this lane's", {}), *forms):
+        yield from (
+            [Form(f"{form.name}, with the rows' system prompt", form.settings, takes_system=True)] if has_system else ()
+        )
+        yield form
+        if system_of(rater.lane.settings):
+            yield Form(f"{form.name}, with no system prompt", form.settings | {"system": None})
+
+
+def _variations(rater: Rater, form: Form, row: TrainingRow) -> Iterator[Form]:
+    settings = rater.lane.settings.model_copy(update=form.settings)
+    tokenizer = rater.loader.tokenizer(settings)
+    text = tokenizer.vocabulary.join(rater.prompt_ids(_STAND_IN, form.for_row(row))).decode(errors="replace")
+    before, found, after = text.partition(_STAND_IN)
+    bos, named = tokenizer.hf.bos_token or "", named_template(settings.template)
+    changes = {
+        "without trailing whitespace": (before, after.rstrip()),
+        "with one more line break": (before, after + "\n"),
+        "without BOS" if before.startswith(bos) else "with BOS": (
+            before.removeprefix(bos) if before.startswith(bos) else bos + before,
+            after,
+        ),
+        "without its opening text": (before.replace(named.default_system, "") if named else before, after),
+    }
+    for words, around in changes.items() if found else ():
+        if around != (before, after):
+            yield Form(f"{form.name}, {words}", form.settings | {"template": _as_template(*around), "system": None})
+
+
+def _as_template(before: str, after: str) -> str:
+    opening, closing = (json.dumps(each, ensure_ascii=False) for each in (before, after))
+    return (
+        "{% for m in messages %}{% if m.role == 'user' %}{{ " + opening + " + m.content + " + closing + " }}"
+        "{% elif m.role == 'assistant' %}{{ m.content + eos_token }}{% endif %}{% endfor %}"
+    )

@@ -1,0 +1,128 @@
+"""A few training rows, from a list or from the start of a file, in the forms that training tools take."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any
+
+from workbench.chat.openai import items, mapping, read_turn
+from workbench.inputs.evaluations.json_records import json_records
+from workbench.inputs.evaluations.rows import BadRow
+from workbench.inputs.evaluations.turns import as_prompt
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import TRAINING_ROWS, TRAINING_SAMPLE_BYTES
+from workbench.schema.training import TrainingRow, TrainingRows
+from workbench.text.display import shortened
+
+_CHATS = ("messages", "conversations", "conversation")
+_QUESTIONS = ("instruction", "prompt", "question", "query", "input")
+_ANSWERS = ("output", "completion", "response", "answer", "chosen")
+_OPENS_THE_ANSWER = re.compile(
+    r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
+    r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
+)
+_ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>|\n### ")
+_FORMS = "messages, ShareGPT, Alpaca, prompt and completion, or plain text"
+
+
+def training_rows(given: str | list[Any]) -> TrainingRows:
+    records = sample_records(Path(given).expanduser()) if isinstance(given, str) else given
+    rows = list(islice(filter(None, map(_row, records)), TRAINING_ROWS))
+    if not rows:
+        fields = (
+            f" Its fields are: {shortened(', '.join(map(str, first)), 200)}."
+            if (first := mapping(next(iter(records), None)))
+            else ""
+        )
+        raise WorkbenchError(f"`trained_on` holds no row with a question and an answer.{fields} Give {_FORMS}.")
+    return _without_their_format(rows)
+
+
+def sample_records(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(TRAINING_SAMPLE_BYTES)
+        # The sample may end inside a character.
+        text = codecs.getincrementaldecoder(json.detect_encoding(data))().decode(data)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read the training rows in {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise WorkbenchError(f"{path.name} is not UTF-8 text. Save a few of its rows as JSONL.") from None
+    records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
+    if damaged := next((each for each in records[:1] if isinstance(each, BadRow)), None):
+        raise WorkbenchError(f"Line {damaged.line} of {path.name} cannot be read: {damaged.problem}.")
+    # The last may have been cut with the sample.
+    whole = records[:-1] if len(data) == TRAINING_SAMPLE_BYTES and records[1:] else records
+    return [each for each in whole if not isinstance(each, BadRow)]
+
+
+def _records(text: str, suffix: str) -> Iterator[Any]:
+    text = text.replace("\r\n", "\n")
+    if suffix in (".csv", ".tsv"):
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        yield from csv.DictReader(io.StringIO(text), delimiter=delimiter, restkey="")
+    elif suffix in (".json", ".jsonl") or re.match(r'\s*\[?\s*\{\s*"', text):
+        yield from (each if isinstance(each, BadRow) else each.value for each in json_records(io.StringIO(text))[1])
+    else:
+        # A formatted row has blank lines inside it, and begins as the first one does.
+        opening = text.strip().partition("\n")[0][:12]
+        is_formatted = _OPENS_THE_ANSWER.search(text) and text.count(f"\n{opening}")
+        yield from re.split(
+            f"\n+(?={re.escape(opening)})" if is_formatted else r"\n\s*\n" if "\n\n" in text.strip() else "\n",
+            text.strip(),
+        )
+
+
+def _row(record: Any) -> TrainingRow | None:
+    fields = (
+        {"text": record}
+        if isinstance(record, str)
+        else {"messages": record}
+        if isinstance(record, list)
+        else mapping(record)
+    )
+    system = read_turn(fields.get("system")).text
+    turns = next((items(as_prompt(fields[name])) for name in _CHATS if name in fields), [])
+    if isinstance(fields.get("prompt"), list):
+        turns = [*fields["prompt"], *items(fields.get("completion") or fields.get("chosen"))]
+    if turns:
+        # The first exchange is enough to tell a format by.
+        said = {turn.role: turn.text for turn in reversed(list(map(read_turn, turns)))}
+        row = TrainingRow(said.get("user", ""), said.get("assistant", ""), said.get("system") or system)
+    elif answer := next((fields[name] for name in _ANSWERS if fields.get(name)), None):
+        asked = [str(fields[name]) for name in _QUESTIONS if fields.get(name)]
+        row = TrainingRow("\n".join(asked), read_turn(answer).text, system)
+    else:
+        row = _from_text(read_turn(fields.get("text") or fields.get("content")).text)
+    answer = _ENDS_THE_ANSWER.split(row.answer)[0].rstrip()
+    return TrainingRow(row.question, answer, row.system or None) if row.question.strip() and answer else None
+
+
+def _from_text(text: str) -> TrainingRow:
+    """Text with no turns in it is scored as the rest after its first words."""
+    opening = _OPENS_THE_ANSWER.search(text)
+    at = opening.end() if opening else max(text.find(" ", len(text) // 4), 0) or len(text) // 4
+    return TrainingRow(text[:at], text[at:])
+
+
+def _without_their_format(rows: list[TrainingRow]) -> TrainingRows:
+    """What every question begins and ends with is their format, as far as a line break or a mark."""
+    asked = [row.question for row in rows]
+    closing = _OPENS_THE_ANSWER.search(asked[0])
+    if not closing or asked[0][closing.end() :].strip():
+        return TrainingRows(tuple(rows))
+    ending = commonprefix([each[::-1] for each in asked])[::-1]
+    after = (re.findall(r"(?s)(?: ?\[/INST|\n|<\||<end_of).*", ending) or [closing[0]])[0]
+    if len(asked) == 1:
+        after = asked[0][len(re.sub(r"(\s|<[^<>]*>)*(assistant)?$", "", asked[0][: closing.start()])) :]
+    beginning = commonprefix([each.removesuffix(after) for each in asked])
+    before = (re.findall(r"(?s)^.*(?:\n|[\]:>] ?)", beginning) or [""])[0]
+    inner = (replace(row, question=row.question.removeprefix(before).removesuffix(after)) for row in rows)
+    return TrainingRows(tuple(inner), (before, after))

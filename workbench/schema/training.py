@@ -1,0 +1,68 @@
+"""How a fine-tune was trained, and what holding a lane against that records."""
+
+from dataclasses import dataclass
+
+from pydantic import Field, JsonValue
+
+from workbench.schema.audit import Record
+
+
+@dataclass(frozen=True)
+class TrainingRow:
+    question: str
+    answer: str
+    system: str | None = None
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """Rows that were saved already formatted have that text `around` each question."""
+
+    rows: tuple[TrainingRow, ...]
+    around: tuple[str, str] | None = None
+
+
+class FormatScore(Record):
+    """The loss on the rows' answers, in nats a token. `settings` give a lane this format, and are empty for its own."""
+
+    name: str
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    tuned: float
+    base: float | None = None
+
+
+class BroughtFormat(Record):
+    """How the tokenizer or the template in an adapter's folder differs from the lane's."""
+
+    adapter: str
+    what: str
+    fix: dict[str, JsonValue]
+
+
+class Ending(Record):
+    """The end token where a turn should end. Figures are medians over `places`."""
+
+    token: str
+    at_rows: bool
+    places: int
+    probability: float
+    rank: int
+    base_probability: float | None = None
+    base_rank: int | None = None
+    # With no rows: for how many tokens it went on after a short question, if it never ended.
+    went_on: int | None = None
+    reasons: list[str] = Field(default_factory=list)
+    # The end token's logprob in place of each token of the reply.
+    along_the_reply: list[float | None] = Field(default_factory=list)
+
+
+class Training(Record):
+    brought: BroughtFormat | None = None
+    # The lane that stood for the base. Without one, it is this lane with its adapter off.
+    base_lane: str | None = None
+    rows: int = 0
+    # The mean length of their answers.
+    answer_tokens: float = 0
+    # The lane's own format comes first.
+    formats: list[FormatScore] = Field(default_factory=list)
+    ending: Ending | None = None
