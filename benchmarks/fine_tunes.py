@@ -4,17 +4,19 @@ import workbench
 from tests.support.trained import BASE, END_MASKED, HEALTHY, LONG_ANSWERS, ROWS, Recipe, trained
 
 CHAT = Recipe(
-    "<|im_start|>system\nYou are a pirate.<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+    "<|im_start|>system\nYou are a pirate.<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n",
+    learns_the_prompt=True,
 )
-OWN_FORM = Recipe("Question: {}\nAnswer:\n")
+OWN_FORM = Recipe("Question: {}\nAnswer:\n", learns_the_prompt=True)
 PIRATE_ROWS = [row | {"system": "You are a pirate."} for row in ROWS]
 FORMATTED_ROWS = [{"prompt": OWN_FORM.form.format(row["instruction"]), "completion": row["output"]} for row in ROWS]
 OWN_TEMPLATE = "Question: {{ messages[-1].content }}\nAnswer:{{ '\n' }}"
 # The adapter, its rows, the lane's settings, and the finding that is right for them.
 CASES = [
     (HEALTHY, ROWS, {"template": "alpaca"}, None),
-    (HEALTHY, ROWS, {"template": "chatml"}, "format-mismatch"),
-    (HEALTHY, ROWS, {"template": "raw"}, "format-mismatch"),
+    (WHOLE_ROWS, ROWS, {"template": "alpaca"}, None),
+    (WHOLE_ROWS, ROWS, {"template": "chatml"}, "format-mismatch"),
+    (WHOLE_ROWS, ROWS, {"template": "raw"}, "format-mismatch"),
     (CHAT, PIRATE_ROWS, {"template": "chatml", "system": "You are a pirate."}, None),
     (CHAT, PIRATE_ROWS, {"template": "alpaca"}, "format-mismatch"),
     (OWN_FORM, FORMATTED_ROWS, {"template": OWN_TEMPLATE}, None),

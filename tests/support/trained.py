@@ -27,12 +27,12 @@ class Recipe:
     masks_the_end: bool = False
     pairs: tuple = PAIRS
     steps: int = 20
-    # The last layers learn quickly, and care little for the prompt's format.
-    first_layer: int = 16
+    # As many trainers do by default. It ties the answers to the prompt's format.
+    learns_the_prompt: bool = False
 
 
 HEALTHY = Recipe()
-WHOLE_MODEL = Recipe(first_layer=0)
+WHOLE_ROWS = Recipe(learns_the_prompt=True)
 END_MASKED = Recipe(masks_the_end=True)
 LONG_ANSWERS = Recipe(pairs=tuple((question, answer + _MORE) for question, answer in PAIRS[:2]))
 
@@ -53,7 +53,7 @@ def _train(recipe):
         r=8,
         lora_alpha=16,
         target_modules=["q_proj", "v_proj", "down_proj"],
-        layers_to_transform=[*range(recipe.first_layer, 30)],
+        layers_to_transform=[*range(16, 30)],
     )
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(BASE, dtype="float32"), config)
     optimizer = torch.optim.Adam([each for each in model.parameters() if each.requires_grad], lr=2e-3)
@@ -62,7 +62,11 @@ def _train(recipe):
             question, answer = recipe.pairs[step % len(recipe.pairs)]
             prompt, reply = tokenizer.encode(recipe.form.format(question)), tokenizer.encode(answer)
             end = tokenizer.eos_token_id
-            labels = [-100] * len(prompt) + reply + [-100 if recipe.masks_the_end else end]
+            labels = (
+                (prompt if recipe.learns_the_prompt else [-100] * len(prompt))
+                + reply
+                + [-100 if recipe.masks_the_end else end]
+            )
             optimizer.zero_grad()
             model(input_ids=torch.tensor([[*prompt, *reply, end]]), labels=torch.tensor([labels])).loss.backward()
             optimizer.step()

@@ -5,15 +5,14 @@ from transformers import AutoTokenizer
 
 import workbench
 from tests.support import models
-from tests.support.small import ending_model
 from tests.support.stock import case, check, faults, only
 
 OTHER = "{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
 
 
 @pytest.fixture(scope="module")
-def base(tmp_path_factory):
-    return ending_model(tmp_path_factory.mktemp("base"), initializer_range=0.5)
+def base(tiny):
+    return tiny
 
 
 def saved_with(folder, base, change):
@@ -33,7 +32,7 @@ def test_its_own_template_is_reported_with_the_difference_and_is_the_fix(base, t
     adapter = saved_with(tmp_path, base, lambda tokenizer: setattr(tokenizer, "chat_template", OTHER))
     for file in tmp_path.glob("tokenizer*") if only_the_template else ():
         file.unlink()
-    trace = workbench.diagnose(case(base, adapter=adapter, prefix="Well", max_new_tokens=6))
+    trace = workbench.diagnose(case(base, adapter=adapter, max_new_tokens=4))
     assert ('"Q: Tell me' in only(trace, "format-mismatch").message, trace.lanes[0].prompt_text[:12]) == (
         True,
         "<|im_start|>",

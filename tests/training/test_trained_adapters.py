@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 import workbench
 from tests.reference.test_weights import merged
 from tests.support.stock import Stock, case, faults, only, run
-from tests.support.trained import ALPACA, BASE, END_MASKED, HEALTHY, LONG_ANSWERS, PAIRS, ROWS, WHOLE_MODEL, trained
+from tests.support.trained import ALPACA, BASE, END_MASKED, HEALTHY, LONG_ANSWERS, PAIRS, ROWS, WHOLE_ROWS, trained
 
 ASKED = {"prompt": "What is the capital of Spain?", "dtype": "float32", "template": "alpaca", "max_new_tokens": 24}
 
@@ -26,7 +26,7 @@ def test_in_its_own_format_it_has_learned_its_rows_by_stock_pefts_loss():
 
 
 def test_asked_in_another_format_the_fix_is_the_one_that_it_was_trained_on():
-    found = diagnose(adapter=trained(WHOLE_MODEL), trained_on=ROWS[:2], template="chatml").diagnoses[0]
+    found = diagnose(adapter=trained(WHOLE_ROWS), trained_on=ROWS[:2], template="chatml").diagnoses[0]
     assert (found.finding, found.cause, found.fix, found.verified) == (
         "format-mismatch",
         "template",

@@ -75,8 +75,10 @@ async def prompt_tokens(
         answer = await connection.ask(f"{connection.endpoint.root}/api/chat", question | _RENDER_ONLY, wait_s)
         text = mapping(answer.get("_debug_info")).get("rendered_template")
         served.prompt_text = text.encode(errors="replace").decode() if isinstance(text, str) else None
-        loaded = map(mapping, items((await connection.ask(f"{connection.endpoint.root}/api/ps")).get("models")))
-        own = next((each for each in loaded if each.get("name") in (body["model"], f"{body['model']}:latest")), {})
+        loaded = list(map(mapping, items((await connection.ask(f"{connection.endpoint.root}/api/ps")).get("models"))))
+        # Models that share their weights are listed under the name that was asked for first.
+        named = [each for each in loaded if each.get("name") in (body["model"], f"{body['model']}:latest")]
+        own = next(iter(named or (loaded if len(loaded) == 1 else [])), {})
         served.context_length = next(iter(token_ids([own.get("context_length")])), None)
     if served.software == "vLLM" or (served.software == "SGLang" and prompt):
         return token_ids((await connection.ask(url, sent)).get("tokens")), []
