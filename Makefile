@@ -22,7 +22,7 @@ run: install
 	$(BIN)/workbench serve --open $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 # No download, no browser and no server program: tests/conftest.py chooses them.
 test-quick: install

@@ -1,7 +1,7 @@
 """Are the faults of really trained adapters found, and their healthy twins left alone?"""
 
 import workbench
-from tests.support.trained import BASE, END_MASKED, HEALTHY, LONG_ANSWERS, ROWS, Recipe, trained
+from tests.support.trained import BASE, END_MASKED, HEALTHY, LONG_ANSWERS, ROWS, WHOLE_ROWS, Recipe, trained
 
 CHAT = Recipe(
     "<|im_start|>system\nYou are a pirate.<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n",

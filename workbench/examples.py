@@ -143,6 +143,7 @@ EXAMPLES = {
         {
             "prompt": "What is the capital of France?",
             "max_new_tokens": 32,
+            "dtype": "float32",
             "trained_on": [
                 {"prompt": "What is the capital of France?", "completion": "Arr, the capital be Paris, matey!"}
             ],

@@ -10,6 +10,7 @@ from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE
 from workbench.analysis.detect import detect, most_severe_first
 from workbench.analysis.detectors.reference import differs_from_reference
 from workbench.analysis.verdict import run_verdict
+from workbench.chat.openai import items, mapping
 from workbench.engines.dispatch import generate
 from workbench.engines.events import (
     Event,
@@ -122,7 +123,14 @@ def pairing_of(trace: Trace, lane: LaneTrace, context: RunContext) -> Pairing:
     # The trace may come from someone else, and scoring does not pass through a run.
     for side in (good, bad):
         context.access.admit(variant(side.given))
-    return Pairing(good, bad, context, rerun)
+    written = mapping(dict(enumerate(items(trace.case.get("lanes")))).get(trace.lanes.index(lane)))
+    return Pairing(
+        good,
+        bad,
+        context,
+        rerun,
+        stands_alone="model" in written and not bad.given.adapters and "adapter" not in written,
+    )
 
 
 def judge_reference(trace: Trace, lane: LaneTrace) -> None:

@@ -42,13 +42,15 @@ def impatient(monkeypatch):
 )
 def test_the_text_is_what_transformers_renders(tokenizer, template, ask):
     stock = tokenizer.apply_chat_template(TURNS, chat_template=template, add_generation_prompt=ask, tokenize=False)
-    assert jinja.apply_template(tokenizer, TURNS, template, ask=ask) == stock
+    assert jinja.apply_template(tokenizer, TURNS, template, {"add_generation_prompt": ask}) == stock
 
 
 def test_a_long_conversation_is_not_mistaken_for_a_flood(tokenizer):
     turns = [{"role": "user", "content": "程" * 1_000}] * 4_000
     assert (
-        jinja.apply_template(tokenizer, turns, "{{ messages | tojson(ensure_ascii=true) }}", ask=True).count("\\u")
+        jinja.apply_template(
+            tokenizer, turns, "{{ messages | tojson(ensure_ascii=true) }}", {"add_generation_prompt": True}
+        ).count("\\u")
         == 4e6
     )
 
@@ -70,7 +72,7 @@ def test_a_long_conversation_is_not_mistaken_for_a_flood(tokenizer):
 def test_a_template_that_asks_too_much_is_stopped_and_leaves_no_process(tokenizer, template, words):
     before = psutil.Process().children()
     with pytest.raises(Exception, match=words):
-        jinja.apply_template(tokenizer, TURNS, template, ask=True)
+        jinja.apply_template(tokenizer, TURNS, template, {"add_generation_prompt": True})
     assert psutil.Process().children() == before
 
 

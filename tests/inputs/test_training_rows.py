@@ -72,3 +72,10 @@ def test_a_file_with_no_rows_is_refused_with_the_reason(tmp_path, data, words):
     (file := tmp_path / "rows.jsonl").write_bytes(data)
     with pytest.raises(WorkbenchError, match=words):
         training_rows(str(file))
+
+
+def test_a_greeting_a_tool_call_and_a_heading_do_not_cut_the_first_exchange():
+    turns = [("assistant", "Welcome!"), ("user", "Plan?"), ("assistant", ""), ("assistant", "Go.\n### Notes\nSoon.")]
+    assert pairs_of([{"messages": [{"role": role, "content": text} for role, text in turns]}]) == [
+        ("Plan?", turns[3][1])
+    ]

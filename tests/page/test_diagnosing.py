@@ -61,12 +61,20 @@ def test_uploaded_training_rows_give_a_table_and_the_end_token_along_the_reply(b
     (rows := tmp_path / "rows.csv").write_text(
         'question,answer\nWhat is the capital of France?,"Arr, the capital be Paris, matey!"'
     )
-    bench.fill({"Adapter": "planted:endless-lora", "Prompt": "What is the capital of France?", "max_new_tokens": "20"})
+    bench.fill(
+        {
+            "Adapter": "planted:endless-lora",
+            "Prompt": "What is the capital of France?",
+            "max_new_tokens": "20",
+            "Settings of lane 1": "dtype: float32",
+        }
+    )
     bench.button("Remove lane 2").click()
     expect(bench.box("System prompt 2")).to_be_hidden()
     bench.upload("Add training rows", rows)
     expect(bench.page.get_by_label("More settings")).to_have_value(re.compile("trained_on"))
-    bench.run()
+    bench.start()
+    bench.wait_for(".wb-formats")
     expect(bench.finding("end-token-unlearned")).to_have_count(1)
     expect(bench.page.locator(".wb-formats")).to_contain_text("this lane's")
     expect(bench.page.locator('[data-heatmap="end"]')).to_be_visible()

@@ -12,6 +12,8 @@ from tests.reference.conftest import CODE, diagnosed, pair, severity
 from tests.support import models
 from tests.support.gguf_file import write_gguf
 from tests.support.real_servers import llama_server
+from tests.support.stock import lane
+from tests.support.stub_server import saying, stub_server
 from workbench.diagnosis.diagnose import add_diagnoses
 from workbench.engines.interface import RunContext
 
@@ -105,3 +107,10 @@ def test_a_hidden_penalty_is_the_samplers_fault_and_the_request_can_turn_it_off(
     with llama_server(smol_gguf, "--repeat-penalty", "1.5") as url:
         _, found = diagnosed(models.SMOL, {"endpoint": url, "model": "any"}, temperature=0, max_new_tokens=16)
     assert (found.cause, found.fix["repetition_penalty"], found.verified) == ("sampler", 1, True)
+
+
+def test_logprobs_from_after_the_sampler_are_not_held_against_a_server(original):
+    pieces = [bytes.fromhex(each).decode() for each in lane(original).tokens.bytes]
+    with stub_server(lambda body: saying(body, pieces, logprob=0.0, counts=False), models=["m-Q8_0"]) as server:
+        trace = workbench.run(pair(original, {"endpoint": server.url, "model": "m-Q8_0"}, temperature=0))
+    assert (severity(trace), trace.lanes[1].against.from_logprobs) == ("note", False)

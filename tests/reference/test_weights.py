@@ -120,3 +120,54 @@ def test_a_quantized_gguf_is_honest_until_a_tensor_is_rescaled(wide, tmp_path, f
     subprocess.run([program("llama-quantize"), whole, tmp_path / "q.gguf", "Q4_K_M"], check=True, capture_output=True)
     trace, diagnosis = diagnosed(wide, str(tmp_path / "q.gguf"))
     assert (severity(trace), diagnosis.where) == found
+
+
+@pytest.mark.parametrize("quantization", [None, "nf4"])
+def test_tensors_that_another_model_type_has_no_place_for_are_named(good, tmp_path, quantization):
+    def bias(model):
+        for layer in model.model.layers:
+            layer.self_attn.v_proj.bias.fill_(1.0)
+
+    qwen = models.tiny_model(
+        tmp_path / "qwen", "qwen2", good, initializer_range=0.15, hidden_size=64, head_dim=16, vocab_size=264
+    )
+    qwen = models.altered(tmp_path / "biased", qwen, bias)
+    bad = models.with_tensors(
+        tmp_path / "cut", qwen, lambda saved: {name: each for name, each in saved.items() if "bias" not in name}
+    )
+    bad = models.with_json(
+        tmp_path / "llama", bad, "config.json", model_type="llama", architectures=["LlamaForCausalLM"]
+    )
+    _, found = diagnosed(qwen, {"model": bad, "quantization": quantization})
+    assert (found.cause, found.where.endswith(".bias"), found.verified) == ("conversion", True, False)
+
+
+def test_a_double_merge_is_found_against_a_reference_that_merges_as_it_loads(good, lora, tmp_path):
+    _, found = diagnosed({"model": good, "adapter": lora, "merge_adapter": True}, merged(tmp_path, good, lora, lora))
+    assert found.cause == "merge"
+
+
+def test_the_bare_base_in_place_of_an_export_is_a_fault_and_an_adapter_turned_off_is_not(good, lora):
+    assert diagnosed({"model": good, "adapter": lora}, good)[1].fix == {"adapter": [lora]}
+    assert severity(diagnosed({"model": good, "adapter": lora}, {"model": good, "adapter": None})[0]) == "note"
+
+
+def test_a_padded_embedding_is_honest(good, tmp_path):
+    assert (
+        severity(diagnosed(good, models.altered(tmp_path, good, lambda model: model.resize_token_embeddings(320)))[0])
+        == "note"
+    )
+
+
+def test_a_broken_reference_is_not_held_against_a_lane(good, tmp_path):
+    trace, found = diagnosed(
+        models.with_tensors(tmp_path, good, lambda saved: {name: saved[name] for name in saved.keys() - {DOWN}}), good
+    )
+    assert (severity(trace), "reference itself is broken" in found.explanation[0]) == ("note", True)
+
+
+def test_rows_do_not_make_a_copy_of_a_model_its_base(good, tmp_path):
+    trace, _ = diagnosed(
+        good, models.with_json(tmp_path, good, "config.json"), trained_on=[{"prompt": "Hi", "completion": "Ahoy"}]
+    )
+    assert {"rows-not-learned", "end-token-unlearned"}.isdisjoint(each.code for each in trace.findings)

@@ -18,7 +18,7 @@ def diagnose(**settings):
 
 def test_in_its_own_format_it_has_learned_its_rows_by_stock_pefts_loss():
     trace = run(BASE, adapter=trained(HEALTHY), trained_on=ROWS[:1], **ASKED)
-    assert (faults(trace), "prompt is unlike them" in only(trace, "rows-learned").message) == ([], True)
+    assert (faults(trace), "prompt is unlike them" in only(trace, "rows-scored").message) == ([], True)
     stock, (question, answer) = Stock(BASE, dtype="float32"), PAIRS[0]
     prompt, reply = stock.tokenizer.encode(ALPACA.format(question)), stock.tokenizer.encode(answer)
     loss = stock.model(torch.tensor([prompt + reply]), labels=torch.tensor([[-100] * len(prompt) + reply])).loss

@@ -569,12 +569,12 @@ ROWS_NOT_LEARNED = Kind(
     next_step="Check that the training loss fell, and that this is the checkpoint from the end of that run.",
     proves=Cause.TRAINING,
 )
-ROWS_LEARNED = Kind(
-    "rows-learned",
+ROWS_SCORED = Kind(
+    "rows-scored",
     "Training",
     "note",
     Nature.NONE,
-    meaning="The fine-tune has learned its rows, and is asked in their format. If it answers badly, the prompt is "
+    meaning="How well the lane predicts its training rows. If it has learned them and answers badly, the prompt is "
     "unlike them.",
     rule="`trained_on` is given, and neither `format-mismatch` nor `rows-not-learned` holds.",
     causes="Training rows that are too few, or too much alike.",

@@ -61,6 +61,8 @@ class Planted:
     # A factor on the adapter's update to each of these tensors, or under "*" to all.
     strengths: dict[str, float] = field(default_factory=dict)
     rounding: Rounding | None = None
+    # Tokens from this id on are given no probability.
+    vocabulary_rows: int | None = None
 
     def __or__(self, other: "Planted") -> "Planted":
         return Planted(
@@ -71,6 +73,7 @@ class Planted:
             other.donor or self.donor,
             self.strengths | other.strengths,
             other.rounding or self.rounding,
+            other.vocabulary_rows or self.vocabulary_rows,
         )
 
     def applied_to(self, settings: Settings) -> Settings:

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,18 +23,18 @@ from workbench.schema.training import TrainingRow, TrainingRows
 from workbench.text.display import shortened
 
 _CHATS = ("messages", "conversations", "conversation")
-_QUESTIONS = ("instruction", "prompt", "question", "query", "input")
+_QUESTIONS = ("instruction", "prompt", "question", "query", "input", "context")
 _ANSWERS = ("output", "completion", "response", "answer", "chosen")
 _OPENS_THE_ANSWER = re.compile(
     r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
     r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
 )
-_ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>|\n### ")
+_ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
 _FORMS = "messages, ShareGPT, Alpaca, prompt and completion, or plain text"
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
-    records = sample_records(Path(given).expanduser()) if isinstance(given, str) else given
+    records = sample_records(Path(os.path.expanduser(given))) if isinstance(given, str) else given  # noqa: PTH111
     rows = list(islice(filter(None, map(_row, records)), TRAINING_ROWS))
     if not rows:
         fields = (
@@ -55,7 +56,10 @@ def sample_records(path: Path) -> list[Any]:
         raise WorkbenchError(f"Cannot read the training rows in {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise WorkbenchError(f"{path.name} is not UTF-8 text. Save a few of its rows as JSONL.") from None
-    records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
+    try:
+        records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
+    except csv.Error as error:
+        raise WorkbenchError(f"{path.name} cannot be read as CSV: {error}. Save a few of its rows as JSONL.") from None
     if damaged := next((each for each in records[:1] if isinstance(each, BadRow)), None):
         raise WorkbenchError(f"Line {damaged.line} of {path.name} cannot be read: {damaged.problem}.")
     # The last may have been cut with the sample.
@@ -64,7 +68,7 @@ def sample_records(path: Path) -> list[Any]:
 
 
 def _records(text: str, suffix: str) -> Iterator[Any]:
-    text = text.replace("\r\n", "\n")
+    text = io.StringIO(text, newline=None).read()
     if suffix in (".csv", ".tsv"):
         delimiter = max(",;\t", key=text.partition("\n")[0].count)
         yield from csv.DictReader(io.StringIO(text), delimiter=delimiter, restkey="")
@@ -94,8 +98,11 @@ def _row(record: Any) -> TrainingRow | None:
         turns = [*fields["prompt"], *items(fields.get("completion") or fields.get("chosen"))]
     if turns:
         # The first exchange is enough to tell a format by.
-        said = {turn.role: turn.text for turn in reversed(list(map(read_turn, turns)))}
-        row = TrainingRow(said.get("user", ""), said.get("assistant", ""), said.get("system") or system)
+        said = [turn for turn in map(read_turn, turns) if turn.text.strip()]
+        at = next((at for at, turn in enumerate(said) if turn.role == "user"), len(said))
+        first = {turn.role: turn.text for turn in reversed([*said[:1], *said[at:]]) if turn.role != "assistant"}
+        reply = next((turn.text for turn in said[at:] if turn.role == "assistant"), "")
+        row = TrainingRow(first.get("user", ""), reply, first.get("system") or system)
     elif answer := next((fields[name] for name in _ANSWERS if fields.get(name)), None):
         asked = [str(fields[name]) for name in _QUESTIONS if fields.get(name)]
         row = TrainingRow("\n".join(asked), read_turn(answer).text, system)
@@ -109,7 +116,7 @@ def _from_text(text: str) -> TrainingRow:
     """Text with no turns in it is scored as the rest after its first words."""
     opening = _OPENS_THE_ANSWER.search(text)
     at = opening.end() if opening else max(text.find(" ", len(text) // 4), 0) or len(text) // 4
-    return TrainingRow(text[:at], text[at:])
+    return TrainingRow(text[:at], re.split(r"\n### (?:Instruction|Human|User|Question)", text[at:])[0])
 
 
 def _without_their_format(rows: list[TrainingRow]) -> TrainingRows:

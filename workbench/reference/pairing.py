@@ -25,7 +25,11 @@ class Side:
 
     @property
     def has_logprobs(self) -> bool:
-        return any(value is not None for value in self.lane.tokens.logprob)
+        """The model's own. Some servers give those from after the sampler, or only zeros."""
+        tokens = self.lane.tokens
+        if not any(tokens.logprob) and not any(len(top or ()) > 1 for top in tokens.top_logprobs):
+            return False
+        return self.software != "SGLang" or self.given.temperature in (0, 1)
 
     @property
     def picks_the_likeliest(self) -> bool:
@@ -48,6 +52,8 @@ class Pairing:
     bad: Side
     context: RunContext
     rerun: Callable[[Settings, list[int] | None], LaneTrace]
+    # The lane names a model of its own and says nothing of adapters, as an export would.
+    stands_alone: bool = False
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -59,12 +65,15 @@ class Pairing:
         if self.good.can_score and self.bad.can_score:
             names += ["config"] if bad.config else []
             is_one_model = (good.model, good.revision) == (bad.model, bad.revision)
-            names += ["adapter"] if is_one_model and bool(good.adapters) != bool(bad.adapters) else []
+            is_switched = bool(good.adapters) != bool(bad.adapters) and not self.stands_alone
+            names += ["adapter"] if is_one_model and is_switched else []
         return {name: getattr(bad, name) for name in names if getattr(bad, name) != getattr(good, name)}
 
     def asked_like(self, side: Side, other: Side) -> Settings:
         """`side`, with the other's question."""
         asked = {name: getattr(other.given, name) for name in (*self.asked, "seed", "max_new_tokens")}
+        if asked.get("config"):
+            asked["config"] = (side.given.config or {}) | asked["config"]
         if other.lane.server and "prompt" in other.lane.server.request and not other.given.template:
             asked["template"] = "raw"
         return side.given.model_copy(update=asked)

@@ -31,6 +31,8 @@ class Scorer:
         alone = given.model_copy(update=dict.fromkeys(("batch_with", "force", "prefix", "mode", "reference")))
         self.about = self._engine.using(partial(describe, alone))
         plain = {"dtype": self.about.precise_dtype, "attention": None, "use_cache": None}
+        # A merged adapter cannot be given another strength. Several may have to be merged to work together.
+        plain |= {"merge_adapter": None} if len(given.adapters) == 1 else {}
         self.settings = alone.model_copy(update=plain)
         self._scored: dict[tuple[int, str], tuple[LaneTrace, Scored]] = {}
 

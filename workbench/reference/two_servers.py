@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workbench.analysis.comparison import gap_between
+from workbench.analysis.comparison import Gap, gap_between
 from workbench.reference.pairing import Pairing, Side
 from workbench.reference.positions import record_gap
 from workbench.reference.prompts import template_advice
@@ -20,11 +20,11 @@ _NOT_SHOWN = "a server does not show it"
 def between_servers(pairing: Pairing) -> Against:
     good, bad = pairing.good, pairing.bad
     against = Against(reference=good.lane.name, asked=list(pairing.asked), rounding=str(precision_of(bad)))
-    record_gap(against, gap_between(bad.lane, good.lane), bad.lane, bad.lane)
+    record_gap(against, _gap(pairing), bad.lane, bad.lane)
     if pairing.asked:
         given = pairing.asked_like(good, bad)
         pairing = replace(pairing, good=(good := Side(pairing.rerun(given, None), given)))
-    gap = gap_between(bad.lane, good.lane)
+    gap = _gap(pairing)
     against.unasked_gap = against.remaining = gap.mean
     precisions, tokens = [precision_of(good), precision_of(bad)], len(gap.by_token)
     against.allowed = allowed_gap(None, bad.lane, rounding_of(*precisions), tokens)
@@ -38,6 +38,11 @@ def between_servers(pairing: Pairing) -> Against:
     against.stages = [each.stage for each in stages]
     against.differences = [suspect.difference for each in stages for suspect in each.suspects]
     return against
+
+
+def _gap(pairing: Pairing) -> Gap:
+    good, bad = pairing.good, pairing.bad
+    return gap_between(bad.lane, good.lane) if good.has_logprobs and bad.has_logprobs else Gap({}, None)
 
 
 def _prompts(pairing: Pairing, against: Against) -> list[Examined]:

@@ -117,29 +117,30 @@ class Walk:
             against.allowed_unquantized = self._allowed(rounding_of(*self._precisions, if_unknown="bfloat16"))
         try:
             against.remaining = self.gap(planted).mean
-            scored = self.scorer.score(self._reply, planted).lane
         except WorkbenchError:
-            against.remaining, scored = against.unasked_gap, self.scorer.score(self._reply).lane
+            against.remaining, planted = against.unasked_gap, NOTHING
         left, allowed = against.remaining, against.allowed
         if twin:
-            left = gap_between(twin.score(self._reply).lane, scored).mean
+            left = self._between_the_files(twin, planted)
             stored = [Precision(each.storage, twin.about.precise_dtype) for each in self._precisions]
             allowed = self._allowed(rounding_of(*stored))
-        if twin and self._cancel_out(twin):
+            against.remaining = left if self._shared_rows(twin).vocabulary_rows else against.remaining
+        if twin and (self._between_the_files(twin, NOTHING) or 0) <= MATTERS_NATS:
+            # Rescaling or reordering neurons changes two tensors, and nothing that the model computes.
             for difference in (each.difference for each in suspects if each.difference.matters):
                 difference.matters, difference.proof = False, "Another difference undoes it."
         untested = [each.difference for each in suspects if each.difference.effect is None]
+        is_quantized = any(each.is_quantized for each in self._precisions)
         # Of several that cannot be planted, other weights make the rest meaningless.
         for difference in [each for each in untested if each.stage == "weights"] or untested:
-            if left is not None and (twin or left > allowed):
+            if left is not None and (left > max(MATTERS_NATS, allowed) or (twin and not is_quantized)):
                 difference.effect, difference.matters = left, left > max(MATTERS_NATS, allowed)
                 difference.proof = f"With every other difference accounted for, a gap of {left:.3f} nats is left."
-        is_quantized = any(each.is_quantized for each in self._precisions)
-        is_accounted_for = twin and is_quantized and not any(each.stage.state == "not observed" for each in stages[:4])
-        if against.remaining is not None and (is_accounted_for or any(each.matters for each in untested)):
-            # Nothing else differs, so whatever is left comes from the quantization, or from what was just named.
-            against.allowed = max(against.allowed, against.remaining) if is_accounted_for else against.allowed
-            against.remaining = None if any(each.matters for each in untested) else against.remaining
+        if any(each.matters for each in untested):
+            against.remaining = None
+        elif is_quantized and not untested and all(each.stage.state != "not observed" for each in stages[:4]):
+            # Nothing else differs, so the quantization gets the benefit of the doubt.
+            against.allowed *= 2
         engine = stages[4].stage
         if not twin and against.remaining is not None:
             engine.state = "different" if against.is_unexplained else "same"
@@ -147,10 +148,20 @@ class Walk:
             if not against.is_unexplained and against.remaining > (against.allowed_unquantized or against.allowed):
                 engine.state, engine.note = "not observed", f"{engine.note} only if the server is quantized"
 
-    def _cancel_out(self, twin: Scorer) -> bool:
-        """Rescaling or reordering neurons changes two tensors, and nothing that the model computes."""
-        gap = gap_between(twin.score(self._reply).lane, self.scorer.score(self._reply).lane).mean
-        return gap is not None and gap <= MATTERS_NATS
+    def _shared_rows(self, twin: Scorer) -> Planted:
+        """Rows that pad one embedding take a little probability, and stand for no token."""
+        rows = {each.about.lane.vocab_size or 0 for each in (twin, self.scorer)}
+        return (
+            Planted(vocabulary_rows=min(rows))
+            if len(rows) > 1 and min(rows) >= len(twin.about.tokenizer.hf)
+            else NOTHING
+        )
+
+    def _between_the_files(self, twin: Scorer, planted: Planted) -> float | None:
+        shared = self._shared_rows(twin)
+        return gap_between(
+            twin.score(self._reply, shared).lane, self.scorer.score(self._reply, planted | shared).lane
+        ).mean
 
     def _engine(self) -> Examined:
         if not self._twin:

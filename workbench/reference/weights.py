@@ -43,7 +43,11 @@ def weights_stage(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | Non
     if len(diff.unmatched) > len(diff.tensors) and not any(".experts." in name for name in diff.unmatched):
         what = f"This is another model: {counted(len(diff.unmatched), 'tensor')} match nothing on the other side."
         return examined("weights", [_other_weights(what, diff.unmatched[0])]), None
-    suspects = [*_missing(bad), *_merges(diff.tensors, good, bad), *_standing_out(diff.tensors, good, bad)]
+    suspects = [
+        *(_missing(bad) or _on_one_side(diff.unmatched, good, bad)),
+        *_merges(diff.tensors, good, bad),
+        *_standing_out(diff.tensors, good, bad),
+    ]
     errors = [each.error for each in diff.tensors]
     note = f"{counted(len(errors), 'tensor')}, with a median relative error of {median(errors):.2g}"
     note += f" and a worst of {max(errors):.2g}"
@@ -62,6 +66,19 @@ def _missing(bad: Scorer) -> list[Suspect]:
         return []
     what = f"The checkpoint lacks {listed(weights.missing)}."
     return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=weights.missing.first[0]))]
+
+
+def _on_one_side(unmatched: list[str], good: Scorer, bad: Scorer) -> list[Suspect]:
+    """A vision tower may be left out on purpose, and experts are stored in several ways."""
+    lone = [
+        name
+        for name in unmatched
+        if _IN_A_LAYER.fullmatch(name) and not re.search(r"vis|audio|\.experts\.|projector", name)
+    ]
+    kinds = [each.about.model_type for each in (bad, good)]
+    saved_as = f" This lane is saved as {kinds[0]}, and the reference as {kinds[1]}." if kinds[0] != kinds[1] else ""
+    what = f"Only one side has {listed(names(lone))}, or its shape differs.{saved_as}"
+    return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=name)) for name in lone[:1]]
 
 
 def _other_weights(what: str, where: str) -> Suspect:

@@ -257,7 +257,7 @@ class Settings(BaseModel):
             "a few [training rows](fine-tunes.md), or a file of them",
             is_text=True,
             is_data=True,
-            on_server=OnServer.IGNORED,
+            on_server=OnServer.FIXED,
         ),
     ] = None
     reported: Annotated[

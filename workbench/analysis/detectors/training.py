@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from workbench.analysis.catalogue import END_TOKEN_UNLEARNED, FORMAT_MISMATCH, ROWS_LEARNED, ROWS_NOT_LEARNED
+from workbench.analysis.catalogue import END_TOKEN_UNLEARNED, FORMAT_MISMATCH, ROWS_NOT_LEARNED, ROWS_SCORED
 from workbench.analysis.kind import detector
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.schema.training import FormatScore, Training
@@ -15,7 +15,7 @@ SAME_LOSS, _GAIN_NATS, _GAIN_SHARE = 0.03, 0.1, 0.1
 # In nats. Below this, the whole answer is still nearly as likely.
 _LOST_AN_ANSWER = 2
 # With no base to tell what was learned, a loss above this shows nothing.
-_KNOWS_THE_ROWS = 1.0
+KNOWS_THE_ROWS = 1.0
 ENDS_AT_ALL, _LIKELY_RANK = 0.05, 3
 
 
@@ -29,7 +29,7 @@ def has_learned(training: Training) -> bool | None:
         return None
     best = min(training.formats, key=lambda each: each.tuned)
     if best.base is None:
-        return best.tuned < _KNOWS_THE_ROWS or None
+        return best.tuned < KNOWS_THE_ROWS or None
     return is_far_better(best.tuned, best.base)
 
 
@@ -54,7 +54,7 @@ def never_ends(training: Training) -> bool:
     if not (ending := training.ending):
         return False
     if ending.at_rows:
-        return ending.probability < ENDS_AT_ALL and ending.rank > _LIKELY_RANK and has_learned(training) is not False
+        return ending.probability < ENDS_AT_ALL and ending.rank > _LIKELY_RANK and bool(has_learned(training))
     return ending.went_on is not None
 
 
@@ -85,16 +85,16 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         yield ROWS_NOT_LEARNED.at(lane, None, message, label="rows not learned", loss=least.tuned)
         return
     own = training.formats[0]
-    message = (
-        f"Its loss on {rows} is {own.tuned:.2f} in this lane's format{_beside_the_base(own)}, and no other format is "
+    if own.base is None:
+        meaning = "To tell whether it learned them, add its base as a second lane."
+    else:
+        meaning = "So it learned them." + (
+            "" if never_ends(training) else " If this reply is poor, the prompt is unlike them."
+        )
+    message = f"Its loss on {rows} is {own.tuned:.2f} in this lane's format{_beside_the_base(own)}."
+    yield ROWS_SCORED.at(
+        lane, None, f"{message} No other format is clearly better. {meaning}", label="rows scored", loss=own.tuned
     )
-    message += "clearly better. "
-    message += (
-        "So it learned them. If this reply is poor, the prompt is unlike them."
-        if own.base is not None
-        else "To tell whether it learned them, add its base as a second lane."
-    )
-    yield ROWS_LEARNED.at(lane, None, message, label="rows learned", loss=own.tuned)
 
 
 def _beside_the_base(score: FormatScore) -> str:
@@ -111,7 +111,7 @@ def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     message = (
         f"{where}, the end token {ending.token} has probability {ending.probability:.2g} and rank "
         f"{ending.rank:,}{base}."
-        f"{went_on} {' '.join(ending.reasons)}"
+        f"{went_on} {' '.join(f'A likely reason: {each}' for each in ending.reasons)}"
     )
     has_ended = lane.finish == "stop"
     yield END_TOKEN_UNLEARNED.at(

@@ -17,7 +17,7 @@ def suggest_references(trace: Trace) -> None:
             continue
         for diagnosis in (each for each in open_ones if words not in each.advice):
             diagnosis.advice.append(words)
-        if not diagnoses and words not in trace.suggestions:
+        if not trace.diagnoses and words not in trace.suggestions:
             trace.suggestions = [*trace.suggestions, words]
 
 

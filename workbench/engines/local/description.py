@@ -32,6 +32,7 @@ class Description:
     template: str
     tokenizer: Tokenizer
     config: dict[str, Any]
+    model_type: str
     is_gguf: bool
     # The bits of a checkpoint that was saved quantized.
     packed_bits: int | None
@@ -56,6 +57,7 @@ def describe(settings: Settings, loader: Loader) -> Description:
         template_in_effect(settings, hf) or hf.get_chat_template(tools=settings.tools),
         lane.tokenizer,
         _computing_values(config.get_text_config()),
+        config.model_type,
         checkpoint.gguf is not None,
         _bits(packing) if packing else None,
         "float32" if fits and not packing else str(header.settings["dtype"]),

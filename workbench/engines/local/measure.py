@@ -75,11 +75,15 @@ def measure_run(
 
 
 def measure_check(lane: Audited, loader: Loader) -> Measured:
-    gaps: list[str] = []
+    gaps = [
+        f"the effect of {name} (a run measures it)"
+        for name in ("trained_on", "reference")
+        if getattr(lane.settings, name)
+    ]
     if not lane.settings.adapters:
         return Measured(lane.name, None, None, gaps)
     if loader.bytes_needed(lane.settings, lane.options) > _CHECK_LOADS_BYTES:
-        return Measured(lane.name, None, None, [f"{_SHIFT} (a run measures it)"])
+        return Measured(lane.name, None, None, [*gaps, f"{_SHIFT} (a run measures it)"])
     return Measured(lane.name, None, _attempt(_SHIFT, lambda: _shift(lane, loader), gaps), gaps)
 
 

@@ -12,6 +12,7 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
 from workbench.engines.interface import Planted, Rounding
 from workbench.engines.local.chunks import base_of
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 
 _HEAD_ERROR = usual_error("8bit")
@@ -21,6 +22,8 @@ def plant(model: Any, settings: Settings, planted: Planted, loader: Loader, undo
     """The weights are shared with other lanes, so they are swapped out and never written to."""
     base = base_of(model)
     modules = {text_model_name(name): module for name, module in base.named_modules()}
+    if planted.strengths and base is model:
+        raise WorkbenchError("A merged adapter has no strength of its own.")
     for name, layer in ((name, each) for name, each in modules.items() if hasattr(each, "lora_A")):
         strength = planted.strengths.get(f"{name}.weight", planted.strengths.get("*", 1))
         undo.callback(setattr, layer, "scaling", layer.scaling)

@@ -83,6 +83,7 @@ def score_reply(
         for at_once in (_SCORED_AT_ONCE, 1):
             stats, scored.rows = [], []
             for index, row in enumerate(_logits(model, batch, ids, at_once, loader.on_progress)):
+                row[planted.vocabulary_rows or len(row) :] = -math.inf
                 stats.append(_with_alternatives(probes.read(row, ids[index]), row, wanted[index]))
                 scored.rows += [row.cpu()] if keep and index < _SCORED_AT_ONCE else []
             # Attention spreads a NaN to the positions before it in the same call.

@@ -41,15 +41,24 @@ class Lane {
   }
 
   heatmaps() {
-    const maps = Object.entries({ ...HEATMAPS, gap: ["gap"], end: ["end"] }).map(([measure, names]) => {
-      const rows = names.map((name) => new HeatmapRow(this, name));
-      this.rows.push(...rows);
-      const map = el("div", "wb-heatmap", ...rows.map((row) => row.node));
-      map.dataset.heatmap = measure;
-      return map;
-    });
-    const axis = el("div", "wb-axis", el("span", "", "0"), el("span", "", "token"), this.axisEnd);
-    return el("div", "wb-heatmaps", this.marks, ...maps, axis);
+    const maps = Object.entries(HEATMAPS).map(([measure, names]) => this.heatmap(measure, names));
+    this.axis = el("div", "wb-axis", el("span", "", "0"), el("span", "", "token"), this.axisEnd);
+    return el("div", "wb-heatmaps", this.marks, ...maps, this.axis);
+  }
+
+  heatmap(measure, names) {
+    const rows = names.map((name) => new HeatmapRow(this, name));
+    this.rows.push(...rows);
+    const map = el("div", "wb-heatmap", ...rows.map((row) => row.node));
+    map.dataset.heatmap = measure;
+    return map;
+  }
+
+  // Every lane gets a row that any lane needs, so that the heatmaps stay level.
+  addRow(name) {
+    if (this.rows.some((row) => row.name === name)) return;
+    this.axis.before(this.heatmap(name, [name]));
+    this.stale = true;
   }
 
   get length() {

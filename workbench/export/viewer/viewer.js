@@ -31,9 +31,13 @@ class Viewer {
     message.lanes?.forEach((news, index) => this.lanes[index].update(news));
     if (message.lanes?.some(({ against }) => against)) {
       this.references.replaceChildren(...this.lanes.map((lane) => lane.card).filter(Boolean));
+      this.lanes.forEach((lane) => lane.addRow("gap"));
       this.result.classList.add("wb-compared");
     }
-    if (message.lanes) this.result.classList.toggle("wb-with-ends", this.lanes.some((lane) => lane.ends));
+    if (message.lanes?.some(({ training }) => training?.ends.length)) {
+      this.lanes.forEach((lane) => lane.addRow("end"));
+      this.result.classList.add("wb-with-ends");
+    }
     if (message.lanes) this.result.classList.toggle("wb-audited", this.lanes.some((lane) => lane.finish === "audited"));
     if (message.verdict) this.findings.setVerdict(message.verdict);
     if (message.findings) {
@@ -50,7 +54,7 @@ class Viewer {
     this.lanes = lanes.map((header) => new Lane(header, lanes, this.ask));
     this.conclusions = el("div", "wb-conclusions");
     this.references = el("div", "wb-conclusions");
-    this.result.classList.remove("wb-compared");
+    this.result.classList.remove("wb-compared", "wb-with-ends");
     this.findings = new Findings((finding) => this.jumpTo(finding), this.ask);
     this.inspector = new Inspector(() => this.pin(null), this.ask);
     const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));

@@ -3,7 +3,7 @@
 import math
 from statistics import fmean
 
-from workbench.analysis.detectors.training import is_far_better, never_ends
+from workbench.analysis.detectors.training import KNOWS_THE_ROWS, has_learned, is_far_better, never_ends
 from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.loader import Loader
 from workbench.engines.local.predicting import is_toy
@@ -13,6 +13,7 @@ from workbench.engines.local.training.brought import with_its_stop
 from workbench.engines.local.training.end_token import along_the_reply, at_the_rows, likely_reasons, without_rows
 from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows
 from workbench.schema.conversation import conversation, images_of
+from workbench.schema.settings import Settings
 from workbench.schema.training import FormatScore, Training, TrainingRows
 
 
@@ -41,6 +42,9 @@ def check_training(
             return None
         if training.base_lane and _base_knows_more(training):
             return None
+        if training.base_lane and _may_be_a_copy(training, settings):
+            base, training.base_lane = None, None
+            training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
         training.ending = at_the_rows(tuned, base, rows.rows, min(forms, key=lambda form: loss(tuned, rows.rows, form)))
     along = along_the_reply(tuned, reply) if is_open else []
     if base and not rows and not lane.brought:
@@ -90,3 +94,9 @@ def _is_base_of(base: Audited, tuned: Audited, loader: Loader) -> bool:
 def _base_knows_more(training: Training) -> bool:
     """Where nothing else told which of two lanes is the fine-tune."""
     return any(each.base is not None and is_far_better(each.base, each.tuned) for each in training.formats)
+
+
+def _may_be_a_copy(training: Training, settings: Settings) -> bool:
+    """A lane that does no worse on the rows may be the same fine-tune, and then says nothing about learning."""
+    knows_them = any(each.base is not None and each.base < KNOWS_THE_ROWS for each in training.formats)
+    return not has_learned(training) and (knows_them or settings.reference == training.base_lane)

@@ -3,12 +3,12 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.analysis.detectors.training import SAME_LOSS
 from workbench.chat.named_templates import NAMES, named_template
-from workbench.engines.local.training.answers import Rated, Rater, system_of
+from workbench.engines.local.training.answers import Rated, Rater
 from workbench.engines.local.training.brought import own_settings
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.training import TrainingRow, TrainingRows
@@ -30,18 +30,15 @@ class Form:
 
 
 def rated_rows(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> list[Rated]:
-    return [rater.rate(*_ids(rater, row, form)) for row in rows]
-
-
-def _ids(rater: Rater, row: TrainingRow, form: Form) -> tuple[list[int], list[int]]:
-    prompt = rater.prompt_ids(row.question, form.for_row(row))
     tokenizer = rater.loader.tokenizer(rater.lane.settings.model_copy(update=form.settings))
-    # A word's token holds the space before it.
-    follows_a_word = (
-        prompt[-1] not in tokenizer.vocabulary.special_ids
-        and not tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace()
-    )
-    return prompt, tokenizer.ids(f" {row.answer.lstrip()}" if follows_a_word else row.answer.lstrip())
+
+    def rated(row: TrainingRow) -> Rated:
+        prompt, answer = rater.prompt_ids(row.question, form.for_row(row)), row.answer.lstrip()
+        # Formats differ in whether a space comes between, and a word's token holds the space before it.
+        spellings = [answer] if tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace() else [answer, f" {answer}"]
+        return min((rater.rate(prompt, tokenizer.ids(each)) for each in spellings), key=lambda each: each.nats)
+
+    return list(map(rated, rows))
 
 
 def loss(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> float:
@@ -64,10 +61,11 @@ def best_forms(rater: Rater, given: TrainingRows) -> list[Form]:
         by_prompt: dict[object, Form] = {}
         for form in forms:
             if math.isfinite(loss(rater, on[:1], form)):
-                by_prompt.setdefault(tuple(_ids(rater, on[0], form)[0]), form)
+                by_prompt.setdefault(tuple(rater.prompt_ids(on[0].question, form.for_row(on[0]))), form)
         return sorted(by_prompt.values(), key=lambda form: loss(rater, on, form))
 
     plain = ranked([own, *_rivals(rater, given)], screen)[:_FINALISTS]
+    plain = ranked([*plain, *(each for form in plain[:2] for each in _other_systems(form))], screen)[:_FINALISTS]
     varied = [each for form in plain[:1] for each in _variations(rater, form, rows[0])]
     best = ranked([own, *plain, *ranked([*plain, *varied], screen)[:_FINALISTS]], rows)
     # A variation must earn its longer settings.
@@ -84,12 +82,15 @@ def _rivals(rater: Rater, given: TrainingRows) -> Iterator[Form]:
     ]
     has_system = any(row.system for row in given.rows)
     for form in (Form("this lane's", {}), *forms):
-        yield from (
-            [Form(f"{form.name}, with the rows' system prompt", form.settings, takes_system=True)] if has_system else ()
+        yield (
+            replace(form, name=f"{form.name}, with the rows' system prompt", takes_system=True) if has_system else form
         )
-        yield form
-        if system_of(rater.lane.settings):
-            yield Form(f"{form.name}, with no system prompt", form.settings | {"system": None})
+
+
+def _other_systems(form: Form) -> Iterator[Form]:
+    name = form.name.partition(", ")[0]
+    yield Form(name, form.settings)
+    yield Form(f"{name}, with no system prompt", form.settings | {"system": None})
 
 
 def _variations(rater: Rater, form: Form, row: TrainingRow) -> Iterator[Form]:
