@@ -231,8 +231,8 @@ def test_models_in_memory_stay_within_their_budget(hub, small):
         assert run(public=public, **lane).lanes[0].finish == "length"
         assert 0 < engine._MODELS.held_bytes() <= public.memory_bytes
     together = run(public=public, lanes=lanes).lanes
-    assert [lane.finish for lane in together] == ["length"] * 3 + ["error"]
-    assert "keeps for models" in together[-1].error
+    assert [lane.finish for lane in together] == ["length"] * 4
+    assert engine._MODELS.held_bytes() <= public.memory_bytes
 
 
 def test_visitors_downloads_make_room_for_each_other_and_spare_the_owners(hub, small, tmp_path, monkeypatch):

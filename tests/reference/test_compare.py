@@ -53,7 +53,12 @@ def test_the_comment_has_the_stages_and_a_trace_without_text_has_no_diff(good, t
 
 
 def test_a_loop_that_the_reference_explains_is_not_blamed_on_the_sampler():
-    settings = {"system": "You are a helpful assistant", "prompt": "Who wrote Hamlet?", "max_new_tokens": 48}
+    settings = {
+        "system": "You are a helpful assistant",
+        "prompt": "What is the capital of France?",
+        "dtype": "float32",
+        "max_new_tokens": 48,
+    }
     trace = workbench.diagnose(
         pair({"model": models.SMOL, "adapter": "planted:lora"}, "planted:merged-twice", **settings)
     )
