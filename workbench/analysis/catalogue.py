@@ -154,6 +154,17 @@ LANE_FAILED = Kind(
     causes="Out of memory, a model or adapter that does not load, a setting that does not suit the model.",
     next_step="Change what the message names, and run again.",
 )
+EXPECTATION_FAILED = Kind(
+    "expectation-failed",
+    "Ending",
+    "error",
+    Nature.COMPLAINT | Nature.NEEDS_THE_END,
+    meaning="The reply is not what `expect` asks for.",
+    rule="A check in `expect` fails on the finished answer, or cannot be completed.",
+    causes="The template, the system prompt, a stop, the sampler, the adapter, the dtype or the token limit; or the "
+    "model itself.",
+    next_step="Diagnose tries each of these, and checks that a change does not pass by luck.",
+)
 TOOL_CALL_UNPARSED = Kind(
     "tool-call-unparsed",
     "Tools and reasoning",

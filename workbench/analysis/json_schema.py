@@ -1,4 +1,4 @@
-"""Whether JSON fits a schema that the user gave. Nothing is fetched, and none of its regular expressions is run."""
+"""Whether JSON fits a schema that the user gave. Nothing is fetched."""
 
 import json
 from typing import Any
@@ -14,22 +14,27 @@ def call_problem(call: CallMade, tools: object) -> str | None:
         return f"the tools are {shortened(', '.join(offered), 200)}"
     if not isinstance(call.arguments, dict):
         return "its arguments are not a JSON object"
-    return schema_problem(call.arguments, offered.get(call.name, {}).get("parameters"))
+    return _without_patterns(call.arguments, offered.get(call.name, {}).get("parameters"))
 
 
-def schema_problem(value: Any, schema: Any) -> str | None:
+def _without_patterns(value: Any, schema: Any) -> str | None:
+    """Tools are often pasted from elsewhere, so none of their regular expressions is run."""
     from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
 
     if not isinstance(schema, dict) or "patternProperties" in str(schema):
         return None
     # `$schema` would bring back the stock validator, with its patterns.
     schema = json.loads(json.dumps(schema).replace('"$schema":', '"$comment":'))
-    validator = validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})
     try:
-        error = next(validator(schema, registry=Registry()).iter_errors(value), None)
+        return schema_problem(value, schema, validators.extend(Draft202012Validator, {"pattern": lambda *_: ()}))
     except Exception:
         # A schema that is itself broken says nothing about the value.
         return None
+
+
+def schema_problem(value: Any, schema: dict[str, Any], validator: Any) -> str | None:
+    from referencing import Registry
+
+    error = next(validator(schema, registry=Registry()).iter_errors(value), None)
     place = ".".join(map(str, error.absolute_path)) if error else ""
     return shortened(f"in `{place}`, {error.message}" if place else error.message, 200) if error else None

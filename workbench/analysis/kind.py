@@ -46,6 +46,8 @@ class Nature(Flag):
     PROVISIONAL = auto()
     # It comes from what is measured after a run, which experiments otherwise leave out.
     MEASURED_AFTER = auto()
+    # The user says that the reply is wrong. That is about all of it, wherever the finding points.
+    COMPLAINT = auto()
 
 
 @dataclass(frozen=True)

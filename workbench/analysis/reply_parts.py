@@ -1,6 +1,7 @@
 """Split a local lane's reply into reasoning, answer and tool calls, as a server with the right parsers would."""
 
 from bisect import bisect_right
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -46,3 +47,23 @@ def raw_reply(lane: LaneTrace) -> tuple[str, list[int]]:
 
 def offered_tools(lane: LaneTrace) -> list[Any]:
     return [] if lane.settings.get("tool_choice") == "none" else items(lane.settings.get("tools"))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The tokens that a reader gets as the answer, as text."""
+
+    text: str
+    ends: list[int]
+
+    def tokens(self, span: range) -> range:
+        return range(bisect_right(self.ends, span.start), bisect_right(self.ends, span.stop - 1) + 1)
+
+
+def finished_answer(lane: LaneTrace) -> Answer | None:
+    """`None` until the reply has ended."""
+    if lane.finish not in ("stop", "length"):
+        return None
+    pieces = zip(lane.tokens.bytes, lane.tokens.part, strict=True)
+    texts = utf8.texts([b"" if part else bytes.fromhex(piece) for piece, part in pieces])
+    return Answer("".join(texts), list(accumulate(map(len, texts))))

@@ -86,7 +86,9 @@ def _looked_for(trace: Trace) -> str:
         "differences from the reference": any(lane.against and not lane.against.failure for lane in trace.lanes),
     }
     sought = ", ".join(what for what, observed in seen.items() if observed)
-    return f"Looked for {sought}. The quality of the answer was not checked."
+    expected = all(lane.settings.get("expect") for lane in trace.lanes)
+    quality = "Every check in `expect` holds." if expected else "The quality of the answer was not checked."
+    return f"Looked for {sought}. {quality}"
 
 
 def _most_severe(findings: list[Finding]) -> Finding | None:

@@ -23,6 +23,13 @@ _FORMS = {
     "force": "should be text (in quotes if it starts with a bracket or a brace) or a list of token ids",
     "prefix": "should be text (in quotes if it starts with a bracket or a brace) or a list of token ids",
 }
+_CHECKS = {
+    **dict.fromkeys(("contains", "excludes"), "should be text or a list of texts. Put yes, no and dates in quotes"),
+    "matches": "should be a regular expression",
+    "json": "should be true, or a JSON Schema",
+    "ends": "should be true or false",
+    "calls": "should be a tool's name",
+}
 _MAY_HOLD_A_KEY = ("endpoint", "api_key_env")
 
 
@@ -33,9 +40,12 @@ def load_case(path: str | os.PathLike[str]) -> Case:
     for level in (settings, *(settings.get("lanes") or [])):
         for name in level.keys() & {"model", "adapter", "tokenizer"}:
             level[name] = _found_beside(level[name], file.parent)
-        if isinstance(level.get("trained_on"), str):
-            level["trained_on"] = _found_beside(level["trained_on"], file.parent)
-        for part in (part for turn in level.get("messages") or [] for part in items(turn["content"])):
+        for name in (name for name in ("trained_on", "prompts") if isinstance(level.get(name), str)):
+            level[name] = _found_beside(level[name], file.parent)
+        turns = (
+            turn for each in (level, *items(level.get("prompts"))) for turn in items(mapping(each).get("messages"))
+        )
+        for part in (part for turn in turns for part in items(turn["content"])):
             if isinstance(url := mapping(part.get("image_url")).get("url"), str):
                 part["image_url"]["url"] = _found_beside(url, file.parent)
     return Case(**settings)
@@ -78,6 +88,10 @@ def _describe(error: ErrorDetails) -> str:
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] == "model_type":
         problem = "should hold `name: value` pairs"
+    if place[:1] == ("expect",):
+        # The rest of the place names the forms that a check may take.
+        place = place[:2]
+        problem = problem if error["type"] == "value_error" or not place[1:] else _CHECKS[str(place[1])]
     if place and place[0] in _FORMS:
         problem = f"`{place[0]}` {_FORMS[str(place[0])]}"
     elif place:

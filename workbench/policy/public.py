@@ -53,6 +53,8 @@ class PublicPolicy:
 
     def admit(self, case: Case) -> None:
         """Decides from the text alone, so that a refusal tells nothing about this machine."""
+        if isinstance(case.prompts, str):
+            raise WorkbenchError("This public workbench opens no path. Upload the prompts, or type them.")
         for settings in case.resolved().values():
             if settings.endpoint:
                 self._admit_endpoint(settings.endpoint)

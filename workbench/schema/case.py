@@ -25,7 +25,7 @@ class Case(Settings):
 
     def resolved(self) -> dict[str, Settings]:
         """Each lane's whole settings, by lane name."""
-        shared = self.model_dump(exclude={"lanes"})
+        shared = self.model_dump(exclude={"lanes", "prompts"})
         lanes = {}
         for name, lane in self._named_lanes():
             lanes[name] = Settings(**overridden(shared, lane.model_dump(exclude={"name"})))
@@ -45,13 +45,15 @@ class Case(Settings):
         for settings in self.resolved().values():
             if settings.reference and settings.reference not in names:
                 raise ValueError(f'`reference` is "{settings.reference}", and the lanes are: {", ".join(names)}')
-        gaps = {name: gap for name, settings in self.resolved().items() if (gap := _gap(settings))}
+        if any(lane.prompts for lane in self.lanes or []):
+            raise ValueError("`prompts` are for all lanes. Move them to the top of the case")
+        gaps = {name: gap for name, each in self.resolved().items() if (gap := _gap(each, bool(self.prompts)))}
         for name, gap in gaps.items():
             raise ValueError(gap if len(gaps) == len(names) else f'lane "{name}": {gap}')
         return self
 
 
-def _gap(settings: Settings) -> str | None:
+def _gap(settings: Settings, has_prompts: bool) -> str | None:
     """What a lane still needs before it can run."""
     if settings.force is not None and not settings.force:
         return "`force` is empty. Give the text or ids to emit, or remove it"
@@ -65,6 +67,6 @@ def _gap(settings: Settings) -> str | None:
         if not (settings.tokenizer and settings.force):
             return "no `model` is given. Name a Hub id or a folder, or replay with `tokenizer` and `force`"
         return "an `adapter` needs a `model` to apply it to" if settings.adapters else None
-    if not (settings.prompt or "").strip() and not settings.messages:
+    if not (settings.prompt or "").strip() and not settings.messages and not has_prompts:
         return "the prompt is empty. Write a `prompt`, or give `messages`"
     return None

@@ -46,6 +46,19 @@ JINJA_MEMORY_BYTES = 256 * 2**20
 # What a template may add to the conversation, beyond writing it out several times.
 JINJA_ADDED_CHARACTERS = 100_000
 
+# For the regular expression and the schema of `expect` together, on one reply.
+EXPECT_CPU_S = 1
+EXPECT_MEMORY_BYTES = 256 * 2**20
+
+MAX_TEST_PROMPTS = 10_000
+MAX_REPEATS = 100
+# Prompts times lanes times repeats.
+MAX_TEST_CELLS = 50_000
+PUBLIC_TEST_CELLS = 200
+TEST_REQUESTS_AT_ONCE = 4
+TEST_RETRIES = 5
+LONGEST_RETRY_AFTER_S = 300
+
 MAX_WAITING_RUNS = 64
 MAX_SERVER_RUNS = 16
 

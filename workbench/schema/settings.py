@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     JsonValue,
     SerializerFunctionWrapHandler,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_serializer,
@@ -22,6 +23,7 @@ from workbench.chat.named_templates import check_template
 from workbench.chat.openai import read_turn
 from workbench.chat.tool_calls import functions_in
 from workbench.schema.endpoints import parse_endpoint
+from workbench.schema.expectation import Expectation
 from workbench.schema.limits import MAX_NEW_TOKENS, MAX_SERVER_IDLE_S, SERVER_IDLE_S, SERVER_START_S
 from workbench.schema.reported import Reported
 from workbench.schema.traits import Box, OnServer, Traits
@@ -103,6 +105,26 @@ class Message(BaseModel):
             if not read_turn({"content": [part]}).parts and part.get("type") != "text":
                 raise ValueError("has a part that is neither `text` nor `image_url`")
         return self
+
+
+class PromptRow(BaseModel):
+    """One prompt of a test, with what is expected of its replies."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    prompt: str | None = None
+    messages: list[Message] | None = None
+    expect: Expectation | None = None
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if bool((self.prompt or "").strip()) == bool(self.messages):
+            raise ValueError("should have either `prompt` or `messages`")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_it_has(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in serialize(self).items() if value is not None}
 
 
 class Settings(BaseModel):
@@ -260,6 +282,22 @@ class Settings(BaseModel):
             on_server=OnServer.FIXED,
         ),
     ] = None
+    expect: Annotated[
+        Expectation | None,
+        Traits(
+            "[checks on the reply](testing.md): `contains`, `excludes`, `matches`, `json`, `ends`, `calls`",
+            is_text=True,
+            is_data=True,
+        ),
+    ] = None
+    prompts: Annotated[
+        str | list[PromptRow | str] | None,
+        Traits(
+            "for a [test](testing.md): a file, or a list of texts or of `{prompt or messages, expect}`",
+            is_text=True,
+            is_data=True,
+        ),
+    ] = None
     reported: Annotated[
         Reported | None,
         Traits(
@@ -307,6 +345,25 @@ class Settings(BaseModel):
         if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
             raise ValueError("holds half of a surrogate pair. Write the character itself, or its \\U escape")
         return value
+
+    @field_validator("expect", mode="before")
+    @classmethod
+    def _known_checks(cls, expect: Any) -> Any:
+        checks = list(Expectation.__annotations__)
+        if expect is not None and not (isinstance(expect, dict) and expect.keys() <= {*checks}):
+            raise ValueError(f"should hold some of: {', '.join(checks)}")
+        return expect
+
+    @field_validator("prompts", mode="before")
+    @classmethod
+    def _rows_that_can_run(cls, rows: Any) -> Any:
+        # Left to pydantic, each bad row would get a complaint for every form that `prompts` may take.
+        for number, row in enumerate(rows if isinstance(rows, list) else ()):
+            try:
+                PromptRow.model_validate(row if isinstance(row, dict | PromptRow) else {"prompt": row})
+            except ValidationError as error:
+                raise ValueError(f"row {number}: {first_problem(error)}") from None
+        return rows
 
     @field_validator("tools")
     @classmethod
@@ -401,6 +458,12 @@ def _unknown_setting(name: str, known: list[str]) -> str:
     if meant:
         return f"`{name}` is not a setting. Did you mean `{meant}`?"
     return f"`{name}` is not a setting. The settings are: {', '.join(known)}"
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    place, words = ".".join(map(str, first["loc"][:2])), first["msg"].removeprefix("Value error, ")
+    return f"`{place}`: {words[0].lower()}{words[1:]}" if place else words
 
 
 def servers_of(lanes: Iterable[Settings]) -> list[str]:

@@ -1,46 +1,22 @@
 """Tool calls and reasoning that are broken, or in the wrong part of the reply."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import accumulate
 
 from workbench.analysis.catalogue import REASONING_LEAKED, REASONING_UNCLOSED, TOOL_CALL_INVALID, TOOL_CALL_UNPARSED
 from workbench.analysis.json_schema import call_problem
 from workbench.analysis.kind import detector
-from workbench.analysis.reply_parts import offered_tools, raw_reply
+from workbench.analysis.reply_parts import finished_answer, offered_tools, raw_reply
 from workbench.analysis.spans import runs
 from workbench.analysis.text_finding import quotation
 from workbench.chat.reasoning import MARKERS, find_thinking
 from workbench.chat.tool_calls import BARE_JSON, find_calls, functions_in, is_quoted
 from workbench.schema.trace import Finding, LaneTrace, Trace
-from workbench.text import utf8
 from workbench.text.display import escape_controls
-
-
-@dataclass(frozen=True)
-class _Answer:
-    """The tokens that a reader gets as the answer, as text."""
-
-    text: str
-    ends: list[int]
-
-    def tokens(self, span: range) -> range:
-        return range(bisect_right(self.ends, span.start), bisect_right(self.ends, span.stop - 1) + 1)
-
-
-def _answer(lane: LaneTrace) -> _Answer | None:
-    """`None` until the reply has ended."""
-    if lane.finish not in ("stop", "length"):
-        return None
-    pieces = zip(lane.tokens.bytes, lane.tokens.part, strict=True)
-    texts = utf8.texts([b"" if part else bytes.fromhex(piece) for piece, part in pieces])
-    return _Answer("".join(texts), list(accumulate(map(len, texts))))
 
 
 @detector
 def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
-    tools, answer = offered_tools(lane), _answer(lane)
+    tools, answer = offered_tools(lane), finished_answer(lane)
     # A local lane's tokenizer may have read a call that the markers here do not cover.
     if (
         not answer
@@ -77,7 +53,7 @@ def invalid_calls(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
 
 @detector
 def reasoning(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
-    if not (answer := _answer(lane)):
+    if not (answer := finished_answer(lane)):
         return
     if lane.is_tokenized:
         thinking = find_thinking(raw_reply(lane)[0], lane.prompt_text or "")

@@ -28,11 +28,17 @@ SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 @contextmanager
 def read_rows(path: Path, given: Columns) -> Iterator[tuple[Layout, Iterator[FileEntry | BadRow]]]:
     """Each record's `value` is a `Row`, or `None` where it repeats an earlier one."""
-    with opened(path) as file:
-        name, records = _records(file, path.suffix.lower(), given)
+    with read_records(path, given) as (name, records):
         opening = _opening(records)
         layout = _layout(name, opening, given)
         yield layout, (_row(record, layout) for record in chain(opening, records))
+
+
+@contextmanager
+def read_records(path: Path, given: Columns) -> Iterator[tuple[str, Iterator[FileEntry | BadRow]]]:
+    """The format's name, and each record as the file has it."""
+    with opened(path) as file:
+        yield _records(file, path.suffix.lower(), given)
 
 
 def _records(file: TextIO, suffix: str, given: Columns) -> tuple[str, Iterator[FileEntry | BadRow]]:

@@ -1,0 +1,96 @@
+"""A finished reply against what the user expects of it."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json
+
+from workbench.analysis.catalogue import EXPECTATION_FAILED
+from workbench.analysis.json_schema import schema_problem
+from workbench.analysis.kind import detector
+from workbench.analysis.reply_parts import finished_answer
+from workbench.analysis.text_finding import quotation
+from workbench.bounded import bounded
+from workbench.chat.openai import mapping
+from workbench.schema.expectation import texts_of
+from workbench.schema.limits import EXPECT_CPU_S, EXPECT_MEMORY_BYTES
+from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.text.display import escape_controls
+
+_ENDINGS = {"length": "the token limit cut it off", "collapsed": "its logits collapsed"}
+
+
+@detector
+def expectation_failed(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    expect = mapping(lane.settings.get("expect"))
+    if not expect or lane.finish not in ("stop", *_ENDINGS):
+        return
+    problems, unchecked = list(_plain_problems(expect, lane)), False
+    if expect.get("matches") or expect.get("json"):
+        slow, unchecked = _slow_problems(lane.text, expect.get("matches"), json.dumps(expect.get("json")))
+        problems += slow
+    if problems:
+        yield EXPECTATION_FAILED.at(
+            lane,
+            _where_excluded(expect, lane),
+            escape_controls(" ".join(sentence for _, sentence in problems)),
+            label="not as expected",
+            checks=[*dict.fromkeys(check for check, _ in problems)],
+            complete=not unchecked,
+        )
+
+
+def _plain_problems(expect: dict[str, Any], lane: LaneTrace) -> Iterator[tuple[str, str]]:
+    for text in (each for each in texts_of(expect, "contains") if each not in lane.text):
+        near = ", except in other capitals" if text.casefold() in lane.text.casefold() else ""
+        near = near or (", though its reasoning does" if text in lane.reasoning else "")
+        yield "contains", f"The reply does not contain {quotation(text)}{near}."
+    for text in (each for each in texts_of(expect, "excludes") if each in lane.text):
+        yield "excludes", f"The reply contains {quotation(text)}."
+    if expect.get("ends") and lane.finish in _ENDINGS:
+        yield "ends", f"The reply does not end by itself: {_ENDINGS[lane.finish]}."
+    called = [call.name for call in lane.tool_calls]
+    if expect.get("calls") and expect["calls"] not in called:
+        instead = f"calls {', '.join(map(quotation, dict.fromkeys(called)))}" if called else "calls no tool"
+        yield "calls", f"The reply should call {quotation(str(expect['calls']))}, and it {instead}."
+
+
+# The detectors run again whenever another lane moves.
+@lru_cache(maxsize=32)
+def _slow_problems(text: str, pattern: str | None, schema_text: str) -> tuple[list[tuple[str, str]], bool]:
+    """The problems, and whether a check could not be completed."""
+    from jsonschema import validators
+
+    schema = json.loads(schema_text)
+
+    def check() -> list[tuple[str, str]]:
+        missed = pattern and not re.search(pattern, text)
+        found = [("matches", f"The reply does not match {quotation(pattern or '')}.")] if missed else []
+        if not schema:
+            return found
+        try:
+            value = from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            why = "it is inside a code fence" if text.lstrip().startswith("```") else str(error)
+            return [*found, ("json", f"The reply is not JSON: {why}.")]
+        problem = isinstance(schema, dict) and schema_problem(value, schema, validators.validator_for(schema))
+        return [*found, ("json", f"The reply does not fit the schema: {problem}.")] if problem else found
+
+    if not pattern and schema is True:
+        return check(), False
+    try:
+        return bounded(check, "it", EXPECT_CPU_S, EXPECT_MEMORY_BYTES), False
+    except Exception as error:
+        names = [name for name, given in (("matches", pattern), ("json", schema)) if given]
+        return [(names[0], f"`{'` or `'.join(names)}` could not be checked: {error}. Simplify it.")], True
+
+
+def _where_excluded(expect: dict[str, Any], lane: LaneTrace) -> range | None:
+    answer = finished_answer(lane)
+    for text in texts_of(expect, "excludes") if answer else ():
+        if answer and text in lane.text and (at := answer.text.find(text)) >= 0:
+            return answer.tokens(range(at, at + len(text)))
+    return None
