@@ -46,6 +46,7 @@ bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python benchmarks/audit_memory.py
 	$(BIN)/python -m benchmarks.scan
+	$(BIN)/python -m benchmarks.many_prompts
 	$(BIN)/python -m benchmarks.crowd
 
 accuracy: install

@@ -61,7 +61,19 @@ def smol_gguf(tmp_path_factory):
 
 
 # Folders whose tests need nothing from outside, unless they use one of these fixtures or are marked.
-QUICK = ("analysis", "chat", "cli", "diagnosis", "evaluations", "export", "inputs", "issues", "server", "text")
+QUICK = (
+    "analysis",
+    "chat",
+    "cli",
+    "diagnosis",
+    "evaluations",
+    "export",
+    "inputs",
+    "issues",
+    "regression",
+    "server",
+    "text",
+)
 FROM_OUTSIDE = {"tiny", "tokenizers", "small", "smol_gguf", "local_ids", "served_by_transformers"}
 
 

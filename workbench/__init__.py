@@ -8,14 +8,17 @@ from workbench.diagnosis.reference.comparing import compare
 from workbench.export.saving import save_trace
 from workbench.inputs.cases import load_case
 from workbench.inputs.traces import load_trace
+from workbench.regression.running import test
 from workbench.runner import check, run
 from workbench.schema.case import Case, Lane
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.results import CellResult
 from workbench.schema.trace import Finding, LaneTrace, Trace
 
 __all__ = [
     "Case",
+    "CellResult",
     "Diagnosis",
     "Finding",
     "Lane",
@@ -29,4 +32,5 @@ __all__ = [
     "load_trace",
     "run",
     "save_trace",
+    "test",
 ]

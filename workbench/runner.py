@@ -17,12 +17,10 @@ from workbench.engines.events import (
     Heartbeat,
     LaneEnded,
     NothingLoadedError,
-    ServerInfoUpdated,
-    Started,
     TokenMade,
 )
 from workbench.engines.interface import RunContext, RunOptions, StoppedError
-from workbench.engines.recorder import Recorder
+from workbench.engines.recorder import RunRecorder
 from workbench.inputs.rerunning import lane_settings, variant
 from workbench.inputs.training_rows import training_rows
 from workbench.policy.access import Access
@@ -53,6 +51,9 @@ class Job:
     budget_s: float | None = None
     # It adds to a trace that is already shown, and does not make a new one.
     extends: bool = False
+    # For a test: how many replies each lane gives, and the files that its prompts come from.
+    replies: int = 1
+    files: tuple[str, ...] = ()
 
     def __call__(self, *, on_progress: OnProgress, should_stop: Callable[[], bool]) -> Iterator[Trace]:
         return self.work(RunContext(self.access, on_progress, should_stop))
@@ -82,11 +83,13 @@ def stream(
     case: Case, context: RunContext, options: RunOptions | None = None, about: str | None = None
 ) -> Generator[Trace, None, None]:
     """Yield the same growing trace about ten times a second. No lane's clock runs in between."""
+    if not all(each.prompt or each.messages or not each.model for each in case.resolved().values()):
+        raise WorkbenchError("The case has `prompts` and no `prompt`. Run it as a test, or choose one of its rows.")
     context.access.admit(case)
     trained = {name: each.trained_on for name, each in case.resolved().items() if each.trained_on}
     options = replace(options or RunOptions(), rows={name: training_rows(given) for name, given in trained.items()})
     trace = Trace(case=case.model_dump(mode="json"), lanes=[], audit_only=options.audit_only, about=about)
-    events = generate(case, context, options)
+    events = generate(case.resolved(), context, options)
     try:
         with closing(events):
             yield from _fold(events, trace)
@@ -137,43 +140,32 @@ def judge_reference(trace: Trace, lane: LaneTrace) -> None:
     """Bring the finding and the verdict up to date with the lane's comparison."""
     others = [each for each in trace.findings if (each.lane, each.code) != (lane.name, DIFFERS_FROM_REFERENCE.code)]
     trace.findings = most_severe_first([*differs_from_reference(lane, trace), *others])
-    _note_verdict(trace)
+    note_verdict(trace)
 
 
-def _note_verdict(trace: Trace) -> None:
+def note_verdict(trace: Trace) -> None:
     verdict = run_verdict(trace)
     trace.verdict = [verdict.text, *verdict.details]
 
 
 def _fold(events: Iterator[Event], trace: Trace) -> Iterator[Trace]:
-    recorders: dict[str, Recorder] = {}
+    recorder = RunRecorder(trace)
     next_update = next_detection = 0.0
     behind = False
     for event in events:
         if behind and isinstance(event, LaneEnded):
             # The last tokens should not wait for the detectors, which take a while over a long run.
             yield trace
-        if isinstance(event, Heartbeat):
-            if not behind:
-                continue
-        elif isinstance(event, Started):
-            trace.environment, trace.lanes = dict(event.environment), event.lanes
-            recorders = {lane.name: Recorder(lane, event.releases_words) for lane in event.lanes}
-        elif isinstance(event, TokenMade):
-            recorders[event.lane].add(event)
-        elif isinstance(event, ServerInfoUpdated):
-            recorders[event.lane].learn(event)
-        elif isinstance(event, LaneEnded):
-            recorders[event.lane].end(event)
-        else:
-            recorders[event.lane].note(event)
+        if isinstance(event, Heartbeat) and not behind:
+            continue
+        recorder.take(event)
         routine, now = isinstance(event, TokenMade | Heartbeat), perf_counter()
         behind = routine and now < max(next_update, next_detection)
         if routine and now < next_update:
             continue
         if not behind:
             trace.findings = detect(trace)
-            _note_verdict(trace)
+            note_verdict(trace)
             next_detection = now + (perf_counter() - now) * _DETECTOR_SHARE
         yield trace
         next_update = perf_counter() + _UPDATE_S

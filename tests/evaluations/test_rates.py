@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from tests.evaluations.files import BANGS, FORMATS, jsonl, saved, scanned
+from workbench.analysis import gathering
 from workbench.inputs.evaluations import rates
 from workbench.inputs.evaluations.folders import sources_in
-from workbench.inputs.evaluations.result import Scan
 from workbench.inputs.evaluations.rows import Columns
 from workbench.inputs.evaluations.scanner import scan_sources
 from workbench.schema.errors import WorkbenchError
@@ -24,7 +24,7 @@ LENGTHS = random.Random(0).choices(range(1, 80), k=200)
 
 def test_each_bands_figures_equal_a_count_of_its_rows(tmp_path):
     scan = scanned(tmp_path, rows(LENGTHS, lambda row, length: (row + length) % 7 == 0))
-    for table, pick in ((rates.by_prompt_length(scan), 1), (rates.by_position(scan), 0)):
+    for table, pick in ((gathering.by_prompt_length(scan.rows), 1), (rates.by_position(scan), 0)):
         assert (len(table), table["rows"].sum()) == (10, 200)
         for band in table.to_dict("records"):
             inside = [pair for pair in enumerate(LENGTHS) if band["from"] <= pair[pick] <= band["to"]]
@@ -45,12 +45,12 @@ def test_scattered_faults_make_no_pattern():
     for rate in (0.002, 0.05, 0.5) * 30:
         columns = {"row": range(2000), "prompt_length": chance.choices(range(500), k=2000), "file": 0}
         table = pd.DataFrame(columns | {"faulty": [chance.random() < rate for _ in range(2000)]})
-        assert rates.patterns(Scan([], [], [], table, is_whole=True)) == []
+        assert gathering.length_pattern(table) + gathering.position_pattern(table) == []
 
 
 def test_unknown_prompts_have_no_length_rather_than_zero(tmp_path):
     scan = scanned(tmp_path, jsonl([{"reply": BANGS}]))
-    assert rates.by_prompt_length(scan).empty
+    assert gathering.by_prompt_length(scan.rows).empty
     assert scan.faults[0].prompt_length is None
 
 

@@ -25,6 +25,8 @@ def cut_short(trace: Trace, finish: Finish, error: str | None = None) -> Trace:
         lane.against = Against(reference=lane.reference or "", failure="the run was cut short")
     if running or waiting:
         trace.findings = detect(trace)
+    if trace.grid and trace.grid.state == "running":
+        trace.grid.state, trace.grid.seconds_left = "stopped", None
     for diagnosis in trace.diagnoses:
         if diagnosis.state == "running":
             diagnosis.state = "stopped"

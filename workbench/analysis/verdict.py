@@ -1,10 +1,12 @@
 """The findings in a few words: one line for the run, and one badge for each lane."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from workbench.analysis.differences import differences
 from workbench.analysis.reproduction import Seen, reproduction
+from workbench.schema.results import Grid
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text.display import counted
 
@@ -32,8 +34,20 @@ def lane_verdict(trace: Trace, lane: LaneTrace) -> Verdict:
 
 
 def run_verdict(trace: Trace) -> Verdict:
+    if trace.grid:
+        return _of_a_test(trace, trace.grid)
     verdict = _of_the_findings(trace)
     return replace(verdict, details=(*verdict.details, *trace.suggestions))
+
+
+def _of_a_test(trace: Trace, grid: Grid) -> Verdict:
+    done, failed = len(trace.results), Counter(each.lane for each in trace.results if not each.passed)
+    where = ", ".join(f'{count:,} in "{lane}"' for lane, count in failed.items()) if grid.lanes[1:] else ""
+    text = f"{failed.total():,} failed{f' ({where})' if where else ''}, " if failed else ""
+    text += f"{done - failed.total():,} passed"
+    if grid.state != "done":
+        text = f"{text} so far" if grid.state == "running" else f"Stopped. {text}, {grid.size - done:,} not run"
+    return Verdict("error" if failed else "healthy" if grid.state == "done" else "open", text)
 
 
 def _of_the_findings(trace: Trace) -> Verdict:

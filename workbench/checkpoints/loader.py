@@ -45,18 +45,18 @@ class Loader:
     cache: ModelCache
     trust_remote_code: bool
     on_progress: OnProgress
-    _found: dict[tuple[str, str | None], Checkpoint] = field(default_factory=dict)
+    found: dict[tuple[str, str | None], Checkpoint] = field(default_factory=dict)
 
     def checkpoint(self, settings: Settings) -> Checkpoint:
         return self._find(settings.model or "", settings.revision, "model")
 
-    def tokenizer(self, settings: Settings) -> Tokenizer:
+    def tokenizer_files(self, settings: Settings) -> Checkpoint:
         if settings.tokenizer in (None, settings.model):
-            checkpoint = self._find(
-                settings.model or "", settings.revision, "tokenizer" if settings.endpoint else "model"
-            )
-        else:
-            checkpoint = self._find(settings.tokenizer or "", None, "tokenizer")
+            return self._find(settings.model or "", settings.revision, "tokenizer" if settings.endpoint else "model")
+        return self._find(settings.tokenizer or "", None, "tokenizer")
+
+    def tokenizer(self, settings: Settings) -> Tokenizer:
+        checkpoint = self.tokenizer_files(settings)
 
         def load() -> Tokenizer:
             self.on_progress(Progress(f"Loading the tokenizer of {checkpoint.name}"))
@@ -152,9 +152,9 @@ class Loader:
         return size
 
     def _find(self, name: str, revision: str | None, role: str) -> Checkpoint:
-        if (name, revision) not in self._found:
-            self._found[name, revision] = self._look_up(name, revision, role)
-        return self._found[name, revision]
+        if (name, revision) not in self.found:
+            self.found[name, revision] = self._look_up(name, revision, role)
+        return self.found[name, revision]
 
     def _look_up(self, name: str, revision: str | None, role: str) -> Checkpoint:
         if name.startswith(PLANTED):

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from datetime import timedelta
 from threading import Event
 
 from rich.console import Console, RenderableType
@@ -13,10 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.analysis.cut_short import cut_short
-from workbench.analysis.verdict import lane_verdict
+from workbench.analysis.verdict import lane_verdict, run_verdict
 from workbench.cli.render import badge
+from workbench.export.autosave import Autosave
 from workbench.runner import Job
 from workbench.schema.progress import Progress
+from workbench.schema.results import Grid
 from workbench.schema.trace import Trace
 from workbench.signals import termination_handled_by
 from workbench.text.display import escape_controls
@@ -25,7 +28,7 @@ _BAR_WIDTH = 24
 _TAIL_TOKENS = 8
 
 
-def run_with_progress(job: Job) -> tuple[Trace, bool, Exception | None]:
+def run_with_progress(job: Job, autosave: Autosave | None = None) -> tuple[Trace, bool, Exception | None]:
     """The trace, whether a signal cut it short, and the error that did. What was made is kept either way."""
     console, said = Console(stderr=True, highlight=False), set()
     live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
@@ -46,7 +49,13 @@ def run_with_progress(job: Job) -> tuple[Trace, bool, Exception | None]:
         trace, crash = None, None
         try:
             for trace in job(on_progress=on_progress, should_stop=stopped):
-                if not trace.audit_only:
+                if autosave and trace.results:
+                    autosave.offer(trace)
+                if trace.grid:
+                    show(
+                        _cells(trace, trace.grid), f"Testing: {100 * len(trace.results) // trace.grid.size // 10 * 10}%"
+                    )
+                elif not trace.audit_only:
                     show(_lanes(trace), "Generating")
         # The second Ctrl-C does not wait for a step to end.
         except (KeyboardInterrupt, Exception) as error:
@@ -84,6 +93,13 @@ def _loading(progress: Progress) -> Table:
     row = Table.grid(padding=(0, 1))
     bar = "" if progress.fraction is None else ProgressBar(1, progress.fraction, width=_BAR_WIDTH)
     row.add_row(Text(escape_controls(progress.message)), bar)
+    return row
+
+
+def _cells(trace: Trace, grid: Grid) -> Table:
+    row, left = Table.grid(padding=(0, 2)), grid.seconds_left
+    bar = ProgressBar(grid.size, len(trace.results), width=_BAR_WIDTH)
+    row.add_row(bar, badge(run_verdict(trace)), "" if left is None else f"about {timedelta(seconds=round(left))} left")
     return row
 
 

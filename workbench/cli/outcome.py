@@ -33,15 +33,20 @@ def console() -> Console:
     return Console(highlight=False)
 
 
-def print_trace(trace: Trace, as_json: bool) -> None:
+def print_trace(trace: Trace, as_json: bool, case: str = "CASE") -> None:
     if as_json:
         # ASCII passes through any encoding, and cannot drive a terminal.
         typer.echo(without_keys(trace).model_dump_json(ensure_ascii=True))
+    elif trace.grid:
+        # It imports pandas.
+        from workbench.cli.results_report import report_of_test
+
+        console().print(report_of_test(trace, trace.grid, case), soft_wrap=True)
     else:
         console().print(render.report(trace), soft_wrap=True)
 
 
 def exit_for(trace: Trace, interrupted: bool = False) -> NoReturn:
-    if any(finding.severity == "error" for finding in trace.findings):
+    if any(finding.severity == "error" for finding in trace.findings) or not all(each.passed for each in trace.results):
         raise typer.Exit(FAULT)
     raise typer.Exit(INTERRUPTED if interrupted else 0)

@@ -13,16 +13,17 @@ from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_CASE_BYTES
 from workbench.schema.trace import Trace
 
-FileKind = Literal["trace", "case", "report", "table of faults"]
+FileKind = Literal["trace", "case", "report", "table of faults", "JUnit report"]
 _HEAD_BYTES = 4_096
 _REPORT = re.compile(r"\A## [✕▲✓…] |<title>[^<]*Decode Workbench|Decode Workbench trace again")
+_JUNIT = re.compile(r"<testsuites?\b")
 _TABLE = re.compile(r"\A\ufeff?file,row,line,")
 
 
 def check_output(path: Path, kind: FileKind) -> None:
     check_writable(path)
     if path.is_file() and path.stat().st_size and not _holds(path, kind):
-        raise WorkbenchError(f"{path} exists and is not a {kind}, so it was left as it is. Give -o another name.")
+        raise WorkbenchError(f"{path} exists and is not a {kind}, so it was left as it is. Give another name.")
 
 
 def save_run(trace: Trace, path: Path) -> Path:
@@ -34,7 +35,7 @@ def save_run(trace: Trace, path: Path) -> Path:
 
 
 def _has_tokens(trace: Trace) -> bool:
-    return any(len(lane.tokens) for lane in trace.lanes)
+    return any(len(lane.tokens) for lane in trace.lanes) or any(each.tokens for each in trace.results)
 
 
 def _is_empty_run(path: Path) -> bool:
@@ -51,4 +52,4 @@ def _holds(path: Path, kind: FileKind) -> bool:
             head = file.read(_HEAD_BYTES).decode(errors="replace")
     except (WorkbenchError, OSError):
         return False
-    return bool((_REPORT if kind == "report" else _TABLE).search(head))
+    return bool({"report": _REPORT, "JUnit report": _JUNIT}.get(kind, _TABLE).search(head))

@@ -47,6 +47,10 @@ def badge(verdict: Verdict) -> Text:
     return Text.assemble((f"{MARKS[verdict.tone]} {escape_controls(verdict.text)}", _TONES[verdict.tone]), *details)
 
 
+def heading(severity: str, code: str, place: str) -> Text:
+    return Text.assemble((escape_controls(f"{severity}[{code}]"), _TONES[severity]), " ", escape_controls(place))
+
+
 def report(trace: Trace) -> Text:
     """The verdict comes last, where the terminal leaves it in view."""
     parts = [Text(escape_controls(trace.about), style="dim")] if trace.about else []
@@ -67,8 +71,8 @@ def _lane(trace: Trace, lane: LaneTrace) -> Text:
         lines.append(_reply(trace, lane))
     lines += [Text(f"tool call: {escape_controls(call_line(call))}", "bold") for call in lane.tool_calls]
     if rows := format_rows(lane):
-        heading = ("loss on the training rows, by format", "tuned", "base")
-        lines += [Text(f"  {name:<52}{tuned:>6}{base:>7}") for name, tuned, base in (heading, *rows)]
+        titles = ("loss on the training rows, by format", "tuned", "base")
+        lines += [Text(f"  {name:<52}{tuned:>6}{base:>7}") for name, tuned, base in (titles, *rows)]
     if trace.audit_only:
         lines += [*map(Text, audit_lines(lane)), *_settings(lane)]
     asides = [] if trace.audit_only else _after_a_run(lane)
@@ -128,9 +132,7 @@ def _reply(trace: Trace, lane: LaneTrace) -> Text:
 
 def _finding(finding: Finding, diagnosed: bool) -> Text:
     place = ", ".join(filter(None, [finding.lane, token_span(finding.span) if finding.span else None]))
-    text = Text.assemble(
-        (escape_controls(f"{finding.severity}[{finding.code}]"), _TONES[finding.severity]), " ", escape_controls(place)
-    )
+    text = heading(finding.severity, finding.code, place)
     text.append(f"\n  {escape_controls(finding.message)}")
     if finding.folded:
         text.append(escape_controls(f"\n  It also explains: {', '.join(finding.folded)}."), "dim")
@@ -168,8 +170,8 @@ def _diagnosis(diagnosis: Diagnosis) -> Text:
 
 
 def explanation(kind: Kind) -> Group:
-    heading = Text.assemble((f"{kind.severity}[{kind.code}]", _TONES[kind.severity]), f"\n{kind.meaning}")
-    return Group(heading, *(Text.assemble((f"\n{title}: ", "bold"), text) for title, text in sections(kind).items()))
+    opening = Text.assemble((f"{kind.severity}[{kind.code}]", _TONES[kind.severity]), f"\n{kind.meaning}")
+    return Group(opening, *(Text.assemble((f"\n{title}: ", "bold"), text) for title, text in sections(kind).items()))
 
 
 def catalogue(kinds: Iterable[Kind]) -> Table:

@@ -11,7 +11,7 @@ from rich.text import Text
 from workbench.cli.outcome import FAULT, REFUSED, console, refusals
 from workbench.cli.output import FileKind, check_output
 from workbench.inputs.disk import write_text
-from workbench.inputs.evaluations.cases import row_as_case
+from workbench.inputs.evaluations.cases import flagged_as_test, row_as_case
 from workbench.inputs.evaluations.folders import Source, sources_in
 from workbench.inputs.evaluations.rows import Columns
 from workbench.inputs.settings_text import format_settings
@@ -27,9 +27,10 @@ def scan(
     reply_column: Annotated[str | None, typer.Option(metavar="NAME", help="The column that holds replies.")] = None,
     prompt_column: Annotated[str | None, typer.Option(metavar="NAME", help="The column that holds prompts.")] = None,
     row: Annotated[int | None, typer.Option(min=0, help="Print this row as a case. Rows count from 0.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model for the case of --row.")] = None,
+    as_test: Annotated[bool, typer.Option("--as-test", help="Print the faulty rows as a case to test.")] = False,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model for either case.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save every fault here as CSV, or the case of --row.")
+        Path | None, typer.Option("--output", "-o", help="Save every fault here as CSV, or the case.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
@@ -37,11 +38,15 @@ def scan(
     with refusals():
         sources, columns = sources_in(paths), Columns(prompt_column, reply_column)
         if output:
-            _check_output(output, sources, "table of faults" if row is None else "case")
-        if row is not None:
-            _open_row(sources, row, columns, model, output, as_json)
+            _check_output(output, sources, "case" if as_test or row is not None else "table of faults")
+        if as_test and row is not None:
+            raise WorkbenchError("Give --row for one row, or --as-test for all that are faulty, not both.")
+        if as_test or row is not None:
+            _write_case(sources, row, columns, model, output, as_json)
         elif model:
-            raise WorkbenchError("--model is for the case that --row prints. A scan itself loads no model.")
+            raise WorkbenchError(
+                "--model is for the case that --row or --as-test prints. A scan itself loads no model."
+            )
         else:
             _scan_all(sources, columns, output, as_json)
 
@@ -76,13 +81,14 @@ def _scan_all(sources: list[Source], columns: Columns, output: Path | None, as_j
         raise typer.Exit(REFUSED)
 
 
-def _open_row(
-    sources: list[Source], row: int, columns: Columns, model: str | None, output: Path | None, as_json: bool
+def _write_case(
+    sources: list[Source], row: int | None, columns: Columns, model: str | None, output: Path | None, as_json: bool
 ) -> None:
     if len(sources) != 1:
-        raise WorkbenchError("Rows are numbered within a file. With --row, name the one file that holds it.")
+        raise WorkbenchError("A case is made from one file, within which rows are numbered. Name that file alone.")
     try:
-        case = row_as_case(sources[0].path, row, columns, model)
+        path = sources[0].path
+        case = flagged_as_test(path, columns, model) if row is None else row_as_case(path, row, columns, model)
     except WorkbenchError as error:
         raise WorkbenchError(f"{sources[0].name}: {error}") from error
     if output:

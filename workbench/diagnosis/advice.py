@@ -58,6 +58,8 @@ def in_your_tool(fix: Overrides, gpu: str) -> list[str]:
 
 
 def in_the_request(fix: Overrides) -> list[str]:
+    if "system" in fix or "messages" in fix:
+        return ["Send the conversation as the fix gives it."]
     if "template" in fix:
         return [f"Send the request to `{'/v1/completions' if fix['template'] else '/v1/chat/completions'}`."]
     fields = {TRAITS[name].sent_as or name: value for name, value in fix.items()}

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from time import monotonic
 
-from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, kind_of
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, EXPECTATION_FAILED, kind_of
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.defects import cause_in_audit
+from workbench.diagnosis.expectation.investigation import ExpectationInvestigation
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.local import LocalInvestigation
 from workbench.diagnosis.reference.investigation import ReferenceInvestigation
@@ -93,18 +94,24 @@ def _in_order(trace: Trace, lane: str | None, code: str | None) -> list[Finding]
     faults = [
         each
         for each in own
-        if each.severity != "note" and code in (None, each.code) and each.code != DIFFERS_FROM_REFERENCE.code
+        if each.severity != "note" and each.code != DIFFERS_FROM_REFERENCE.code
+        # The fix for another error may be the one that meets the expectation.
+        if code in (None, each.code) or (code == EXPECTATION_FAILED.code and each.severity == "error")
     ]
     if lane and not code and (reference := trace.lane(lane).reference):
         # The question is why this lane is worse, and a fault that both have is no answer to that.
         faults = [each for each in faults if not kind_of(each.code).is_in(faults_of(trace, reference))]
-    return against + sorted(faults, key=lambda each: cause_in_audit(each) is not None)
+    return against + sorted(
+        faults, key=lambda each: (each.code == EXPECTATION_FAILED.code, cause_in_audit(each) is not None)
+    )
 
 
 def _investigation(trace: Trace, fault: Finding, runner: TrialRunner) -> Investigation | ReferenceInvestigation:
     lane = trace.lane(fault.lane)
     if fault.code == DIFFERS_FROM_REFERENCE.code:
         return ReferenceInvestigation(trace, lane, runner)
+    if fault.code == EXPECTATION_FAILED.code:
+        return ExpectationInvestigation(trace, fault, runner)
     if Nature.MEASURED_AFTER in kind_of(fault.code).nature:
         runner = replace(runner.afresh(), measure=True)
     return (ServerInvestigation if lane.server else LocalInvestigation)(trace, fault, runner)

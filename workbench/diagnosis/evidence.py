@@ -45,10 +45,10 @@ def why_out_of_sight(fault: Fault, lane: LaneTrace) -> str | None:
     return None
 
 
-def differ_by_rounding(one: LaneTrace, other: LaneTrace) -> bool:
+def differ_by_rounding(one: LaneTrace, other: LaneTrace, nats: float = _ROUNDING_NATS) -> bool:
     """Whether both gave nearly the same distributions for as long as they read the same text."""
     drifts = [step.drift() for step in align(one, other).steps]
-    return bool(drifts) and all(drift is not None and drift <= _ROUNDING_NATS for drift in drifts)
+    return bool(drifts) and all(drift is not None and drift <= nats for drift in drifts)
 
 
 def reads_the_same(one: LaneTrace, other: LaneTrace) -> bool:

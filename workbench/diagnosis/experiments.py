@@ -136,7 +136,7 @@ def sampler(fault: Fault) -> Changes:
     )
     extreme = temperature > 1 or not 1 <= penalty <= 1.3 or any(abs(value) > 1 for value in added.values())
     return [
-        Change(_title(overrides), Cause.SAMPLER, dict(overrides), masks=not extreme, new_reply=extreme)
+        Change(title_of(overrides), Cause.SAMPLER, dict(overrides), masks=not extreme, new_reply=extreme)
         for overrides, applies in options
         if applies
     ] or "the lane is greedy, with no penalty"
@@ -154,7 +154,7 @@ def context_length(fault: Fault) -> Changes:
     if not is_the_fault and fault.position < facts.room:
         return "the fault begins inside the window"
     limited = {"max_new_tokens": facts.room}
-    return [Change(_title(limited), Cause.CONTEXT_LENGTH, limited, masks=not is_the_fault, cuts=True)]
+    return [Change(title_of(limited), Cause.CONTEXT_LENGTH, limited, masks=not is_the_fault, cuts=True)]
 
 
 def token_limit(fault: Fault) -> Changes:
@@ -163,14 +163,14 @@ def token_limit(fault: Fault) -> Changes:
         return CANNOT_CAUSE
     made = fault.lane.token_count or len(fault.lane.tokens)
     if fault.kind is not kinds.TRUNCATED_CHARACTER:
-        return _limits([8 * made + 256], is_fix=True)
+        return limits([8 * made + 256], is_fix=True)
     # A few more tokens complete the character. That shows the cause, but the reply is still cut off.
-    return _limits([2 * made + 16, max(4 * made, 256)], is_fix=True) + _limits(range(made + 1, made + 4), is_fix=False)
+    return limits([2 * made + 16, max(4 * made, 256)], is_fix=True) + limits(range(made + 1, made + 4), is_fix=False)
 
 
-def _limits(wanted: Iterable[int], *, is_fix: bool) -> list[Change]:
+def limits(wanted: Iterable[int], *, is_fix: bool) -> list[Change]:
     limits = ({"max_new_tokens": limit} for limit in dict.fromkeys(min(each, MAX_NEW_TOKENS) for each in wanted))
-    return [Change(_title(each), Cause.TOKEN_LIMIT, each, is_fix=is_fix) for each in limits]
+    return [Change(title_of(each), Cause.TOKEN_LIMIT, each, is_fix=is_fix) for each in limits]
 
 
 def streamer(fault: Fault) -> Changes:
@@ -188,7 +188,7 @@ def cache(fault: Fault) -> Changes:
     return [Change("cache off", Cause.ATTENTION_KERNEL, {"use_cache": False}, only_rounding=True)]
 
 
-def _title(overrides: Overrides) -> str:
+def title_of(overrides: Overrides) -> str:
     return ", ".join(f"{name} → {value}" for name, value in overrides.items() if name != "seed")
 
 

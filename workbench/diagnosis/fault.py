@@ -37,6 +37,8 @@ class Fault:
     @property
     def position(self) -> int:
         """The token at which it begins. What the audit finds is there from the first."""
+        if self.has(Nature.COMPLAINT):
+            return 0
         return self.finding.span.start if self.finding.span or not self.has(Nature.CRASH) else len(self.lane.tokens)
 
     @property

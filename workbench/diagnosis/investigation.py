@@ -61,6 +61,10 @@ class Investigation(ABC):
                 search.skip("every change", "the fault does not repeat, so a change could seem to remove it by luck")
             yield from self.vary(is_steady=shown == runs or search.by_chance)
 
+    def can_follow_the_reference(self) -> bool:
+        is_of_the_model = self.fault.has(Nature.TOKEN_CHOICE | Nature.GARBAGE | Nature.TEMPLATE)
+        return is_of_the_model and not self.fault.has(Nature.STREAMER) and bool(self.fault.finding.span)
+
     def _follow_the_reference(self) -> Steps[bool]:
         """A loop from a broken tokenizer is the tokenizer's fault, though a penalty would also end it."""
         fault, lane = self.fault, self.fault.lane
@@ -70,10 +74,7 @@ class Investigation(ABC):
             if (each.lane, each.finding) == (lane.name, DIFFERS_FROM_REFERENCE.code)
         )
         lead = next((each for each in own if each.cause != Cause.UNDETERMINED), None)
-        can_follow = fault.has(Nature.TOKEN_CHOICE | Nature.GARBAGE | Nature.TEMPLATE) and not fault.has(
-            Nature.STREAMER
-        )
-        if not (lead and lane.against and can_follow and fault.finding.span) or fault.kind.is_in(
+        if not (lead and lane.against and self.can_follow_the_reference()) or fault.kind.is_in(
             faults_of(self.trace, lane.against.reference)
         ):
             return False
@@ -84,7 +85,8 @@ class Investigation(ABC):
             )
             # With a detail, the finding is gone, and what lingers is the reference's own way of answering.
             tried = self.search.log[-1]
-            self._lead = None if tried.outcome == "fault stays" and not tried.detail else lead
+            has_failed = tried.outcome == "fault stays" and not tried.detail
+            self._lead = None if has_failed or (fault.has(Nature.COMPLAINT) and not self.search.working) else lead
         elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
             self._lead = lead
         return self._lead is not None

@@ -66,6 +66,8 @@ class Search:
     known: list[Finding]
     log: list[Experiment] = field(default_factory=list)
     working: list[WorkingChange] = field(default_factory=list)
+    # A last check of a change that has removed the fault, given the lane that it made.
+    confirm: Callable[[WorkingChange, LaneTrace], Steps[Judgement]] | None = None
     by_chance: bool = False
     # A change removed the finding and left the reply exactly as it was.
     had_no_effect: bool = False
@@ -148,6 +150,8 @@ class Search:
             outcome, detail = self._judge(tried, trial)
             if outcome == "fault gone" and trial.lane:
                 outcome, detail = self._judge_as_fix(tried, trial.lane, trial.faults)
+        if outcome == "fault gone" and self.confirm and trial.lane:
+            outcome, detail = yield from self.confirm(tried, trial.lane)
         self._note(tried.title, tried.overrides, (outcome, detail), trial)
         if outcome == "fault gone":
             self.working.append(WorkingChange(changes, trial))
@@ -209,7 +213,7 @@ class Search:
             return "inconclusive", "the finding is gone, but the reply is exactly the same"
         if why := remaining_symptom(fault, lane, faults, self.known):
             return "inconclusive", f"the finding is gone, but {why}"
-        if lane.finish == "stop":
+        if lane.finish == "stop" or fault.has(Nature.COMPLAINT):
             return "fault gone", "at full length"
         if any(each.cause is Cause.TOKEN_LIMIT for each in tried.changes):
             return "inconclusive", "the reply is still cut off by the limit"

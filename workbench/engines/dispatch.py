@@ -9,7 +9,6 @@ from typing import cast
 
 from workbench.engines.events import Event, Heartbeat, LaneEnded, NothingLoadedError, Started
 from workbench.engines.interface import Engine, Events, RunContext, RunOptions
-from workbench.schema.case import Case
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import Progress
@@ -31,8 +30,7 @@ def engine_for(settings: Settings, context: RunContext) -> Engine:
     return LocalEngine(context)
 
 
-def generate(case: Case, context: RunContext, options: RunOptions) -> Events:
-    lanes = case.resolved()
+def generate(lanes: dict[str, Settings], context: RunContext, options: RunOptions) -> Events:
     local = {name: each for name, each in lanes.items() if not each.endpoint}
     served = {name: each for name, each in lanes.items() if each.endpoint}
     # A server's reference is meant to be the same model, whatever it is served as.

@@ -34,6 +34,11 @@ class RunOptions:
     tokenizers: dict[str | None, str | None] = field(default_factory=dict)
     # What each lane's `trained_on` holds, by lane name.
     rows: dict[str, TrainingRows] = field(default_factory=dict)
+    # Runs that share these look a checkpoint up, and ask a server about itself, only once.
+    found: dict[Any, Any] = field(default_factory=dict)
+    described: dict[str, Any] = field(default_factory=dict)
+    # The lanes are one lane's prompts, so in fast mode the first few are checked for all.
+    of_one_lane: bool = False
 
 
 class StoppedError(Exception):

@@ -1,8 +1,8 @@
 """Write a lane's events into its trace."""
 
 from workbench.analysis.reply_parts import split_reply
-from workbench.engines.events import LaneEnded, Measured, ServerInfoUpdated, TokenMade
-from workbench.schema.trace import LaneTrace
+from workbench.engines.events import Event, LaneEnded, Measured, ServerInfoUpdated, Started, TokenMade
+from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.streamers import make_streamer
 
 
@@ -55,3 +55,23 @@ class Recorder:
         for index in range(self._shown, count):
             tokens.shown_at[index], tokens.shown_ms[index] = len(tokens) - 1, tokens.made_ms[-1]
         self._shown = count
+
+
+class RunRecorder:
+    """Writes all of a run's events into its trace."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._lanes = trace, dict[str, Recorder]()
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self._trace.environment, self._trace.lanes = dict(event.environment), event.lanes
+            self._lanes = {lane.name: Recorder(lane, event.releases_words) for lane in event.lanes}
+        elif isinstance(event, TokenMade):
+            self._lanes[event.lane].add(event)
+        elif isinstance(event, ServerInfoUpdated):
+            self._lanes[event.lane].learn(event)
+        elif isinstance(event, LaneEnded):
+            self._lanes[event.lane].end(event)
+        elif isinstance(event, Measured):
+            self._lanes[event.lane].note(event)

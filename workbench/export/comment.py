@@ -15,6 +15,7 @@ from workbench.export.stage_lines import StageRow, stage_rows
 from workbench.export.summary import call_line, format_rows, lane_asides, lane_facts, sweep_line
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.limits import MAX_LANES
+from workbench.schema.results import Grid
 from workbench.schema.settings import TEXTS
 from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.display import counted, readable, token_span
@@ -58,7 +59,7 @@ def comment(trace: Trace) -> str:
     seen: dict[tuple[str, str], str] = {}
     lanes = [_lane(trace, lane, seen) for lane in trace.lanes]
     runnable = trace.case and all(lane.withheld != "text" for lane in trace.lanes)
-    values = {
+    values: dict[str, Any] = {
         "trace": trace,
         "marks": MARKS,
         "verdict": run_verdict(trace),
@@ -67,22 +68,40 @@ def comment(trace: Trace) -> str:
         "case": _yaml(trace.case) if runnable else None,
     }
 
+    if trace.grid:
+        values |= _of_a_test(trace, trace.grid)
+
     def draft(budget: SizeBudget) -> str | None:
         shown = budget.few(lanes, "lanes", at_least=min(MAX_LANES, 2 * budget.rows))
-        return _if_it_fits(_template().generate(values, budget=budget, lanes=shown))
+        return _if_it_fits(
+            _template("results.md" if trace.grid else "comment.md").generate(values, budget=budget, lanes=shown)
+        )
 
     return next(filter(None, map(draft, _budgets())))
 
 
+def _of_a_test(trace: Trace, grid: Grid) -> dict[str, Any]:
+    from workbench.export.results.of_test import results_of_test
+
+    results = results_of_test(trace, grid)
+    cells = (
+        (row, lane, each)
+        for row in results.rows
+        for lane, own in zip(grid.lanes, row.cells, strict=True)
+        for each in own
+    )
+    return {"results": results, "failed": [each for each in cells if each[2].tone == "error"]}
+
+
 @cache
-def _template() -> "Template":
+def _template(file: str) -> "Template":
     from jinja2 import pass_context
 
     def of_the_budget(name: str) -> Callable[..., object]:
         return pass_context(lambda context, *given, **options: getattr(context["budget"], name)(*given, **options))
 
     sized = {name: of_the_budget(name) for name in ("prose", "code", "fenced", "few")}
-    return load_template("comment.md", cell=cell, span=token_span, sweep=sweep_line, pairs=_pairs, yaml=_yaml, **sized)
+    return load_template(file, cell=cell, span=token_span, sweep=sweep_line, pairs=_pairs, yaml=_yaml, **sized)
 
 
 def _if_it_fits(pieces: Iterator[str]) -> str | None:

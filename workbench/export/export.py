@@ -13,6 +13,7 @@ from workbench.export.printable_json import printable_json
 from workbench.export.script import chosen_lane, script
 from workbench.export.without_text import without_text
 from workbench.inputs.settings_text import format_settings
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Trace
 from workbench.text.display import counted
 
@@ -43,6 +44,8 @@ class Shareable:
     def export(self, form: Format, lane: str | None = None) -> Exported:
         """`lane` is the one that a script reproduces: by default, the one with the most severe fault."""
         if form is Format.SCRIPT:
+            if self.trace.grid:
+                raise WorkbenchError("A script reproduces one reply. Open one of the test's cells, and export that.")
             own = self.trace.lanes[chosen_lane(self._original, lane)]
             text = script(self.trace, own)
             return Exported("reproduce.sh" if text.startswith("#!/bin/sh") else "reproduce.py", text)
@@ -61,6 +64,8 @@ class Shareable:
 def _with_seeds(trace: Trace) -> dict[str, Any]:
     """The case, with the seeds that the run drew, so that it gives the same replies again."""
     case: dict[str, Any] = dict(trace.case)
+    if trace.grid:
+        return case
     lanes = case["lanes"] = [dict(mapping(lane)) for lane in items(case.get("lanes")) or [{}]]
     for given, lane in zip(lanes, trace.lanes, strict=False):
         if (case | given).get("seed") != (seed := lane.settings.get("seed")) and seed is not None:

@@ -40,8 +40,8 @@ class _SecretTokens:
 def masked_trace(trace: Trace, *, homes: bool) -> Trace:
     """Keys are always masked, and with `homes` so are home folders."""
     texts = [text for lane in trace.lanes for text in (lane.prompt_text or "", lane.text, *texts_in(lane.settings))]
-    redactor = Redactor([*texts_in(trace.case), *texts], homes=homes)
-    names = [lane.name for lane in trace.lanes]
+    redactor = Redactor([*texts_in(trace.case), *texts, *(each.text for each in trace.results)], homes=homes)
+    names = trace.grid.lanes if trace.grid else [lane.name for lane in trace.lanes]
     # Two names that differ only in a home folder must stay apart.
     walk = _Walk(redactor, dict(zip(names, distinct(map(redactor.masked, names)), strict=True)))
     secret = [_secret_tokens(lane, walk) for lane in trace.lanes]

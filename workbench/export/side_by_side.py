@@ -36,6 +36,8 @@ def open_traces(first: Path, second: Path | None = None, *more: Path) -> Trace:
 
 def side_by_side(first: Trace, second: Trace, labels: tuple[str, str]) -> Trace:
     """Each lane's name begins with its trace's label, and `about` says how the two runs differ."""
+    if first.grid or second.grid:
+        raise WorkbenchError("A test cannot be set beside another trace. Give it two lanes and a `reference`.")
     if first.audit_only != second.audit_only:
         check, run = labels if first.audit_only else labels[::-1]
         raise WorkbenchError(

@@ -40,6 +40,10 @@ class ViewEncoder:
         return self._lanes is not None
 
     def update(self, trace: Trace) -> Message:
+        if trace.grid:
+            from workbench.export.results.of_test import results_of_test
+
+            return {"results": asdict(results_of_test(trace, trace.grid))}
         message: Message = {"verdict": asdict(run_verdict(trace))}
         if self._lanes is None:
             self._lanes = [_LaneEncoder() for _ in trace.lanes]

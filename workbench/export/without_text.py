@@ -11,6 +11,7 @@ from workbench.analysis.verdict import run_verdict
 from workbench.export.summary import fix_text
 from workbench.inputs.traces import worded
 from workbench.schema.diagnosis import Diagnosis, Experiment
+from workbench.schema.results import CellResult, Grid, PromptLine
 from workbench.schema.server import ServerExchange
 from workbench.schema.settings import TEXTS, TRAITS
 from workbench.schema.trace import Finding, LaneTrace, Tokens, Trace
@@ -38,6 +39,8 @@ _MODULE = re.compile(r"[\w.]{1,200}( \(\w+\))?", re.ASCII)
 
 
 def without_text(trace: Trace) -> Trace:
+    if trace.grid:
+        return _test_without_text(trace, trace.grid)
     names = _lane_names(trace)
     lanes = [_lane(lane, names[lane.name]) for lane in trace.lanes]
     # The verdict on a report cannot be worked out again without it.
@@ -50,6 +53,31 @@ def without_text(trace: Trace) -> Trace:
         lanes=lanes,
         findings=[_finding(each, names.get(each.lane)) for each in trace.findings],
         diagnoses=[worded(_diagnosis(each, names[each.lane])) for each in trace.diagnoses if each.lane in names],
+    )
+
+
+def _test_without_text(trace: Trace, grid: Grid) -> Trace:
+    names = {name: f"lane {number}" for number, name in enumerate(grid.lanes, start=1)}
+    kept = {"row", "repeat", "passed", "seconds", "retries", "failed_only_when_fast"}
+    return Trace(
+        about="Prompts, replies and the lanes' names are left out.",
+        environment={name: value for name, value in trace.environment.items() if name in _ENVIRONMENT},
+        lanes=[],
+        grid=Grid(
+            prompts=[PromptLine(text=LEFT_OUT, length=each.length) for each in grid.prompts],
+            lanes=list(names.values()),
+            references={names[one]: names[other] for one, other in grid.references.items() if {one, other} <= {*names}},
+            **grid.model_dump(include={"repeats", "state"}),
+        ),
+        results=[
+            CellResult(
+                lane=names[each.lane],
+                findings=list(map(_code, each.findings)),
+                errors=list(map(_code, each.errors)),
+                **each.model_dump(include=kept),
+            )
+            for each in trace.results
+        ],
     )
 
 

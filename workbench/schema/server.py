@@ -8,6 +8,7 @@ from workbench.schema.audit import Record
 
 # The server said no, or could not be reached.
 REFUSALS = ("connection", "key", "model", "redirect", "status", "error-frame", "no-answer", "hung-up")
+BUSY = (429, 503)
 READS_GGUF = ("llama.cpp", "Ollama")
 FailureKind = Literal[
     "connection",
@@ -29,6 +30,8 @@ class Failure(Record):
     kind: FailureKind
     message: str
     status: int | None = None
+    # From the `Retry-After` header.
+    retry_after_s: float | None = None
 
 
 class LogprobAnomalies(Record):

@@ -11,6 +11,7 @@ from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source
 from workbench.schema.diagnosis import Comparison, Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.reference import Against
+from workbench.schema.results import CellResult, Grid
 from workbench.schema.server import ServerExchange
 from workbench.schema.training import Training
 
@@ -232,6 +233,9 @@ class Trace(Record):
     verdict: list[str] = Field(default_factory=list)
     # What Diagnose proposes where it had nothing to hold a lane against.
     suggestions: list[str] = Field(default_factory=list)
+    # A test has these in place of lanes. Each cell's tokens are a trace of their own.
+    grid: Grid | None = None
+    results: list[CellResult] = Field(default_factory=list)
 
     def lane(self, name: str | None) -> LaneTrace:
         for lane in (each for each in self.lanes if each.name == name):
@@ -243,6 +247,9 @@ class Trace(Record):
         lengths = {lane.name: len(lane.tokens) for lane in self.lanes}
         if len(lengths) != len(self.lanes):
             raise ValueError("two lanes have the same name")
+        rows, names = (len(self.grid.prompts), self.grid.lanes) if self.grid else (0, [])
+        if any(cell.row >= rows or cell.lane not in names for cell in self.results):
+            raise ValueError("a result is of a row or a lane that the test does not have")
         for finding in self.findings:
             if finding.lane is not None and finding.lane not in lengths:
                 raise ValueError(f'`{finding.code}` is about lane "{finding.lane}", which is missing')

@@ -7,7 +7,7 @@ _WHITESPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
 _STRAY_BYTES = re.compile("[\udc80-\udcff]+")
 # Joiners hold emoji and some scripts together.
 _HARMLESS = "\n\t\u200c\u200d"
-_QUOTE_LENGTH = 48
+_QUOTE_LENGTH, _EXCERPT_LENGTH = 48, 120
 
 
 def escape_controls(text: str) -> str:
@@ -62,3 +62,17 @@ def shortened(text: str, length: int) -> str:
 
 def one_line(text: str, length: int) -> str:
     return shortened(" ".join(text.split()), length)
+
+
+def percent(rate: float) -> str:
+    """Never rounds a few to none, or nearly all to all."""
+    if 0 < rate < 0.001 or 0.999 < rate < 1:
+        return "<0.1%" if rate < 0.5 else ">99.9%"
+    return f"{rate:.1%}".replace(".0%", "%")
+
+
+def excerpt(text: str, start: int) -> str:
+    """One line from `start` on, or the last that the text can fill."""
+    start = max(min(start, len(text) - _EXCERPT_LENGTH), 0)
+    shown = escape_controls(text[start : start + _EXCERPT_LENGTH].replace("\n", "↵").replace("\t", "⇥"))
+    return f"{'…' if start else ''}{shown}{'…' if start + _EXCERPT_LENGTH < len(text) else ''}"

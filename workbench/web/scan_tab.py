@@ -10,7 +10,6 @@ import gradio as gr
 from workbench.export import viewer
 from workbench.inputs.disk import write_text
 from workbench.inputs.evaluations import summary
-from workbench.inputs.evaluations.charts import rate_chart
 from workbench.inputs.evaluations.result import Scan
 from workbench.inputs.evaluations.rows import Columns
 from workbench.schema.errors import WorkbenchError

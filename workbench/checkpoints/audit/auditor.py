@@ -26,6 +26,15 @@ def audit_files(
     settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]
 ) -> tuple[Audit, Skeleton]:
     """Raises `WorkbenchError` for files that cannot be read at all, and adds other gaps to `unobserved`."""
+    files = (loader.checkpoint(settings), loader.tokenizer_files(settings), *loader.adapters(settings))
+    key = ("audit", options, *((each.name, each.fingerprint()) for each in files))
+    gaps: list[str] = []
+    (audit, skeleton), gaps = loader.cache.get(key, lambda: (_audit(settings, options, loader, gaps), gaps))
+    unobserved += gaps
+    return audit.model_copy(deep=True), skeleton
+
+
+def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]) -> tuple[Audit, Skeleton]:
     checkpoint = loader.checkpoint(settings)
     audit, (files, stats, skeleton) = Audit(named_base=named_base(checkpoint)), saved_model(checkpoint, options, loader)
     if checkpoint.gguf:
@@ -46,21 +55,7 @@ def audit_files(
     for adapter in loader.adapters(settings):
         _, own = _scanned(adapter, ADAPTER_WEIGHTS, loader)
         with _never_stopping(f"the audit of {adapter.name}", unobserved):
-            audit.adapters.append(
-                loader.cache.get(
-                    (
-                        "adapter audit",
-                        adapter.fingerprint(),
-                        checkpoint.fingerprint(),
-                        dtype,
-                        options.text_only,
-                        options.config,
-                    ),
-                    lambda adapter=adapter, own=own: audit_adapter(  # type: ignore[misc]
-                        adapter, own, skeleton, stats, (checkpoint, files), dtype
-                    ),
-                )
-            )
+            audit.adapters.append(audit_adapter(adapter, own, skeleton, stats, (checkpoint, files), dtype))
     audit.adapters = [each.model_copy(update={"text_only": options.text_only}) for each in audit.adapters]
     return audit, skeleton
 

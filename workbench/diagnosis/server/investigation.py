@@ -24,11 +24,11 @@ from workbench.diagnosis.trials import TrialRunner
 from workbench.reference.prompts import template_advice
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.server import BUSY
 from workbench.schema.trace import Finding, Trace
 
 # The request was turned away before any model saw it.
 _AT_THE_DOOR = ("connection", "key", "model", "redirect")
-_BUSY = (429, 503)
 
 
 class ServerInvestigation(Investigation):
@@ -44,7 +44,7 @@ class ServerInvestigation(Investigation):
     @property
     def _turned_away(self) -> bool:
         failure = self._failure
-        return failure is not None and (failure.kind in _AT_THE_DOOR or failure.status in (404, 405, *_BUSY))
+        return failure is not None and (failure.kind in _AT_THE_DOOR or failure.status in (404, 405, *BUSY))
 
     def vary(self, is_steady: bool) -> Steps[None]:
         search = self.search
@@ -134,7 +134,7 @@ class ServerInvestigation(Investigation):
         self._add_reference(result)
         shown, runs = self.repeats or (1, 1)
         if self._failure and self._turned_away:
-            some = "the server was busy for a moment" if self._failure.status in _BUSY else "some requests are refused"
+            some = "the server was busy for a moment" if self._failure.status in BUSY else "some requests are refused"
             result.headline = "the request never reaches a model" if shown == runs else some
             result.advice = [self._failure.message if shown == runs else "Let the client retry after a short wait."]
         elif self.repeats == (1, 1) and not self.search.by_chance:

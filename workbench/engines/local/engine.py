@@ -34,6 +34,7 @@ from workbench.schema.trace import LaneTrace
 _MODELS = ModelCache()
 # Runs that overlapped would share the processor, and each would see the other as a stall.
 _ONE_RUN = threading.Lock()
+_CHECKED_PROMPTS = 3
 T = TypeVar("T")
 
 
@@ -53,14 +54,15 @@ class LocalEngine:
     context: RunContext
 
     def stream(self, lanes: dict[str, Settings], options: RunOptions) -> Events:
-        loader, should_stop = loader_for(self.context.access, _MODELS, self._report), self.context.should_stop
+        loader = replace(loader_for(self.context.access, _MODELS, self._report), found=options.found)
+        should_stop = self.context.should_stop
         headers = [blank_lane(name, settings) for name, settings in lanes.items()]
         with ExitStack() as held:
             try:
                 held.enter_context(_sole_use(self._report))
                 prepared = _prepare(headers, lanes, loader, options)
                 if prepared.fast:
-                    _start_batches(prepared, self._report, should_stop)
+                    _start_batches(prepared, options, self._report, should_stop)
             except Stopped:
                 prepared = _Prepared(early=[LaneEnded(name, "cancelled") for name in lanes])
             yield Started(hardware.environment(), headers, streamer_releases_words())
@@ -171,15 +173,20 @@ def _run(prepared: _Prepared, loader: Loader, options: RunOptions, should_stop: 
         yield measure_run(lane, replies[lane.name], others, loader, options)
 
 
-def _start_batches(prepared: _Prepared, report: OnProgress, should_stop: Callable[[], bool]) -> None:
+def _start_batches(
+    prepared: _Prepared, options: RunOptions, report: OnProgress, should_stop: Callable[[], bool]
+) -> None:
     """This comes before the first event, which says what path each lane takes."""
     # Fast mode leans on transformers' internals, and a moved name there must not stop exact lanes.
     from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS
     from workbench.engines.local.fast.batching import FastLane, form_batches
 
     report(Progress("Checking fast mode against the exact path"))
-    for _ in range(EXACT_TOKENS):
-        names = [header.name for header, _, _ in prepared.fast if header.name in prepared.running]
+    checked = prepared.fast[:_CHECKED_PROMPTS] if options.of_one_lane else prepared.fast
+    for turn in range(EXACT_TOKENS):
+        names = [
+            header.name for header, _, _ in (checked if turn else prepared.fast) if header.name in prepared.running
+        ]
         prepared.early += [_turn(name, prepared.running, should_stop) for name in names]
     form_batches([FastLane(*lane) for lane in prepared.fast])
 

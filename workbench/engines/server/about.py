@@ -16,6 +16,16 @@ _OF_THE_PROMPT = ("model", "prompt", "messages", "tools", "tool_choice", "chat_t
 _RENDER_ONLY = {"_debug_render_only": True, "stream": False}
 
 
+async def describe_once(connection: Connection, model: str, served: ServerExchange, known: dict[str, Any]) -> None:
+    """`known` keeps the answers for later requests to the same model."""
+    key = f"{connection.endpoint.base} {model}"
+    if key not in known:
+        await describe(connection, model, fresh := ServerExchange(url=""))
+        known[key] = fresh.model_dump(exclude_defaults=True, exclude={"url"})
+    for name, value in known[key].items():
+        setattr(served, name, value)
+
+
 async def describe(connection: Connection, model: str, served: ServerExchange) -> None:
     endpoint = connection.endpoint
     cards = [mapping(card) for card in items((await connection.ask(f"{endpoint.base}/models")).get("data"))]

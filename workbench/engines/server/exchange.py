@@ -14,7 +14,14 @@ from workbench.engines.server import about, request
 from workbench.engines.server.assembler import ReplyAssembler
 from workbench.engines.server.connection import Connection, whole_body
 from workbench.engines.server.echoed_key import KeyFilter
-from workbench.engines.server.failures import ExchangeError, error_words, from_network, from_status, quotation
+from workbench.engines.server.failures import (
+    ExchangeError,
+    error_words,
+    from_network,
+    from_status,
+    quotation,
+    seconds_to_wait,
+)
 from workbench.engines.server.frames import parse_json, read_frame
 from workbench.engines.server.setup import ServerLane, not_observed, prompt_at_least
 from workbench.engines.server.wire import EventStream, check_size
@@ -62,7 +69,7 @@ class Exchange:
 
     async def _converse(self) -> None:
         lane, served = self._lane, self.served
-        await about.describe(self._connection, lane.settings.model or "", served)
+        await about.describe_once(self._connection, lane.settings.model or "", served, lane.described)
         served.request, self._ignored = request.build_body(lane.settings, lane.prompt, served.software)
         self._prompt = await about.prompt_tokens(self._connection, served.request, served, self._wait_s)
         served.prompt_at_least = prompt_at_least(lane, served, self._prompt[0])
@@ -89,7 +96,9 @@ class Exchange:
             ):
                 if not response.is_success:
                     words = await self._error_words(response)
-                    raise from_status(response.status_code, words, response.headers.get("location"), self.served)
+                    refusal = from_status(response.status_code, words, response.headers.get("location"), self.served)
+                    refusal.failure.retry_after_s = seconds_to_wait(response.headers.get("retry-after", ""))
+                    raise refusal
                 self._answering = True
                 await self._read(response, began, patience)
         except TimeoutError:

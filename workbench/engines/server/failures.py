@@ -4,7 +4,9 @@ import errno
 import re
 import socket
 import ssl
+import time
 from collections.abc import Iterator
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from workbench.schema.server import Failure, FailureKind, ServerExchange
@@ -63,6 +65,14 @@ def from_status(status: int, words: str, location: str | None, served: ServerExc
     else:
         message = f"The server answered HTTP {status}.{said}"
     return ExchangeError(kind, message, status=status, words=words)
+
+
+def seconds_to_wait(retry_after: str) -> float | None:
+    """The header holds seconds, or a date."""
+    if re.fullmatch(r"\d{1,9}(\.\d+)?", retry_after, re.ASCII):
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return max(mktime_tz(date) - time.time(), 0) if date and date[0] < 10_000 else None
 
 
 def _is_unlisted(served: ServerExchange) -> bool:

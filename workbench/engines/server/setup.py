@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.chat.openai import cut_off_by, items, read_turn
 from workbench.engines.images import with_files_inlined
@@ -34,6 +35,7 @@ class ServerLane:
     vocabulary: Vocabulary | None = field(repr=False)
     key: str | None = field(repr=False)
     count: Callable[[str], int] | None = None
+    described: dict[str, Any] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
@@ -75,7 +77,14 @@ def prepare(name: str, settings: Settings, seed: int, options: RunOptions, conte
     # An image that cannot be read is refused before anything is sent.
     with_files_inlined(conversation(settings))
     return ServerLane(
-        name, settings, endpoint, options.prompt_ids or prompt, vocabulary, access.keys.of(settings), count
+        name,
+        settings,
+        endpoint,
+        options.prompt_ids or prompt,
+        vocabulary,
+        access.keys.of(settings),
+        count,
+        options.described,
     )
 
 

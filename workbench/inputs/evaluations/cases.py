@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,11 @@ from workbench.chat.openai import read_turn
 from workbench.inputs.evaluations.faults import findings_in
 from workbench.inputs.evaluations.reading import read_rows
 from workbench.inputs.evaluations.rows import BadRow, Columns, Row
+from workbench.schema.conversation import user_turn, with_system
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.limits import MAX_TEST_PROMPTS
 from workbench.schema.settings import Settings
+from workbench.text.display import counted
 from workbench.text.redactor import Redactor, texts_in
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -30,6 +34,36 @@ class RowCase:
 
 def row_as_case(path: Path, number: int, given: Columns, model: str | None = None) -> RowCase:
     row, assumptions = _find(path, number, given)
+    return _as_case(row, assumptions, model)
+
+
+def flagged_as_test(path: Path, given: Columns, model: str | None = None) -> RowCase:
+    """Every faulty row's prompt, under the settings that all of them share."""
+    with read_rows(path, given) as (layout, records):
+        rows = (each.value for each in records if not isinstance(each, BadRow) and each.value)
+        flagged = list(islice((row for row in rows if any(findings_in(row))), MAX_TEST_PROMPTS + 1))
+    cases = [_as_case(row, layout.assumptions, model) for row in flagged[:MAX_TEST_PROMPTS]]
+    asked = [each.settings for each in cases if each.settings.keys() & {"prompt", "messages"}]
+    if not asked:
+        raise WorkbenchError("Its faulty rows have no prompts." if cases else "No row is faulty, so none is to test.")
+    names = [name for name in asked[0] if name not in ("prompt", "messages", "reported")]
+    shared = {name: asked[0][name] for name in names if all(each.get(name) == asked[0][name] for each in asked)}
+    varying = {name for each in asked for name in each} - {*shared, "prompt", "messages", "reported", "system"}
+    notes = [f"Left out, since the rows differ in them: {', '.join(sorted(varying))}."] if varying else []
+    notes += [f"Only the first {MAX_TEST_PROMPTS:,} faulty rows are taken."] if flagged[MAX_TEST_PROMPTS:] else []
+    notes += [f"Left out: {counted(len(cases) - len(asked), 'row')} with no prompt."] if cases[len(asked) :] else []
+    first = next(each for each in cases if each.settings is asked[0])
+    return RowCase(shared | {"prompts": [_as_prompt(each, shared) for each in asked]}, first.notes + notes)
+
+
+def _as_prompt(settings: dict[str, Any], shared: dict[str, Any]) -> Any:
+    system = None if "system" in shared else settings.get("system")
+    if system is None and "prompt" in settings:
+        return settings["prompt"]
+    return {"messages": with_system(settings.get("messages") or [user_turn(settings["prompt"])], system)}
+
+
+def _as_case(row: Row, assumptions: tuple[str, ...], model: str | None) -> RowCase:
     # Of several replies, the first with the most severe fault.
     found = sorted(findings_in(row), key=lambda each: each[1].severity != "error")
     index = found[0][0] if found else len(row.replies) - 1
@@ -68,7 +102,7 @@ def _find(path: Path, number: int, given: Columns) -> tuple[Row, tuple[str, ...]
 def _prompt(prompt: Any, turns_before: int | None) -> dict[str, Any]:
     if not isinstance(prompt, list):
         return {"prompt": prompt or None}
-    turns = [_message(turn) for turn in prompt[:turns_before]]
+    turns = [as_message(turn) for turn in prompt[:turns_before]]
     roles = [turn["role"] for turn in turns]
     if roles == ["user"]:
         return {"prompt": turns[0]["content"]}
@@ -77,7 +111,7 @@ def _prompt(prompt: Any, turns_before: int | None) -> dict[str, Any]:
     return {"messages": turns or None}
 
 
-def _message(turn: Any) -> dict[str, Any]:
+def as_message(turn: Any) -> dict[str, Any]:
     tools = {key: turn[key] for key in ("tool_calls", "tool_call_id", "name") if isinstance(turn, dict) and key in turn}
     return {"role": read_turn(turn).role, "content": read_turn(turn).text} | tools
 

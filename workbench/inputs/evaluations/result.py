@@ -29,10 +29,12 @@ class Scan:
     # The name of each file that was not read, and why.
     skipped: list[tuple[str, str]]
     faults: list[Fault]
-    # One for each row that was read. `file` is an index into `files`.
+    # One for each row that was read. `file` is an index into `files`, and `prompt` a hash.
     rows: pd.DataFrame
     # No row went unread.
     is_whole: bool
+    # For each file that has the prompts of an earlier one, the first such. Both are indexes into `files`.
+    references: dict[int, int] = field(default_factory=dict)
 
     def place_of(self, fault: Fault) -> str:
         place = f"row {fault.row} (line {fault.line})"

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
 
+from workbench.chat.openai import read_turn
 from workbench.inputs.evaluations.faults import Fault, faults_in, length_of_prompt
 from workbench.inputs.evaluations.folders import Source
 from workbench.inputs.evaluations.reading import SUFFIXES, read_rows
 from workbench.inputs.evaluations.result import Scan, ScannedFile
-from workbench.inputs.evaluations.rows import BadRow, Columns, NoRowReadError
+from workbench.inputs.evaluations.rows import BadRow, Columns, NoRowReadError, Row
 from workbench.schema.errors import WorkbenchError
 from workbench.text.display import counted, escape_controls
 
 LISTED_BAD_ROWS = 10_000
 _PROGRESS_EVERY = 2_000
-_ROW_COLUMNS = {"file": "int32", "row": "int64", "prompt_length": "float64", "faulty": "bool"}
+_ROW_COLUMNS = {"file": "int32", "row": "int64", "prompt_length": "float64", "faulty": "bool", "prompt": "float64"}
 
 
 def scan_sources(
@@ -45,12 +46,38 @@ def scan_sources(
     if not files:
         raise WorkbenchError(_nothing_read(skipped))
     rows = pd.concat([each.astype(_ROW_COLUMNS) for each in measures], ignore_index=True)
-    return Scan(files, skipped, faults, rows, is_whole=not lost and not any(file.unreadable for file in files))
+    return Scan(
+        files,
+        skipped,
+        faults,
+        rows,
+        is_whole=not lost and not any(file.unreadable for file in files),
+        references=_references(rows),
+    )
+
+
+def _references(rows: pd.DataFrame) -> dict[int, int]:
+    """Files that share most of their prompts are runs of one evaluation. Shards of one run share none."""
+    prompts = [set(own.dropna()) for _, own in rows.groupby("file")["prompt"]]
+    references = {}
+    for file, own in enumerate(prompts):
+        alike = (at for at, other in enumerate(prompts[:file]) if 2 * len(own & other) > min(len(own), len(other)))
+        if (first := next(alike, None)) is not None:
+            references[file] = first
+    return references
+
+
+def _hash_of_prompt(row: Row) -> int | None:
+    """Small enough for a float to hold. A logged conversation counts only up to its first reply."""
+    prompt, turns_before = (row.replies[0].prompt, row.replies[0].turns_before) if row.replies else (row.prompt, None)
+    if isinstance(prompt, list):
+        prompt = "\n".join(turn.text for turn in map(read_turn, prompt[:turns_before]) if turn.role != "system")
+    return hash(prompt.strip()) % 2**53 if prompt else None
 
 
 def _scan_file(
     source: Source, given: Columns, room: int | None, on_progress: Callable[[str, int], None]
-) -> tuple[ScannedFile, list[Fault], list[tuple[int, int | None, bool]]]:
+) -> tuple[ScannedFile, list[Fault], list[tuple[int, int | None, bool, int | None]]]:
     if source.in_a_folder and source.path.suffix.lower() not in SUFFIXES and os.path.isfile(source.path):  # noqa: PTH113
         raise WorkbenchError("It is not named as JSON, JSONL or CSV.")
     faults, measures, repeats = [], [], 0
@@ -72,7 +99,9 @@ def _scan_file(
             else:
                 found = list(faults_in(record, source.name))
                 faults += found
-                measures.append((record.row, length_of_prompt(record.value), bool(found)))
+                measures.append(
+                    (record.row, length_of_prompt(record.value), bool(found), _hash_of_prompt(record.value))
+                )
                 file.faulty += bool(found)
                 file.without_text += not record.value.replies
     file.rows = len(measures)

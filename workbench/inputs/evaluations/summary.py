@@ -1,16 +1,17 @@
 """A scan in words, as JSON and as CSV. The terminal and the page share these."""
 
+from dataclasses import asdict
 from typing import Any
 
-import pandas as pd
-
+from workbench.analysis import gathering
 from workbench.analysis.verdict import Verdict
 from workbench.inputs.evaluations import rates
 from workbench.inputs.evaluations.result import Scan, ScannedFile
-from workbench.text.display import counted, escape_controls
+from workbench.text.display import counted, escape_controls, percent
 from workbench.text.spreadsheet import as_csv
 
 UNOBSERVED = "Text alone shows no logits, timing or token ids, and a wrong answer is not a fault."
+_NAMED_FILES = 4
 
 
 def verdict(scan: Scan) -> Verdict:
@@ -20,7 +21,10 @@ def verdict(scan: Scan) -> Verdict:
     gaps = [f"{counted(unreadable, 'row')} could not be read."] if unreadable else []
     gaps += [f"{counted(len(scan.skipped), 'file')} skipped."] if scan.skipped else []
     if faulty:
-        text = f"Faults in {faulty:,} of {counted(rows, 'row')} ({rates.percent(faulty / rows)})."
+        text = f"Faults in {faulty:,} of {counted(rows, 'row')} ({percent(faulty / rows)})."
+        if scan.references:
+            each = [f"{file.faulty:,} of {counted(file.rows, 'row')} in {file.name}" for file in scan.files]
+            text = f"Faults in {', '.join(each[:_NAMED_FILES])}{', …' if each[_NAMED_FILES:] else '.'}"
         return Verdict("error" if has_errors(scan) else "warning", " ".join([text, *gaps]))
     if without_text == rows:
         return Verdict("open", " ".join([f"No generated text to check in {counted(rows, 'row')}.", *gaps]))
@@ -43,31 +47,14 @@ def bad_row_lines(file: ScannedFile, most: int) -> list[str]:
     return lines + ([f"Nor were {file.unreadable - most:,} more rows."] if file.unreadable > most else [])
 
 
-def rate_tables(scan: Scan) -> dict[str, pd.DataFrame]:
-    """By title, each with a `band` to print. One that the files give no data for is left out."""
-    one_file = len(scan.files) == 1
-    tables = {
-        "prompt length (characters)": (rates.by_prompt_length(scan), ""),
-        "position (row)" if one_file else "position in its file": (rates.by_position(scan), "" if one_file else "%"),
-    }
-    return {
-        title: table.assign(band=[_band(*ends) + unit for ends in zip(table["from"], table["to"], strict=True)])
-        for title, (table, unit) in tables.items()
-        if len(table)
-    }
-
-
-def _band(low: int, high: int) -> str:
-    return f"{low:,}" if low == high else f"{low:,}–{high:,}"
-
-
 def document(scan: Scan) -> dict[str, Any]:
     return {
         "rows": len(scan.rows),
         "faulty_rows": sum(file.faulty for file in scan.files),
         "counts": {row["code"]: row["rows"] for row in rates.counts(scan).to_dict("records")},
-        "by_prompt_length": rates.by_prompt_length(scan).to_dict("records"),
+        "by_prompt_length": gathering.by_prompt_length(scan.rows).to_dict("records"),
         "by_position": rates.by_position(scan).to_dict("records"),
+        "pairs": list(map(asdict, rates.pairs(scan))),
         "patterns": rates.patterns(scan),
         "files": [_file_entry(file) for file in scan.files],
         "skipped": [{"file": name, "reason": why} for name, why in scan.skipped],

@@ -36,8 +36,12 @@ class BatchedStepper(Stepper):
     def cache(self) -> Any:
         return self._inputs.get(self.cache_name or "")
 
-    def prompt_states(self) -> list[KeysAndValues]:
-        end = self.prompt_length
+    @property
+    def cached_length(self) -> int:
+        """The prompt, and every token made so far but the last."""
+        return self._ids.shape[1] - 1
+
+    def states(self, end: int) -> list[KeysAndValues]:
         return [(layer.keys[:, :, :end], layer.values[:, :, :end]) for layer in self.cache.layers]
 
     def token(self, index: int) -> torch.Tensor:

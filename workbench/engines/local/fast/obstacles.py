@@ -6,7 +6,7 @@ from peft import PeftModel
 from peft.tuners import lora
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from workbench.engines.local.fast.batched_stepper import CHECKED_STEPS, EXACT_TOKENS, BatchedStepper
+from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS, BatchedStepper
 from workbench.engines.local.fast.lora import without_peft
 from workbench.schema.conversation import images_of
 from workbench.schema.settings import Settings
@@ -70,6 +70,6 @@ def _in_cache(stepper: BatchedStepper) -> str | None:
                 f"Prompt and reply can reach {longest:,} tokens, past the sliding window of {layer.sliding_window:,}."
             )
         plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-        if not plain or layer.get_seq_length() != stepper.prompt_length + CHECKED_STEPS:
+        if not plain or layer.get_seq_length() != stepper.cached_length:
             return "The model keeps recurrent or other state, not only one key and value a token."
     return None

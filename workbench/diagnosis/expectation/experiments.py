@@ -1,0 +1,127 @@
+"""What can be changed about a reply that reads well and is wrong. Each undoes something that the lane set."""
+
+from collections.abc import Iterator
+
+from workbench.analysis.catalogue import EXPECTATION_FAILED
+from workbench.analysis.detectors.training import format_fix
+from workbench.diagnosis.experiments import Experiments, limits, title_of
+from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
+from workbench.diagnosis.trials import faults_of
+from workbench.inputs.rerunning import lane_settings
+from workbench.schema.causes import Cause
+from workbench.schema.conversation import conversation
+from workbench.schema.settings import SAMPLER
+from workbench.schema.trace import Trace
+
+_FIXED_BY_THE_SERVER = "a request cannot change it"
+_NO_PENALTY = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+_CAUSES = {
+    "template": Cause.TEMPLATE,
+    "chat_template_kwargs": Cause.TEMPLATE,
+    "tokenizer": Cause.TOKENIZER,
+    "config": Cause.CONFIG,
+    "stop": Cause.STOP_TOKENS,
+    "max_new_tokens": Cause.TOKEN_LIMIT,
+    **dict.fromkeys(SAMPLER, Cause.SAMPLER),
+}
+
+
+def from_other_diagnoses(trace: Trace, fault: Fault) -> list[Change]:
+    own = (each for each in trace.diagnoses if each.lane == fault.lane.name and each.finding != fault.kind.code)
+    return [
+        Change(f"the fix for {each.finding}", Cause(each.cause), each.fix)
+        for each in own
+        if each.fix and each.verified and each.cause in list(Cause)
+    ]
+
+
+def from_passing_lanes(trace: Trace, fault: Fault) -> Iterator[Change]:
+    """One setting at a time, from each lane that was asked the same and met the same expectation."""
+    given = fault.given.model_dump(mode="json")
+    for lane in (each for each in trace.lanes if each.finish in ("stop", "length") and each is not fault.lane):
+        theirs = lane_settings(trace, lane.name).model_dump(mode="json")
+        is_alike = all(theirs.get(name) == given.get(name) for name in ("prompt", "messages", "expect", "endpoint"))
+        if not is_alike or EXPECTATION_FAILED.is_in(faults_of(trace, lane.name)):
+            continue
+        for name, cause in (_CAUSES | {"system": Cause.PROMPT_WORDING}).items():
+            if theirs.get(name) != given.get(name):
+                yield Change(f'the {name} of "{lane.name}"', cause, {name: theirs.get(name)}, masks=name == "system")
+
+
+def token_limit(fault: Fault) -> Changes:
+    if fault.lane.finish != "length":
+        return "the reply ended by itself"
+    return limits([max(4 * (fault.lane.token_count or len(fault.lane.tokens)), 256)], is_fix=True)
+
+
+def stops(fault: Fault) -> Changes:
+    off = Change("the case's stops off", Cause.STOP_TOKENS, {"stop": None})
+    return [off] if fault.given.stop else "the case adds no stops"
+
+
+def template(fault: Fault) -> Changes:
+    changes: dict[str, Overrides] = {}
+    if fix := format_fix(fault.lane.training):
+        changes["the format that it was trained on"] = fix
+    if fault.given.template:
+        changes["the model's own template"] = {"template": None}
+    if fault.given.chat_template_kwargs:
+        changes["chat_template_kwargs off"] = {"chat_template_kwargs": None}
+    listed = [Change(title, Cause.TEMPLATE, overrides) for title, overrides in changes.items()]
+    return listed or "the lane already uses the model's own chat template"
+
+
+def laid_over(fault: Fault) -> Changes:
+    names = [name for name in ("config", "tokenizer") if getattr(fault.given, name) and not fault.given.endpoint]
+    listed = [Change(f"the model's own {name}", _CAUSES[name], {name: None}) for name in names]
+    return listed or "the lane sets neither"
+
+
+def sampler(fault: Fault) -> Changes:
+    in_effect, options = fault.lane.settings, list[Overrides]()
+    penalties = {name: off for name, off in _NO_PENALTY.items() if in_effect.get(name) not in (None, off)}
+    options += [penalties] if penalties else []
+    if in_effect.get("temperature") != 0:
+        options += [{"temperature": 0}, *([penalties | {"temperature": 0}] if penalties else [])]
+    is_mild = float(str(in_effect.get("temperature") or 0)) <= 1
+    listed = [Change(title_of(each), Cause.SAMPLER, each, masks=is_mild and "temperature" in each) for each in options]
+    return listed or "the lane is greedy, with no penalty"
+
+
+def system_prompt(fault: Fault) -> Changes:
+    turns, facts = conversation(fault.given), fault.lane.prompt_audit
+    if turns[0]["role"] == "system" and turns[1:]:
+        without: Overrides = {"system": None} | ({"messages": turns[1:]} if fault.given.messages else {})
+        return [Change("no system prompt", Cause.PROMPT_WORDING, without, masks=True)]
+    if facts and facts.injected_system:
+        return [Change("the template's own system prompt emptied", Cause.PROMPT_WORDING, {"system": ""}, masks=True)]
+    return "the lane has none"
+
+
+def adapter(fault: Fault) -> Changes:
+    if fault.given.endpoint or not fault.given.adapters:
+        return "the lane has no adapter"
+    return [Change("adapter off", Cause.ADAPTER, {"adapter": None}, is_fix=False)]
+
+
+def precision(fault: Fault) -> Changes:
+    if fault.given.endpoint:
+        return _FIXED_BY_THE_SERVER
+    changes = []
+    if fault.given.quantization:
+        changes.append(Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True))
+    if fault.lane.settings.get("dtype") != "float32":
+        changes.append(Change("dtype → float32", Cause.UNDETERMINED, {"dtype": "float32"}, only_rounding=True))
+    return changes or "the lane runs in float32"
+
+
+EXPERIMENTS: Experiments = {
+    "token limit": token_limit,
+    "stop tokens": stops,
+    "template": template,
+    "config and tokenizer": laid_over,
+    "sampler": sampler,
+    "system prompt": system_prompt,
+    "adapter off": adapter,
+    "dtype and quantization": precision,
+}

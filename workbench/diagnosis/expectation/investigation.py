@@ -1,0 +1,139 @@
+"""One broken expectation, on a local lane or a server, from the first rerun to its conclusion."""
+
+import math
+from functools import partial
+
+from workbench.analysis.catalogue import END_TOKEN_UNLEARNED, MISSING_WEIGHTS, MODEL_DAMAGED, PROMPT_TRUNCATED
+from workbench.analysis.text_finding import quotation
+from workbench.chat.openai import items
+from workbench.diagnosis.advice import in_the_request, in_your_tool
+from workbench.diagnosis.defects import Defect, cause_in_audit
+from workbench.diagnosis.expectation.experiments import EXPERIMENTS, from_other_diagnoses, from_passing_lanes
+from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
+from workbench.diagnosis.fault import Change
+from workbench.diagnosis.investigation import Investigation
+from workbench.diagnosis.root import Candidate, Proof, from_change
+from workbench.diagnosis.search import Steps, WorkingChange
+from workbench.diagnosis.trials import TrialRunner
+from workbench.schema.causes import Cause
+from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.expectation import texts_of
+from workbench.schema.trace import Finding, Trace
+from workbench.text.display import quoted
+
+_SCORED_TEXTS = 3
+
+
+class ExpectationInvestigation(Investigation):
+    def __init__(self, trace: Trace, finding: Finding, runner: TrialRunner) -> None:
+        super().__init__(trace, finding, runner)
+        self._luck = LuckCheck(self.search)
+        self.search.confirm = self._luck.confirm
+        self._likelihoods: list[str] = []
+        self._was_searched = False
+
+    def experiment(self) -> Steps[None]:
+        if self.fault.finding.evidence.get("complete") is False:
+            self.search.skip("every experiment", "the check itself could not be completed")
+        elif self.fault.given.force:
+            self.search.skip("every experiment", "the reply was forced")
+        else:
+            if self._luck.is_sampled:
+                yield from self._luck.try_other_seeds()
+            yield from super().experiment()
+
+    def can_follow_the_reference(self) -> bool:
+        """A reference that passes once, where this lane seldom fails, may only have been lucky."""
+        return self._luck.can_tell
+
+    def vary(self, is_steady: bool) -> Steps[None]:
+        search, fault = self.search, self.fault
+        if not is_steady:
+            return
+        for change in [*from_other_diagnoses(self.trace, fault), *from_passing_lanes(self.trace, fault)]:
+            yield from self._attempt(change)
+        for name, propose in EXPERIMENTS.items():
+            if isinstance(changes := propose(fault), str):
+                search.skip(name, changes)
+                continue
+            for change in changes:
+                if (yield from self._attempt(change)):
+                    break
+        if not search.working and self._luck.can_tell:
+            yield from search.pairs()
+        self._was_searched = True
+        if not any(each.is_fix for each in search.working) and not fault.given.endpoint:
+            self._score_what_was_expected()
+
+    def _attempt(self, change: Change) -> Steps[bool]:
+        if earlier := next((each for each in self.search.log if each.change == change.overrides), None):
+            return earlier.outcome == "fault gone"
+        if not self._luck.can_tell and change.overrides.get("temperature") != 0:
+            self.search.skip(change.title, "the lane often passes unchanged, so any change could pass by luck")
+            return False
+        return (yield from self.search.attempt(change))
+
+    def _score_what_was_expected(self) -> None:
+        from workbench.engines.local.engine import LocalEngine
+        from workbench.engines.local.likelihood import at_its_likeliest
+
+        lane, given = self.fault.lane, self.runner.settings
+        missing = [text for text in texts_of(given.expect or {}, "contains") if text not in lane.text]
+        for text in missing[:_SCORED_TEXTS]:
+            try:
+                found = LocalEngine(self.runner.context).using(partial(at_its_likeliest, given, lane, text))
+            except WorkbenchError as error:
+                self.search.skip(f"scoring {quotation(text)}", str(error))
+                continue
+            if found:
+                self._likelihoods.append(
+                    f"At its likeliest place, token {found.index}, the model gives {quotation(text)} a probability of "
+                    f"{_probability(found.logprob)}. Its first token has rank {found.rank:,} there, where the reply "
+                    f"has {quoted(lane.tokens.piece(found.index))}."
+                )
+
+    def candidates(self) -> list[Candidate]:
+        found = [from_change(each, self.fault, overflows=True) for each in self.search.working]
+        ruinous = [MISSING_WEIGHTS, MODEL_DAMAGED, PROMPT_TRUNCATED]
+        ruinous += [END_TOKEN_UNLEARNED] if "ends" in items(self.fault.finding.evidence.get("checks")) else []
+        for each in (each for each in self.faults if each.severity == "error"):
+            if any(kind.code == each.code for kind in ruinous) and (cause := cause_in_audit(each)):
+                found.append(Candidate(Proof.DEFECT, cause, defect=Defect(each, cause)))
+        return found
+
+    def explain(self, result: Diagnosis, fix: WorkingChange | None) -> None:
+        fault, luck = self.fault, self._luck
+        if luck.is_sampled and self._was_searched:
+            result.repeats = luck.failures + 1, SEEDS + 1
+            result.explanation.append(f"Unchanged, the lane fails on {luck.failures} of {SEEDS} other seeds.")
+        if fix:
+            result.advice = (
+                in_the_request(fix.overrides) if fault.lane.server else in_your_tool(fix.overrides, fault.gpu)
+            )
+        if fix and result.cause == Cause.PROMPT_WORDING:
+            result.headline, result.trigger = "the system prompt causes it", Cause.PROMPT_WORDING.value
+            result.advice = ["Reword the system prompt, or use the fix's."]
+        elif fix and result.cause == Cause.UNDETERMINED and "dtype" in fix.overrides:
+            result.headline = f"{fault.lane.settings.get('dtype')} is not precise enough for this model"
+        elif not fix and result.cause == Cause.UNDETERMINED and self._was_searched:
+            self._when_nothing_helps(result)
+        result.explanation += self._likelihoods
+
+    def _when_nothing_helps(self, result: Diagnosis) -> None:
+        others = [each.code for each in self.faults if each.severity == "error" and each is not self.fault.finding]
+        if others:
+            result.advice = [f"The lane also has {', '.join(dict.fromkeys(others))}. Fix that first."]
+            return
+        result.explanation += self._ruled_out()
+        if not self._luck.can_tell:
+            result.headline = "the model gives this answer on some seeds, and no setting was shown to help"
+        elif self.fault.lane.server:
+            result.headline = "no setting in the request fixes this: the served model gives this answer"
+        else:
+            result.headline = "no setting fixes this: the model itself gives this answer"
+        result.advice = ["If another copy of this model answers well, add it as a lane and make it the reference."]
+
+
+def _probability(logprob: float) -> str:
+    return f"{math.exp(logprob):.2g}" if logprob > -700 else f"e^{logprob:.0f}"

@@ -1,0 +1,84 @@
+"""Any change can tip a reply into passing. These checks tell a cause from that luck."""
+
+from dataclasses import dataclass, field
+
+from workbench.analysis.chance import fewer_by_chance
+from workbench.analysis.comparison import align
+from workbench.diagnosis.evidence import differ_by_rounding
+from workbench.diagnosis.fault import Overrides
+from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Judgement, Search, Steps, WorkingChange
+from workbench.diagnosis.server.chance import confirm_by_alternating
+from workbench.schema.diagnosis import Experiment
+from workbench.schema.settings import SAMPLER
+from workbench.schema.trace import LaneTrace
+
+SEEDS = 8
+# Several changes are tried, so each must do better than the usual 0.05.
+_TELLING_P = 0.015
+# How far rounding alone moves a likely token's logprob, in nats. A server may be quantized.
+_ROUNDING, _UNKNOWN_ROUNDING = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.5}, 0.5
+_TIPPED = "it passes, but only because a change no larger than rounding tipped a close choice"
+
+
+@dataclass
+class LuckCheck:
+    search: Search
+    # With nothing changed, on the other seeds.
+    failures: int = field(default=SEEDS, init=False)
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.search.fault.lane.settings.get("temperature") != 0 and not self.search.fault.given.force
+
+    @property
+    def can_tell(self) -> bool:
+        """If the lane seldom fails anyway, even a change that never fails proves nothing."""
+        return fewer_by_chance(self.failures, 0, SEEDS) <= _TELLING_P
+
+    def try_other_seeds(self) -> Steps[None]:
+        shown = []
+        for seed in self._seeds():
+            trial = self.search.runner.run(f"another seed, {seed}", {"seed": seed})
+            shown.append(self.search.read({}, trial)[0])
+            yield
+        self.failures = shown.count(True)
+        outcome = OUTCOME_IF_SHOWN[self.failures > 0]
+        detail = f"{self.failures} of {SEEDS} fail"
+        self.search.log.append(Experiment(name=f"{SEEDS} other seeds", outcome=outcome, detail=detail))
+
+    def confirm(self, tried: WorkingChange, lane: LaneTrace) -> Steps[Judgement]:
+        """`lane` ran with the change, and passed."""
+        if self.is_sampled and tried.overrides.get("temperature") != 0:
+            return (yield from self._on_other_seeds(tried.title, tried.overrides))
+        if not self.is_sampled and self._was_tipped(tried, lane):
+            return "inconclusive", _TIPPED
+        # A server may give another reply each time, even when it is greedy.
+        if lane.server and not (
+            yield from confirm_by_alternating(self.search, f"{tried.title}, again", tried.overrides)
+        ):
+            return "inconclusive", "it passed once, and that did not repeat"
+        return "fault gone", "at full length"
+
+    def _on_other_seeds(self, title: str, overrides: Overrides) -> Steps[Judgement]:
+        failed, unchanged = 0, f"unchanged, it fails on {self.failures} of {SEEDS}"
+        for tried, seed in enumerate(self._seeds(), start=1):
+            trial = self.search.runner.run(f"{title}, seed {seed}", overrides | {"seed": seed})
+            failed += self.search.read(overrides, trial)[0] is not False
+            yield
+            if fewer_by_chance(self.failures, failed, SEEDS) > _TELLING_P:
+                return "inconclusive", f"it may pass by luck: it fails on {failed} of {tried} other seeds; {unchanged}"
+        return "fault gone", f"and on {SEEDS - failed} of {SEEDS} other seeds; {unchanged}"
+
+    def _was_tipped(self, tried: WorkingChange, lane: LaneTrace) -> bool:
+        own = self.search.fault.lane
+        aligned = align(own, lane)
+        # A stop, a limit or a penalty acts without moving the raw logits.
+        if not aligned.divergence or tried.overrides.keys() & {*SAMPLER}:
+            return False
+        if all(each.only_rounding for each in tried.changes):
+            return differ_by_rounding(own, lane)
+        return differ_by_rounding(own, lane, _ROUNDING.get(str(own.settings.get("dtype")), _UNKNOWN_ROUNDING))
+
+    def _seeds(self) -> list[int]:
+        own = self.search.runner.settings.seed or 0
+        return [own ^ step for step in range(1, SEEDS + 1)]
