@@ -1,7 +1,6 @@
 """A public server under many visitors, with tiny random models: `python -m benchmarks.crowd`."""
 
 import argparse
-import json
 import random
 import tempfile
 import time
@@ -22,7 +21,7 @@ from workbench.web.hosting.scratch import bytes_in
 _SHAPE = {"hidden_size": 512, "intermediate_size": 2304, "head_dim": 32}
 _MODELS, _CAP_GB, _TOKENS = 6, 0.033, 12
 _ENDLESS = {"max_new_tokens": 16_384}
-_KINDS = ("whole", "adapter", "stopped", "tab closed", "refused", "bad id", "bad template")
+_KINDS = ("whole", "adapter", "stopped", "refused", "bad id", "bad template")
 
 
 def clients(server, model, loras, count):
@@ -32,8 +31,8 @@ def clients(server, model, loras, count):
     def visit(settings):
         with Tab(server.address) as tab:
             seen = tab.run(**_case(model, **settings))
-            saved = json.loads(Path(tab.downloads()["trace.json"]).read_text(encoding="utf-8"))
-            return seen, saved["case"]["system"]
+            saved = tab.download().json()
+            return seen, saved["case"]["lanes"][0]["system"]
 
     visit(cases[0])
     for title, workers in (("one after another", 1), ("at once", count)):
@@ -48,19 +47,6 @@ def clients(server, model, loras, count):
             f"{count} clients {title}: {seconds:.1f} s, {right} replies equal to generate's "
             f"({len(set(map(tuple, expected)))} distinct), {own} own downloads, longest queue {max(waits, default=0)}"
         )
-
-
-def handover(server, model):
-    with Tab(server.address) as leaving, Tab(server.address) as waiting:
-        running = leaving.start(**_case(model, **_ENDLESS))
-        until(running, lambda seen: seen.ids.get(0))
-        queued = waiting.start(**_case(model))
-        until(queued, lambda seen: seen.progress)
-        began = time.perf_counter()
-        leaving.close()
-        until(queued, lambda seen: "position" not in seen.progress[-1])
-        print(f"From a closed tab until the next visitor sees their run begin: {time.perf_counter() - began:.2f} s")
-        last(queued)
 
 
 def soak(server, models, loras, runs):
@@ -78,19 +64,18 @@ def soak(server, models, loras, runs):
 
 
 def _one_run(tab, kind, model, lora):
-    if kind in ("stopped", "tab closed"):
+    if kind == "stopped":
         running = tab.start(**_case(model, **_ENDLESS))
         until(running, lambda seen: seen.ids.get(0))
-        if kind == "stopped":
-            tab.stop()
-            assert last(running).finishes == ["cancelled"]
+        tab.stop()
+        assert last(running).finishes == ["cancelled"]
     elif kind in ("refused", "bad id"):
         assert tab.run(**_case("/not/offered") if kind == "refused" else _case(model, force=[9_999])).refusal
     elif kind == "bad template":
         assert tab.run(**_case(model, template="{{ 'a' * 2 ** 30 }}")).finishes == ["error"]
     else:
         assert tab.run(**_case(model, adapter=lora if kind == "adapter" else None)).finishes == ["length"]
-        tab.downloads()
+        tab.download()
 
 
 def _case(model, **settings):
@@ -114,7 +99,6 @@ def main():
         with deployed(folder, *SERVE, *rules, CUDA_VISIBLE_DEVICES="") as server:
             if options.clients:
                 clients(server, models[0], loras, options.clients)
-            handover(server, models[0])
             soak(server, models, loras, options.runs)
         print(f"Left in the temporary folder: {len(list(server.temporary.glob('workbench-*')))} folders")
 

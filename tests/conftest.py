@@ -19,9 +19,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(tmp_path_factory):
-    """Examples are built afresh, and the user's own cache is left alone."""
+    """Examples are built afresh, and the user's own cache and history are left alone."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WORKBENCH_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        patch.setenv("WORKBENCH_DATA", str(tmp_path_factory.mktemp("data")))
         yield folder
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-import gradio as gr
 import torch
 from playwright.sync_api import expect, sync_playwright
 
@@ -25,8 +24,9 @@ from workbench.cli.live import run_with_progress
 from workbench.engines.local import engine
 from workbench.policy.access import Access
 from workbench.runner import run_job
-from workbench.web.hosting.visitors import Presence
-from workbench.web.page import build_page, stylesheet
+from workbench.web.caller import PageServer
+from workbench.web.hosting.config import ServerConfig
+from workbench.web.launch import launch
 
 TOKENS_A_SECOND = 1_600
 # A task queued from an animation frame runs once that frame is painted.
@@ -48,13 +48,8 @@ _WATCH = """(tokens) => {
 @contextmanager
 def opened(case: Case, folder: Path):
     """The page, with this case in its form."""
-    fonts = {"font": [gr.themes.Font("system-ui")], "font_mono": [gr.themes.Font("ui-monospace")]}
-    looks = {"theme": gr.themes.Base(**fonts), "head": f"<style>{stylesheet()}</style>", "ssr_mode": False}
-    # Without the guard nothing reports on connections, so the tab counts as always there.
-    presence = Presence()
-    presence.watch = lambda _session: lambda: False
-    server = build_page(Access(), presence)
-    server.launch(server_port=free_port(), prevent_thread_lock=True, quiet=True, run_history=False, **looks)
+    os.environ["WORKBENCH_DATA"] = str(folder / "data")
+    server = launch(PageServer(Access(), folder / "scratch"), ServerConfig(Access()), free_port())
     try:
         with sync_playwright() as playwright:
             quiet = ["--disable-background-networking", "--disable-component-update"]
@@ -63,8 +58,8 @@ def opened(case: Case, folder: Path):
             tab.set_viewport_size({"width": 1440, "height": 1100})
             tab.goto(server.local_url)
             bench = Workbench(tab)
-            bench.wait_for(".wb")
-            bench.upload("Open case", write_case(folder, **case.model_dump(mode="json")))
+            bench.wait_for("[data-ready]")
+            bench.upload("Open", write_case(folder, **case.model_dump(mode="json")))
             expect(tab.locator(".wb-status")).to_contain_text("is in the form")
             yield bench
     finally:
@@ -103,7 +98,6 @@ def page(folder: Path) -> list[Figure]:
         bench.button("Run").click()
         behind_ms = _value_of(bench, "drawnAt", polling=1000) - run.due * 1000
         expect(bench.button("Run")).to_be_enabled(timeout=PATIENCE_MS)
-        bench.wait_for(".js-plotly-plot .heatmaplayer image")
         if (drawn := bench.page.locator(".wb-token").count()) != 4 * long_run.TOKENS:
             raise UnsoundError(f"the page drew {drawn:,} tokens")
         hovers = sorted(_hover_times(bench))

@@ -5,11 +5,11 @@ from tests.support.stock import Stock, run
 from tests.support.traces import made_lane
 from workbench import WorkbenchError
 from workbench.diagnosis.evidence import differ_by_rounding
-from workbench.web.actions import job_for
+from workbench.web.actions import Action, job_for
 
 
 def act(trace, **action):
-    *_, result = job_for(action, trace)(on_progress=lambda _: None, should_stop=lambda: False)
+    *_, result = job_for(Action(**action), trace)(on_progress=lambda _: None, should_stop=lambda: False)
     return result
 
 

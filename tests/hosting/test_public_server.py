@@ -2,15 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from tests.support import models
-from tests.support.deployment import SERVE, deployed, eventually
+from tests.support.deployment import SERVE, deployed
 from tests.support.hub import Hub
 from tests.support.stock import PROMPT, Stock, run
-from tests.support.tab import Tab, file_data, last, until
+from tests.support.tab import Tab, last, until
 from workbench.schema.limits import MAX_REQUEST_BYTES, PUBLIC_UPLOAD_BYTES
 
 
@@ -80,38 +79,24 @@ def test_runs_queue_in_order_and_stop_touches_only_ones_own(tabs, short, endless
     assert last(waiting).finishes == ["length"]
 
 
-def test_a_closed_tab_frees_the_model_and_its_files(tabs, short, endless):
-    closing = tabs()
-    closing.run(**short)
-    file = Path(closing.downloads()["trace.json"])
-    assert file.exists()
-    running = closing.start(**endless)
-    until(running, lambda seen: seen.ids.get(0))
-    closing.close()
-    assert tabs().run(**short).finishes == ["length"]
-    eventually(lambda: not file.exists())
-
-
-def test_another_browser_cannot_use_a_session_whose_name_it_learnt(tabs, short):
+def test_a_history_is_its_browsers_own_even_against_one_that_learnt_an_entrys_name(tabs, server, short):
     owner, other = tabs(), tabs()
     owner.run(**short)
-    other.session = owner.session
-    body = other.body(other.event("Stop", "click"))
-    answers = [
-        other.http.get("/gradio_api/queue/data", params={"session_hash": owner.session}),
-        other.http.get(f"/gradio_api/heartbeat/{owner.session}"),
-        *(other.http.post(f"/gradio_api/{path}", json=body) for path in ("run/predict", "queue/join", "cancel")),
-    ]
-    assert [each.status_code for each in answers] == [403] * 5
-    assert tabs().downloads() == {}
-    saved = owner.http.get(f"/gradio_api/file={owner.downloads()['trace.json']}").json()
-    assert saved["case"]["prompt"] == PROMPT
+    other.id = owner.id
+    other.call("delete", id=owner.id)
+    assert (other.entries, other.download().status_code, "gone" in other.news(id=owner.id)) == ([], 422, True)
+    assert other.call("download", id=f"../{owner.id}", what="trace").status_code == 422
+    with Tab(server.address, browser=owner.browser) as second_tab:
+        assert [each["title"] for each in second_tab.entries] == [PROMPT]
+    assert owner.download().json()["case"]["prompt"] == PROMPT
+    assert list(server.temporary.parent.glob(".local")) == []
 
 
 def test_the_form_reaches_no_path_server_or_variable(tabs, short, small_lora, listener):
     tab, served = tabs(), {"model": "m", "prompt": "p"}
     assert "no local paths" in tab.run(**short | {"model": small_lora}).refusal
-    assert "no local paths" in tab.run("Check", **short, adapter=small_lora).refusal
+    assert "no local paths" in tab.run("check", **short, adapter=small_lora).refusal
+    assert "no path" in tab.run("test", **short, prompts=small_lora).refusal
     assert "not allowed" in tab.run(**served, endpoint=listener.address).refusal
     keyed = tab.run(**served, endpoint=f"{listener.address}/allowed/v1", api_key_env="OWNERS_KEY")
     assert "environment" in keyed.refusal
@@ -120,11 +105,12 @@ def test_the_form_reaches_no_path_server_or_variable(tabs, short, small_lora, li
 
 def test_an_opened_trace_is_shown_and_its_case_is_held_to_the_policy(tabs, small, small_lora):
     trace, tab = run(small, adapter=small_lora, force=[200, 65], streamer="strict"), tabs()
-    assert tab.open("Open trace", trace.model_dump_json()).ids == {0: trace.lanes[0].tokens.id}
+    assert tab.open(trace.model_dump_json()).ids == {0: trace.lanes[0].tokens.id}
     for action in (
         {"kind": "diagnose", "code": trace.findings[0].code},
         {"kind": "branch", "index": 0, "token": 5},
         {"kind": "compare", "under": None},
+        {"kind": "wrong", "expect": {"contains": "never"}},
     ):
         assert "no local paths" in tab.act(lane="lane 1", **action).refusal
 
@@ -151,22 +137,24 @@ def test_gradios_other_routes_are_closed(tabs, listener, path):
     assert listener.tokens == set()
 
 
-def test_an_event_can_name_only_an_uploaded_file(tabs, server, listener):
-    tab, elsewhere = tabs(), server.temporary / "gradio" / "case.yaml"
-    elsewhere.parent.mkdir(exist_ok=True)
-    elsewhere.write_text("another app's file")
-    (uploaded,) = tab.upload(b"x").json()
-    for path in (listener.address, str(elsewhere), f"{Path(uploaded).parent}/../../gradio/case.yaml"):
-        body = tab.body(tab.event("Open case", "upload"), {"Open case": file_data(path)})
-        assert tab.http.post("/gradio_api/queue/join", json=body).status_code == 403
-    assert tab.http.get(f"/gradio_api/file={elsewhere}").status_code == 403
-    assert listener.tokens == set()
+def test_gradio_takes_no_file_and_an_upload_stays_in_its_folder_and_with_its_tab(tabs, server, listener):
+    tab = tabs()
+    body = {"data": [{"path": listener.address, "meta": {"_type": "gradio.FileData"}}], "fn_index": 0}
+    assert [tab.http.post(f"/gradio_api/{path}", json=body).status_code for path in ("run/predict", "upload")] == [
+        403,
+        404,
+    ]
+    token = tab.upload(b"model: m\nprompt: p", "../../case.yaml").json()["answer"]
+    assert [file.parent.name for file in server.temporary.rglob("*case.yaml")] == [token]
+    assert [each.call("open_files", uploads=[token]).status_code for each in (tabs(), tab)] == [422, 200]
+    assert tab.call("models", endpoint=listener.address, keys={}).status_code == 422
+    assert (listener.tokens, list(server.temporary.rglob("*case.yaml"))) == (set(), [])
 
 
 def test_what_is_too_large_is_refused_and_not_kept(tabs, server):
     tab = tabs()
     assert tab.upload(bytes(PUBLIC_UPLOAD_BYTES + 2**17)).status_code == 413
     unmeasured = (bytes(2**20) for _ in range(MAX_REQUEST_BYTES // 2**20 + 1))
-    assert tab.http.post("/gradio_api/queue/join", content=unmeasured).status_code == 413
-    assert tab.http.post("/gradio_api/queue/join", content=json.dumps([[]]) + "[" * 9_999).status_code == 400
-    assert sum(file.stat().st_size for file in server.temporary.rglob("*")) < 2**21
+    assert tab.http.post("/workbench/call/run", content=unmeasured).status_code == 413
+    assert tab.http.post("/workbench/call/run", content=json.dumps([[]]) + "[" * 9_999).status_code == 400
+    assert sum(file.stat().st_size for file in server.temporary.glob("*/uploads/*/*")) < 2**21

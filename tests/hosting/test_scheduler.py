@@ -1,6 +1,5 @@
 """The queue, the fork's messages and the budgets, without a server."""
 
-import asyncio
 import gc
 import operator
 import os
@@ -9,11 +8,9 @@ import subprocess
 import sys
 import threading
 
-import gradio as gr
 import psutil
 import pytest
 import torch
-from gradio.state_holder import SessionState
 
 from tests.support.stock import case
 from workbench import Case, WorkbenchError
@@ -21,16 +18,13 @@ from workbench.diagnosis.diagnose import run_and_diagnose
 from workbench.engines.interface import RunContext
 from workbench.engines.local import engine
 from workbench.policy.access import Access
-from workbench.runner import run_job, stream
-from workbench.web import session_store as visits
-from workbench.web.gradio_patches import keep_no_values
+from workbench.runner import run_job
 from workbench.web.hosting import forked, uploads
 from workbench.web.hosting import run_queue as line
 from workbench.web.hosting import scheduler as host
 from workbench.web.hosting.gpu_time import gpu_seconds
 from workbench.web.hosting.scratch import scratch_folder
 from workbench.web.hosting.trace_delta import Changes, applied
-from workbench.web.session import TabSession
 
 HOOKS = {"on_progress": lambda _: None, "should_stop": lambda: False}
 
@@ -93,50 +87,17 @@ def test_a_full_queue_refuses_and_recovers(monkeypatch):
         assert ours
 
 
-def test_a_closed_visit_costs_two_more_steps_at_most(small, monkeypatch):
-    monkeypatch.setattr("workbench.runner._UPDATE_S", 0)
-    visit, traces = TabSession(), []
-
-    def job(on_progress, should_stop):
-        for trace in endless(small)(on_progress=on_progress, should_stop=should_stop):
-            traces.append(trace)
-            yield trace
-            if len(trace.lanes[0].tokens) == 5:
-                visit.close()
-
-    list(visit.run(job))
-    visit._worker.join()
-    assert 5 <= len(traces[-1].lanes[0].tokens) <= 7
-    assert traces[-1].lanes[0].peaks is None
-
-
-def test_results_stay_within_their_budget_and_the_largest_goes_first(small, tmp_path, monkeypatch):
-    tabs = visits.SessionStore(public=True)
-    for name, length in (("small", 2), ("large", 60)):
-        tabs.of(name).show(list(stream(case(small, max_new_tokens=length), RunContext(Access())))[-1])
-    monkeypatch.setattr(visits, "PUBLIC_RESULTS_BYTES", tabs.of("large").held_bytes)
-    tabs.of("newcomer")
-    assert (tabs.of("small").trace is not None, tabs.of("large").trace) == (True, None)
-    monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
-    (file := tabs.of("hoarder").fresh_folder("scan") / "faults.csv").write_bytes(bytes(visits.PUBLIC_RESULTS_BYTES))
-    assert (tabs.of("small").trace is not None, file.exists()) == (True, False)
-    monkeypatch.setattr(visits, "PUBLIC_TABS", 2)
-    tabs.of("one more"), tabs.of("and another")
-    assert tabs.of("small").trace is None
-
-
 def test_uploads_stay_within_their_budget_and_only_old_ones_make_room(tmp_path, monkeypatch):
     monkeypatch.setattr(uploads, "PUBLIC_ALL_UPLOADS_BYTES", 2**20)
-    for name in ("sent", uploads.RESULTS):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "file").write_bytes(bytes(2**19))
+    (tmp_path / "sent").mkdir()
+    (tmp_path / "sent" / "file").write_bytes(bytes(2**19))
     budget = uploads.Uploads(tmp_path)
     with budget.room_for(2**19) as first, budget.room_for(1) as second:
         assert (first, second) == (True, False)
     for entry in tmp_path.iterdir():
         os.utime(entry, (0, 0))
     with budget.room_for(2**20) as fits:
-        assert (fits, [each.name for each in tmp_path.iterdir()]) == (True, [uploads.RESULTS])
+        assert (fits, [each.name for each in tmp_path.iterdir()]) == (True, [])
 
 
 def test_a_killed_servers_folder_goes_at_the_next_start_and_a_living_ones_stays(tmp_path):
@@ -170,18 +131,3 @@ def test_cancels_failures_and_switches_leave_nothing_behind(small, small_lora, t
 
     before = held_after_a_round()
     assert all(map(operator.le, held_after_a_round(), before))
-
-
-def test_gradio_keeps_no_copy_of_what_was_typed(monkeypatch):
-    with gr.Blocks(analytics_enabled=False) as page:
-        box = gr.Textbox(type="password")
-        box.submit(lambda _: None, box)
-
-    def kept():
-        asyncio.run(page.preprocess_data(page.fns[0], ["open sesame"], state := SessionState(page)))
-        return "open sesame" in str(list(state.components))
-
-    monkeypatch.setattr(SessionState, "_update_value_in_config", SessionState._update_value_in_config)
-    assert kept()
-    keep_no_values()
-    assert not kept()

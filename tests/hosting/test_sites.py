@@ -9,8 +9,6 @@ from tests.support.deployment import SERVE, deployed, eventually
 from tests.support.stub_server import HANG, chunk, stub_server
 from tests.support.tab import Tab, until
 from workbench.schema import limits
-from workbench.schema.errors import WorkbenchError
-from workbench.web import gradio_patches
 from workbench.web.hosting.visitors import LoginDelays
 
 
@@ -47,19 +45,16 @@ def test_a_public_page_takes_any_host_and_no_foreign_origin(public):
     assert status(public[0], host="a.hf.space", origin="https://foreign.test") == 403
 
 
-def test_one_visitors_runs_are_limited_and_leave_once_abandoned(public):
+def test_one_visitors_runs_are_limited(public):
     server, stub = public
     settings = {"endpoint": stub.url, "model": "served"}
     with Tab(server.address) as flooder, Tab(server.address) as other:
-        body = flooder.body(flooder.event("Run", "click"), flooder.boxes(**settings))
-        for number in range(12):
-            flooder.http.post("/gradio_api/queue/join", json=body | {"session_hash": f"s{number}"}).raise_for_status()
+        for _ in range(12):
+            flooder.start(**settings)
         eventually(lambda: len(stub.requests) >= limits.PUBLIC_BROWSER_RUNS)
         assert "as many runs going as one visitor may" in flooder.run(**settings).refusal
-        running = other.start(**settings)
-        until(running, lambda seen: seen.ids.get(0))
+        until(other.start(**settings), lambda seen: seen.ids.get(0))
         assert len(stub.requests) == limits.PUBLIC_BROWSER_RUNS + 1
-        assert stub.left.wait(3 * limits.ABANDONED_RUN_S)
 
 
 def test_one_visitors_uploads_are_limited(public):
@@ -75,9 +70,3 @@ def test_wrong_logins_wait_ever_longer(monkeypatch):
     for address in ["a"] * 5 + ["b"]:
         asyncio.run(delays.wait(address))
     assert waits == [0, 0.25, 0.75, 1.75, 3.75, 0]
-
-
-def test_a_safety_patch_that_no_longer_applies_stops_the_start(monkeypatch):
-    monkeypatch.delattr(gradio_patches.SessionState, "_update_value_in_config")
-    with pytest.raises(WorkbenchError, match="protect keys"):
-        gradio_patches.keep_no_values()

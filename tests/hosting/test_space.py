@@ -86,6 +86,12 @@ def test_the_viewers_actions_cross_it_too(tab, scheduler):
     assert len(scheduler.asked("/schedule")) == 4
 
 
+def test_a_test_crosses_it_and_its_cells_open(tab, small):
+    seen = tab.run("test", **SHORT, prompts=[PROMPT, "Another"])
+    assert [len(row["cells"][0]) for row in seen.results["rows"]] == [1, 1]
+    assert last(tab.follow(tab.call("open_cell", id=tab.id, row=0, repeat=0))).ids == {0: Stock(small).generate()}
+
+
 def test_stop_ends_the_lanes_and_frees_the_gpu(tab, scheduler):
     running = tab.start(**LONG)
     until(running, lambda seen: seen.ids.get(0))

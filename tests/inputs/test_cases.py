@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from workbench import Case, WorkbenchError, load_case
 from workbench.inputs.settings_text import format_settings
-from workbench.web.form_values import from_settings, to_case
+from workbench.web.form.whole import case_of, form_of
 
 BASE = "model: m\nprompt: 你好\n"
 CLEAN = BASE + "temperature: 0\nlanes:\n  - name: a\n    system: Be brief\n"
@@ -123,7 +123,7 @@ def test_a_case_survives_being_saved_and_being_put_in_the_form(read, shared, lan
     assert read(format_settings(case.model_dump())) == case
     in_effect = [
         [dict(lane) for lane in each.resolved().values()]
-        for each in (case, to_case(from_settings(case.model_dump(mode="json"))))
+        for each in (case, Case(**case_of(form_of(case.model_dump(mode="json")))))
     ]
     assert in_effect[0] == in_effect[1]
 

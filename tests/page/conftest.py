@@ -30,22 +30,29 @@ def visit(browser):
     """Opens a tab. Every test also holds that no script fails and nothing is fetched from elsewhere."""
     pages, complaints = [], []
 
-    def visit(address, **options):
+    def visit(address, beside=None, **options):
+        """With `beside`, it is another tab of that one's browser."""
+
         def only_our_server(route):
             complaints.append(route.request.url)
             route.abort()
 
-        page = browser.new_page(**{"viewport": {"width": 1440, "height": 900}} | options)
+        context = (
+            beside.page.context
+            if beside
+            else browser.new_context(**{"viewport": {"width": 1280, "height": 800}} | options)
+        )
+        page = context.new_page()
         pages.append(page)
         page.on("pageerror", complaints.append)
-        page.route(lambda url: not url.startswith(address), only_our_server)
+        page.route(lambda url: not url.startswith((address, "blob:")), only_our_server)
         page.goto(address)
-        page.wait_for_selector(".wb")
+        page.wait_for_selector("[data-ready], [type=password]")
         return Workbench(page)
 
     yield visit
     for page in pages:
-        page.close()
+        page.context.close()
     assert complaints == []
 
 

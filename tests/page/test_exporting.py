@@ -1,6 +1,5 @@
 """The HTML report from a file, and what the page lets a visitor download."""
 
-import json
 import re
 
 import pytest
@@ -8,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.export.samples import FORMAT_1, format_1, saying
 from tests.support.browser import Workbench
-from workbench import load_trace, save_trace
+from workbench import save_trace
 from workbench.export.export import Shareable
 from workbench.export.formats import Format
 
@@ -73,50 +72,37 @@ def test_a_report_without_text_keeps_its_findings_and_claims_nothing_about_bytes
     assert "程" not in report.page.content()
 
 
-def test_downloads_are_masked_follow_the_option_and_belong_to_one_visitor(bench, visit, address, tmp_path):
+def test_what_is_shared_is_masked_and_follows_the_option_and_what_is_saved_is_whole(bench, tmp_path):
     trace = format_1()
     trace.case["adapter"] = trace.lanes[0].settings["adapter"] = "/home/canary/lora"
     trace.lanes[1].name = trace.findings[3].lane = "/Users/canary/out"
     save_trace(trace, tmp_path / "theirs.json")
-    bench.upload("Open trace", tmp_path / "theirs.json")
+    bench.upload("Open", tmp_path / "theirs.json")
     expect(bench.lane("/Users/canary/out")).to_be_visible()
-    bench.button("Export").click()
-    expect(bench.page.locator("#wb-export textarea:visible")).to_have_value(re.compile("large language"))
-    other = visit(address)
-    save_trace(saying("Someone else's"), tmp_path / "other.json")
-    other.upload("Open trace", tmp_path / "other.json")
-    expect(other.lane("b")).to_be_visible()
-    names = ("HTML report", "Markdown", "Script", "Save trace", "Save case")
-    files = [bench.download(name).read_text(encoding="utf-8") for name in names]
-    assert [("large language" in text, "~/lora" in text, "canary" in text) for text in files] == [
-        *[(True, True, False)] * 3,
+    bench.button("Share").click()
+    expect(bench.box("For an issue comment")).to_have_value(re.compile("large language"))
+    names = ("HTML report", "Markdown", "Script", "Trace", "Case")
+    files = [*map(bench.download, names), bench.download("Trace", "Save"), bench.download("Case", "Save")]
+    texts = [file.read_text(encoding="utf-8") for file in files]
+    assert [("large language" in text, "~/lora" in text, "canary" in text) for text in texts] == [
+        *[(True, True, False)] * 5,
         *[(True, False, True)] * 2,
     ]
 
-    bench.page.get_by_role("radio", name="chinese").check()
+    bench.box("The script's lane").select_option("chinese")
     assert "RECORDED_WITH = 'chinese'" in bench.download("Script").read_text(encoding="utf-8")
-    bench.page.get_by_role("radio", name="chinese").press("Tab")
-    expect(bench.button("HTML report")).to_be_focused()
     bench.page.get_by_label("Leave out prompt and reply text").check()
     assert not any("large language" in bench.download(name).read_text(encoding="utf-8") for name in names)
-    bench.page.get_by_role("tab", name="Token table").click()
-    assert not re.search("程|canary|20 e7", bench.download("Download CSV").read_text(encoding="utf-8"))
-    bench.button("Export").click()
-    assert json.loads(bench.download("Save trace").read_text())["lanes"][1]["text"] == trace.lanes[1].text
-    assert load_trace(other.download("Save trace")).about == "Someone else's"
+    assert not re.search("程|canary|20 e7", bench.download("Tokens as CSV").read_text(encoding="utf-8"))
+    assert "language" not in bench.last_name
+    assert bench.saved_trace().lanes[1].text == trace.lanes[1].text
 
 
 def test_two_traces_open_side_by_side(bench, tmp_path):
     mine = format_1()
     mine.environment["transformers"] = "5.17.0"
     save_trace(mine, tmp_path / "mine.json")
-    bench.upload("Open trace", [FORMAT_1, tmp_path / "mine.json"])
+    bench.upload("Open", [FORMAT_1, tmp_path / "mine.json"])
     expect(bench.lane("mine: plain")).to_be_visible()
     expect(bench.page.locator(".wb-about")).to_contain_text("transformers 5.27.1 (four-lanes) and 5.17.0 (mine)")
-    assert len(load_trace(bench.download("Save trace")).lanes) == 8
-
-    bench.upload("Open trace", FORMAT_1)
-    expect(bench.page.locator("[data-lane]")).to_have_count(4)
-    bench.upload("Open beside", tmp_path / "mine.json")
-    expect(bench.lane("shown: chinese")).to_be_visible()
-    expect(bench.page.locator("[data-lane]")).to_have_count(8)
+    assert len(bench.saved_trace().lanes) == 8

@@ -19,7 +19,7 @@ def test_a_wheel_runs_the_main_job_outside_the_checkout(visit, tmp_path):
     command = [sys.executable, site / "bin" / "workbench", "serve"]
     with serving(command, cwd=tmp_path, env={"PYTHONPATH": str(site)}) as address:
         bench = visit(address)
-        bench.fill({"max_new_tokens": "8"})
+        bench.set({"max_new_tokens": "4", "dtype": "float32"})
         bench.run()
         expect(bench.lane("lane 2").locator(".wb-reply")).to_contain_text("language models")
         expect(visit(address).page.locator(".wb-welcome")).to_be_visible()

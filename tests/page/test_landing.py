@@ -19,35 +19,40 @@ def public():
         yield at
 
 
-def follow(bench, link):
-    bench.page.goto(link)
-    bench.page.wait_for_selector(".wb")
-
-
-def test_a_stranger_sees_a_recording_until_something_runs(visit, public):
-    bench = visit(public)
+def test_a_stranger_sees_a_recording_and_is_offered_only_what_is_allowed(visit, public):
+    bench = visit(public, viewport={"width": 360, "height": 740})
     expect(bench.page.locator(".wb-banner")).to_contain_text("Recorded example")
     expect(bench.finding("nonfinite-logits")).to_be_visible()
-    expect(bench.page.locator("#wb-rules")).to_contain_text("a/b")
-    assert load_trace(bench.download("Save trace")).about.startswith("Recorded")
+    expect(bench.box("Model")).to_have_value("a/b")
+    for fold in ("This workbench is public", "History"):
+        bench.page.get_by_text(fold, exact=True).click()
+    expect(bench.page.get_by_text("this browser's own. It expires after 24 hours")).to_be_visible()
+    bench.button("Settings").click()
+    expect(bench.button("a server").or_(bench.box("device")).or_(bench.box("endpoint"))).to_have_count(0)
+    assert bench.page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert bench.saved_trace().about.startswith("Recorded")
+    bench.fill({"Model": "c/d"})
     bench.button("Run").click()
     expect(bench.page.get_by_role("alert")).to_contain_text("not allowed on this public workbench")
 
 
-def test_links_fill_the_form_and_start_nothing(visit, address):
+def test_links_are_of_what_is_shown_fill_the_form_and_start_nothing(visit, address):
     bench = visit(address, permissions=["clipboard-read", "clipboard-write"])
     prompt = "程序 & <img src=x onerror=alert(1)> ${x} #1"
-    bench.fill({"Prompt": prompt})
-    bench.button("Copy link").click()
-    expect(bench.page.locator("#wb-link input")).to_have_value(re.compile(r"^http.*\?case="))
-    follow(bench, bench.page.evaluate("navigator.clipboard.readText()"))
+    bench.button("Share").click()
+    for typed in ("An earlier prompt", prompt):
+        bench.fill({"Prompt": typed})
+        expect(bench.box("Link to the case")).to_have_count(0)
+        bench.button("Copy link").click()
+        expect(bench.box("Link to the case")).to_have_value(re.compile(r"^http.*\?case="))
+    bench.reload(bench.page.evaluate("navigator.clipboard.readText()"))
     expect(bench.box("Prompt")).to_have_value(prompt)
     expect(bench.page.locator(".wb-status")).to_contain_text("Check it, then press Run")
     expect(bench.button("Stop")).to_be_disabled()
-    follow(bench, f"{address}/?example=bytes")
+    bench.reload(f"{address}/?example=bytes")
     expect(bench.box("Prompt")).to_have_value(EXAMPLES["bytes"].case.prompt)
     expect(bench.page.locator(".wb-banner")).to_contain_text("Recorded example")
-    follow(bench, f"{address}/?example=../<b>x</b>")
+    bench.reload(f"{address}/?example=../<b>x</b>")
     expect(bench.page.get_by_role("alert")).to_contain_text("no example named ../<b>x</b>")
 
 

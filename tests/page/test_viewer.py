@@ -1,16 +1,11 @@
 """The viewer, on saved traces."""
 
-import gradio as gr
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.command import free_port
 from tests.support.models import ROOT
 from tests.support.traces import made_lane, made_trace, words
 from workbench import save_trace
-from workbench.export.view import ViewEncoder
-from workbench.web.message_log import MessageLog
-from workbench.web.page import viewer_component
 
 FOUR_LANES = ROOT / "assets/traces/four-lanes.json"
 
@@ -19,18 +14,20 @@ FOUR_LANES = ROOT / "assets/traces/four-lanes.json"
 def show(bench, tmp_path):
     def show(*lanes):
         save_trace(made_trace(*lanes), tmp_path / "trace.json")
-        bench.upload("Open trace", tmp_path / "trace.json")
+        bench.upload("Open", tmp_path / "trace.json")
         bench.finish()
 
     return show
 
 
 def test_tokens_can_be_inspected_by_mouse_and_by_keyboard(bench):
-    bench.upload("Open trace", FOUR_LANES)
+    bench.upload("Open", FOUR_LANES)
     inspector = bench.page.locator(".wb-inspector")
     bench.lane("ai").locator('[data-token="1"]').hover()
     expect(inspector).to_contain_text('ai · token 1 · "·language"')
     expect(inspector.locator("li")).to_have_count(10)
+    card, token = inspector.bounding_box(), bench.lane("ai").locator('[data-token="1"]').bounding_box()
+    assert min(abs(token["y"] - card["y"] - card["height"]), abs(card["y"] - token["y"] - token["height"])) < 20
     bench.lane("ai").locator('[data-heatmap="bytes"] canvas').click(position={"x": 1, "y": 5})
     for key, words_shown in [("ArrowRight", "ai · token 1"), ("End", "ai · token 35"), ("ArrowUp", "plain · token 31")]:
         bench.page.keyboard.press(key)
@@ -38,8 +35,21 @@ def test_tokens_can_be_inspected_by_mouse_and_by_keyboard(bench):
     expect(inspector).to_contain_text("logprob NaN")
 
 
+def test_an_opened_trace_fills_the_form_and_its_table_starts_folded_and_says_nan(bench):
+    bench.upload("Open", FOUR_LANES)
+    bench.finish()
+    expect(bench.box("Name of lane 2")).to_have_value("ai")
+    expect(bench.page.locator("#wb-details .js-plotly-plot, #wb-details td:visible")).to_have_count(0)
+    bench.page.get_by_role("button", name="Token table").click()
+    expect(
+        bench.page.locator("#wb-details").get_by_text("NaN", exact=True).locator("visible=true").first
+    ).to_be_visible()
+    bench.page.get_by_text("What the rows mean").click()
+    expect(bench.page.get_by_text("The second clock")).to_be_visible()
+
+
 def test_the_switch_recolours_the_text_and_the_prompt_marks_its_difference(bench):
-    bench.upload("Open trace", FOUR_LANES)
+    bench.upload("Open", FOUR_LANES)
     token, colours = bench.lane("json").locator('[data-token="5"]'), set()
     for measure in ("logprob", "bytes", "timing"):
         bench.button(measure).click()
@@ -65,8 +75,10 @@ def test_text_stays_text(bench, show):
     show(made_lane([hostile, b"\xff"], name=hostile, settings={"system": hostile}, finish="error", error=hostile))
     bench.page.locator('[data-token="0"]').click()
     expect(bench.page.locator('[data-token="0"]')).to_have_text(hostile)
+    bench.page.keyboard.press("Escape")
+    bench.page.get_by_role("button", name="All lanes on one axis").click()
     expect(bench.page.locator(".js-plotly-plot .ytick text").first).to_have_text(hostile)
-    bench.page.get_by_role("tab", name="Token table").click()
+    bench.page.get_by_role("button", name="Token table").click()
     expect(bench.page.locator("#wb-details").get_by_text(hostile).locator("visible=true").first).to_be_visible()
     assert bench.page.evaluate("[window.hit, document.querySelector('img[src=x]')]") == [None, None]
 
@@ -74,29 +86,15 @@ def test_text_stays_text(bench, show):
 def test_a_damaged_trace_is_explained_and_leaves_the_last_one_shown(bench, show, tmp_path):
     show(made_lane(words(3)))
     (tmp_path / "cut.json").write_bytes(FOUR_LANES.read_bytes()[:900])
-    bench.upload("Open trace", tmp_path / "cut.json")
-    expect(bench.page.locator(".wb [role=alert]")).to_contain_text("cut.json is a damaged trace")
+    bench.upload("Open", tmp_path / "cut.json")
+    expect(bench.page.locator("[role=alert]")).to_contain_text("cut.json is a damaged trace")
     expect(bench.lane("only")).to_be_visible()
 
 
 def test_lanes_stack_on_a_narrow_dark_screen(visit, address):
     bench = visit(address, viewport={"width": 390, "height": 800}, color_scheme="dark")
-    bench.upload("Open trace", FOUR_LANES)
+    bench.upload("Open", FOUR_LANES)
     bench.finish()
     assert len({lane.bounding_box()["x"] for lane in bench.page.locator("[data-lane]").all()}) == 1
     assert bench.page.evaluate("document.documentElement.scrollWidth") <= 390
     expect(bench.lane("ai")).to_have_css("background-color", "rgb(25, 31, 41)")
-
-
-def test_the_viewer_fetches_messages_that_it_missed(visit):
-    feed, encoder = MessageLog(), ViewEncoder()
-    for count in (2, 4, 6):
-        feed.add(encoder.update(made_trace(made_lane(words(count), finish=None))))
-    with gr.Blocks(analytics_enabled=False) as page:
-        page.load(lambda: feed.packet(2), outputs=viewer_component())
-    theme = gr.themes.Base(font=[gr.themes.Font("serif")], font_mono=[gr.themes.Font("monospace")])
-    page.launch(server_port=free_port(), prevent_thread_lock=True, quiet=True, theme=theme)
-    try:
-        expect(visit(page.local_url).page.locator(".wb-reply")).to_have_text("".join(words(6)))
-    finally:
-        page.close()

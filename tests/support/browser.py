@@ -10,6 +10,7 @@ from urllib.request import urlopen
 from playwright.sync_api import expect
 
 from tests.support.command import free_port
+from workbench import load_trace
 
 PATIENCE_MS = 240_000
 # What the shared server holds in MY_KEY.
@@ -52,10 +53,44 @@ class Workbench:
         return self.page.get_by_label(label, exact=True)
 
     def fill(self, values):
+        """Boxes by their labels. One that is not in view is a setting of all lanes."""
         for label, text in values.items():
-            if not self.box(label).is_visible():
-                self.page.locator("#wb-settings > button").click()
-            self.box(label).fill(text)
+            self.box(label).fill(text) if self.box(label).is_visible() else self.set({label: text})
+
+    def set(self, values, lane=None):
+        if not self.box("Settings for").is_visible():
+            self.button("Settings").click()
+        self.box("Settings for").select_option(label=f"Only {lane}" if lane else "All lanes")
+        for name, value in values.items():
+            control = self.page.locator(".wb-panel").get_by_label(name, exact=True)
+            control.select_option(value) if control.evaluate("node => node.tagName") == "SELECT" else control.fill(
+                value
+            )
+        self.button("Close the settings").click()
+
+    def choose(self, menu, item):
+        self.button(menu).click()
+        self.page.locator(".wb-menu-list").get_by_role("button", name=item, exact=True).click()
+
+    def tab(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def reload(self, address=None):
+        self.page.goto(address) if address else self.page.reload()
+        self.wait_for("[data-ready]")
+
+    def serve_from(self, url, key=None):
+        """One lane, on this server."""
+        self.button("a server").click()
+        self.fill({"Server of server": url} | ({"API key of server": key} if key else {}))
+        self.button("List the models of server").click()
+        expect(self.box("Served name of server")).to_have_value("served")
+        for _ in range(2):
+            self.button("Remove lane 1").click()
+
+    @property
+    def entries(self):
+        return self.page.locator("[data-run]")
 
     def lane(self, name):
         return self.page.locator(f'[data-lane="{name}"]')
@@ -65,18 +100,20 @@ class Workbench:
 
     def wait_for(self, selector):
         """Polls slowly: a busy browser would take the processor from the model."""
-        self.page.wait_for_function("s => document.querySelector(s)", arg=selector, polling=250, timeout=PATIENCE_MS)
+        self.page.wait_for_function("s => document.querySelector(s)", arg=selector, polling=100, timeout=PATIENCE_MS)
 
     def start(self, button="Run"):
         self.button(button).click()
         self.wait_for('[data-finish="running"] .wb-token')
 
     def finish(self):
-        self.wait_for('.wb-lanes:not(:has([data-finish="running"]))')
-        expect(self.button("Run")).to_be_enabled()
+        self.wait_for('.wb[data-busy="false"] .wb-result:not(.wb-earlier) .wb-verdict')
 
-    def run(self):
-        self.start()
+    def run(self, button="Run"):
+        """To its end, however short it is."""
+        shown = self.page.locator(".wb-app").get_attribute("data-log")
+        self.button(button).click()
+        self.wait_for(f'.wb-app:not([data-log="{shown}"], [data-log="null"])')
         self.finish()
 
     def upload(self, button, path):
@@ -84,10 +121,14 @@ class Workbench:
             self.button(button).click()
         chooser.value.set_files(path)
 
-    def download(self, button):
+    def download(self, button, menu=None):
         with self.page.expect_download() as download:
-            self.button(button).click()
+            self.choose(menu, button) if menu else self.button(button).click()
+        self.last_name = download.value.suggested_filename
         return download.value.path()
+
+    def saved_trace(self):
+        return load_trace(self.download("Trace", "Save"))
 
     def pixels(self, lane, row):
         """The colours along the middle of one heatmap row."""

@@ -33,7 +33,7 @@ def deployed(folder, *arguments, **variables):
         try:
             eventually(lambda: "Decode Workbench is at" in log.read_text() or server.poll() is not None)
             assert server.poll() is None, log.read_text()
-            yield Deployment(f"http://127.0.0.1:{port}", server, temporary, log)
+            yield Deployment(f"http://127.0.0.1:{env['GRADIO_SERVER_PORT']}", server, temporary, log)
         finally:
             server.terminate()
 

@@ -67,7 +67,8 @@ def collapsed(body, **options):
 
 
 class Stub(ThreadingHTTPServer):
-    """`answer` takes a request's body and gives a `Status` or what to stream: documents, bytes, pauses, HANG, CUT."""
+    """`answer` takes a request's body and gives a `Status` or what to stream: documents, bytes, pauses, events, "
+    "HANG, CUT."""
 
     daemon_threads, request_queue_size = True, 64
 
@@ -117,6 +118,9 @@ class _Handler(BaseHTTPRequestHandler):
         for part in parts:
             if part is CUT:
                 return
+            if isinstance(part, threading.Event):
+                part.wait(60)
+                continue
             if part is HANG:
                 self.server.hung.set()
             if part is HANG or isinstance(part, float):

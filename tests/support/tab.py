@@ -1,22 +1,11 @@
 """A browser tab without the browser: the requests that the page makes, over plain HTTP."""
 
-import json
 import secrets
 from dataclasses import dataclass, field
 
 import httpx
-from gradio_client.utils import apply_diff
 
-from tests.support.models import SMOL
-from workbench.inputs.settings_text import format_settings
-
-_CONFIGS = {}
-_DEFAULTS = {
-    "model": SMOL,
-    "prompt": "Tell me something about large language models.",
-    "max_new_tokens": 96,
-    "temperature": 0,
-}
+from workbench.web.form.whole import DEFAULT_CASE, form_of
 
 
 @dataclass
@@ -29,8 +18,10 @@ class Seen:
     findings: list[dict] = field(default_factory=list)
     diagnoses: list[dict] = field(default_factory=list)
     comparisons: list[dict] = field(default_factory=list)
+    results: dict | None = None
     refusal: str | None = None
     notice: str | None = None
+    question: dict | None = None
 
     def take(self, message):
         if "start" in message:
@@ -43,23 +34,15 @@ class Seen:
             self.progress.append(message["progress"]["message"])
         if "refusal" in message:
             self.refusal = message["refusal"]["text"]
-        for name in message.keys() & {"findings", "diagnoses", "comparisons", "notice"}:
+        for name in message.keys() & {"findings", "diagnoses", "comparisons", "notice", "results"}:
             setattr(self, name, message[name])
 
 
 class Tab:
-    def __init__(self, address, headers=None):
+    def __init__(self, address, headers=None, browser=None):
+        self.browser, self.id = browser or secrets.token_hex(8), None
+        headers = {"x-workbench-browser": self.browser, "x-workbench-tab": secrets.token_hex(8)} | (headers or {})
         self.http = httpx.Client(base_url=address, timeout=240, headers=headers, trust_env=False, verify=False)
-        self.session = secrets.token_hex(8)
-        self.http.get("/")
-        if address not in _CONFIGS:
-            _CONFIGS[address] = self.http.get("/config").json()
-        self._config = _CONFIGS[address]
-        self._props = {each["id"]: each["props"] for each in self._config["components"]}
-        self._viewer = self._id("wb-viewer")
-        self._heartbeat = self.http.send(
-            self.http.build_request("GET", f"/gradio_api/heartbeat/{self.session}"), stream=True
-        )
 
     def __enter__(self):
         return self
@@ -68,90 +51,66 @@ class Tab:
         self.close()
 
     def close(self):
-        self._heartbeat.close()
         self.http.close()
 
-    def start(self, button="Run", **settings):
-        """Yields what has been seen after each packet."""
-        return self.send(self.event(button, "click"), self.boxes(**settings))
+    def call(self, function, **given):
+        return self.http.post(f"/workbench/call/{function}", json=given)
 
-    def boxes(self, **settings):
-        """All settings in YAML, and the form's own boxes empty."""
-        empty = dict.fromkeys(("Model", "Prompt", "max_new_tokens", "temperature", "System prompt"), "")
-        return empty | {"More settings": format_settings(_DEFAULTS | {"lanes": [{}]} | settings)}
+    def news(self, **known):
+        return self.http.post("/workbench/news", json=known).raise_for_status().json()
 
-    def run(self, button="Run", **settings):
-        return last(self.start(button, **settings))
+    @property
+    def entries(self):
+        return self.news()["history"]["entries"]
+
+    def start(self, kind="run", **settings):
+        """Yields what has been seen after each answer."""
+        form = form_of(DEFAULT_CASE | {"lanes": [{}]} | settings).model_dump()
+        return self.follow(self.call("run", form=form, keys={}, kind=kind))
+
+    def run(self, kind="run", **settings):
+        return last(self.start(kind, **settings))
 
     def act(self, **action):
-        return last(self.send(self.event("wb-viewer", "submit"), event_data=action))
+        return last(self.follow(self.call("act", id=self.id, action=action, keys={})))
 
     def stop(self):
-        self.http.post("/gradio_api/run/predict", json=self.body(self.event("Stop", "click"))).raise_for_status()
+        self.call("stop", id=self.id).raise_for_status()
 
     def upload(self, content, name="file.json"):
-        return self.http.post("/gradio_api/upload", files={"files": (name, content)})
+        return self.http.post("/workbench/upload", params={"name": name}, content=content)
 
-    def open(self, button, content):
-        (path,) = self.upload(content).json()
-        several = self._props[self._id(button)]["file_count"] != "single"
-        return last(
-            self.send(self.event(button, "upload"), {button: [file_data(path)] if several else file_data(path)})
-        )
+    def open(self, content):
+        return last(self.follow(self.call("open_files", uploads=[self.upload(content).json()["answer"]])))
 
-    def downloads(self):
-        """The files that follow a run, by name."""
-        ran = self.event("Run", "click")
-        then = next(
-            each for each in self._config["dependencies"] if each["trigger_after"] == ran["id"] and each["backend_fn"]
-        )
-        last(self._outputs(self.body(then)))
-        saving = (each for each in self._config["dependencies"] if self._id("Save trace") in each["outputs"])
-        write = next(each for each in saving if "change" in [kind for _, kind in each["targets"]])
-        files = (each.get("value") for each in last(self._outputs(self.body(write))) if isinstance(each, dict))
-        return {each["path"].rpartition("/")[2]: each["path"] for each in files if isinstance(each, dict)}
+    def download(self, what="trace"):
+        return self.call("download", id=self.id, what=what)
 
-    def event(self, name, kind):
-        target = [self._id(name), kind]
-        return next(each for each in self._config["dependencies"] if target in each["targets"] and each["backend_fn"])
+    def follow(self, response):
+        if response.status_code == 422:
+            return iter([Seen(refusal=response.json()["error"])])
+        answer = response.raise_for_status().json()["answer"]
+        if "question" in answer:
+            return iter([Seen(question=answer["question"])])
+        self.id = answer["id"]
+        if "begin" in answer:
+            (event,) = [
+                each for each in self.http.get("/config").json()["dependencies"] if each["targets"][0][1] == "submit"
+            ]
+            body = {"data": [], "fn_index": event["id"], "session_hash": "any", "event_data": answer["begin"]}
+            self.http.post("/gradio_api/queue/join", json=body).raise_for_status()
+        return self._updates(self.id)
 
-    def body(self, event, boxes=None, **more):
-        def value(props):
-            given = (text for label, text in (boxes or {}).items() if str(props.get("label")).startswith(label))
-            return next(given, props.get("value"))
-
-        data = [value(self._props[each]) for each in event["inputs"]]
-        return {"data": data, "fn_index": event["id"], "session_hash": self.session} | more
-
-    def send(self, event, boxes=None, **more):
-        seen, taken = Seen(), set()
-        for outputs in self._outputs(self.body(event, boxes, **more)):
-            packet = outputs[event["outputs"].index(self._viewer)]
-            if isinstance(packet, str) and packet not in taken:
-                taken.add(packet)
-                for message in json.loads(packet)["messages"]:
-                    seen.take(message)
-                yield seen
-
-    def _outputs(self, body):
-        self.http.post("/gradio_api/queue/join", json=body).raise_for_status()
-        outputs = None
-        with self.http.stream("GET", "/gradio_api/queue/data", params={"session_hash": self.session}) as stream:
-            for message in (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:")):
-                if message["msg"] == "process_generating":
-                    data = message["output"]["data"]
-                    yield (outputs := list(map(apply_diff, outputs, data)) if outputs else data)
-                elif message["msg"] == "process_completed":
-                    assert message["success"], message
-                    yield message["output"]["data"]
-
-    def _id(self, name):
-        named = ("elem_id", "value", "label")
-        return next(each for each, props in self._props.items() if name in map(props.get, named))
-
-
-def file_data(path):
-    return {"path": path, "meta": {"_type": "gradio.FileData"}}
+    def _updates(self, identity):
+        seen, known = Seen(), {"id": identity}
+        while True:
+            news = self.news(**known)
+            known |= {"log": news["log"], "have": news["from"] + len(news["messages"])}
+            for message in filter(None, news["messages"]):
+                seen.take(message)
+            yield seen
+            if identity not in news["running"]:
+                return
 
 
 def last(items):

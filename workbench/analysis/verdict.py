@@ -25,7 +25,7 @@ def lane_verdict(trace: Trace, lane: LaneTrace) -> Verdict:
     if fault := _most_severe([finding for finding in trace.findings if finding.lane == lane.name]):
         return Verdict(_tone(fault), fault.label or fault.code)
     if _is_running(lane) and not trace.audit_only:
-        return Verdict("open", "running")
+        return Verdict("open", "waiting for the server" if lane.server and not len(lane.tokens) else "running")
     if lane.finish == "cancelled":
         return Verdict("open", "stopped")
     if lane.unobserved:

@@ -1,6 +1,7 @@
 """Experiments that the user picks: a lane added beside the others, and one lane scored under another's settings."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, LANES_DIVERGE
 from workbench.analysis.comparison import scored_comparison
@@ -38,33 +39,36 @@ def with_lane(trace: Trace, source: str, suffix: str, overrides: Overrides) -> t
     return trace.model_copy(update={"case": extended.model_dump(mode="json")}), name
 
 
-def run_added_lane(trace: Trace, name: str, context: RunContext) -> Iterator[Trace]:
+def run_added_lane(trace: Trace, name: str, context: RunContext, *, compare: bool = True) -> Iterator[Trace]:
     """Run the one lane of the trace's case that has not run, and keep the others as they are."""
     lanes, earlier = build_case(trace.case).resolved(), {lane.name: lane for lane in trace.lanes}
     findings = [each for each in trace.findings if each.code != LANES_DIVERGE.code]
     for new in stream(variant(lanes[name], {"name": name, "reference": None}), context):
-        trace.lanes = [earlier.get(each) or new.lanes[0] for each in lanes]
+        trace.lanes = [earlier.get(each) or new.lanes[0] for each in lanes if each in (*earlier, name)]
         divergences = [finding for lane in trace.lanes for finding in lanes_diverge(lane, trace)]
         trace.findings, trace.verdict = most_severe_first([*findings, *new.findings, *divergences]), []
         trace.lane(name).settings["reference"] = lanes[name].reference
         yield trace
-    yield from add_references(trace, context)
+    yield from add_references(trace, context) if compare else ()
 
 
 def with_reference(trace: Trace, name: str) -> Trace:
     """A copy of the trace in which every lane is yet to be held against that one."""
-    case = trace.case | {"reference": name}
+    trace = with_setting(trace, "reference", name, DIFFERS_FROM_REFERENCE.code)
+    trace.lanes, trace.suggestions = [each.model_copy(update={"against": None}) for each in trace.lanes], []
+    return trace
+
+
+def with_setting(trace: Trace, name: str, value: Any, outdated_code: str | None = None) -> Trace:
+    """A copy in which all lanes have this setting, which is one that does not change a reply."""
+    case = trace.case | {name: value}
     if lanes := items(case.get("lanes")):
-        case["lanes"] = [{key: value for key, value in mapping(lane).items() if key != "reference"} for lane in lanes]
+        case["lanes"] = [{key: each for key, each in mapping(lane).items() if key != name} for lane in lanes]
     update = {
         "case": build_case(case).model_dump(mode="json"),
-        "lanes": [
-            each.model_copy(update={"settings": each.settings | {"reference": name}, "against": None})
-            for each in trace.lanes
-        ],
-        "findings": [each for each in trace.findings if each.code != DIFFERS_FROM_REFERENCE.code],
-        "diagnoses": [each for each in trace.diagnoses if each.finding != DIFFERS_FROM_REFERENCE.code],
-        "suggestions": [],
+        "lanes": [each.model_copy(update={"settings": each.settings | {name: value}}) for each in trace.lanes],
+        "findings": [each for each in trace.findings if each.code != outdated_code],
+        "diagnoses": [each for each in trace.diagnoses if each.finding != outdated_code],
     }
     return trace.model_copy(update=update)
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from workbench.chat.openai import items, mapping
 from workbench.export.comment import comment
 from workbench.export.formats import Format
 from workbench.export.html_page import html_page
@@ -12,6 +10,7 @@ from workbench.export.masking import masked_trace
 from workbench.export.printable_json import printable_json
 from workbench.export.script import chosen_lane, script
 from workbench.export.without_text import without_text
+from workbench.inputs.rerunning import case_with_seeds
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Trace
@@ -57,20 +56,8 @@ class Shareable:
 
     def case(self) -> Exported:
         return Exported(
-            "case.yaml", "".join(f"# {note}\n" for note in self._notes) + format_settings(_with_seeds(self.trace))
+            "case.yaml", "".join(f"# {note}\n" for note in self._notes) + format_settings(case_with_seeds(self.trace))
         )
-
-
-def _with_seeds(trace: Trace) -> dict[str, Any]:
-    """The case, with the seeds that the run drew, so that it gives the same replies again."""
-    case: dict[str, Any] = dict(trace.case)
-    if trace.grid:
-        return case
-    lanes = case["lanes"] = [dict(mapping(lane)) for lane in items(case.get("lanes")) or [{}]]
-    for given, lane in zip(lanes, trace.lanes, strict=False):
-        if (case | given).get("seed") != (seed := lane.settings.get("seed")) and seed is not None:
-            given["seed"] = seed
-    return case if trace.case.get("lanes") else trace.case | lanes[0]
 
 
 def _notes(trace: Trace) -> Iterator[str]:

@@ -27,6 +27,15 @@ def token_table(trace: Trace) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
+def shown_tokens(trace: Trace) -> pd.DataFrame:
+    """For a reader: a value that was not observed is blank, and NaN says so."""
+    table = token_table(trace).astype(object)
+    table = table.where(table.notna(), "")
+    broken = [lane.tokens.is_broken(index) for lane in trace.lanes for index in range(len(lane.tokens))]
+    table.loc[broken, ["logprob", "entropy"]] = "NaN"
+    return table
+
+
 def _rows(trace: Trace, lane: LaneTrace) -> list[tuple[object, ...]]:
     tokens = lane.tokens
     findings = [(finding.code, finding.span) for finding in trace.findings if finding.lane == lane.name]

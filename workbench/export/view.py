@@ -158,7 +158,6 @@ def _header(lane: LaneTrace, first: LaneTrace) -> Message:
         "forced": lane.forced,
         "has_adapter": bool(lane.settings.get("adapter")),
         "has_model": bool(lane.settings.get("model")),
-        "is_reference": lane.settings.get("reference") == lane.name,
         "served": lane.server is not None,
         "summary": prompt_summary(first, lane),
         "prompt": {"ids": lane.prompt_ids, "texts": texts, "changed": sorted(changed), "gaps": sorted(gaps)},

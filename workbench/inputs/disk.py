@@ -59,7 +59,7 @@ def check_writable(path: Path) -> None:
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
     check_writable(path)
     with _writing(path):
         if _is_stream(path):
@@ -68,7 +68,7 @@ def write_text(path: Path, text: str) -> None:
         # The draft gets a folder, since boltons leaves it behind when the disk is full.
         with (
             tempfile.TemporaryDirectory(prefix=".draft-", dir=path.resolve().parent) as drafts,
-            atomic_save(path.resolve(), part_file=f"{drafts}/file") as file,
+            atomic_save(path.resolve(), part_file=f"{drafts}/file", file_perms=0o600 if private else None) as file,
         ):
             file.write(text.encode())
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from workbench.analysis.detect import detect, most_severe_first
+from workbench.chat.openai import mapping
 from workbench.inputs.disk import read_text
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.errors import WorkbenchError
@@ -32,6 +34,15 @@ def load_trace(path: str | os.PathLike[str]) -> Trace:
         trace.findings = most_severe_first(trace.findings + added)
     trace.diagnoses = [each if each.headline or each.state != "done" else worded(each) for each in trace.diagnoses]
     return trace
+
+
+def is_a_trace(file: Path) -> bool:
+    """Rather than a case. One that is cut or damaged counts too, so that it is refused as a trace."""
+    text = unfenced(read_text(file, MAX_TRACE_BYTES))
+    try:
+        return "format" in mapping(json.loads(text))
+    except (ValueError, RecursionError):
+        return bool(re.match(r'\s*\{\s*"format"', text))
 
 
 def worded(diagnosis: Diagnosis) -> Diagnosis:
@@ -62,7 +73,7 @@ def _parse(text: str, name: str) -> Trace:
 
 
 def _check_format(text: str, name: str) -> None:
-    not_a_trace = f"{name} is not a trace. If it is a case, run it with `workbench run`, or use Open case."
+    not_a_trace = f"{name} is not a trace. If it is a case, run it as one."
     if not text.lstrip().startswith("{"):
         raise WorkbenchError(not_a_trace)
     try:

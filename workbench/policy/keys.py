@@ -28,9 +28,6 @@ class Keys:
     def with_typed(self, endpoint: str, key: str) -> "Keys":
         return Keys({**self._values, KeyUse(parse_endpoint(endpoint).origin): _usable(key, "The key")})
 
-    def without_typed(self) -> "Keys":
-        return Keys({use: key for use, key in self._values.items() if use.variable})
-
     def with_approved(self, uses: Iterable[KeyUse]) -> "Keys":
         """The only place where the environment is read for a case."""
         return Keys({**self._values, **{use: _from_environment(use.variable or "") for use in uses}})

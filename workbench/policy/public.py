@@ -56,20 +56,21 @@ class PublicPolicy:
         if isinstance(case.prompts, str):
             raise WorkbenchError("This public workbench opens no path. Upload the prompts, or type them.")
         for settings in case.resolved().values():
-            if settings.endpoint:
-                self._admit_endpoint(settings.endpoint)
-            elif settings.device not in (None, "auto", "cpu"):
-                raise WorkbenchError("This public workbench chooses the GPU itself. Remove `device`.")
-            if not all(url.startswith("data:") for url in images_of(settings)):
-                raise WorkbenchError("This public workbench opens no path or address. Upload the image with Add image.")
-            if isinstance(settings.trained_on, str):
-                raise WorkbenchError("This public workbench opens no path. Upload the rows with Add training rows.")
-            if "model" in (settings.extra_body or {}):
-                raise WorkbenchError(
-                    "This public workbench takes `model` only as a setting. Take it out of `extra_body`."
-                )
-            for role, name, revision in files_named(settings):
-                self.admit_name(role, name, revision)
+            self.admit_lane(settings)
+
+    def admit_lane(self, settings: Settings) -> None:
+        if settings.endpoint:
+            self._admit_endpoint(settings.endpoint)
+        elif settings.device not in (None, "auto", "cpu"):
+            raise WorkbenchError("This public workbench chooses the GPU itself. Remove `device`.")
+        if not all(url.startswith("data:") for url in images_of(settings)):
+            raise WorkbenchError("This public workbench opens no path or address. Upload the image.")
+        if isinstance(settings.trained_on, str):
+            raise WorkbenchError("This public workbench opens no path. Upload the training rows.")
+        if "model" in (settings.extra_body or {}):
+            raise WorkbenchError("This public workbench takes `model` only as a setting. Take it out of `extra_body`.")
+        for role, name, revision in files_named(settings):
+            self.admit_name(role, name, revision)
 
     def admit_name(self, role: str, name: str, revision: str | None) -> None:
         if self.offers_folder(name):

@@ -75,14 +75,20 @@ PUBLIC_RUN_S = 600
 PUBLIC_UPLOAD_BYTES = 32 * 2**20
 PUBLIC_ALL_UPLOADS_BYTES = 2**30
 PUBLIC_UPLOAD_KEPT_S = 600
-PUBLIC_TABS = 500
+MAX_TABS = 500
 # One visitor's share. An address gets more than a browser, since an office or a campus shares one.
 PUBLIC_BROWSER_RUNS = 4
 PUBLIC_ADDRESS_RUNS = 32
 PUBLIC_BROWSER_UPLOAD_BYTES = 128 * 2**20
 PUBLIC_ADDRESS_UPLOAD_BYTES = 512 * 2**20
-# How long a run goes on with no connection from its tab.
-ABANDONED_RUN_S = 10
-PUBLIC_RESULTS_BYTES = 256 * 2**20
+# How long a run goes on when no tab asks for it.
+ABANDONED_RUN_S = 120
+PUBLIC_ABANDONED_RUN_S = 30
+# Of results in memory, as they were sent. One that is dropped opens again from the history.
+OPEN_RESULTS_BYTES = 256 * 2**20
+HISTORY_BYTES = 2 * 2**30
+PUBLIC_HISTORY_BYTES = 32 * 2**20
+PUBLIC_ALL_HISTORY_BYTES = 2**30
+PUBLIC_HISTORY_S = 24 * 3_600
 # An anonymous visitor has 120 a day, and ZeroGPU counts one and a half for each on some cards.
 ZERO_GPU_S = 75

@@ -69,8 +69,8 @@ def _penalty(sent_as: str, when: str) -> Traits:
     return Traits(f"taken from a logit {when}", "0", is_sampler=True, sent_as=sent_as, box=Box.NUMBER)
 
 
-def _data(meaning: str, sent_as: str | None, default: str = "") -> Traits:
-    return Traits(meaning, default, is_text=True, is_data=True, sent_as=sent_as)
+def _data(meaning: str, sent_as: str | None, box: Box, default: str = "") -> Traits:
+    return Traits(meaning, default, is_text=True, is_data=True, sent_as=sent_as, box=box)
 
 
 def _forced(meaning: str, excludes: str) -> Traits:
@@ -132,32 +132,31 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    model: Annotated[
-        str | None, Traits("a Hub id, a folder or a `.gguf` file; on a server, the served name", box=Box.OWN_PLACE)
-    ] = None
-    revision: Annotated[
-        str | None, Traits("the model's branch, tag or commit", "main", on_server=OnServer.FIXED, box=Box.LINE)
-    ] = None
+    model: Annotated[str | None, Traits("a Hub id, a folder or a `.gguf` file; on a server, the served name")] = None
+    revision: Annotated[str | None, Traits("the model's branch, tag or commit", "main", on_server=OnServer.FIXED)] = (
+        None
+    )
     config: Annotated[
         Data | None,
         Traits(
             "values laid over the checkpoint's config, such as `{rope_theta: 100000}`",
             is_data=True,
             on_server=OnServer.FIXED,
+            box=Box.PAIRS,
         ),
     ] = None
     adapter: Annotated[
         str | list[str] | None,
-        Traits(
-            "a PEFT adapter's Hub id or folder, or a list of them", "none", on_server=OnServer.FIXED, box=Box.OWN_PLACE
-        ),
+        Traits("a PEFT adapter's Hub id or folder, or a list of them", "none", on_server=OnServer.FIXED, box=Box.LIST),
     ] = None
     merge_adapter: Annotated[
         bool | None,
-        Traits("merge the adapters in order; unmerged ones are all active", "false", on_server=OnServer.FIXED),
+        Traits(
+            "merge the adapters in order; unmerged ones are all active", "false", on_server=OnServer.FIXED, box=Box.FLAG
+        ),
     ] = None
     tokenizer: Annotated[
-        str | None, Traits("with `force` and no `model`, replays a reply without weights", "the model's", box=Box.LINE)
+        str | None, Traits("with `force` and no `model`, replays a reply without weights", "the model's")
     ] = None
     dtype: Annotated[
         Dtype | None, Traits("`auto` is the checkpoint's", "auto", on_server=OnServer.FIXED, box=Box.CHOICE)
@@ -180,19 +179,24 @@ class Settings(BaseModel):
             "`cpu`, `mps`, `xpu`, `cuda` or `cuda:N`; `auto` takes all GPUs",
             "auto",
             on_server=OnServer.IGNORED,
-            box=Box.LINE,
         ),
     ] = None
     use_cache: Annotated[
-        bool | None, Traits("`false` recomputes the whole sequence at every step", _ITS_OWN, on_server=OnServer.FIXED)
+        bool | None,
+        Traits("`false` recomputes the whole sequence at every step", _ITS_OWN, on_server=OnServer.FIXED, box=Box.FLAG),
     ] = None
 
-    system: Annotated[str | None, Traits("replaces a system prompt in `messages`", "none", is_text=True)] = None
-    prompt: Annotated[str | None, Traits("one user turn", is_text=True, box=Box.OWN_PLACE, excludes="messages")] = None
+    system: Annotated[
+        str | None, Traits("replaces a system prompt in `messages`", "none", is_text=True, box=Box.TEXT)
+    ] = None
+    prompt: Annotated[str | None, Traits("one user turn", is_text=True, excludes="messages", box=Box.TEXT)] = None
     messages: Annotated[
         list[Message] | None,
         Traits(
-            "a list of turns in OpenAI's form, with tool turns and `image_url` parts", is_text=True, excludes="prompt"
+            "a list of turns in OpenAI's form, with tool turns and `image_url` parts",
+            is_text=True,
+            excludes="prompt",
+            box=Box.TURNS,
         ),
     ] = None
     template: Annotated[
@@ -200,13 +204,16 @@ class Settings(BaseModel):
         Traits("`raw`, a name such as `qwen`, or Jinja text", "the tokenizer's, else raw", is_text=True, box=Box.TEXT),
     ] = None
 
-    tools: Annotated[list[Data] | None, _data("the tools that the model may call, as in a request", "tools")] = None
+    tools: Annotated[
+        list[Data] | None, _data("the tools that the model may call, as in a request", "tools", Box.TOOLS)
+    ] = None
     tool_choice: Annotated[
         Literal["auto", "none", "required"] | Data | None,
-        _data("or one function, as in a request. Only a server can force a call", "tool_choice", "auto"),
+        _data("or one function, as in a request. Only a server can force a call", "tool_choice", Box.CHOICE, "auto"),
     ] = None
     chat_template_kwargs: Annotated[
-        Data | None, _data("values for the chat template, such as `{enable_thinking: false}`", "chat_template_kwargs")
+        Data | None,
+        _data("values for the chat template, such as `{enable_thinking: false}`", "chat_template_kwargs", Box.PAIRS),
     ] = None
 
     max_new_tokens: Annotated[
@@ -230,7 +237,7 @@ class Settings(BaseModel):
     ] = None
     stop: Annotated[
         list[TokenId | Annotated[str, Field(strict=True, min_length=1)]] | None,
-        Traits("strings, special tokens or ids, added to the checkpoint's own", is_text=True),
+        Traits("strings, special tokens or ids, added to the checkpoint's own", is_text=True, box=Box.LIST),
     ] = None
 
     batch_with: Annotated[
@@ -240,10 +247,11 @@ class Settings(BaseModel):
             "none",
             is_text=True,
             on_server=OnServer.REFUSED,
+            box=Box.LIST,
         ),
     ] = None
     padding_side: Annotated[
-        Literal["left", "right"] | None, Traits("in that batch", "left", on_server=OnServer.IGNORED)
+        Literal["left", "right"] | None, Traits("in that batch", "left", on_server=OnServer.IGNORED, box=Box.CHOICE)
     ] = None
     force: Annotated[
         str | list[TokenId] | None, _forced("text or ids that the model must emit, and then stop", "prefix")
@@ -257,18 +265,20 @@ class Settings(BaseModel):
     ] = None
     mode: Annotated[
         Literal["exact", "fast"] | None,
-        Traits("`fast` decodes lanes in one batch", "exact", on_server=OnServer.IGNORED),
+        Traits("`fast` decodes lanes in one batch", "exact", on_server=OnServer.IGNORED, box=Box.CHOICE),
     ] = None
 
-    endpoint: Annotated[str | None, Traits("a server's URL; makes it a server lane", box=Box.OWN_PLACE)] = None
+    endpoint: Annotated[str | None, Traits("a server's URL; makes it a server lane")] = None
     api_key_env: Annotated[str | None, Traits("the environment variable that holds the server's key")] = None
-    stream: Annotated[bool | None, Traits("whether the server streams", "true")] = None
+    stream: Annotated[bool | None, Traits("whether the server streams", "true", box=Box.FLAG)] = None
     extra_body: Annotated[
-        Data | None, _data("laid over the request. `null` removes a field that would be sent", None)
+        Data | None, _data("laid over the request. `null` removes a field that would be sent", None, Box.PAIRS)
     ] = None
     timeout: Annotated[
         Annotated[float, Field(gt=0, le=MAX_SERVER_IDLE_S), _Number] | None,
-        Traits("seconds that a server may be silent", f"{SERVER_START_S} at first, then {SERVER_IDLE_S}"),
+        Traits(
+            "seconds that a server may be silent", f"{SERVER_START_S} at first, then {SERVER_IDLE_S}", box=Box.NUMBER
+        ),
     ] = None
     reference: Annotated[
         str | None, Traits("the name of the lane that is known to be good. Every other lane is compared with it")
@@ -280,6 +290,7 @@ class Settings(BaseModel):
             is_text=True,
             is_data=True,
             on_server=OnServer.FIXED,
+            box=Box.ROWS,
         ),
     ] = None
     expect: Annotated[
@@ -288,6 +299,7 @@ class Settings(BaseModel):
             "[checks on the reply](testing.md): `contains`, `excludes`, `matches`, `json`, `ends`, `calls`",
             is_text=True,
             is_data=True,
+            box=Box.EXPECT,
         ),
     ] = None
     prompts: Annotated[
@@ -296,12 +308,15 @@ class Settings(BaseModel):
             "for a [test](testing.md): a file, or a list of texts or of `{prompt or messages, expect}`",
             is_text=True,
             is_data=True,
+            box=Box.PROMPTS,
         ),
     ] = None
     reported: Annotated[
         Reported | None,
         Traits(
-            "what the reporter saw and had: `symptom`, `output`, `versions`, `gpu`; or just the symptom", is_text=True
+            "what the reporter saw and had: `symptom`, `output`, `versions`, `gpu`; or just the symptom",
+            is_text=True,
+            box=Box.DATA,
         ),
     ] = None
 

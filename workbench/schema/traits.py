@@ -15,13 +15,25 @@ class OnServer(Enum):
 
 
 class Box(Enum):
-    """Where the form shows a setting. One with no box is written in YAML."""
+    """The control with which the form edits a setting."""
 
-    OWN_PLACE = auto()
     NUMBER = auto()
     CHOICE = auto()
+    FLAG = auto()
     LINE = auto()
     TEXT = auto()
+    # Several texts.
+    LIST = auto()
+    # Names with JSON values.
+    PAIRS = auto()
+    # These settings have an editor of their own.
+    TURNS = auto()
+    TOOLS = auto()
+    EXPECT = auto()
+    ROWS = auto()
+    PROMPTS = auto()
+    # JSON or YAML.
+    DATA = auto()
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,6 @@ class Traits:
     on_server: OnServer = OnServer.APPLIES
     # Its name in a request, where it is sent as it is.
     sent_as: str | None = None
-    box: Box | None = None
+    box: Box = Box.LINE
     # Giving one drops the other, which a lane would have inherited.
     excludes: str | None = None

@@ -5,6 +5,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
@@ -15,27 +16,23 @@ from starlette.middleware import Middleware
 
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import (
-    MAX_SERVER_RUNS,
-    MAX_TRACE_BYTES,
-    MAX_WAITING_RUNS,
-    PUBLIC_TABS,
-    PUBLIC_UPLOAD_BYTES,
+    MAX_TABS,
 )
 from workbench.signals import termination_handled_by
-from workbench.web.gradio_patches import keep_no_values, patch
+from workbench.web.caller import PageServer
 from workbench.web.hosting.config import ServerConfig, read_server_config
 from workbench.web.hosting.guard import RequestGuard
 from workbench.web.hosting.scratch import scratch_folder
-from workbench.web.hosting.visitors import Presence
+from workbench.web.open_result import WORKER
 from workbench.web.page import build_page, stylesheet
-from workbench.web.session import WORKER
-from workbench.web.zero_gpu import on_zero_gpu
+from workbench.web.routes import routes
+from workbench.web.zero_gpu import gpu_worker, on_zero_gpu
 
 _ENGINE = "workbench.engines.local.engine"
-# Every run that goes or waits holds a thread, and Stop must still find one.
-_THREADS = 2 * MAX_WAITING_RUNS + MAX_SERVER_RUNS + 40
-# For everything but runs, so that one person's large file does not hold up the rest.
 _EVENTS_AT_ONCE = 4
+# Gradio keeps a copy of each tab's chart and table, which nothing here reads again.
+_GRADIO_SESSIONS = 8
+_TIDY_S, _LAST_SAVE_S = 30, 5
 
 
 def serve(config: ServerConfig | None = None, *, port: int | None = None, open_browser: bool = False) -> None:
@@ -44,35 +41,58 @@ def serve(config: ServerConfig | None = None, *, port: int | None = None, open_b
     if config.access.public:
         # Our own calls send no token. This holds the libraries' calls to the same.
         os.environ["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
-        patch(import_module("huggingface_hub.constants"), "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        _send_no_token()
     with (
         termination_handled_by(signal.default_int_handler),
         scratch_folder(Path(os.environ.get("GRADIO_TEMP_DIR") or tempfile.gettempdir())) as folder,
     ):
-        # Gradio serves whatever lies in its folder, which by default all Gradio apps share.
-        os.environ["GRADIO_TEMP_DIR"] = str(folder)
-        keep_no_values()
-        page = build_page(config.access, presence := Presence())
+        # Gradio's own folder is by default one that all Gradio apps share.
+        os.environ["GRADIO_TEMP_DIR"] = str(folder / "gradio")
+        server = PageServer(config.access, folder, gpu_worker())
         if on_zero_gpu():
             # A fork in the middle of an import would wait for it for ever.
             import_module(_ENGINE)
-        _launch(
-            page, config, Middleware(RequestGuard, folder=folder, config=config, presence=presence), port, open_browser
-        )
+        page = launch(server, config, port, open_browser)
+        Thread(target=_keep_tidy, args=[server], daemon=True).start()
         config.hosts.extend([urlsplit(page.share_url).netloc] if page.share_url else [])
         _announce(page, config)
         # Import torch while the visitor reads the page, not after they press Run.
         Thread(target=import_module, args=[_ENGINE], name=WORKER, daemon=True).start()
         page.block_thread()
+        _stop_runs(server)
     if any(thread.name == WORKER for thread in threading.enumerate()):
         # Python's own exit would abort in a thread that is inside torch.
         sys.stdout.flush()
         os._exit(0)
 
 
-def _launch(page: gr.Blocks, config: ServerConfig, guard: Middleware, port: int | None, opens: bool) -> None:
-    public = config.access.public is not None
-    page.queue(api_open=False, max_size=PUBLIC_TABS, default_concurrency_limit=_EVENTS_AT_ONCE)
+def _send_no_token() -> None:
+    """The library read its variable when it was imported. If this no longer applies, it must not pass unseen."""
+    constants = vars(import_module("huggingface_hub.constants"))
+    if "HF_HUB_DISABLE_IMPLICIT_TOKEN" not in constants:
+        raise WorkbenchError("This huggingface_hub cannot be kept from sending your token. Upgrade decode-workbench.")
+    constants["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = True
+
+
+def _keep_tidy(server: PageServer) -> None:
+    while True:
+        time.sleep(_TIDY_S)
+        server.tidy()
+
+
+def _stop_runs(server: PageServer) -> None:
+    """Each saves what it has as it ends."""
+    for result in server.results.all():
+        result.stop()
+    deadline = time.monotonic() + _LAST_SAVE_S
+    while any(each.is_busy for each in server.results.all()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def launch(server: PageServer, config: ServerConfig, port: int | None, opens: bool = False) -> gr.Blocks:
+    page = build_page(server)
+    page.queue(api_open=False, max_size=MAX_TABS, default_concurrency_limit=_EVENTS_AT_ONCE)
+    guard = Middleware(RequestGuard, uploads=server.scratch / "uploads", config=config)
     try:
         page.launch(
             server_name=config.host,
@@ -80,15 +100,13 @@ def _launch(page: gr.Blocks, config: ServerConfig, guard: Middleware, port: int 
             inbrowser=opens,
             share=config.share,
             auth=config.logins or None,
-            app_kwargs={"middleware": [guard]},
+            app_kwargs={"middleware": [guard], "routes": routes(server)},
             prevent_thread_lock=True,
             quiet=True,
             theme=_theme(),
             head=f"<style>{stylesheet()}</style>",
             footer_links=[],
-            max_file_size=PUBLIC_UPLOAD_BYTES if public else MAX_TRACE_BYTES,
-            max_threads=_THREADS,
-            state_session_capacity=PUBLIC_TABS,
+            state_session_capacity=_GRADIO_SESSIONS,
             run_history=False,
             enable_monitoring=False,
             mcp_server=False,
@@ -100,6 +118,7 @@ def _launch(page: gr.Blocks, config: ServerConfig, guard: Middleware, port: int 
             f"Cannot listen on {config.host}{f', port {port}' if port else ''}: the port is taken or the "
             "address is not this machine's. Choose another with --port or --host."
         ) from error
+    return page
 
 
 def _announce(page: gr.Blocks, config: ServerConfig) -> None:

@@ -1,37 +1,33 @@
-"""The numbered messages that one run or one opened file sends to the viewer.
-
-Gradio may skip values on their way to the browser. The viewer notices the gap and asks for what it missed.
-"""
+"""The numbered messages that draw one result. A browser asks for those after the last that it has."""
 
 import json
 import secrets
-from weakref import WeakValueDictionary
 
 from workbench.export.view import Message
-
-_FEEDS: WeakValueDictionary[str, "MessageLog"] = WeakValueDictionary()
+from workbench.web.wording import with_page_advice
 
 
 class MessageLog:
     def __init__(self) -> None:
-        self._id = secrets.token_urlsafe(16)
+        # Known only to the browsers that it was sent to.
+        self.id = secrets.token_urlsafe(16)
         self._messages: list[str] = []
+        self._latest: dict[str, int] = {}
         self.size = 0
-        _FEEDS[self._id] = self
 
     def __len__(self) -> int:
         return len(self._messages)
 
-    def add(self, message: Message) -> None:
-        self._messages.append(json.dumps(message, separators=(",", ":"), allow_nan=False))
+    def add(self, message: Message, *, outdates: str | None = None) -> None:
+        """The earlier message with the same `outdates` is emptied, since this one says it all again."""
+        self._messages.append(json.dumps(with_page_advice(message), separators=(",", ":"), allow_nan=False))
         self.size += len(self._messages[-1])
+        if outdates in self._latest:
+            self.size -= len(self._messages[self._latest[outdates]])
+            self._messages[self._latest[outdates]] = "null"
+        if outdates:
+            self._latest[outdates] = len(self._messages) - 1
 
-    def packet(self, start: int = 0, end: int | None = None) -> str:
-        """One string, which Gradio passes on without walking or diffing its contents."""
-        return f'{{"feed":"{self._id}","from":{start},"messages":[{",".join(self._messages[start:end])}]}}'
-
-
-def missed(request: dict[str, str | int]) -> str | None:
-    """Called by the viewer. A feed's id is known only to the browser that it was sent to."""
-    feed = _FEEDS.get(str(request["feed"]))
-    return None if feed is None else feed.packet(int(request["from"]))
+    def since(self, start: int) -> str:
+        """As JSON."""
+        return f"[{','.join(self._messages[start:])}]"

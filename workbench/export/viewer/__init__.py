@@ -14,6 +14,7 @@ _SCRIPTS = (
     "diagnosis",
     "reference",
     "inspector",
+    "many_rows",
     "viewer",
 )
 
@@ -21,11 +22,6 @@ _SCRIPTS = (
 def script() -> str:
     """Defines the class `Viewer`."""
     return "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
-
-
-def dom_script() -> str:
-    """Defines `el` and `withCode`, which build elements from text, for the page's other scripts."""
-    return _read("dom.js")
 
 
 def stylesheet() -> str:

@@ -8,9 +8,7 @@ const OUTCOMES = {
 };
 
 function actionButton(label, act, className = "") {
-  const button = el("button", `wb-button wb-action ${className}`, label);
-  button.addEventListener("click", act);
-  return button;
+  return button(label, act, `wb-button wb-action ${className}`);
 }
 
 function diagnosisCard(diagnosis, ask) {
@@ -24,26 +22,26 @@ function diagnosisCard(diagnosis, ask) {
   });
   const reasons = skipped.map(({ name, detail }) => el("p", "wb-aside", `${name}: ${detail}`));
   const apply = () => ask({ kind: "fix", lane, code: finding });
+  const isRunning = diagnosis.state === "running";
+  const experimentsFold = el(
+    "details",
+    "",
+    el("summary", "", `Experiments (${tried.length})`),
+    el("div", "wb-experiments", ...rows),
+    diagnosis.sweep && sweepStrip(diagnosis.sweep),
+    skipped.length > 0 && el("details", "", el("summary", "wb-aside", `${skipped.length} skipped, and why`), ...reasons),
+  );
+  experimentsFold.open = isRunning;
   const card = el(
     "section",
     "wb-card wb-diagnosis",
     el("h3", "", `Diagnosis of ${lane}: ${headline}`),
-    el(
-      "div",
-      "",
-      ...explanation.map((sentence) => el("p", "", ...withCode(sentence))),
-      diagnosis.sweep && sweepStrip(diagnosis.sweep),
-      diagnosis.differences.length > 0 && el("p", "", "What differs from the local lane:"),
-      ...diagnosis.differences.map((line) => el("p", "wb-advice-line", "· ", ...withCode(line))),
-      fix && el("p", "", ask ? actionButton(`Apply fix: ${diagnosis.fix_text}`, apply, "wb-primary") : el("b", "", `Fix: ${diagnosis.fix_text}.`), diagnosis.verified ? " It ran for the full length without the fault." : ""),
-      ...advice.map((line) => el("p", "wb-advice-line", ...withCode(line))),
-    ),
-    el(
-      "div",
-      "",
-      el("div", "wb-experiments", ...rows),
-      skipped.length > 0 && el("details", "", el("summary", "wb-aside", `${skipped.length} skipped, and why`), ...reasons),
-    ),
+    el("p", "", ...withCode(explanation.join(" "))),
+    diagnosis.differences.length > 0 && el("p", "", "What differs from the local lane:"),
+    ...diagnosis.differences.map((line) => el("p", "wb-advice-line", "· ", ...withCode(line))),
+    fix && el("p", "", ask ? actionButton(`Apply fix: ${diagnosis.fix_text}`, apply, "wb-primary") : el("b", "", `Fix: ${diagnosis.fix_text}.`), diagnosis.verified ? " It ran for the full length without the fault." : ""),
+    el("p", "wb-advice-line", ...withCode(advice.join(" "))),
+    experimentsFold,
     decoder && el("details", "wb-decoder", el("summary", "", "The decoder"), el("pre", "", decoder)),
   );
   card.dataset.diagnosis = diagnosis.state === "running" ? "running" : diagnosis.cause;

@@ -30,3 +30,19 @@ function percent(logprob) {
 function spacedHex(hex) {
   return hex.replace(/(..)(?=.)/g, "$1 ");
 }
+
+function button(label, act, className = "wb-button") {
+  const made = el("button", className, label);
+  made.type = "button";
+  made.addEventListener("click", act);
+  return made;
+}
+
+function toned(node, tone) {
+  node.dataset.tone = tone;
+  return node;
+}
+
+function counted(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}

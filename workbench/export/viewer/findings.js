@@ -8,7 +8,12 @@ class Findings {
     this.headline.setAttribute("aria-live", "polite");
     this.details = el("p", "wb-audit");
     this.list = el("div");
-    this.node = el("section", "wb-card wb-verdict", this.headline, this.details, this.list);
+    this.stages = el("section", "wb-stage-rows");
+    this.noteCount = el("summary", "wb-aside");
+    this.noteList = el("div");
+    this.notes = el("details", "wb-notes", this.noteCount, this.noteList);
+    this.notes.hidden = true;
+    this.node = el("section", "wb-card wb-verdict", this.headline, this.details, this.list, this.stages, this.notes);
     this.rows = new Map();
   }
 
@@ -20,8 +25,8 @@ class Findings {
 
   setFindings(findings) {
     const rows = new Map();
-    for (const finding of findings) {
-      let key = JSON.stringify([finding.code, finding.lane, finding.severity]);
+    for (const finding of withNotesMerged(findings)) {
+      let key = JSON.stringify([finding.code, finding.lanes, finding.severity]);
       while (rows.has(key)) key += "+";
       const row = this.rows.get(key) ?? this.newRow(finding);
       row.finding = finding;
@@ -32,9 +37,12 @@ class Findings {
       rows.set(key, row);
     }
     this.rows = rows;
-    const nodes = [...rows.values()].map((row) => row.node);
-    const unchanged = nodes.length === this.list.children.length && nodes.every((n, i) => n === this.list.children[i]);
-    if (!unchanged) this.list.replaceChildren(...nodes);
+    const nodesOf = (isNote) => [...rows.values()].filter((row) => (row.finding.severity === "note") === isNote).map((row) => row.node);
+    const notes = nodesOf(true);
+    setChildren(this.list, nodesOf(false));
+    setChildren(this.noteList, notes);
+    setText(this.noteCount, counted(notes.length, "note"));
+    this.notes.hidden = !notes.length;
   }
 
   markDiagnosed(diagnoses) {
@@ -49,7 +57,7 @@ class Findings {
     const mark = el("span", "wb-severity", MARKS[finding.severity]);
     mark.title = finding.severity;
     mark.setAttribute("aria-label", finding.severity);
-    const jump = el("button", "wb-jump", mark, el("code", "", finding.code), el("b", "", finding.lane), row.message);
+    const jump = el("button", "wb-jump", mark, el("code", "", finding.code), el("b", "", finding.lanes.join(", ")), row.message);
     jump.addEventListener("click", () => this.onChoose(row.finding));
     const diagnose = () => this.ask({ kind: "diagnose", lane: finding.lane, code: finding.code });
     row.diagnose = !finding.can_diagnose || !this.ask ? el("span") : actionButton("Diagnose", diagnose);
@@ -57,6 +65,22 @@ class Findings {
     Object.assign(row.node.dataset, { finding: finding.code, tone: finding.severity });
     return row;
   }
+}
+
+// One note covers all the lanes that share it.
+function withNotesMerged(findings) {
+  const merged = new Map();
+  findings.forEach((finding, index) => {
+    const key = finding.severity === "note" ? JSON.stringify([finding.code, finding.message]) : index;
+    if (!merged.has(key)) merged.set(key, { ...finding, lanes: [] });
+    if (finding.lane !== null && !merged.get(key).lanes.includes(finding.lane)) merged.get(key).lanes.push(finding.lane);
+  });
+  return merged.values();
+}
+
+function setChildren(parent, nodes) {
+  const isSame = nodes.length === parent.children.length && nodes.every((node, at) => node === parent.children[at]);
+  if (!isSame) parent.replaceChildren(...nodes);
 }
 
 function adviceFold(finding, evidence) {

@@ -66,7 +66,7 @@ class HeatmapRow {
     this.cursor.hidden = true;
     this.strip = el("div", "wb-strip", this.canvas, this.cursor);
     this.strip.dataset.row = name;
-    this.node = el("div", "wb-row", el("span", "wb-row-name", name), this.strip);
+    this.node = el("div", "wb-row", Object.assign(el("span", "wb-row-name", name), { title: ROW_MEANINGS[name] }), this.strip);
     this.worst = [];
   }
 

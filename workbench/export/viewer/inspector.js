@@ -1,6 +1,7 @@
 // Everything that was recorded about one token.
 
 const NOT_OBSERVED = "not observed";
+const GAP_PX = 10;
 
 class Inspector {
   constructor(onClose, ask) {
@@ -10,28 +11,22 @@ class Inspector {
     this.body = el("div", "wb-inspected");
     this.node = el("section", "wb-card wb-inspector", this.body, this.close);
     this.node.setAttribute("aria-label", "Token inspector");
-    this.tip = el("div", "wb-card wb-tip");
-    this.tip.hidden = true;
-    this.clear();
+    this.node.hidden = true;
   }
 
-  // The gist beside the pointer, for when the inspector itself is below the window's edge.
-  tipAt({ clientX, clientY }, token) {
-    this.tip.hidden = !token || this.node.getBoundingClientRect().top + 70 < innerHeight;
-    if (this.tip.hidden) return;
-    const { lane, index } = token;
-    const facts = tokenFacts(lane, index).map((fact) => fact.join(" "));
-    this.tip.replaceChildren(el("b", "", `token ${index} · `), facts.join(" · "), el("p", "wb-aside", clocks(lane, index)));
-    this.tip.style.left = `${Math.max(4, Math.min(clientX + 12, innerWidth - this.tip.offsetWidth - 20))}px`;
-    this.tip.style.top = `${clientY - this.tip.offsetHeight - 14}px`;
-  }
-
-  clear() {
-    const hint = "Hover or click a token, in the text or in a heatmap, to inspect it. Arrow keys step from there.";
-    this.body.replaceChildren(el("p", "wb-aside", hint));
+  // Above a token of the text and below one of a heatmap, so that it covers neither. The window's edge comes first.
+  placeBy(anchor, prefersAbove) {
+    const [box, parent] = [anchor.getClientRects()[0], this.node.offsetParent?.getBoundingClientRect()];
+    if (!box || !parent) return;
+    const { offsetWidth: width, offsetHeight: height } = this.node;
+    const [fitsAbove, fitsBelow] = [box.top > height + GAP_PX, box.bottom + height + GAP_PX < innerHeight];
+    const isAbove = prefersAbove ? fitsAbove : fitsAbove && !fitsBelow;
+    this.node.style.top = `${(isAbove ? box.top - height - GAP_PX : box.bottom + GAP_PX) - parent.top}px`;
+    this.node.style.left = `${Math.max(0, Math.min(box.left - parent.left - width / 4, parent.width - width))}px`;
   }
 
   show(lane, index) {
+    this.node.hidden = false;
     const { tokens } = lane;
     const unpicked = tokens.id[index] === null && !tokens.bytes[index];
     const name = tokens.kind[index] === null ? "text left out" : unpicked ? "no token was picked" : `"${tokens.name[index]}"`;

@@ -114,6 +114,7 @@ class Lane {
     if (news.against) {
       this.gaps = news.against.gaps;
       this.card = news.against.rows.length > 0 ? referenceCard(this.name, news.against) : null;
+      this.stageChips = this.card && stageChips(this.name, news.against, this.card);
       this.node.dataset.compared = news.against.reference;
       this.stale = true;
     }
@@ -170,9 +171,7 @@ function compareButtons(header, all, ask) {
   const compare = (label, under) => actionButton(label, () => ask({ kind: "compare", lane: header.name, under }));
   const others = all.filter((other) => other !== header && other.has_model && !other.served).map(({ name }) => compare(name, name));
   const buttons = [...(header.has_adapter ? [compare("the base model", null)] : []), ...others];
-  const good = all.length > 1 && !header.is_reference && actionButton("Use as reference", () => ask({ kind: "reference", lane: header.name }));
-  const scoring = buttons.length > 0 ? [el("span", "wb-aside", "Compare with"), ...buttons] : [];
-  return ask && header.has_model && (good || scoring.length > 0) && el("div", "wb-compare", good, ...scoring);
+  return ask && header.has_model && buttons.length > 0 && el("div", "wb-compare", el("span", "wb-aside", "Compare with"), ...buttons);
 }
 
 function formatsTable(formats) {

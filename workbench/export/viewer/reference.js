@@ -4,6 +4,22 @@ const STAGE_TONES = { matters: "error", different: "warning", "not tested": "war
 // A relative error of 1 is a tensor with nothing in common, and bfloat16 makes about 0.002.
 const LEAST_ERROR = 1e-4;
 
+// The worst state of each stage, for the verdict. A click leads to the details.
+function stageChips(lane, against, card) {
+  const order = Object.keys(STAGE_TONES);
+  const worst = new Map();
+  let stage = "";
+  for (const [name, state] of against.rows) {
+    stage = name || stage;
+    if (!worst.has(stage) || order.indexOf(state) < order.indexOf(worst.get(stage))) worst.set(stage, state);
+  }
+  const chips = [...worst].map(([name, state]) => {
+    const label = `${MARKS[STAGE_TONES[state]]} ${name}${state === "same" ? "" : `: ${state}`}`;
+    return toned(button(label, () => card.scrollIntoView({ block: "center" }), "wb-stage"), STAGE_TONES[state]);
+  });
+  return el("div", "wb-stage-row", el("span", "wb-aside", `${lane} against ${against.reference}`), ...chips);
+}
+
 function referenceCard(lane, against) {
   const rows = against.rows.flatMap(([stage, state, text, good, bad]) => {
     const badge = el("span", "wb-badge", `${MARKS[STAGE_TONES[state]]} ${state}`);

@@ -59,6 +59,20 @@ const ROWS = {
   },
 };
 
+const ROW_MEANINGS = {
+  logprob: "How unlikely the model found each token, before any sampler. Darker is less likely, and stripes are NaN.",
+  bytes: "Whether each token's bytes are ASCII, whole multi-byte characters, part of a character, or invalid UTF-8.",
+  made: "The first clock: how long the model took to make each token, or the server to send it. The first token waits for the prompt, and is left grey.",
+  shown: "The second clock: how long each token's text then waited in the streamer before a reader could see it.",
+  gap: "How far each token's logprobs are from the reference's, when that reads the same text.",
+  end: "How likely the fine-tune was to end its turn at each token.",
+};
+
+function rowMeanings() {
+  const rows = Object.entries(ROW_MEANINGS).flatMap(([name, meaning]) => [el("dt", "", name), el("dd", "", meaning)]);
+  return el("details", "wb-meanings", el("summary", "", "What the rows mean"), el("dl", "", ...rows));
+}
+
 const swatch = (name) => el("span", `wb-swatch wb-swatch-${name}`);
 const legendKey = (...parts) => el("span", "wb-key", ...parts);
 
@@ -68,11 +82,13 @@ function legend() {
     legendKey(swatch("nan"), "NaN"),
     el("span", "wb-key wb-of-gaps", "gap 0", swatch("gap"), `${WIDEST_GAP} nat`),
     el("span", "wb-key wb-of-ends", "end token unlikely", swatch("gap"), "certain"),
+    legendKey(swatch("ascii"), BYTE_KINDS[0]),
     legendKey(swatch("multibyte"), BYTE_KINDS[1]),
     legendKey(swatch("partial"), BYTE_KINDS[PARTIAL]),
     legendKey(swatch("invalid"), "invalid"),
     legendKey(duration(QUICKEST_MS), swatch("timing"), `${SLOWEST_MS / 1000} s`),
     legendKey(swatch("never"), "never shown"),
     legendKey(swatch("unobserved"), "not observed"),
+    rowMeanings(),
   ];
 }

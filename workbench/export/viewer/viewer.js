@@ -2,25 +2,40 @@
 
 class Viewer {
   // `ask` sends an action to whatever can run models. Without it, as in a report, no action is offered.
-  constructor(root, ask) {
+  // `arrange` puts the lanes into the grid, for a page that has more to put there.
+  constructor(root, ask, arrange = (grid, lanes) => grid.replaceChildren(...lanes.map((lane) => lane.node))) {
     const send = (action) => {
-      if (root.dataset.busy === "true") return;
+      if (root.dataset.busy === "true" && action.kind !== "cell") return;
       this.asked = action.kind === "compare";
       ask(action);
     };
     this.ask = ask ? send : null;
     this.root = root;
-    root.classList.add("wb");
+    this.arrange = () => arrange(this.grid, this.lanes);
+    root.classList.add("wb", "wb-viewer");
     this.status = el("div", "wb-status");
-    this.result = el("div", "wb-result", welcome());
-    root.append(this.status, this.result);
+    [this.above, this.below] = [el("div", "wb-part"), el("div", "wb-part")];
+    this.grid = el("div", "wb-lanes");
+    this.inspector = new Inspector(() => this.pin(null), this.ask);
+    this.result = el("div", "wb-result", this.above, el("div", "wb-lane-row", this.grid), this.below);
+    root.append(this.status, this.result, this.inspector.node);
     this.lanes = [];
     this.setColouring("logprob");
     this.listen();
   }
 
+  clear() {
+    this.pin(null);
+    [this.lanes, this.many] = [[], null];
+    this.result.className = "wb-result";
+    [this.status, this.above, this.below].forEach((part) => part.replaceChildren());
+    this.arrange();
+  }
+
   apply(message) {
     if (message.start) this.start(message.start);
+    if (message.results) this.showResults(message.results);
+    if (message.banner) return this.above.prepend(el("p", "wb-card wb-banner", message.banner));
     if ("busy" in message) {
       this.root.dataset.busy = message.busy;
       if (!message.busy) this.status.querySelector(".wb-progress:has(progress)")?.remove();
@@ -31,6 +46,7 @@ class Viewer {
     message.lanes?.forEach((news, index) => this.lanes[index].update(news));
     if (message.lanes?.some(({ against }) => against)) {
       this.references.replaceChildren(...this.lanes.map((lane) => lane.card).filter(Boolean));
+      this.findings.stages.replaceChildren(...this.lanes.map((lane) => lane.stageChips).filter(Boolean));
       this.lanes.forEach((lane) => lane.addRow("gap"));
       this.result.classList.add("wb-compared");
     }
@@ -45,22 +61,30 @@ class Viewer {
       this.lanes.forEach((lane) => lane.setFindings(message.findings));
     }
     if (message.diagnoses) this.conclude(message);
-    if (message.lanes && this.pinned) this.inspect(this.hovered ?? this.pinned);
+    if (message.lanes && this.pinned) this.inspect(this.pinned);
     this.drawSoon();
   }
 
   start({ lanes, about, environment }) {
-    this.pinned = this.hovered = null;
+    this.clear();
     this.lanes = lanes.map((header) => new Lane(header, lanes, this.ask));
     this.conclusions = el("div", "wb-conclusions");
     this.references = el("div", "wb-conclusions");
-    this.result.classList.remove("wb-compared", "wb-with-ends");
     this.findings = new Findings((finding) => this.jumpTo(finding), this.ask);
-    this.inspector = new Inspector(() => this.pin(null), this.ask);
-    const grid = el("div", "wb-lanes", ...this.lanes.map((lane) => lane.node));
-    const footer = el("p", "wb-aside", environment.join(" · "));
-    this.result.replaceChildren(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.conclusions, this.toolbar(), grid, this.inspector.node, this.references, this.inspector.tip, footer);
+    this.above.append(el("p", "wb-about", ...withCode(about ?? "")), this.findings.node, this.conclusions);
+    this.below.append(this.toolbar(), this.references, el("p", "wb-aside", environment.join(" · ")));
+    this.arrange();
     this.setColouring(this.root.dataset.colouring);
+  }
+
+  showResults(results) {
+    if (!this.many) {
+      this.clear();
+      this.many = new ManyRows(this.ask && ((place) => this.ask({ kind: "cell", ...place })));
+      this.above.append(this.many.summary);
+      this.below.append(this.many.details);
+    }
+    this.many.update(results);
   }
 
   conclude({ diagnoses, comparisons }) {
@@ -74,21 +98,20 @@ class Viewer {
     this.asked = false;
   }
 
-  setStatus({ progress, refusal, notice }) {
-    const earlier = (progress || refusal || notice) && this.lanes.length > 0 && !(progress ?? refusal)?.of_this_run;
+  setStatus({ progress, refusal, notice, offer }) {
+    const earlier = (progress || refusal) && this.above.children.length > 0 && !(progress ?? refusal).of_this_run;
     this.result.classList.toggle("wb-earlier", Boolean(earlier));
     const aside = earlier && el("p", "wb-aside", "What is below is the earlier result.");
-    if (notice) this.result.querySelector(".wb-welcome")?.remove();
     let card = null;
     if (refusal) {
       card = el("section", "wb-card wb-verdict", el("h2", "", refusal.title), el("p", "", ...withCode(refusal.text)), aside);
-      if (refusal.ticket) card.append(actionButton("Send it and go on", () => this.ask({ kind: "approve", ticket: refusal.ticket })));
-      card.dataset.tone = refusal.ticket ? "warning" : "error";
+      if (offer) card.append(el("p", "", offer));
+      card.dataset.tone = offer ? "warning" : "error";
       card.setAttribute("role", "alert");
     } else if (progress || notice) {
       const bar = progress && el("progress");
       if (progress && progress.fraction !== null) bar.value = progress.fraction;
-      card = el("section", "wb-card wb-progress", el("span", "", notice ?? `${progress.message}…`), bar);
+      card = el("section", "wb-card wb-progress", el("span", "", ...withCode(notice ?? `${progress.message}…`)), bar, offer);
       card.setAttribute("role", "status");
     }
     // Progress after the lanes have ended floats, so that it does not push them about.
@@ -99,18 +122,17 @@ class Viewer {
 
   toolbar() {
     const choices = Object.keys(HEATMAPS).map((measure) => {
-      const button = el("button", "wb-button", measure);
-      button.dataset.colours = measure;
-      button.addEventListener("click", () => this.setColouring(measure));
-      return button;
+      const choice = button(measure, () => this.setColouring(measure));
+      choice.dataset.colours = measure;
+      return choice;
     });
     return el("div", "wb-toolbar", el("span", "wb-key", "Colour text by", ...choices), ...legend());
   }
 
   setColouring(measure) {
     this.root.dataset.colouring = measure;
-    for (const button of this.root.querySelectorAll("[data-colours]")) {
-      button.setAttribute("aria-pressed", button.dataset.colours === measure);
+    for (const choice of this.root.querySelectorAll("[data-colours]")) {
+      choice.setAttribute("aria-pressed", choice.dataset.colours === measure);
     }
   }
 
@@ -124,17 +146,13 @@ class Viewer {
 
   listen() {
     const { root } = this;
-    root.addEventListener("mousemove", (event) => {
-      const before = this.hovered;
-      this.hovered = this.tokenUnder(event);
-      // Redrawing under a still pointer would take the alternative from under its click.
-      if ((this.hovered || before) && (this.hovered ?? this.pinned)) this.inspect(this.hovered ?? this.pinned);
-      this.inspector?.tipAt(event, this.hovered);
-    });
-    root.addEventListener("mouseleave", (event) => this.inspector?.tipAt(event, null));
+    // A pinned token keeps the inspector still, so that its alternatives can be reached.
+    const hover = (token) => this.pinned || this.inspect(token);
+    root.addEventListener("mousemove", (event) => hover(this.tokenUnder(event)));
+    root.addEventListener("mouseleave", () => hover(null));
     root.addEventListener("click", (event) => {
       const token = this.tokenUnder(event);
-      if (token) this.pin(token);
+      if (token || !event.target.closest("button, .wb-inspector, .wb-differences, .wb-reply")) this.pin(token);
     });
     root.addEventListener("keydown", (event) => this.step(event));
     const redraw = () => this.drawSoon({ everything: true });
@@ -146,37 +164,36 @@ class Viewer {
     const lane = this.lanes.find((each) => each.node.contains(target));
     const row = lane?.rows.find((each) => each.strip.contains(target));
     const index = row ? row.tokenAt(clientX) : target.dataset?.token;
-    return lane && index !== undefined ? { lane, index: Number(index) } : null;
+    return lane && index !== undefined ? { lane, index: Number(index), row } : null;
   }
 
-  inspect({ lane, index }) {
+  inspect(token) {
+    const { lane, index, row } = token ?? {};
     this.lanes.forEach((each) => each.point(each === lane ? index : null));
+    this.inspector.node.hidden = !token;
+    if (!token) return;
     this.inspector.show(lane, index);
+    this.inspector.placeBy(row ? lane.rows.at(-1).cursor : lane.reply.spans[index], !row);
   }
 
   pin(token) {
-    [this.pinned, this.hovered] = [token, null];
+    this.pinned = token;
     this.inspector.node.classList.toggle("wb-pinned", Boolean(token));
-    this.inspector.tip.hidden = true;
     if (token) {
-      this.inspect(token);
       token.lane.reply.reveal(token.index);
       token.lane.reply.node.focus({ preventScroll: true });
-      // The inspector now sticks to the bottom of the window, and must not cover the heatmaps.
-      token.lane.main.style.scrollMarginBottom = `${this.inspector.node.offsetHeight + 16}px`;
-      token.lane.main.scrollIntoView({ block: "nearest" });
+      if (!token.row) token.lane.reply.node.scrollIntoView({ block: "nearest" });
     } else {
-      this.lanes.forEach((lane) => lane.point(null));
       this.lanes.forEach((lane) => lane.reply.highlight(0, 0));
-      this.inspector.clear();
     }
+    this.inspect(token);
   }
 
   jumpTo({ lane: name, start, end }) {
     const lane = this.lanes.find((each) => each.name === name);
     this.pin(lane && start !== null && start < lane.length ? { lane, index: start } : null);
     this.lanes.forEach((each) => each.reply.highlight(...(each === lane && start !== null ? [start, end] : [0, 0])));
-    lane?.main.scrollIntoView({ block: "nearest" });
+    if (!this.pinned) lane?.main.scrollIntoView({ block: "nearest" });
   }
 
   step(event) {
@@ -199,27 +216,4 @@ class Viewer {
     const [lane, wanted] = move;
     this.pin({ lane, index: Math.max(0, Math.min(wanted, lane.length - 1)) });
   }
-}
-
-function welcome() {
-  const symptom = (report, finds) => el("li", "", el("b", "", report), el("span", "", finds));
-  return el(
-    "section",
-    "wb-card wb-welcome",
-    el("h2", "", "Press Run to watch the model answer under each system prompt, side by side."),
-    el(
-      "p",
-      "",
-      "The form works as it stands; the first run downloads a small model. To see a fault, press an example at the top. " +
-        "For a bug report, use Paste a report, or put in its model, adapter and prompt. Every token is checked as it comes:",
-    ),
-    el(
-      "ul",
-      "",
-      symptom("“It hangs”", "Two clocks tell a slow model from text that a streamer holds back."),
-      symptom("“Can't decode byte 0xe7”", "Each token's true bytes tell a split character from invalid UTF-8."),
-      symptom("“It is worse after export”", "A reference lane shows the first stage that differs, and what that does."),
-      symptom("“It only prints !!!!”", "Raw logits show NaN, a collapsed distribution or a loop."),
-    ),
-  );
 }

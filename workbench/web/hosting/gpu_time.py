@@ -16,7 +16,7 @@ _RERUNS = 12
 
 def gpu_seconds(job: Job, weight_bytes: int) -> int:
     """A visitor's remaining quota must cover the whole of this, so it is no larger than it has to be."""
-    tokens = 0 if job.audit_only else sum(map(_tokens, job.lanes))
+    tokens = 0 if job.audit_only else sum(map(_tokens, job.lanes)) * job.replies
     work = len(job.lanes) * _S_A_LANE + tokens * _S_A_TOKEN
     if job.budget_s is not None:
         work = min(work * _RERUNS, job.budget_s)

@@ -7,7 +7,6 @@ from pathlib import Path
 from time import monotonic
 
 from workbench.runner import Job
-from workbench.schema.case import Case
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_SERVER_RUNS, PUBLIC_RUN_S
 from workbench.schema.progress import OnProgress, Progress
@@ -32,7 +31,7 @@ class JobScheduler:
         # Refuse at once what would be refused after the wait.
         for lane in job.lanes:
             if job.access.public:
-                job.access.public.admit(Case.model_validate(lane.model_dump(exclude={"reference"})))
+                job.access.public.admit_lane(lane)
         only_servers = all(lane.endpoint for lane in job.lanes)
         with (self._server_queue if only_servers else self._model_queue).turn(on_progress, should_stop) as ours:
             if not ours:

@@ -9,13 +9,12 @@ from pathlib import Path
 from workbench.schema.limits import PUBLIC_ALL_UPLOADS_BYTES, PUBLIC_UPLOAD_KEPT_S
 from workbench.web.hosting.scratch import bytes_in
 
-RESULTS = "results"
 # What even an empty file and its folder take on a disk.
 LEAST_BYTES = 2**16
 
 
 class Uploads:
-    """Gradio gives each upload a folder. For one thread only."""
+    """Each upload has a folder. For one thread only."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._arriving = folder, 0
@@ -32,14 +31,10 @@ class Uploads:
 
     def _kept_bytes(self) -> int:
         total, oldest = 0, time.time() - PUBLIC_UPLOAD_KEPT_S
-        for entry in self._folder.iterdir():
+        for entry in self._folder.glob("*"):
             with suppress(OSError):
-                if entry.name == RESULTS or not (entry.is_dir() or entry.name.startswith("tmp")):
-                    continue
                 if entry.stat().st_mtime >= oldest:
                     total += max(bytes_in(entry), LEAST_BYTES)
-                elif entry.is_dir():
-                    shutil.rmtree(entry)
                 else:
-                    entry.unlink()
+                    shutil.rmtree(entry)
         return total

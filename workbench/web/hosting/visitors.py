@@ -1,27 +1,22 @@
-"""Who is asking, how much of the queue and the disk they hold, and whether their tab is still there."""
+"""Who is asking, and how much of the queue and the disk they hold."""
 
 import asyncio
 import ipaddress
 import math
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
 
 from starlette.requests import Request
 
-from workbench.schema.limits import ABANDONED_RUN_S
-
-COOKIE = "workbench-browser"
 LONGEST_NAME = 128
 _FIRST_DELAY_S, _LONGEST_DELAY_S, _FORGIVEN_S = 0.25, 8, 900
 
 
 class Visitor(NamedTuple):
     address: str
+    # A secret that the page makes up and keeps. A cookie would not do, since a Space is shown in a frame.
     browser: str | None
 
 
@@ -29,7 +24,7 @@ def visitor_of(request: Request) -> Visitor:
     """Behind a proxy, the address is the last one on the way that is not a private network's own."""
     hops = [*request.headers.get("x-forwarded-for", "").split(","), request.client.host if request.client else ""]
     address = next((hop.strip() for hop in reversed(hops) if _is_global(hop.strip())), hops[-1])
-    return Visitor(address, request.cookies.get(COOKIE, "")[:LONGEST_NAME] or None)
+    return Visitor(address, request.headers.get("x-workbench-browser", "")[:LONGEST_NAME] or None)
 
 
 def _is_global(address: str) -> bool:
@@ -62,33 +57,6 @@ class Shares:
     def give_back(self, visitor: Visitor) -> None:
         with self._lock:
             self._held.remove((visitor, 1, math.inf))
-
-
-class Presence:
-    """The tabs that are listening for results."""
-
-    def __init__(self) -> None:
-        self._listening: Counter[str | None] = Counter()
-
-    @contextmanager
-    def listening(self, session: str | None) -> Iterator[None]:
-        self._listening[session] += 1
-        try:
-            yield
-        finally:
-            self._listening -= Counter([session])
-
-    def watch(self, session: str | None) -> Callable[[], bool]:
-        """A function that tells whether the tab has been gone too long. It has to be called often."""
-        last_seen = monotonic()
-
-        def is_abandoned() -> bool:
-            nonlocal last_seen
-            if self._listening[session]:
-                last_seen = monotonic()
-            return monotonic() - last_seen > ABANDONED_RUN_S
-
-        return is_abandoned
 
 
 class LoginDelays:

@@ -1,0 +1,29 @@
+"""Turn a pasted report into a case for the form."""
+
+from typing import Any
+
+from workbench.inputs.issues.reader import read_report
+from workbench.inputs.issues.summary import IN_THE_OUTPUT
+from workbench.inputs.settings_text import format_settings
+from workbench.web.caller import Caller, call
+from workbench.web.calls.editing import for_review
+from workbench.web.wording import for_the_page
+
+
+@call
+def import_report(caller: Caller, text: str) -> dict[str, Any]:
+    imported = read_report(text)
+    needed = " ".join(imported.account.get("Still needed", []))
+    then = f"Still needed: {needed}" if needed else "Check it, then press Run."
+    replay = {"Replay": [f"A replay {imported.replay_shows}."]} if imported.replay else {}
+    return {
+        "account": for_the_page(imported.account | replay),
+        "marks": {
+            IN_THE_OUTPUT: [
+                each and {"severity": each.severity, "textFinding": each.code} for each in imported.findings
+            ]
+        },
+        "yaml": format_settings(imported.case),
+        "case": for_review(imported.case, f"The report's case is in the form, and nothing has run. {then}"),
+        "replay": imported.replay and for_review(imported.replay, f"This is a replay. It {imported.replay_shows}."),
+    }

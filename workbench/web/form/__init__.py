@@ -1,0 +1,1 @@
+"""The form as the browser holds it, and the way between that and a case."""

@@ -1,0 +1,1 @@
+"""Every run, diagnosis and test, kept as a plain trace."""
