@@ -37,8 +37,8 @@ class LongRun:
         # When the last token should arrive, by the clock that a browser also reads.
         self.due = 0.0
 
-    def generate(self, case: Case, *_options):
-        lanes = [blank_lane(name, settings) for name, settings in case.resolved().items()]
+    def generate(self, given, _options):
+        lanes = [blank_lane(name, settings) for name, settings in given.items()]
         for lane in lanes:
             lane.vocab_size = self._size
         yield Started({}, lanes, releases_words=False)

@@ -93,7 +93,7 @@ def attached(folder: Path) -> list[Figure]:
 
 def page(folder: Path) -> list[Figure]:
     run = long_run.LongRun(TOKENS_A_SECOND)
-    with patch.object(engine, "generate", run.generate), opened(long_run.CASE, folder) as bench:
+    with patch.object(engine.LocalEngine, "stream", run.generate), opened(long_run.CASE, folder) as bench:
         bench.page.evaluate(_WATCH, long_run.TOKENS)
         bench.button("Run").click()
         behind_ms = _value_of(bench, "drawnAt", polling=1000) - run.due * 1000

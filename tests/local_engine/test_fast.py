@@ -13,7 +13,7 @@ from tests.support.stock import Stock, case, faults
 from workbench.engines.interface import RunContext
 from workbench.engines.local import decode
 from workbench.engines.local.fast import cache, step
-from workbench.engines.local.fast.linear import tune_linear_layers
+from workbench.engines.local.linear import tune_linear_layers
 from workbench.policy.access import Access
 from workbench.runner import stream
 

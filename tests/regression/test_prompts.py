@@ -91,3 +91,15 @@ def test_two_files_are_paired_by_their_prompts_in_any_order_and_shards_are_not(t
     found = json.loads(CliRunner().invoke(app, ["scan", *files, "--json"]).stdout)["pairs"]
     assert [(each["broke"], each["fixed"]) for each in found] == pairs
     assert ("Faults in 8 of 40" in CliRunner().invoke(app, ["scan", *files]).stdout) == (not pairs)
+
+
+def test_numbers_stay_as_typed_and_flags_are_read(tmp_path):
+    (tmp_path / "case.yaml").write_text(
+        "model: m\nprompts: [1.10]\nexpect: {contains: [007, no], ends: true, json: {maximum: 3}}"
+    )
+    case = load_case(tmp_path / "case.yaml")
+    assert (case.prompts, case.expect) == (["1.10"], {"contains": ["007", "no"], "ends": True, "json": {"maximum": 3}})
+    assert read(tmp_path, "a.csv", "prompt,contains,ends\nHi,007,TRUE").rows[0].expect == {
+        "contains": "007",
+        "ends": True,
+    }

@@ -42,7 +42,8 @@ def test_other_rows_were_not_learned(tmp_path):
 
 
 @pytest.mark.parametrize("rows", [ROWS[:2], None], ids=["rows", "no rows"])
-def test_a_masked_end_token_is_trainings_fault_and_no_penalty_is_offered(rows):
+def test_a_masked_end_token_is_trainings_fault_and_no_penalty_is_offered(rows, monkeypatch):
+    monkeypatch.setattr("workbench.engines.local.training.end_token._PATIENCE", 48)
     trace = diagnose(adapter=trained(END_MASKED), trained_on=rows, max_new_tokens=48)
     assert only(trace, "end-token-unlearned").severity == "error"
     assert {(each.cause, each.fix) for each in trace.diagnoses} == {("training", None)}

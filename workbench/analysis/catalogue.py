@@ -546,8 +546,8 @@ FORMAT_MISMATCH = Kind(
     Nature.TEMPLATE | Nature.NEEDS_THE_END | Nature.MEASURED_AFTER,
     meaning="The fine-tune was trained on another prompt format than this lane uses.",
     rule="An error when it has learned the rows in `trained_on`, and predicts them clearly better under another "
-    "format. "
-    "A warning when, with no rows to tell, the tokenizer or template in the adapter's folder gives another prompt.",
+    "format. A warning when, with no rows to tell, the tokenizer or template in the adapter's folder gives another "
+    "prompt.",
     causes="Training on Alpaca prompts and asking through the chat template; the base's tokenizer in place of the "
     "adapter's; a system prompt that is left out.",
     next_step="Ask in the format that it was trained on: its template, its tokenizer and its system prompt.",
@@ -560,8 +560,7 @@ END_TOKEN_UNLEARNED = Kind(
     Nature.NEEDS_THE_END,
     meaning="The fine-tune does not end its turn where it should, so it rambles or loops to the limit.",
     rule="After the answers in `trained_on`, the end token has under 5% and is not among the three likeliest; a "
-    "warning "
-    "if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three short "
+    "warning if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three short "
     "answers, and the reply to a short question does not end within 256 tokens.",
     causes="A padding token that is also the end token, rows with no end token, chat tokens that were never trained.",
     next_step="End every training row with the end token, keep it in the labels, and train again.",

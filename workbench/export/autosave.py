@@ -18,8 +18,15 @@ class Autosave:
 
     save: Callable[[Trace], object]
     _due: float = 0
+    _unsaved: Trace | None = None
 
     def offer(self, trace: Trace) -> None:
-        if (began := monotonic()) >= self._due:
+        self._unsaved = trace
+        self.save_if_due()
+
+    def save_if_due(self) -> None:
+        """A run that hangs offers nothing more, so this has to be called while it waits."""
+        if self._unsaved and (began := monotonic()) >= self._due:
+            trace, self._unsaved = self._unsaved, None
             self.save(cut_short(trace, "cancelled"))
             self._due = monotonic() + max((monotonic() - began) * _SHARE, _LEAST_PAUSE_S)

@@ -24,7 +24,7 @@ _FORMS = {
     "prefix": "should be text (in quotes if it starts with a bracket or a brace) or a list of token ids",
 }
 _CHECKS = {
-    **dict.fromkeys(("contains", "excludes"), "should be text or a list of texts. Put yes, no and dates in quotes"),
+    **dict.fromkeys(("contains", "excludes"), "should be text or a list of texts, in quotes"),
     "matches": "should be a regular expression",
     "json": "should be true, or a JSON Schema",
     "ends": "should be true or false",

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 from pydantic import ValidationError
 
-from workbench.chat.openai import read_turn
+from workbench.chat.openai import mapping, read_turn
 from workbench.inputs.disk import any_encoding, read_text
 from workbench.inputs.evaluations.cases import as_message
 from workbench.inputs.evaluations.columns import PROMPT_NAMES, first_of, listing, plain_name
@@ -23,7 +24,6 @@ from workbench.schema.limits import MAX_CASE_BYTES, MAX_TEST_PROMPTS
 from workbench.schema.settings import PromptRow, first_problem
 
 _CHECKS = list(Expectation.__annotations__)
-_FLAGS = {"true": True, "false": False}
 
 
 @dataclass
@@ -94,16 +94,20 @@ def _fields(record: Any, unused: dict[str, None]) -> dict[str, Any]:
         asked = f"{asked}\n{record[rest]}"
     written = record.get(expect) or {}
     if isinstance(written, str):
-        written = parse_settings(written, "`expect`")
+        written = _expectation(written)
     own = {check: _check(check, record[name]) for check, name in checks.items() if record[name] not in (None, "")}
-    return _asked(asked, record.get(system) or None) | {"expect": (written | own if own else written) or None}
+    return _asked(asked, record.get(system) or None) | {"expect": (mapping(written) | own if own else written) or None}
 
 
 def _check(check: str, value: Any) -> Any:
     """In a table, everything is text."""
     if check not in ("json", "ends") or not isinstance(value, str):
         return value
-    return _FLAGS[word] if (word := value.strip().lower()) in _FLAGS else parse_settings(value, f"`{check}`")
+    return _expectation(f"{check}:\n{indent(value, ' ')}")[check]
+
+
+def _expectation(text: str) -> Any:
+    return parse_settings(f"expect:\n{indent(text, ' ')}", "its cell")["expect"]
 
 
 def _asked(prompt: Any, system: str | None) -> dict[str, Any]:

@@ -46,6 +46,9 @@ class _Loader(BoundedLoader):
                 _mark_token_ids(value.value)
             elif key.value == "tool_calls" or (key.value in TRAITS and TRAITS[key.value].is_data):
                 _mark_usual_types(value, set())
+            elif key.value == "expect" and isinstance(value, yaml.MappingNode):
+                for check in (each for name, each in value.value if name.value in ("json", "ends")):
+                    _mark_usual_types(check, set())
             elif key.value == "stop":
                 _mark_token_ids([value])
         return super().construct_mapping(node, deep)

@@ -298,7 +298,6 @@ class Settings(BaseModel):
         Traits(
             "[checks on the reply](testing.md): `contains`, `excludes`, `matches`, `json`, `ends`, `calls`",
             is_text=True,
-            is_data=True,
             box=Box.EXPECT,
         ),
     ] = None
@@ -307,7 +306,6 @@ class Settings(BaseModel):
         Traits(
             "for a [test](testing.md): a file, or a list of texts or of `{prompt or messages, expect}`",
             is_text=True,
-            is_data=True,
             box=Box.PROMPTS,
         ),
     ] = None

@@ -85,6 +85,7 @@ class OpenResult:
         autosave, is_first, due, after = Autosave(self._save), True, 0.0, list[Message]()
 
         def should_stop() -> bool:
+            autosave.save_if_due()
             if not self._stop.is_set() and self.is_abandoned:
                 self._stop.set()
                 after.append({"notice": f"It was stopped, since no tab had asked for it for {self._grace_s:g} s."})

@@ -11,13 +11,13 @@ from workbench.chat.parts import Turn
 from workbench.checkpoints.cache_folder import file_identity
 from workbench.checkpoints.failures import crash_message
 from workbench.checkpoints.loader import Loader
-from workbench.checkpoints.models import clone_sharing_weights
 from workbench.checkpoints.progress import Stopped
 from workbench.engines.events import Measured, TokenMade
 from workbench.engines.interface import RunOptions
+from workbench.engines.local.linear import for_measuring
 from workbench.engines.local.peaks import record_peaks
 from workbench.engines.local.predicting import predicting
-from workbench.engines.local.setup import Audited, own_model
+from workbench.engines.local.setup import Audited
 from workbench.engines.local.shift import logit_shift
 from workbench.engines.local.training.check import check_training
 from workbench.schema.audit import LogitShift, Peaks
@@ -53,7 +53,13 @@ def measure_run(
 
     def peaks() -> Peaks | None:
         report(0)
-        return record_peaks(own_model(lane, loader), lane.batch, reply.ids[:-1], reply.first_broken, report)
+        return record_peaks(
+            for_measuring(loader.model(lane.settings, lane.options)),
+            lane.batch,
+            reply.ids[:-1],
+            reply.first_broken,
+            report,
+        )
 
     gaps: list[str] = []
     changed = [file.name for file, identity in lane.files.items() if not _is_unchanged(file, identity)]
@@ -95,10 +101,10 @@ def _shift(lane: Audited, loader: Loader) -> LogitShift:
     loader.on_progress(Progress(f"Comparing {lane.name} with its base model"))
     lane.limits.check_prompt()
     adapted, base = (
-        own_model(lane, loader),
-        loader.model(lane.settings.model_copy(update={"adapter": None}), lane.options),
+        for_measuring(loader.model(settings, lane.options))
+        for settings in (lane.settings, lane.settings.model_copy(update={"adapter": None}))
     )
-    return logit_shift(adapted, clone_sharing_weights(base) or base, lane.batch.prompt_ids[: lane.limits.window])
+    return logit_shift(adapted, base, lane.batch.prompt_ids[: lane.limits.window])
 
 
 def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T | None:

@@ -12,8 +12,9 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.chunks import base_of, forward_in_chunks
+from workbench.engines.local.linear import for_measuring
 from workbench.engines.local.prompt_ids import Batch
-from workbench.engines.local.setup import Audited, own_model
+from workbench.engines.local.setup import Audited
 from workbench.schema.audit import Predicting
 
 # A smaller model is a toy, and is not expected to.
@@ -58,7 +59,7 @@ def predicting(lane: Audited, loader: Loader) -> Predicting | None:
     }
 
     def measure() -> Predicting | None:
-        model, bits = own_model(lane, loader), {}
+        model, bits = for_measuring(loader.model(settings, lane.options)), {}
         if is_toy(model):
             return None
         for name, ids in texts.items():

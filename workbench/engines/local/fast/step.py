@@ -9,8 +9,8 @@ import torch
 
 from workbench.engines.local.fast.attention import group_queries
 from workbench.engines.local.fast.cache import BatchCache, KeysAndValues
-from workbench.engines.local.fast.linear import tune_linear_layers
 from workbench.engines.local.fast.lora import Factors, RowAdapters
+from workbench.engines.local.linear import tune_linear_layers
 
 
 @dataclass(eq=False)

@@ -8,8 +8,8 @@ import torch
 
 from workbench.chat.openai import read_turn
 from workbench.checkpoints.loader import Loader
-from workbench.checkpoints.models import clone_sharing_weights
 from workbench.engines.local.chunks import forward_in_chunks
+from workbench.engines.local.linear import for_measuring
 from workbench.engines.local.prompt_ids import Batch, build_batch
 from workbench.engines.local.setup import Audited
 from workbench.schema.conversation import conversation
@@ -46,8 +46,7 @@ class Rater:
 
     @cached_property
     def model(self) -> Any:
-        model = self.loader.model(self.settings, self.loader.options(self.settings))
-        return clone_sharing_weights(model) or model
+        return for_measuring(self.loader.model(self.settings, self.loader.options(self.settings)))
 
     @cached_property
     def remembered(self) -> dict[object, Any]:

@@ -139,8 +139,7 @@ def likely_reasons(tuned: Rater) -> list[str]:
         if alike.max() > _SAME_ROW or not head[end].any():
             reasons.append(
                 "The base model never trained this token: its embedding is the same as that of other unused ones, so "
-                "no "
-                "LoRA can single it out. Train `embed_tokens` and `lm_head` too, or end turns with the base's own end "
-                "token."
+                "no LoRA can single it out. Train `embed_tokens` and `lm_head` too, or end turns with the base's own "
+                "end token."
             )
     return reasons

@@ -1,9 +1,11 @@
-"""Linear layers for a few rows on a CPU, where torch's own cost nearly as much as each row alone."""
+"""Linear layers for several rows on a CPU, where torch's own cost nearly as much as each row alone."""
 
 from functools import partial
 from typing import Any
 
 import torch
+
+from workbench.checkpoints.models import clone_sharing_weights
 
 # So many weights, widened to float32, stay in the processor's cache until they are used.
 _BLOCK = 2**20
@@ -39,3 +41,10 @@ def _linear(weight: torch.Tensor, bias: torch.Tensor | None, fewest: int, inputs
         product = torch.cat([torch.mm(block.float(), columns) for block in blocks])
     outputs = product.T if bias is None else product.T + bias
     return outputs.to(inputs.dtype, memory_format=torch.contiguous_format, copy=True).view(*inputs.shape[:-1], -1)
+
+
+def for_measuring(model: Any) -> Any:
+    """Its own modules, for passes that make no tokens. Not in float16, where one rounding decides an overflow."""
+    if (own := clone_sharing_weights(model)) is not None and own.dtype == torch.bfloat16:
+        tune_linear_layers(own)
+    return own or model
