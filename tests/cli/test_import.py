@@ -84,3 +84,16 @@ def test_two_requests_run_as_server_lanes_and_only_running_contacts_the_server(t
         trace = json.loads(command("run", tmp_path / "case.yaml", "--json").stdout)
     assert {each["lane"] for each in trace["findings"] if each["severity"] == "error"} == {"request 2"}
     assert set(stub.keys) == {None}
+
+
+def test_a_decoder_that_died_is_replayed_on_a_stand_in_reply(tokenizers, tmp_path):
+    result = command("import", SAMPLES / "bytes.md", "--json", "--replay")
+    assert "a stand-in reply" in result.stderr
+    (tmp_path / "case.json").write_text(json.dumps(json.loads(result.stdout) | {"tokenizer": tokenizers["qwen"]}))
+    trace = json.loads(command("run", tmp_path / "case.json", "--json").stdout)
+    assert "split-character" in [each["code"] for each in trace["findings"]]
+
+
+def test_the_reply_to_post_comes_with_the_account():
+    result = command("import", "-", "--json", input="My model rambles.")
+    assert (result.exit_code, "could you add" in result.stderr) == (0, True)

@@ -41,7 +41,7 @@ def test_code_in_a_traceback_is_not_the_reporters_script():
     "text",
     [
         "",
-        "My model is slow. Please help!!!!!!",
+        "It is slow. Please help!!!!!!",
         "torch==2.3.1\ntransformers==4.42.4",
         "I tried curl and it's fine. x = 3",
         traceback("ModuleNotFoundError: No module named 'peft'"),

@@ -15,17 +15,23 @@ from workbench.schema.limits import MAX_PASTE_BYTES
 
 
 def import_report(
-    file: Annotated[Path, typer.Argument(help="A bug report as it was pasted, or - for standard input.")],
+    file: Annotated[str, typer.Argument(help="A bug report, - for standard input, or a GitHub issue's URL to fetch.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the case here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the case as one JSON document.")] = False,
     replay: Annotated[bool, typer.Option("--replay", help="Make a case that forces the quoted output.")] = False,
 ) -> None:
-    """Turn a pasted report or config into a case to review. Nothing is run, and no host is contacted."""
+    """Turn a pasted report or config into a case to review. Nothing is run, and only an issue's URL is fetched."""
+    from workbench.inputs.issues.github import fetch_issue, issue_address
     from workbench.inputs.issues.reader import read_report
 
     with refusals():
-        piped = str(file) == "-"
-        imported = read_report(_standard_input() if piped else read_text(file, MAX_PASTE_BYTES, any_encoding))
+        path, address = Path(file), issue_address(file)
+        if address:
+            imported = read_report(fetch_issue(address))
+        elif file.startswith(("http://", "https://")):
+            raise WorkbenchError("Only a GitHub issue can be fetched, such as https://github.com/owner/name/issues/1.")
+        else:
+            imported = read_report(_standard_input() if file == "-" else read_text(path, MAX_PASTE_BYTES, any_encoding))
         if replay and not imported.replay:
             raise WorkbenchError("The report quotes no output, so there is nothing to replay. Leave out --replay.")
         case, sections = imported.replay if replay and imported.replay else imported.case, dict(imported.account)
@@ -34,8 +40,10 @@ def import_report(
         if replay:
             sections.pop("Still needed", None)
         lines = [line for title, items in sections.items() for line in (title, *(f"  - {each}" for each in items))]
+        if imported.reply and not replay:
+            lines += ["A reply to post", *(f"  {each}".rstrip() for each in imported.reply.split("\n"))]
         if output:
-            if not piped and output.exists() and output.samefile(file):
+            if path.exists() and output.exists() and output.samefile(path):
                 raise WorkbenchError(f"The case would overwrite the report {file}. Give -o another name.")
             check_output(output, "case")
             write_text(output, _json(case) if as_json or output.suffix == ".json" else _yaml(case, lines))

@@ -7,12 +7,13 @@ from itertools import islice
 from typing import Any
 
 from workbench.analysis.plain_text import text_to_check
-from workbench.chat.openai import first_choice, read_choice
+from workbench.chat.openai import first_choice, items, mapping, read_choice
 from workbench.chat.opencompass import as_sent
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request
 from workbench.inputs.issues.loose_json import LooseJson
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import FRAGMENT_KEYS, is_request
+from workbench.inputs.issues.turns import is_plain
 
 _START = re.compile(
     r"""^[ \t]*+(?P<comment>#|//)[^\n]*+"""
@@ -80,7 +81,9 @@ def _request(value: dict[str, Any], at: int, closed: bool, turns: list[Any], dra
     follows = any(each.at < at for each in draft.requests)
     if len(draft.requests) >= MOST_KEPT:
         return is_request(value)
-    if is_request(value):
+    if _is_a_training_row(value):
+        draft.ignored.append("A conversation with no settings: it seems to be a training row, as for `trained_on`.")
+    elif is_request(value):
         whole = closed and ("model" in value or not follows)
         draft.requests.append(Request(at, "request body" if whole else "part of a request", value, whole=whole))
     elif follows and value.keys() in ({"role", "content"}, {"content"}):
@@ -92,6 +95,13 @@ def _request(value: dict[str, Any], at: int, closed: bool, turns: list[Any], dra
     else:
         return False
     return True
+
+
+def _is_a_training_row(value: dict[str, Any]) -> bool:
+    turns = items(value.get("messages"))
+    is_a_sketch = not is_plain(turns) and len(value) == 1
+    ends_in_a_reply = bool(turns) and mapping(turns[-1]).get("role") == "assistant"
+    return is_a_sketch or (ends_in_a_reply and not value.keys() & FRAGMENT_KEYS)
 
 
 def _close(frames: list[QuotedReply], draft: ParseState) -> None:
@@ -124,7 +134,9 @@ def _reply(value: dict[str, Any], at: int) -> QuotedReply | None:
         or (value.get("object") == "text_completion" and not value.get("usage"))
     )
     source = "stream" if streamed else "server's answer"
-    return QuotedReply(at, source, text, choice.cut_off, calls_a_tool=bool(choice.turn.tool_calls))
+    return QuotedReply(
+        at, source, text, choice.cut_off, None, bool(choice.turn.tool_calls), bool(choice.turn.reasoning)
+    )
 
 
 def _error(value: dict[str, Any]) -> str | None:

@@ -4,9 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.chat.named_templates import Release, release_of
+from workbench.schema.settings import TRAITS
+from workbench.schema.traits import OnServer
 
 # More than this many of one thing is a log, and not a report.
 MOST_KEPT = 64
+# The engine of a local lane.
+LOCAL = "transformers"
+NO_VALUE = "the report does not give its value"
 
 
 @dataclass
@@ -25,6 +30,28 @@ class LaneDraft:
     is_request: bool = False
     # What it prints may start with its prompt.
     echoes: bool = False
+    engine: str = ""
+    # The report shows all that it was run with, so a setting from elsewhere in the report is not its own.
+    is_whole: bool = True
+    # Only the prose names it.
+    is_named: bool = False
+    works: bool = False
+    # A command's flags as typed, and those that often cause faults, each with its kind.
+    typed: dict[str, list[str]] = field(default_factory=dict)
+    risks: dict[str, str] = field(default_factory=dict)
+    # What a server loads, as a local lane's settings.
+    checkpoint: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def stands_in(self) -> bool:
+        return not self.is_request and self.engine not in ("", LOCAL)
+
+    def serves(self, name: Any) -> None:
+        """Sets apart what a request cannot change."""
+        fixed = [each for each in self.settings if TRAITS[each].on_server is OnServer.FIXED or each == "tokenizer"]
+        model = self.settings.get("model")
+        self.checkpoint = ({"model": model} if model else {}) | {each: self.settings.pop(each) for each in fixed}
+        self.settings["model"] = name or model
 
     def assume(self, why: str, **settings: Any) -> None:
         for name, value in settings.items():
@@ -46,7 +73,7 @@ class Request:
     whole: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass
 class QuotedReply:
     """Output that the reporter quotes."""
 
@@ -57,11 +84,15 @@ class QuotedReply:
     # The turns that it answers, where the report pairs them.
     turns: list[Any] | None = None
     calls_a_tool: bool = False
+    has_reasoning: bool = False
+    # The report says that this is how it should be.
+    is_good: bool = False
 
 
 @dataclass
 class ParseState:
     setups: list[LaneDraft] = field(default_factory=list)
+    launches: list[LaneDraft] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     replies: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)
@@ -69,6 +100,9 @@ class ParseState:
     implied: dict[str, tuple[Any, str]] = field(default_factory=dict)
     read: list[str] = field(default_factory=list)
     against_training: list[str] = field(default_factory=list)
+    compared: list[str] = field(default_factory=list)
+    # What the report shows of its cause, by the names in `suspects`.
+    signs: set[str] = field(default_factory=set)
     meanings: list[str] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)

@@ -1,21 +1,24 @@
 """The reporter's versions and GPU, from a package list, a tool's own printout, or prose."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 from workbench.inputs.issues.draft import ParseState
+from workbench.inputs.issues.judgements import Said, clauses
 from workbench.inputs.issues.paste import Paste
 
 # Those that bear on generation. The rest of a package list is left out.
 _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
-    "|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
+    "|mlx[-_]lm|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
 _SPELLINGS = {"pytorch": "torch", "llama-factory": "llamafactory", "llmtuner": "llamafactory"}
 _VERSION = re.compile(
     rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|\[[\w,]{{1,40}}\])?"
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
-    r"""|版本[是为号]?|的|バージョン|버전|верси[яи]|is |GPU\?\)|\nVersion){0,6}))"""
+    r"""|版本[是为号]?|的|バージョン|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
     r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?(?>(?:[.+]?[a-z][a-z0-9]{0,16}|\+[a-z0-9]{1,16}){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
 )
@@ -34,15 +37,74 @@ _NAMED_GPU = re.compile(
 )
 # What a prompt says of versions is not the reporter's set-up, nor is a line that is commented out.
 _NOT_THEIRS = re.compile(r"""(?m)(?:content|prompt)\\?["']?[ \t]{0,4}[:=][^\n]*+|^[ \t]*+#[ ]?[\w-]++==[^\n]*+""")
+_PACKAGE_OR_NUMBER = re.compile(
+    rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b|v?(\d{{1,3}}(?:\.\d{{1,3}}){{1,2}}(?:\.post\d)?)(?![\w%]|\.\d))", re.ASCII
+)
+_BUILD = re.compile(r"(?m)^\s{0,8}(?:version|build): (\d{3,5}) \([0-9a-f]{7,12}\)")
+_BEFORE_A_VERSION = rf"(?i)(?:{_PACKAGES}|\b(?:to|in|on|with|from|since|version)|^|到)\W*$"
+_MOST_LINES = 1_000
+_BEFORE_A_CHANGE = re.compile(r"(?i)(?:from|从) ?(?:[\w-]+[ =]{1,2})?$")
+_OF_THE_PAST = re.compile(
+    r"(?i)downgrad|revert|roll\w* back|prior|previous|earlier|older|worked|used to|降级|回退|之前"
+)
+
+
+def _package(name: str) -> str:
+    return _SPELLINGS.get(name := re.sub("[_ .]", "-", name.lower()), name)
+
+
+def _judged_versions(line: str) -> Iterator[tuple[str, str, Said]]:
+    """A bare number belongs to the package that the line named last."""
+    package = ""
+    for words, said in clauses(line):
+        for found in _PACKAGE_OR_NUMBER.finditer(words):
+            package, before = _package(found[1]) if found[1] else package, words[: found.start()]
+            is_a_version = found[2] and (found[2].count(".") > 1 or re.search(_BEFORE_A_VERSION, before))
+            if package and is_a_version and _BEFORE_A_CHANGE.search(before):
+                yield package, found[2], Said.FAILS if said is Said.WORKS else Said.WORKS
+            elif package and is_a_version and (said or re.search(r"(?i)(?:grad|updat).*to \S*$|升级到", before)):
+                yield package, found[2], said or Said.FAILS
+
+
+def _versions(text: str, draft: ParseState) -> dict[str, str]:
+    """Of each package, the one that fails."""
+    seen: dict[str, list[str]] = {}
+    # A listing is surer than a sentence.
+    for found in sorted(_VERSION.finditer(text), key=lambda each: each["between"] in ("", " ", "-")):
+        seen.setdefault(_package(found[1]), []).append(found[3])
+    working: dict[str, list[str]] = {}
+    for line in islice((each for each in text.split("\n") if re.search(r"\d\.\d", each)), _MOST_LINES):
+        for package, version, said in _judged_versions(line):
+            known = seen.setdefault(package, [])
+            # "Ubuntu 22.04.1" after "vLLM 0.6.3" is no release of vLLM.
+            if known and abs(int(version.partition(".")[0]) - int(known[0].partition(".")[0])) > 1:
+                continue
+            if said is Said.WORKS:
+                working.setdefault(package, []).append(version)
+            if said is Said.FAILS or not _OF_THE_PAST.search(line):
+                known.insert(0 if said is Said.FAILS and not _covers(version, known) else len(known), version)
+            else:
+                known.append("")
+    versions = {"llama.cpp": f"b{build[1]}"} if (build := _BUILD.search(text)) else {}
+    for package, known in seen.items():
+        # "vLLM 0.6.3 starts fine" names no second release.
+        good = working.get(package, []) if len(set(known)) > 1 else []
+        failing = [each for each in known if each and not any(_covers(one, [each]) for one in good)]
+        versions |= {package: failing[0]} if failing else {}
+        if good:
+            fails = f"The case keeps {failing[0]}, which fails." if failing else "The one that fails is not named."
+            draft.compared.append(f"{package} {', '.join(dict.fromkeys(good))} is said to work. {fails}")
+            draft.signs.add("release")
+    return versions
+
+
+def _covers(version: str, others: list[str]) -> bool:
+    return any(re.match(rf"{re.escape(version)}(?!\d|\.post)", each) for each in others)
 
 
 def read_environment(paste: Paste, draft: ParseState) -> None:
     text = _NOT_THEIRS.sub("", paste.text)
-    versions: dict[str, str] = {}
-    # A listing is surer than a sentence, which may speak of another version that works.
-    for found in sorted(_VERSION.finditer(text), key=lambda each: each["between"] in ("", " ", "-")):
-        name = re.sub("[_ .]", "-", found[1].lower())
-        versions.setdefault(_SPELLINGS.get(name, name), found[3])
+    versions = _versions(text, draft)
     if versions:
         draft.reported["versions"] = versions
         draft.read.append("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))

@@ -7,31 +7,77 @@ _PROMPT_LABELS = (
     "|프롬프트|benutzer|eingabe|frage|usuario|usuário|entrada|pregunta|pergunta|utilisateur|entrée|domanda|вопрос|запрос|промпт"
 )
 _OUTPUT_LABELS = (
-    "assistant|bot|ai|a|output|response|reply|answer|result|prediction|generated text|助手|输出|輸出|回答|回复"
-    "|答|结果|出力|応答|출력|응답|답변|ausgabe|antwort|salida|respuesta|saída|resposta|sortie|réponse|risposta|ответ|вывод"
+    "assistant|bot|ai|a|output|response|reply|answer|result|prediction|generated text|actual|got"
+    "|助手|输出|輸出|回答|回复|答|结果|出力|応答|출력|응답|답변"
+    "|ausgabe|antwort|salida|respuesta|saída|resposta|sortie|réponse|risposta|ответ|вывод"
 )
-_WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS})?"
+_WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
     rf"(?im)^[ \t*>-]{{0,6}}(?:(?:my|the|model|actual|模型|实际|我的) ?){{0,2}}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
     r"\*{0,2}(?: ?[:：]| >)\*{0,2}[ \t]*+"
 )
 # In a report's prose these head a problem or a query to the maintainers as often as a prompt.
-AMBIGUOUS_LABEL = re.compile(r"(?i)q|a|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果")
+AMBIGUOUS_LABEL = re.compile(
+    r"(?i)q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
+)
 ASKING = re.compile(
     r"(?i)\b(?:ask|prompt|input|typ(?:e|ing)\b|send|sent\b|quer[yi]|frag|eingabe|eingeb|pregunt|pid[oe]\b|escrib|pergunt"
     r"|demand|chied|vraag|pyta|hỏi|tanya|спр[ао]|запрос|промпт|ввож)|问(?!题)|問(?!題)|输入|輸入|提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
 )
 ANSWERING = re.compile(
-    r"(?i)\b(?:output|respon[sd]|repl[yi]|answer|print|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"
+    r"(?i)\b(?:output|respon[sd]|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"
     r"|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost|ответ|вывод|выда|результат)"
     r"|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
-NOT_WHAT_HAPPENED = re.compile(
-    r"(?i)expect|should|期望|预期|期待|기대|erwart|esperad|attendu|attes[oa]|ожида|\blogs?\b|日志"
-    r"|environment|环境|system info|pip |collect.env|nvidia-smi|config"
+WISHING = re.compile(
+    r"(?i)(?<!as )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
+    r"|기대|erwart|esperad|attendu|attes[oa]|ожида"
 )
-STALLING = re.compile(r"(?i)\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈")
+# What follows such a line is no reply, though a log may hold one.
+OF_THE_SET_UP = re.compile(
+    r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config|reproduc|data ?set|数据"
+    r"|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
+    r"\W{0,4}(?:is|are|如下|as follows)?\W*$"
+)
+WORKING = re.compile(
+    r"(?i)\b(?:work(?:s|ed|ing)?|fine(?![- ]?tun)|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
+    r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|downgrad\w+"
+    r"|revert\w*|roll\w* back)\b|正常|正确|降级|回退|✅"
+)
+NO_FAULT = re.compile(
+    r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
+    r"|没有?(?:这个|任何)?问题|不会出现"
+)
+FAILING = re.compile(
+    r"(?i)(?:\bnot|n't|never|no longer|stop(?:s|ped))\b(?: \w+)? ?"
+    r"(?:work|good|correct|help|fix|stop|end|in\b|with\b|on\b|under|$)"
+    r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
+    r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug)"
+    r"|不正[常确]|不对|不行|乱|异常|错|重复|变差|❌"
+)
+# What a report says of its symptom, by the names of the signs in `suspects`.
+SYMPTOMS = {
+    "collapse": r"!{4}|\W!\W|exclamation|感叹号|\bNaN\b|only prints|JSON compliant",
+    "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|random (?:char|tok|text|word)|乱",
+    "loop": r"repe[at]|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
+    "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停",
+    "empty": r"\bempty|\bblank|nothing back|为空",
+    "worse": r"worse|wrong|incorrect|degrad|disagree|differen|no effect|变差|不一致",
+    "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",
+    "bytes": r"\ufffd|broken char",
+    "long": r"\blong(?:er)? (?:prompt|context|input|conv)|after (?:\w+ ){1,3}(?:turns|tokens|messages)|长文本|上下文",
+    "tools": r"tool.?call|function.?call|tool name|工具调用",
+    "reasoning": r"</?think>|reasoning_content",
+    "tuned": r"\btun(?:ed|ing)|fine-?tun|lora|微调",
+}
+# A text with none of these, and no model, version or output, is not about generation.
+OF_GENERATION = re.compile(
+    r"(?i)model|llm|\bbot\b|chat|token|prompt|output|repl[yi]|respon|answer|generat|inferen"
+    r"|garb|gibberish|nonsens|[^\0-ӿ -⁯]{4}"
+    r"|ausgabe|antwort|salida|respuesta|sortie|répon|модел|ответ"
+)
+STALLING = re.compile(SYMPTOMS["stall"], re.IGNORECASE)
 # Headings of an issue form's fields that never hold the symptom.
 OF_A_FORM = re.compile(
     r"(?i)[#* ]*(?:(?:问题)?类型|type|os|[gc]pu|.*version|.*版本|model series|what are the models used|who can help"

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
 from workbench.inputs.issues.turns import is_plain
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
 from workbench.schema.settings import Settings
@@ -28,7 +28,7 @@ def check_settings(setup: LaneDraft) -> None:
         if (value := given.get(name)) is None:
             continue
         if not is_plain(value):
-            setup.ignore([name], "the report does not give its value")
+            setup.ignore([name], NO_VALUE)
             continue
         try:
             checked = Settings.model_validate({name: value}).model_dump(mode="json")[name]
@@ -58,11 +58,15 @@ def distinct(setups: list[LaneDraft], outputs: dict[int, str], draft: ParseState
     """`outputs` is by `id` of the set-up. Two alike stay apart only where each has its own."""
     kept: list[LaneDraft] = []
     for setup in setups:
-        twin = next((each for each in kept if each.settings == setup.settings), None)
-        if twin is None or (id(twin) in outputs and outputs.get(id(setup), outputs[id(twin)]) != outputs[id(twin)]):
+        twin = next((each for each in kept if (each.settings, each.engine) == (setup.settings, setup.engine)), None)
+        both = {outputs[id(each)] for each in (twin, setup) if id(each) in outputs}
+        if twin is None or (len(both) > 1 and twin.works == setup.works):
             kept.append(setup)
-        elif id(setup) in outputs:
+            continue
+        if id(setup) in outputs and not (setup.works and id(twin) in outputs):
             outputs[id(twin)] = outputs[id(setup)]
+        twin.works, twin.risks = twin.works and setup.works, twin.risks | setup.risks
+        twin.ignored |= setup.ignored
     if len(kept) > MAX_LANES:
         draft.ignored.append(f"All after the first {MAX_LANES} set-ups: a case has no more lanes.")
     del kept[MAX_LANES:]

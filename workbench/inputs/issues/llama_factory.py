@@ -1,14 +1,13 @@
 """LLaMA-Factory's settings, as YAML, on its command line or in a dict, with the defaults that it does not show."""
 
-import re
-from itertools import islice
 from typing import Any
 
 from workbench.chat.named_templates import NAMES, OLDEST_READ, Release, named_template
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.commands import commands_in
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.flags import is_on, plain_name
 from workbench.inputs.issues.flat_yaml import blocks_in
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.shell_words import bash, options
 from workbench.schema.reported import lacks_bfloat16
 
 _MODEL, _ADAPTER = "model_name_or_path", "adapter_name_or_path"
@@ -23,11 +22,7 @@ _SETTINGS = {
     **{name: name for name in _DEFAULTS},
 }
 _OWN = {_MODEL, _ADAPTER, "finetuning_type", "infer_backend", "infer_dtype", "default_system", "quantization_bit"}
-_KNOWN = {
-    *_OWN,
-    *_SETTINGS,
-    "template",
-    "do_sample",
+_KNOWN = {*_OWN, *_SETTINGS, "template", "do_sample"} | {
     "stage",
     "dataset",
     "fp16",
@@ -37,8 +32,8 @@ _KNOWN = {
     "packing",
 }
 _ATTENTION = {"fa2": "flash_attention_2", "fa3": "flash_attention_3", "disabled": "eager", "off": "eager"}
-_COMMAND = re.compile(r"(?:llamafactory-cli|\blmf) \w+|(?:cli_demo|web_demo|api_demo|src/api|train_bash|src/train)\.py")
-_NO, _NOTHING = ("false", "no", "off", "0"), ("", "null", "none", "~")
+_COMMAND = r"(?:llamafactory-cli|lmf) \w++(?: \S{1,200}?\.ya?ml(?= ))??|(?:\w+_demo|src/api|train_bash|src/train)\.py"
+_NOTHING = ("", "null", "none", "~")
 
 Config = tuple[int, str, dict[str, Any]]
 
@@ -75,17 +70,16 @@ def _configs(paste: Paste, draft: ParseState) -> list[Config]:
             if names := ", ".join(dict.fromkeys(block.commented_out)):
                 draft.ignored.append(f"Lines that are commented out: {names}.")
             paste.take(block.start, block.end)
-    for command in islice(_COMMAND.finditer(text), MOST_KEPT):
-        words, end = bash(text, command.end())
-        paste.effort.spend(end - command.end())
-        given = {name: (values or ["true"])[0] for name, values in options(words).items()}
-        given |= {name: value for name, _, value in (word.partition("=") for word in words) if name in _KNOWN and value}
+    for command in commands_in(text, _COMMAND, paste):
+        given = {plain_name(flag): (values or ["true"])[0] for flag, values in command.flags.items()}
+        pairs = (word.partition("=") for word in command.positional)
+        given |= {name: value for name, _, value in pairs if name in _KNOWN and value}
         if _MODEL in given:
-            configs.append((command.start(), "LLaMA-Factory command", given))
+            configs.append((command.at, "LLaMA-Factory command", given))
         elif given and configs:
             configs[-1] = (*configs[-1][:2], configs[-1][2] | given)
         if given:
-            paste.take(command.start(), end)
+            paste.take(command.at, command.end)
     return configs
 
 
@@ -109,10 +103,10 @@ def _against_training(trained: dict[str, Any], asked: dict[str, Any], source: st
 
 def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> LaneDraft:
     given = {name: value for name, value in config.items() if str(value).lower() not in _NOTHING}
-    setup = LaneDraft(at, source, "llama-factory")
+    setup = LaneDraft(at, source, "llama-factory", engine=LOCAL)
     settings = setup.settings
     settings |= {setting: given.pop(name) for name, setting in _SETTINGS.items() if name in given}
-    if str(given.pop("do_sample", True)).lower() in _NO:
+    if not is_on(given.pop("do_sample", True)):
         settings["temperature"] = 0
     setup.assume("LLaMA-Factory's default", **_DEFAULTS)
     _template(setup, str(given.pop("template", "")), draft)
@@ -121,10 +115,10 @@ def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> L
         setup.assume("LLaMA-Factory's chat shows text through TextIteratorStreamer", streamer="transformers")
     else:
         setup.assume(f"{backend} shows each character once it is whole", streamer="incremental")
-        draft.assumed.append(f"The report runs {backend}, and transformers stands in for it here.")
+        setup.engine = {"vllm": "vLLM", "sglang": "SGLang"}.get(backend, backend)
     if (release := draft.release("llamafactory")) and release <= (0, 9, 2):
         draft.ignored.append("This LLaMA-Factory release hides NaN logits from its sampler. A lane shows them.")
-    if str(given.pop("trust_remote_code", False)).lower() not in _NO:
+    if is_on(given.pop("trust_remote_code", False)):
         setup.ignore(["trust_remote_code"], "only whoever starts the workbench can allow that")
     setup.ignore(given)
     return setup

@@ -83,7 +83,8 @@ class LooseJson:
         start, end = self.at + 1, next(_END_IN_LINE.finditer(self._text, self.at + 1))
         self.broke_off = not end[0].strip()
         self.at = end.start() if self.broke_off else end.end()
-        return unescaped(self._text[start : end.start()])
+        # Inline code that was cut short ends in Markdown's backtick.
+        return unescaped(self._text[start : end.start()].removesuffix("`" * self.broke_off))
 
     def _next(self) -> int:
         end = next(_GAP.finditer(self._text, self.at)).end()

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from workbench.inputs.issues.draft import LaneDraft
 
-_HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/[\w.-]+|(?:distil)?gpt2[\w-]*", re.ASCII)
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w-]*/[\w.-]+(?:(?<=(?i:gguf))(?:/[\w./-]+|:\w+))?|(?:distil)?gpt2[\w-]*", re.ASCII)
 _OF_A_FOLDER = re.compile(
     r"(?:saves?|saved\w*|out|outputs?\w*|\w+_(?:outputs?|models?|dirs?)|models?|checkpoints?|ckpts?|runs?|results?|data|weights"
     r"|exports?|merged|adapters?|loras?|tmp|work\w*|pretrained|finetuned?|train\w*|experiments?|local|path|your\w*|my|x+)/"
-    r"|.*(?:checkpoint-\d|\.(?:gguf|ggml|bin|pt|safetensors)$)",
+    r"|.*(?:checkpoint-\d|\.(?:ggml|bin|pt|safetensors)$)|[^/]*/[^/]*\.gguf$",
     re.IGNORECASE,
 )
 
@@ -46,7 +46,13 @@ def needs(setup: LaneDraft) -> Iterator[str]:
         yield "`model`: the report does not name one."
     if not (settings.get("prompt", "").strip() or settings.get("messages")):
         yield "`prompt`: the report does not give one."
+    if not setup.is_request and re.search(r"(?i)-gguf(?::\w+)?$", settings.get("model", "")):
+        yield "`model`: name one file of that repository, as `owner/repository/file.gguf`."
     if setup.is_request and not settings.get("endpoint"):
         yield "`endpoint`: the report gives no address that can be used. Without one, the model loads on this machine."
     for name, paths in private_files(setup).items():
-        yield f"`{name}`: {', '.join(paths)} seems to exist only on the reporter's disk. Ask for it, or name another."
+        is_a_name = not re.search(r"[/\\]|\.gguf", "".join(paths))
+        what = (
+            "is no Hub id, which has the form owner/name" if is_a_name else "seems to exist only on the reporter's disk"
+        )
+        yield f"`{name}`: {', '.join(paths)} {what}. Ask for it, or name another."

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from workbench.inputs.issues.addresses import endpoint_of
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.commands import commands_in
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.flags import plain_name
 from workbench.inputs.issues.loose_json import LooseJson
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Symbol
-from workbench.inputs.issues.shell_words import bash, options
 from workbench.inputs.issues.transformers_arguments import NO_STREAMER, as_dict, set_generating, set_loading
 
-_COMMAND = re.compile(r"(?:opencompass|run\.py)(?=[ \t\\\n]{1,20}--)")
 _OF_A_MODEL = {"max_out_len", "run_cfg", "batch_size", "model_kwargs", "peft_path"}
 _RAW = {"HuggingFaceBaseModel", "HuggingFaceCausalLM", "HuggingFace", "VLLM", "TurboMindModel"}
 _UNBATCHED = {"HuggingFaceCausalLM", "HuggingFace"}
@@ -28,13 +27,10 @@ def read_opencompass(paste: Paste, draft: ParseState) -> None:
     if configs:
         paste.take_python()
     draft.setups += [_setup(at, "OpenCompass config", dict(config), draft) for at, config in configs]
-    text = paste.rest()
-    for command in islice(_COMMAND.finditer(text), MOST_KEPT):
-        words, end = bash(text, command.end())
-        paste.effort.spend(end - command.end())
-        if (given := options(words)).get("hf_path"):
-            draft.setups.append(_setup(command.start(), "OpenCompass command", _from_options(given, paste), draft))
-            paste.take(command.start(), end)
+    for command in commands_in(paste.rest(), r"opencompass|run\.py", paste):
+        if (given := {plain_name(flag): words for flag, words in command.flags.items()}).get("hf_path"):
+            draft.setups.append(_setup(command.at, "OpenCompass command", _from_options(given, paste), draft))
+            paste.take(command.at, command.end)
 
 
 def _configs(script: Script) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -91,7 +87,7 @@ def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> L
 
 
 def _local(setup: LaneDraft, kind: str, config: dict[str, Any], draft: ParseState) -> None:
-    stock = kind.startswith("HuggingFace")
+    stock, setup.engine = kind.startswith("HuggingFace"), LOCAL
     set_loading(setup, as_dict(config.pop("model_kwargs", None)))
     generating = as_dict(config.pop("generation_kwargs", None)) | as_dict(config.pop("gen_config", None))
     # The harness turns sampling off in the model, and lays `max_out_len` over the arguments.
@@ -102,7 +98,7 @@ def _local(setup: LaneDraft, kind: str, config: dict[str, Any], draft: ParseStat
     set_generating(setup, generating)
     setup.assume("OpenCompass is greedy unless `generation_kwargs` says otherwise", temperature=0)
     if not stock:
-        draft.assumed.append(f"The report runs {kind or 'another engine'}, and transformers stands in for it here.")
+        setup.engine = "vLLM" if kind.startswith("VLLM") else kind or "another engine"
     elif (draft.release("opencompass") or (0,)) > _LAST_IN_FLOAT16 and kind not in _UNBATCHED:
         setup.assume("after 0.5.3, OpenCompass takes the checkpoint's dtype", dtype="auto")
     else:

@@ -20,11 +20,13 @@ _OF_A_MACHINE = re.compile(
         |export|git|cd|bash|torchrun|nvidia-smi)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
       |['"].*\\n['"],?$|`?(?:from\ [\w.]+\ )?import\s
       |(?:def|class|async|for|if|with|while|else|try|except|elif)\b.{0,200}(?::|\):)\s*$
-      |[\w.\[\]]{1,80}\ ?(?:=|\()\S.{0,400}(?<![.。])$|[\w.]{1,80}\ =\ |[{}\[\]()|+]|\#[^ ]|-{1,2}[A-Za-z]
+      |[\w.\[\]]{1,80}\ ?(?:=|\()\S.{0,400}(?<![.。])$|[\w.]{1,80}\ =\ |[{}\[\]()|+]|\#[^ \#]|-{1,2}[A-Za-z]
       |[\w.-]{1,60}(?:==|\ @\ |\s{1,60}v?\d+\.\d+\S{0,40}(?:\s{2}.*|\s*)$)|(?:[-*]\ )?.{1,40}[Vv]ersion\W{0,3}:
       |(?:[-*]\ )?`?(?:Platform|OS|Python|PyTorch|(?:[GNC]PU|CUDA|NVIDIA)[\w ]{0,12}|Package\s+Version)\b\s*(?::|$)
       |'[\w ,]{1,40}':
       |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\d{2,4}[-/]\d\d|.{0,80}\d%\||[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
+      |(?:\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$)
+      |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampler\ \w+|generate)\b[\w ]{0,30}:
       |(?:During\ handling|The\ above\ exception|Welcome\ to\ the\ CLI)
     )""",
     re.VERBOSE,
@@ -86,7 +88,8 @@ def passages_in(paste: Paste) -> list[Passage]:
         elif fence:
             last.lines.append(line)
         elif not line.strip() or _MARKUP.fullmatch(line) or _HEADING.fullmatch(line):
-            lead = line if _HEADING.fullmatch(line) else lead
+            # What a line introduces may be a picture.
+            lead = line if _HEADING.fullmatch(line) else "" if re.match(r"\s*(?:!\[|<img|_No r)", line) else lead
             passages.append(Passage(at, lead, heading=lead if _HEADING.fullmatch(lead) else ""))
         else:
             if quoted != last.set_off or (not quoted and last.lines and lead.rstrip("* ").endswith((":", "："))):

@@ -4,6 +4,7 @@ import html
 import re
 from functools import cached_property
 
+from workbench.inputs.issues.flags import LOOSE
 from workbench.inputs.issues.python_script import Script, scripts_in
 from workbench.inputs.issues.work_budget import WorkBudget
 from workbench.text.redactor import Redactor
@@ -14,7 +15,7 @@ TAKEN = "\0"
 REMOVED = "KEY_REMOVED"
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 # Markdown's quotation, and what bash, PowerShell, cmd, Python and IPython put before a line.
-_LINE_PROMPT = re.compile(r"(?:>{1,3}(?: |$)){1,4}|\.\.\. |More\? |In \[\d{1,5}\]: | {2,8}\.\.\.: ")
+_LINE_PROMPT = re.compile(r"(?:>{1,3}(?: |$)){1,4}|<<< |\.\.\. |More\? |In \[\d{1,5}\]: | {2,8}\.\.\.: ")
 _INDENT = re.compile(r"^[ \xa0\u3000\u200b\ufeff]+")
 # Chinese prose opens a paragraph with full-width spaces, and they are then part of the prompt.
 _IS_CODE = re.compile(r"[ \xa0\u3000\u200b\ufeff]++[!-~]|[ \xa0\u200b\ufeff]++[^\u3000]")
@@ -27,9 +28,14 @@ class Paste:
         text = re.sub("[\ud800-\udfff]", "\ufffd", text)
         if "&quot;" in text and '"' not in text:
             text = re.sub(r"&(?:quot|amp|lt|gt|#39|#x27|nbsp);", lambda entity: html.unescape(entity[0]), text)
+        # A rendered page puts these between words. Where there are ordinary spaces too, they may be meant.
+        text = re.sub(r"(?m)^[^ \n]++$", lambda line: line[0].replace("\xa0", " "), text)
         self.redactor = Redactor([text], stand_in=REMOVED)
         lines = self.redactor.masked(text).split("\n")
-        self.quotation_lines = _clean(lines)
+        prompts = _clean(lines)
+        # By their numbers: the lines that followed a prompt, and those of them that may be Markdown quotations.
+        self.typed_lines = {number for number, prompt in prompts.items() if prompt in (">", ">>>", "<<<")}
+        self.quotation_lines = {number for number, prompt in prompts.items() if prompt == ">"}
         self.text = "\n".join(lines)
         self.effort = WorkBudget(len(self.text))
         self._rest = self.text
@@ -40,6 +46,8 @@ class Paste:
 
     def rest(self) -> str:
         """The text that no reader has taken yet."""
+        if not self._taken:
+            return self._rest
         parts, done = [], 0
         for start, end in sorted(self._taken):
             if end > (start := max(start, done)):
@@ -58,22 +66,23 @@ class Paste:
         return scripts_in(self.rest(), self.effort)
 
     def take_python(self) -> None:
-        for start, end in self.scripts[0].spans:
-            self.take(start, end)
+        """A setting that nothing in the script reads is left for the reader of loose settings."""
+        script = self.scripts[0]
+        unread = {at for at, name, _ in script.assignments if name in LOOSE and name not in script.read}
+        self._taken += [span for span in script.spans if span[0] not in unread]
 
 
-def _clean(lines: list[str]) -> set[int]:
-    """Removes shell prompts and odd indents. Returns the numbers of the lines that were Markdown quotations."""
-    quotations, in_string, string_is_prompted = set(), False, False
+def _clean(lines: list[str]) -> dict[int, str]:
+    """Removes shell prompts and odd indents. Returns the prompts, by line."""
+    prompts, in_string, string_is_prompted = {}, False, False
     for number, line in enumerate(lines):
         prompt = _LINE_PROMPT.match(line)
         # In a long Python string, a ">" belongs to the prompt under test.
         if prompt and (string_is_prompted or not in_string):
             lines[number] = line[prompt.end() :]
-            if prompt[0].strip() == ">":
-                quotations.add(number)
+            prompts[number] = prompt[0].strip()
         if not in_string and _IS_CODE.match(lines[number]):
             lines[number] = _INDENT.sub(lambda indent: " " * len(indent[0].strip("\u200b\ufeff")), lines[number])
         if len(_TRIPLE_QUOTE.findall(line)) % 2:
             in_string, string_is_prompted = not in_string, bool(prompt)
-    return quotations
+    return prompts

@@ -19,6 +19,7 @@ from workbench.inputs.issues.python_values import (
 from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 from workbench.schema.limits import MAX_LANES
 
+_LOADS = ("from_pretrained", "load")
 _OF_JAVASCRIPT = {"true": True, "false": False, "null": None}
 
 
@@ -34,21 +35,28 @@ class Script:
     dicts: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
     assignments: list[tuple[int, str, Any]] = field(default_factory=list)
     spans: list[tuple[int, int]] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)
     # Names that several branches of an `if` set.
     undecided: dict[str, None] = field(default_factory=dict)
     # Each value with its size, which every use pays again: `a = [a, a]` doubles it.
     _variables: dict[str, tuple[Any, int]] = field(default_factory=dict)
     _set_under_if: set[str] = field(default_factory=set)
+    # What a function's parameters hide, until its body ends.
+    _shadowed: dict[str, tuple[Any, int]] = field(default_factory=dict)
     _at: int = 0
 
     def variable(self, name: str) -> Any:
         value, size = self._variables.get(name, (_OF_JAVASCRIPT.get(name, Symbol(name)), 0))
         self.effort.spend(size)
+        self.read.add(name)
         return value
 
     def follow(self, statement: Statement) -> None:
         self._at = statement.start
         self.spans.append((statement.start, statement.end))
+        if not statement.under:
+            self._variables |= self._shadowed
+            self._shadowed = {}
         match statement.node:
             case (
                 ast.Assign(targets=[target, *_], value=value) | ast.AnnAssign(target=target, value=ast.expr() as value)
@@ -84,13 +92,16 @@ class Script:
         call, names = self._pick(self.earlier_calls.get(function)), [each.arg for each in parameters.args]
         defaults = dict(zip(reversed(names), map(self._value, reversed(parameters.defaults)), strict=False))
         given = dict(zip(names, call.args, strict=False)) | call.keywords if isinstance(call, Call) else {}
+        self._shadowed = {name: self._variables[name] for name in names if name in self._variables}
         for name in names:
             value = given.get(name, defaults.get(name, Symbol(name)))
             self._variables[name] = value, size_of(value, self.effort)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Tuple):
-            values = value if isinstance(value, list) else []
+            # A loader returns the model first, and then its tokenizer.
+            values = value if isinstance(value, list) else [value, Call(0, "Tokenizer", None, [], {})]
+            values = values if isinstance(value, list) or (isinstance(value, Call) and value.verb in _LOADS) else []
             for index, each in enumerate(target.elts):
                 self._assign(each, values[index] if index < len(values) else Symbol())
         elif isinstance(target, ast.Subscript):
@@ -118,6 +129,12 @@ class Script:
                 return number
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [of(item) for item in items]
+            case ast.ListComp(item, [ast.comprehension(target, source, [])]) if isinstance(over := of(source), list):
+                made = []
+                for each in over[:MAX_LANES]:
+                    self._assign(target, each)
+                    made.append(of(item))
+                return made
             case ast.Dict(keys=keys, values=values):
                 names = [key and self._key(of(key)) for key in keys]
                 return self._dict(merged(zip(names, map(of, values), strict=True)))

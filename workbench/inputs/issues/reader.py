@@ -1,27 +1,41 @@
 """A whole report as a case, with an account of how it was read."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues import prose
+from workbench.inputs.issues.answer import reply_to_post
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, QuotedReply
 from workbench.inputs.issues.environment import read_environment
+from workbench.inputs.issues.expected import expectation
+from workbench.inputs.issues.faults import SPEAKS_OF_TOOLS, faults_in
+from workbench.inputs.issues.flags import SAMPLING
 from workbench.inputs.issues.formats import FORMATS
+from workbench.inputs.issues.github import OTHER_COMMENT, OWN_COMMENT, issue_address
+from workbench.inputs.issues.judgements import Said, said_before
+from workbench.inputs.issues.keywords import OF_GENERATION
 from workbench.inputs.issues.lanes import as_case, check_settings, distinct, fill_batch
+from workbench.inputs.issues.launches import join_launches
+from workbench.inputs.issues.loose_settings import read_loose_settings
 from workbench.inputs.issues.needs import private_files
-from workbench.inputs.issues.passages import passages_in
+from workbench.inputs.issues.passages import Passage, passages_in
 from workbench.inputs.issues.paste import REMOVED, Paste
+from workbench.inputs.issues.reference import choose_reference, judge
 from workbench.inputs.issues.replay import replay_case
 from workbench.inputs.issues.requests import requests_to_setups
 from workbench.inputs.issues.summary import account, finding_line
+from workbench.inputs.issues.suspects import suspects
 from workbench.inputs.issues.turns import set_turns
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_PASTE_BYTES
 from workbench.schema.trace import Finding
+from workbench.text.display import one_line
 
 _ASKED = ("prompt", "messages")
+_BY_OTHERS = re.compile(rf"(?ms)^{OTHER_COMMENT}$.*?(?=^{OWN_COMMENT}$|\Z)")
+Checked = list[tuple[QuotedReply, list[Finding]]]
 
 
 @dataclass(frozen=True)
@@ -35,47 +49,95 @@ class Imported:
     replay_shows: str = ""
     # For each line of the account about the quoted output, the finding that it tells of.
     findings: tuple[Finding | None, ...] = ()
+    # To post: it asks for what is missing.
+    reply: str | None = None
 
 
 def read_report(text: str) -> Imported:
     """Raises `WorkbenchError` if there is nothing to use."""
     if len(text) > MAX_PASTE_BYTES or len(text.encode(errors="replace")) > MAX_PASTE_BYTES:
         raise WorkbenchError(f"The report is over the limit of {MAX_PASTE_BYTES // 2**20} MiB. Leave out its logs.")
+    if issue_address(text):
+        raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
+    # Other people's comments hold advice and their own set-ups, so they count only where the reporter shows none.
+    own = _BY_OTHERS.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    paste, draft = _read_formats(own)
+    if own != text and not draft.setups and (whole := _read_formats(text))[1].setups:
+        paste, draft = whole
+        draft.assumed.append("The reporter shows no run, so the one in someone else's comment is taken.")
+    elif own != text:
+        draft.ignored.append("Other people's comments. Paste one by itself to read it.")
+    passages = passages_in(paste)
+    checked, prompt = _outputs(passages, paste, draft)
+    replies, lines = [reply for reply, _ in checked], prose.prose_lines(passages)
+    model = prose.mentioned_model(paste.rest())
+    if not (draft.setups or draft.meanings or replies or model or OF_GENERATION.search(paste.rest())):
+        listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
+        raise WorkbenchError(f"Nothing in this text can be made into a case. These can be read:{listed}")
+    setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report", is_whole=False)]
+    outputs = _by_asker(setups, checked, paste)
+    judge(setups, lines, model.text if model else "", paste, draft)
+    read_loose_settings(setups, paste)
+    _complete(setups, replies, prompt, model, draft)
+    _expect(setups, prose.wished_for(passages), draft)
+    setups = distinct(setups, outputs, draft)
+    return _imported(paste, draft, setups, outputs, checked, model.text if model else "")
+
+
+def _read_formats(text: str) -> tuple[Paste, ParseState]:
     paste, draft = Paste(text), ParseState()
     read_environment(paste, draft)
     for read in FORMATS.values():
         read(paste, draft)
     requests_to_setups(paste, draft)
+    join_launches(paste, draft)
     if draft.setups and (names := paste.scripts[0].undecided):
         draft.assumed.append(f"The script sets {', '.join(names)} in several branches. The first branch is taken.")
-    prompt = _read_prose(paste, draft) or _asked_in_code(paste)
-    # A finding quotes part of its text, and part of a key could no longer be recognised.
-    replies = [replace(reply, text=paste.redactor.masked(_as_made(reply, draft))) for reply in draft.replies]
-    checked = [(reply, text_findings(reply.text, cut_off=reply.cut_off)) for reply in replies]
-    if not (draft.setups or draft.meanings or any(found or reply.turns for reply, found in checked)):
-        listed = "".join(f"\n- {name}" for name in FORMATS)
-        raise WorkbenchError(f"Nothing in this text can be made into a case. These can be read:{listed}")
-    # The worst reply is what the report is about, and failing that the last.
-    checked.sort(key=lambda each: (not each[1], 0 if each[1] else -each[0].at))
-    replies = [reply for reply, _ in checked]
-    setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report")]
-    _complete(setups, replies, prompt, paste, draft)
-    outputs = {id(_asker(setups, reply)): reply.text for reply in reversed(replies)}
-    setups = distinct(setups, outputs, draft)
-    return _imported(paste, draft, setups, outputs, checked)
+    return paste, draft
 
 
-def _read_prose(paste: Paste, draft: ParseState) -> prose.Mention | None:
-    passages = passages_in(paste)
+def _outputs(passages: list[Passage], paste: Paste, draft: ParseState) -> tuple[Checked, prose.Mention | None]:
+    """The replies with their faults, worst first, and the prompt that the prose gives."""
+    offers_tools = bool(SPEAKS_OF_TOOLS.search(paste.text))
     prompt = prose.quoted_prompt(passages, bool(draft.meanings))
-    output = prose.quoted_output(passages, prompt) or prose.stalled_text(passages)
-    prompt = (output and prose.last_prompt_before(passages, output.at)) or prompt
+    output = prose.quoted_output(passages, prompt, offers_tools) or prose.stalled_text(passages)
+    prompt = (output and prose.last_prompt_before(passages, output.at)) or prompt or _asked_in_code(paste)
+    replies = []
+    for reply in draft.replies:
+        if said_before(paste, reply.at) is Said.WISHED and not faults_in(reply):
+            draft.ignored.append(f"The {reply.source} at line {paste.line_at(reply.at)}: it is what was expected.")
+        else:
+            replies.append(reply)
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
-    if output and not any(text_findings(each.text) or not text_findings(output.text) for each in draft.replies):
-        draft.replies.append(output)
+    if output and not any(faults_in(each) or not faults_in(output, offers_tools) for each in replies):
+        replies.append(output)
     if words := prose.symptom(passages, output.text if output else "") or draft.reported.get("error"):
         draft.reported["symptom"] = words
-    return prompt
+    # A finding quotes part of its text, and part of a key could no longer be recognised.
+    replies = [replace(reply, text=paste.redactor.masked(_as_made(reply, draft))) for reply in replies]
+    checked = [(reply, faults_in(reply, offers_tools)) for reply in replies]
+    # The worst reply is what the report is about, and failing that the last.
+    return sorted(checked, key=lambda each: (not each[1], 0 if each[1] else -each[0].at)), prompt
+
+
+def _by_asker(setups: list[LaneDraft], checked: Checked, paste: Paste) -> dict[int, str]:
+    """Each set-up's worst reply, by its `id`. A reply that is said to be good marks its set-up so."""
+    outputs: dict[int, str] = {}
+    for reply, found in checked:
+        asker = next((each for each in reversed(setups) if each.at <= reply.at), setups[0])
+        if not found and said_before(paste, reply.at, asker.at) is Said.WORKS:
+            reply.is_good = True
+        outputs.setdefault(id(asker), reply.text)
+    checked.sort(key=lambda each: each[0].is_good)
+    return outputs
+
+
+def _expect(setups: list[LaneDraft], wish: str, draft: ParseState) -> None:
+    if expect := expectation(wish):
+        for setup in setups:
+            setup.assume("from what the report expected. Remove it if other replies would do", expect=expect)
+    elif wish:
+        draft.ignored.append(f'What was expected, "{one_line(wish, 200)}": to check it, write it as `expect`.')
 
 
 def _asked_in_code(paste: Paste) -> prose.Mention | None:
@@ -97,12 +159,12 @@ def _as_made(reply: QuotedReply, draft: ParseState) -> str:
     return prose.without_ellipsis(text)
 
 
-def _asker(setups: list[LaneDraft], reply: QuotedReply) -> LaneDraft:
-    return next((each for each in reversed(setups) if each.at <= reply.at), setups[0])
-
-
 def _complete(
-    setups: list[LaneDraft], replies: list[QuotedReply], prompt: prose.Mention | None, paste: Paste, draft: ParseState
+    setups: list[LaneDraft],
+    replies: list[QuotedReply],
+    prompt: prose.Mention | None,
+    model: prose.Mention | None,
+    draft: ParseState,
 ) -> None:
     """Give each set-up what another part of the report holds."""
     rows = []
@@ -111,10 +173,16 @@ def _complete(
         set_turns(row, reply.turns)
     for setup in (*setups, *rows):
         check_settings(setup)
-    lenders = [(row, "the prediction that the report quotes answers it") for row in rows]
+    lenders = [(row, "the reply that the report quotes answers it") for row in rows]
     lenders += [(each, f"the {each.source} asks it") for each in setups]
-    model = prose.mentioned_model(paste.rest())
+    # A lane that only the prose names runs what the report shows for another.
+    shown = next((each for each in setups if each.source and not each.is_named), None)
     for setup in setups:
+        if shown and setup.is_named:
+            same = {name: shown.settings.get(name) for name in ("system", "template", *SAMPLING.values())}
+            setup.assume(f"as in the {shown.source}", **{name: each for name, each in same.items() if each is not None})
+            if not model and (name := (shown.settings | shown.checkpoint).get("model")):
+                setup.assume(f"as in the {shown.source}", model=name)
         lender, why = next(((each, why) for each, why in lenders if each.settings.keys() & _ASKED), (None, ""))
         if not setup.settings.keys() & _ASKED:
             if lender:
@@ -138,16 +206,24 @@ def _imported(
     draft: ParseState,
     setups: list[LaneDraft],
     outputs: dict[int, str],
-    checked: list[tuple[QuotedReply, list[Finding]]],
+    checked: Checked,
+    mentioned: str,
 ) -> Imported:
-    output = checked[0][0].text if checked else None
-    worst = next((each for each in setups if outputs.get(id(each)) == output), setups[0])
+    failing = [each for each in setups if not each.works] or setups
+    of_the_good = {outputs.get(id(each)) for each in setups if each.works and each not in failing}
+    output = next(
+        (each.text for each, found in checked if found or not (each.is_good or each.text in of_the_good)), None
+    )
+    worst = next((each for each in setups if output is not None and outputs.get(id(each)) == output), failing[0])
+    codes = [each.code for each in checked[0][1]] if checked else []
+    worst.works = False
+    reference = choose_reference(setups, worst, draft)
     # Once someone puts their own files in, a clean run can say what the reporter had instead.
     had: dict[str, Any] = {name: worst.settings[name] for name in private_files(worst)}
     had |= {"batch_size": worst.batch_size} if worst.batch_size > 1 else {}
     reported = {"symptom": draft.reported.get("symptom"), "output": output} | draft.reported | had
     reported = {name: value for name, value in reported.items() if value is not None}
-    case = as_case(setups)
+    case: dict[str, Any] = as_case(setups) | ({"reference": reference.name} if reference else {})
     for setup, lane in zip(setups, case.get("lanes", []), strict=False):
         if outputs.get(id(setup), output) != output:
             lane["reported"] = {"output": outputs[id(setup)]}
@@ -155,13 +231,19 @@ def _imported(
     for reply, found in checked:
         place = f"the {reply.source} at line {paste.line_at(reply.at)}"
         lines += [finding_line(each, place) for each in found] or [f"No fault shows in the text of {place}."]
+    if any(reply.has_reasoning and not reply.text for reply, _ in checked):
+        draft.meanings.append("The answer's `content` is empty, and all of its text is in the reasoning.")
+        draft.signs.add("reasoning")
     if sum(reply.source == "prediction" for reply, _ in checked) > 1:
         draft.ignored.append("A lane asks one prediction's prompt. `workbench scan` reads a whole file of them.")
     findings = tuple(chain.from_iterable(found or (None,) for _, found in checked))
-    told = account(paste, draft, setups, lines)
+    draft.reported = reported
+    likely = suspects(worst, setups, set(codes), draft)
+    told = account(paste, draft, setups, lines, likely)
     kept = {"reported": reported} if reported else {}
-    replay, shows = replay_case(worst, output) if output else (None, "")
-    return _scrubbed(Imported(case | kept, told, replay and replay | kept, shows, findings), paste)
+    replay, shows = replay_case(worst, output, mentioned)
+    to_post = reply_to_post(worst, reported, codes, likely)
+    return _scrubbed(Imported(case | kept, told, replay and replay | kept, shows, findings, to_post), paste)
 
 
 def _scrubbed(imported: Imported, paste: Paste) -> Imported:

@@ -1,23 +1,24 @@
 """Requests to a server as lanes, however each was written."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from workbench.inputs.issues.addresses import NATIVE_PATH, addresses_in, endpoint_of, expanded, variables_in
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request
+from workbench.inputs.issues.flags import SAMPLING, point_out, set_flags
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.turns import is_plain, set_turns
-from workbench.schema.settings import TRAITS
 
-_SETTINGS = {
-    **{traits.sent_as: name for name, traits in TRAITS.items() if traits.sent_as},
-    **{name: name for name in ("model", "stop", "system")},
-    **dict.fromkeys(("max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"), "max_new_tokens"),
-    "repeat_penalty": "repetition_penalty",
-}
+_SETTINGS = {*SAMPLING, "model", "stop", "system", "tools", "tool_choice", "chat_template_kwargs"}
 _WRAPPERS = ("extra_body", "options", "parameters", "sampling_params")
 _OF_OBSERVING = {"stream", "stream_options", "logprobs", "top_logprobs"}
-FRAGMENT_KEYS = {*_SETTINGS, *_WRAPPERS, *_OF_OBSERVING, "prompt", "presence_penalty", "frequency_penalty"}
+FRAGMENT_KEYS = {*_SETTINGS, *_WRAPPERS, *_OF_OBSERVING, "prompt"}
+# They change the reply, and a lane can send them as they are.
+_PASSED_ON = re.compile(
+    r"response_format|guided_\w+|structured_outputs|grammar|ignore_eos|skip_special_tokens|reasoning_effort|logit_bias"
+    r"|parallel_tool_calls|add_generation_prompt|continue_final_message|add_special_tokens|enable_thinking"
+)
 
 
 def is_request(body: dict[str, Any]) -> bool:
@@ -51,7 +52,7 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         _fill(setup, body, url or "", variables)
         draft.setups.append(setup)
         before = replace(request, body=body, url=url)
-    if not draft.setups and "curl" in paste.text:
+    if not (draft.setups or draft.launches) and "curl" in paste.text:
         for at, url in addresses[:1]:
             draft.setups.append(LaneDraft(at, "address", "request", {"endpoint": endpoint_of(url)}, is_request=True))
 
@@ -89,21 +90,13 @@ def _with_turn(turns: list[dict[str, Any]], turn: dict[str, Any]) -> list[dict[s
 def _fill(setup: LaneDraft, given: dict[str, Any], url: str, variables: dict[str, str]) -> None:
     body = {name: value for name, value in given.items() if value is not None}
     settings = setup.settings
-    settings |= {setting: body.pop(name) for name, setting in _SETTINGS.items() if name in body}
-    if isinstance(settings.get("model"), str):
-        settings["model"] = expanded(settings["model"], variables)
-    # Servers take -1 for "off", "no limit" and "any".
-    for name in ("top_k", "max_new_tokens", "seed"):
-        if settings.get(name) == -1:
-            settings[name] = 0 if name == "top_k" else None
-    if body.pop("do_sample", None) is False:
-        settings["temperature"] = 0
-    if isinstance(ids := body.pop("stop_token_ids", None), list) and ids:
-        stop = settings.get("stop") or []
-        settings["stop"] = [*(stop if isinstance(stop, list) else [stop]), *ids]
-    for name in (name for name, traits in TRAITS.items() if traits.is_data and not is_plain(settings.get(name))):
-        setup.ignore([name], "the report does not give its value")
-        del settings[name]
+    if isinstance(body.get("model"), str):
+        body["model"] = expanded(body["model"], variables)
+    setup.engine = "Ollama" if re.search(r":11434|/api/(?:chat|generate)", url) else ""
+    passed = [name for name in body if _PASSED_ON.fullmatch(name) and is_plain(body[name])]
+    for name in () if NATIVE_PATH.search(url[-40:]) else passed:
+        point_out(setup, name, name, body[name])
+        settings.setdefault("extra_body", {})[name] = body.pop(name)
     if "messages" in body:
         set_turns(setup, body.pop("messages"))
     elif prompt := body.pop("prompt", None) or body.pop("inputs", None):
@@ -116,4 +109,4 @@ def _fill(setup: LaneDraft, given: dict[str, Any], url: str, variables: dict[str
         if body.pop("raw", None) or not url.endswith("/api/generate"):
             settings["template"] = "raw"
     setup.ignore(sorted(body.keys() & _OF_OBSERVING), "a lane streams and asks for logprobs by itself")
-    setup.ignore(name for name in body if name not in _OF_OBSERVING)
+    set_flags(setup, {name: value for name, value in body.items() if name not in _OF_OBSERVING})

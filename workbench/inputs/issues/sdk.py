@@ -18,7 +18,7 @@ def read_sdk_calls(paste: Paste, draft: ParseState) -> None:
     found = [each for script in paste.scripts for call in script.calls if (each := _request(call, script, paste))]
     if not found:
         return
-    draft.requests += [*found[:MOST_KEPT], *_fragment(paste.scripts[0], max(each.at for each in found))]
+    draft.requests += [*found[:MOST_KEPT], *_fragment(paste, max(each.at for each in found))]
     draft.replies += list(filter(None, map(_reply, paste.scripts[0].calls)))[:MOST_KEPT]
     if any((each.url or "").startswith(_OPENAI) for each in found) and _OPENAI not in paste.text:
         draft.assumed.append("The client is given no address, so it is OpenAI's own, as in the SDK.")
@@ -30,6 +30,9 @@ def _request(call: Call, script: Script, paste: Paste) -> Request | None:
         body, url = call.argument(9, "json", "data"), call.argument(call.verb != "post", "url")
         if isinstance(body, dict) and is_request(body):
             return Request(call.at, "Python request", body, url if isinstance(url, str) else None)
+    if call.name in ("ollama.chat", "ollama.generate"):
+        body = dict(zip(("model", "messages" if call.verb == "chat" else "prompt"), call.args, strict=False))
+        return Request(call.at, "Ollama call", body | call.keywords, f"http://localhost:11434/api/{call.verb}")
     if not _CREATE.search(call.name):
         return None
     given = call.args[0] if call.args and isinstance(call.args[0], dict) else call.keywords
@@ -53,10 +56,12 @@ def _base(call: Call, script: Script, paste: Paste) -> str | None:
     return _OPENAI if by_default and "OPENAI_BASE_URL" not in paste.text else None
 
 
-def _fragment(script: Script, after: int) -> list[Request]:
+def _fragment(paste: Paste, after: int) -> list[Request]:
     """Arguments that are shown again after the last call, without the call."""
+    script = paste.scripts[0]
     later = [each for each in script.assignments if each[0] > after and each[1] in {*FRAGMENT_KEYS, "messages"}]
     body = {name: value for _, name, value in later if isinstance(value, str | int | float | list | dict)}
+    script.read.update(body)
     return [Request(later[0][0], "part of a call", body, whole=False)] if body else []
 
 

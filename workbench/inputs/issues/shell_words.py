@@ -14,9 +14,9 @@ _MOST_WORDS = 400
 _GAP = r"(?P<gap>(?>(?:[^\S\n]++|{mark}[ \t]*+\n\s*+|{mark} (?= *+-)|\n[ \t]*+(?=--?[A-Za-z]))+))"
 _BASH = re.compile(
     _GAP.format(mark=r"\\")
-    + r"""|\$'(?P<escaped>(?>(?:[^'\\]++|\\.)*))'|'(?P<single>[^']*+)'"""
+    + r"""|\$'(?P<escaped>(?>(?:[^'\\]++|\\.)*))'|(?<![A-Za-z]{2})'(?P<single>[^']*+)'"""
     + r"""|"(?P<double>(?>(?:[^"\\]++|\\.)*))"|\\(?P<one>.)"""
-    + r"""|‘(?P<curly>(?>(?:[^’]++|’(?=\w))*))’?|“(?P<curly_double>[^”\n]*+)”?|(?P<plain>[^\s'"\\|;`\0]++)""",
+    + r"""|‘(?P<curly>(?>(?:[^’]++|’(?=\w))*))’?|“(?P<curly_double>[^”\n]*+)”?|(?P<plain>[^\s'"\\|;`\0，。；]++)""",
     re.DOTALL,
 )
 _POWERSHELL = re.compile(
@@ -83,15 +83,3 @@ def _words(parts: re.Pattern[str], text: str, at: int, unquote: dict[str, Callab
         else:
             words[-1].append(unquote.get(kind, str)(part[kind]))
     return ["".join(word) for word in words if word], at
-
-
-def options(words: list[str]) -> dict[str, list[str]]:
-    """`--name a b` and `--name=a`, with `_` for `-` in names."""
-    found: dict[str, list[str]] = {}
-    values: list[str] = []
-    for word in words:
-        if option := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL):
-            values = found[option[1].replace("-", "_")] = [option[2]] if option[2] else []
-        else:
-            values.append(word)
-    return found

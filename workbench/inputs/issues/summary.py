@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.flags import RISKS
 from workbench.inputs.issues.needs import needs, taken_for_public
 from workbench.inputs.issues.paste import REMOVED, Paste
 from workbench.schema.trace import Finding
@@ -18,7 +19,9 @@ _KEY = (
 )
 
 
-def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: list[str]) -> dict[str, list[str]]:
+def account(
+    paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: list[str], suspects: list[str]
+) -> dict[str, list[str]]:
     """By heading, without the empty ones."""
     had_keys, served = REMOVED in paste.text, any(each.is_request for each in setups)
     sections = {
@@ -26,6 +29,9 @@ def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: l
         "What the error means": draft.meanings,
         "Against its training": draft.against_training,
         IN_THE_OUTPUT: checked,
+        "What works and what does not": draft.compared,
+        "Flags that often cause faults": _by_lane([each for each in setups if each.source] or setups, _risks),
+        "Likely causes": suspects,
         "Assumed": [*_by_lane(setups, _assumed), *_by_lane(setups, taken_for_public), *draft.assumed],
         "Ignored": [*_by_lane(setups, _ignored), *draft.ignored, *["Keys and passwords: they are dropped."] * had_keys],
         "Still needed": [*_by_lane(setups, needs), *([_KEY] if had_keys and served else [])],
@@ -53,7 +59,13 @@ def _read(setup: LaneDraft, paste: Paste, named: bool) -> str:
     return f"The {setup.source} at line {paste.line_at(setup.at)}{lane}: {names}."
 
 
+def _risks(setup: LaneDraft) -> Iterator[str]:
+    return (f"{', '.join(flags)}: {RISKS[kind][1]}." for kind, flags in _by_reason(setup.risks).items())
+
+
 def _assumed(setup: LaneDraft) -> Iterator[str]:
+    if setup.stands_in:
+        yield f"The report runs {setup.engine}, and transformers stands in for it here."
     for why, names in _by_reason(setup.assumed).items():
         if values := [f"`{name}` {_shown(setup.settings[name])}" for name in names if name in setup.settings]:
             yield f"{', '.join(values)}: {why}."
@@ -61,8 +73,8 @@ def _assumed(setup: LaneDraft) -> Iterator[str]:
 
 def _ignored(setup: LaneDraft) -> Iterator[str]:
     for why, names in _by_reason(setup.ignored).items():
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        yield f"{', '.join(shortened(name, _VALUE_LENGTH) for name in names[:_MOST_NAMES])}{more}: {why}."
+        for at in range(0, len(names), _MOST_NAMES):
+            yield f"{', '.join(shortened(name, _VALUE_LENGTH) for name in names[at : at + _MOST_NAMES])}: {why}."
 
 
 def _by_reason(reasons: dict[str, str]) -> dict[str, list[str]]:

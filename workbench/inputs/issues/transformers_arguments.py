@@ -3,12 +3,12 @@
 from typing import Any
 
 from workbench.inputs.issues.draft import LaneDraft
-from workbench.inputs.issues.python_values import Call, Symbol
+from workbench.inputs.issues.flags import dtype_of, point_out
+from workbench.inputs.issues.python_values import Call
 
 NO_STREAMER = "the reply is decoded whole, so no streamer holds text back"
 _LOADING = {"torch_dtype": "dtype", "dtype": "dtype", "attn_implementation": "attention", "revision": "revision"}
-_GENERATING = {name: name for name in ("max_new_tokens", "top_p", "top_k", "repetition_penalty", "use_cache")}
-_DTYPES = {"float": "float32", "half": "float16", "None": None}
+_GENERATING = {name: name for name in ("max_new_tokens", "top_p", "top_k", "min_p", "repetition_penalty", "use_cache")}
 # They carry the prompt, or change nothing in the tokens.
 _PLUMBING = {"input_ids", "inputs", "attention_mask", "pad_token_id", "streamer", "return_full_text", "tokenizer"}
 
@@ -18,13 +18,10 @@ def as_dict(value: Any) -> dict[str, Any]:
     return dict(value.keywords if isinstance(value, Call) else value if isinstance(value, dict) else {})
 
 
-def dtype_of(value: Any) -> Any:
-    name = value.name if isinstance(value, Symbol) and value.name.startswith("torch.") else value
-    return _DTYPES.get(name := name.removeprefix("torch."), name) if isinstance(name, str) else value
-
-
 def set_loading(setup: LaneDraft, given: dict[str, Any]) -> None:
     given = dict(given)
+    for name, value in given.items():
+        point_out(setup, name, name, value)
     setup.settings |= {setting: given.pop(name) for name, setting in _LOADING.items() if name in given}
     if "dtype" in setup.settings:
         setup.settings["dtype"] = dtype_of(setup.settings["dtype"])

@@ -1,26 +1,33 @@
-"""Plain transformers and peft scripts, as far as their literals go."""
+"""Scripts for transformers, peft, Unsloth and the engines in `LOADERS`, as far as their literals go."""
 
+import re
 from copy import copy
 from dataclasses import replace
 from heapq import merge
 from typing import Any
 
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_VALUE, LaneDraft, ParseState
+from workbench.inputs.issues.flags import dtype_of, set_flags
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call, Symbol
-from workbench.inputs.issues.transformers_arguments import NO_STREAMER, as_dict, dtype_of, set_generating, set_loading
-from workbench.inputs.issues.turns import set_turns
+from workbench.inputs.issues.tools import LOADERS, Tool
+from workbench.inputs.issues.transformers_arguments import NO_STREAMER, as_dict, set_generating, set_loading
+from workbench.inputs.issues.turns import is_plain, set_turns
 
 _SOURCE = "transformers script"
 _NAME_COST = 64
+_IMPORT = re.compile(r"from (\w++)[\w.]*+ import \(?([\w, ]{1,400})")
+_STOCK = ("", "transformers", "peft", "modelscope")
+_CHATS = ("chat", "create_chat_completion")
 _CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
 _OF_A_PIPELINES_MODEL = ("torch_dtype", "dtype", "revision", "device", "device_map", "trust_remote_code")
 
 
 def read_transformers(paste: Paste, draft: ParseState) -> None:
-    setups = [setup for script in paste.scripts for setup in _Reading(script).setups()][:MOST_KEPT]
-    for setup in setups:
+    packages = {name: each[1] for each in _IMPORT.finditer(paste.text) for name in re.findall(r"\w+", each[2])}
+    setups = [setup for script in paste.scripts for setup in _Reading(script, packages, draft).setups()][:MOST_KEPT]
+    for setup in (each for each in setups if each.engine == LOCAL):
         if (draft.release("transformers") or (5,)) < (5,):
             setup.assume("before version 5, transformers loads in float32 unless told otherwise", dtype="float32")
         setup.assume("the script names none; before version 5, transformers would load float32", dtype="auto")
@@ -32,8 +39,9 @@ def read_transformers(paste: Paste, draft: ParseState) -> None:
 class _Reading:
     """Goes through the calls in order. Each `generate` takes its model, and the prompt that was tokenized last."""
 
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(self, script: Script, packages: dict[str, str], draft: ParseState) -> None:
+        self._script, self._packages, self._draft = script, packages, draft
+        self._tools: dict[str, Tool] = {}
         self._models: dict[Call, LaneDraft] = {}
         self._last: LaneDraft | None = None
         self._shared: dict[str, Any] = {}
@@ -56,13 +64,25 @@ class _Reading:
                 self._follow(value)
         if self._last and not self._found:
             self._generate(self._last, self._last.at, {})
+            self._found[0].is_whole = False
         return self._found
 
     def _follow(self, call: Call) -> None:
         own = self._models.get(call.on) if isinstance(call.on, Call) else None
-        model, target = own or self._last, call.keywords.get("target")
-        if call.verb == "from_pretrained":
+        given = next(
+            (self._models[each] for each in call.args[:1] if isinstance(each, Call) and each in self._models), None
+        )
+        # What another library's class made is not the model that transformers loaded before it.
+        is_foreign = isinstance(call.on, Call) and not own and call.on.verb[:1].isupper()
+        model, target = own or given or (None if is_foreign else self._last), call.keywords.get("target")
+        if tool := self._loader(call):
+            self._load_engine(call, tool)
+        elif model and model.engine in self._tools and self._runs(call, own):
+            self._run_engine(call, model, bool(own))
+        elif call.verb == "from_pretrained":
             self._load(call)
+        elif is_foreign and self._last and call.verb in ("generate", "chat"):
+            self._draft.ignored.append(f"The call `{call.name}`: it belongs to {call.on.verb}, which is not read.")
         elif call.verb == "pipeline" and call.argument(0, "task") in (None, "text-generation"):
             self._pipeline(call)
         elif call.verb in ("set_seed", "manual_seed"):
@@ -71,7 +91,9 @@ class _Reading:
             self._ask(call.argument(0, "conversation", "messages"), call.keywords.get("chat_template"))
             if call.keywords.get("add_generation_prompt") is not True:
                 self._talk.ignore(["the lack of add_generation_prompt"], "a lane always opens the reply")
-            self._talk.ignore(call.keywords.keys() & {"enable_thinking", "tools"})
+            self._talk.settings["tools"] = call.keywords.get("tools")
+            extra = {name: each for name, each in call.keywords.items() if re.search("thinking|reasoning", name)}
+            self._talk.settings["chat_template_kwargs"] = extra or None
         elif self._tokenizes(call):
             self._tokenize(call.argument(0, "text"))
         elif model and call.verb == "generate":
@@ -87,6 +109,51 @@ class _Reading:
             self._generate(own, call.at, call.keywords)
         elif own:
             self._change(own, call)
+        elif given:
+            self._models[call] = given
+
+    def _loader(self, call: Call) -> Tool | None:
+        name = call.name.removesuffix(".from_pretrained").rpartition(".")[2]
+        package = self._packages.get(name) or call.name.rpartition(".")[0].replace("sgl", "sglang", name == "Engine")
+        # A fragment may lack its imports, and these two names are telling without them.
+        return LOADERS.get((package or {"LLM": "vllm", "Llama": "llama_cpp"}.get(name, ""), name))
+
+    def _load_engine(self, call: Call, tool: Tool) -> None:
+        setup = LaneDraft(call.at, f"{tool.engine} script", tool.engine, engine=tool.engine)
+        set_flags(setup, dict(zip(tool.positional, call.args, strict=False)) | call.keywords)
+        self._last, self._models[call], self._tools[tool.engine] = setup, setup, tool
+
+    @staticmethod
+    def _runs(call: Call, own: LaneDraft | None) -> bool:
+        return call.verb in ("generate", "stream_generate", "create_completion", *_CHATS) or bool(
+            own and "." not in call.name and call.on.verb == "Llama"
+        )
+
+    def _run_engine(self, call: Call, model: LaneDraft, is_a_method: bool) -> None:
+        """MLX's functions take the model and the tokenizer first."""
+        first = 0 if is_a_method or "." in call.name else 2
+        asked = call.argument(first, "prompts", "prompt", "messages")
+        text = asked[0] if isinstance(asked, list) and asked else asked
+        if isinstance(text, str) or (call.verb in _CHATS and is_plain(asked)):
+            self._ask(asked, "raw")
+        else:
+            self._tokenize(asked)
+        setup = replace(self._copied(model), at=call.at)
+        setup.settings |= self._talk.settings
+        setup.ignored |= self._talk.ignored
+        sampling = call.argument(first + 1, "sampling_params", "sampler")
+        used = (asked, sampling, call.keywords.get("lora_request"))
+        given = {name: each for name, each in call.keywords.items() if not any(each is one for one in used)}
+        set_flags(setup, as_dict(sampling) | given)
+        if isinstance(used[2], Call):
+            setup.settings["adapter"] = used[2].argument(2, "lora_path", "lora_local_path")
+        if isinstance(sampling, Symbol):
+            setup.ignore([sampling.name or "the sampling settings"], NO_VALUE)
+        else:
+            setup.assume(f"{model.engine}'s default", **self._tools[model.engine].defaults)
+        setup.assume(NO_STREAMER, streamer="incremental")
+        self._answered = self._talk
+        self._found.append(setup)
 
     def _load(self, call: Call) -> None:
         kind, name = call.name.rpartition(".")[0], call.argument(0, "pretrained_model_name_or_path", "model_name")
@@ -94,17 +161,30 @@ class _Reading:
             self._shared |= {"tokenizer": name, "padding_side": call.keywords.get("padding_side")}
         elif "PeftModel" in kind and "Auto" not in kind:
             base = (self._models.get(name) if isinstance(name, Call) else None) or self._last
-            self._last = self._models[call] = self._copied(base or LaneDraft(call.at, _SOURCE, "script"))
+            self._last = self._models[call] = self._copied(base or LaneDraft(call.at, _SOURCE, "script", engine=LOCAL))
             _add_adapter(self._last, call.argument(1, "model_id"))
         elif "Config" not in kind:
-            setup = LaneDraft(call.at, _SOURCE, "script", {"adapter" if "Peft" in kind else "model": name})
-            set_loading(setup, {k: v for k, v in call.keywords.items() if v is not name})
+            setup = LaneDraft(
+                call.at, _SOURCE, "script", {"adapter" if "Peft" in kind else "model": name}, engine=LOCAL
+            )
+            given = {k: v for k, v in call.keywords.items() if v is not name}
+            if re.fullmatch(r"Fast\w*Model", kind):
+                setup.source, setup.name, setup.engine = "Unsloth script", "Unsloth", "Unsloth"
+                if not any(given.get(each) is True for each in ("load_in_8bit", "load_in_16bit", "full_finetuning")):
+                    if "load_in_4bit" not in given:
+                        setup.assumed["quantization"] = "Unsloth loads in 4 bits unless told otherwise"
+                    given = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"} | given
+            elif (package := self._packages.get(kind, "")) not in _STOCK:
+                setup.source, setup.engine = f"{package} script", package
+            if re.search("Seq2Seq|(?:T5|Bart|Whisper|Marian|Pegasus|M2M100)(?:For|MT)", kind):
+                self._draft.ignored.append(f"{kind} loads an encoder-decoder model, and those are not run here.")
+            set_loading(setup, given)
             self._last = self._models[call] = setup
 
     def _pipeline(self, call: Call) -> None:
         given, name = dict(call.keywords), call.argument(1, "model")
         loaded = self._models.get(name) if isinstance(name, Call) else None
-        setup = self._copied(loaded) if loaded else LaneDraft(call.at, _SOURCE, "script", {"model": name})
+        setup = self._copied(loaded) if loaded else LaneDraft(call.at, _SOURCE, "script", {"model": name}, engine=LOCAL)
         loading = {each: given.pop(each) for each in _OF_A_PIPELINES_MODEL if each in given}
         set_loading(setup, loading | as_dict(given.pop("model_kwargs", None)))
         self._config = {each: value for each, value in given.items() if each not in ("task", "model")}
@@ -122,7 +202,7 @@ class _Reading:
 
     @staticmethod
     def _tokenizes(call: Call) -> bool:
-        named = "tokenizer" in (call.on.name if isinstance(call.on, Call) else call.name).lower()
+        named = "tokenizer" in f"{call.on.name if isinstance(call.on, Call) else ''} {call.name}".lower()
         return named and ("." not in call.name or call.verb in ("encode", "batch_encode_plus"))
 
     def _tokenize(self, given: Any) -> None:
@@ -159,7 +239,9 @@ class _Reading:
 
     def _copied(self, setup: LaneDraft) -> LaneDraft:
         self._script.effort.spend(_NAME_COST * len(setup.ignored))
-        return replace(setup, settings=copy(setup.settings), assumed=copy(setup.assumed), ignored=copy(setup.ignored))
+        return replace(
+            setup, **{name: copy(getattr(setup, name)) for name in ("settings", "assumed", "ignored", "risks")}
+        )
 
 
 def _add_adapter(setup: LaneDraft, name: Any) -> None:

@@ -1,0 +1,181 @@
+import pytest
+
+from tests.support.reports import case, codes, holds, lanes, told
+from workbench.inputs.issues.reader import read_report
+
+RISKY = "Flags that often cause faults"
+ASK = '\n\nPrompt: "Why?"\n'
+LOOP = "rain and more " * 40
+
+
+def served(command):
+    return lanes(f"Replies are odd.\n\n```\n{command}\n```{ASK}")
+
+
+@pytest.mark.parametrize(
+    ("command", "port"),
+    [
+        ("vllm serve org/m-7b --served-model-name m other --dtype half", 8000),
+        (
+            "$ CUDA_VISIBLE_DEVICES=0 nohup vllm serve \\\n  org/m-7b --served_model_name=m --dtype=half > log 2>&1 &",
+            8000,
+        ),
+        ("M=org/m-7b\nvllm serve $M --served-model-name m --host 0.0.0.0 --port 81 --dtype float16", 81),
+        ("python -m vllm.entrypoints.openai.api_server --model org/m-7b\n--served-model-name m\n--dtype half", 8000),
+        ("python3 -m sglang.launch_server --model-path org/m-7b --served-model-name m --dtype half", 30000),
+        ("swift deploy --model org/m-7b --served_model_name m --torch_dtype float16 --port 82", 82),
+        (
+            "docker run --gpus all -p 127.0.0.1:83:8000 \\\n -v /a:/b vllm/vllm-openai:latest \\\n"
+            " --model org/m-7b --served-model-name m --dtype half",
+            83,
+        ),
+        (
+            "services:\n  web:\n    image: nginx\n    ports: ['1:8000']\n  llm:\n    ports:\n      - 84:9000\n"
+            "    image: vllm/vllm-openai\n    command: >\n      org/m-7b --port 9000\n      --served-model-name m"
+            " --dtype half",
+            84,
+        ),
+        (
+            "containers:\n- name: llm\n  image: my/own\n  command: [vllm, serve]\n"
+            "  args: [org/m-7b, --served-model-name m, --dtype, half]",
+            8000,
+        ),
+    ],
+)
+def test_a_launch_gives_a_server_lane_and_its_checkpoint_as_the_reference(command, port):
+    server, local = served(command)
+    holds(server, model="m", endpoint=f"http://localhost:{port}/v1", dtype=None, prompt="Why?", reference="local")
+    holds(local, model="org/m-7b", dtype="float16", endpoint=None, prompt="Why?")
+
+
+def test_every_flag_is_used_or_listed_and_the_risky_ones_are_pointed_out():
+    others = [f"--knob-{letter}" for letter in "abcdefghijklmnop"]
+    text = (
+        f"VLLM_USE_V1=0 vllm serve o/m --kv-cache-dtype fp8 --dtype auto --chat-template t.jinja {' 1 '.join(others)}"
+    )
+    assert [flag for flag in (*others, "VLLM_USE_V1") if flag not in told(text, "Ignored")] == []
+    assert [line.partition(":")[0] for line in told(text, RISKY).splitlines()] == [
+        "--kv-cache-dtype fp8",
+        "--chat-template t.jinja",
+    ]
+
+
+def test_a_request_takes_what_it_lacks_from_the_launch():
+    text = 'llama-server -m a.gguf --port 81 --temp 0.4 --top-k 9\n\n{"messages": [{"role": "user", "content": "Hi"}], '
+    server, local = lanes(text + '"top_k": 3, "ignore_eos": true}')
+    holds(server, endpoint="http://localhost:81/v1", temperature=0.4, top_k=3, extra_body={"ignore_eos": True})
+    holds(local, model="a.gguf", temperature=0.4, top_k=3, extra_body=None)
+
+
+def test_a_request_for_a_served_adapter_gives_the_reference_that_adapter():
+    text = "vllm serve o/m --lora-modules a=o/first b=o/second\ncurl localhost:8000/v1/completions -d "
+    server, local = lanes(text + """'{"model": "b", "prompt": "Hi"}'""")
+    assert (server["model"], local["model"], local["adapter"]) == ("b", "o/m", "o/second")
+
+
+def test_of_two_launches_at_one_address_the_broken_one_is_the_lane():
+    text = "```\n# works\nvllm serve o/m\n# garbage\nvllm serve o/m --kv-cache-dtype fp8\n```"
+    assert "--kv-cache-dtype fp8" in told(text, RISKY)
+    assert "Flags that differ: --kv-cache-dtype" in told(text, "What works and what does not")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ('llama-cli -m a.gguf -p "1\\n2" -n -1 -no-cnv -s 3', {"prompt": "1\n2", "template": "raw", "seed": 3}),
+        ("llama-cli.exe -m D:\\llm\\a.gguf ^\n --temp 0", {"model": "D:\\llm\\a.gguf", "temperature": 0}),
+        (".\\llama-cli -m .\\llm\\a.gguf `\n -n 5", {"model": ".\\llm\\a.gguf", "max_new_tokens": 5, "top_k": 40}),
+        ("llama-cli -hf o/m-GGUF -hff q.gguf -sys Be", {"model": "o/m-GGUF/q.gguf", "system": "Be"}),
+        ("python -m mlx_lm generate --model o/m -m 7 --adapter-path a", {"model": "o/m", "max_new_tokens": 7}),
+        ("swift infer --model o/m --adapters out/a --merge_lora true", {"adapter": ["out/a"], "merge_adapter": True}),
+        ("lm_eval --model vllm --model_args pretrained=o/m,peft=o/a", {"model": "o/m", "template": "raw"}),
+        ("lm-eval -a pretrained=o/m --apply_chat_template --gen_kwargs top_k=4", {"template": None, "top_k": 4}),
+        (
+            "lm_eval --model local-completions --model_args model=m,base_url=http://h:1/v1/completions",
+            {"model": "m", "endpoint": "http://h:1/v1"},
+        ),
+        ('ollama run --verbose q:7b "Is it?"', {"model": "q:7b", "prompt": "Is it?", "lanes": None}),
+        ("ollama run gemma", {"model": "gemma", "endpoint": "http://localhost:11434/v1"}),
+        ("I use ollama run q:7b and it's odd, that's all", {"model": "q:7b", "prompt": None}),
+        ("vllm serve $MODEL --port $PORT", {"model": None, "endpoint": "http://localhost:8000/v1"}),
+    ],
+)
+def test_each_tools_flags_become_settings(command, expected):
+    holds(case(command), **expected)
+
+
+@pytest.mark.parametrize(
+    "words", ["vllm serve gives odd output", "llama-cli --version\nThe output is odd", "# vllm serve o/a\nlm_eval -b 1"]
+)
+def test_a_program_that_is_only_named_starts_no_server(words):
+    holds(case(words), endpoint=None, lanes=None)
+
+
+def test_a_modelfile_and_the_chat_with_it():
+    text = (
+        '```\nFROM ./tuned.gguf\nSYSTEM """Be\nbrief"""\nPARAMETER temperature 0.2\nPARAMETER stop "<|a|>"\n'
+        "PARAMETER stop <|b|>\nPARAMETER num_ctx 512\n```\n```\n$ ollama create mine -f Modelfile\n$ ollama run mine\n"
+        f">>> Hello\nHi.\n\n>>> And now?\n{LOOP}\n\n>>> /bye\n```"
+    )
+    server, local = lanes(text)
+    holds(server, model="mine", system="Be\nbrief", temperature=0.2, stop=["<|a|>", "<|b|>"])
+    assert [turn["content"] for turn in server["messages"]] == ["Hello", "Hi.", "And now?"]
+    assert (local["model"], codes(read_report(text))) == ("./tuned.gguf", ["repetition-loop"])
+    assert "no TEMPLATE" in told(text, RISKY)
+
+
+@pytest.mark.parametrize(
+    "session",
+    [
+        f"mlx_lm.generate --model o/m --prompt Hi\n==========\n{LOOP}\n==========\nPrompt: 9 tokens, 1 tokens-per-sec",
+        f"$ llama-cli -m a.gguf\nllama_model_loader: loaded\n> Hi\n{LOOP}\n\n[ Prompt: 1 t/s | Generation: 2 t/s ]",
+        f'$ ollama run q:7b "Hi"\n{LOOP}',
+        f"$ llama-cli -m a.gguf -p Hi\nprint_info: a = 1\n\n{LOOP}\n\nllama_perf_context_print: load time = 1 ms",
+    ],
+)
+def test_what_a_terminal_printed_is_the_output(session):
+    made = case(f"```\n{session}\n```")
+    assert (made["prompt"], made["reported"]["output"].strip()) == ("Hi", LOOP.strip())
+
+
+LOAD = 'tok = AutoTokenizer.from_pretrained("o/m")\nm = AutoModel.from_pretrained("o/m")\n'
+HF = LOAD + 'm.generate(**tok("A"), top_k=2)\n'
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ('e = LLM("o/n", dtype="half")\ne.generate("B")', {"dtype": "float16", "max_new_tokens": 16, "top_k": 0}),
+        (
+            'e = vllm.LLM(model="o/n")\ne.chat([{"role": "user", "content": "B"}], SamplingParams(top_p=0.5),\n'
+            ' lora_request=LoRARequest("a", 1, "o/a"))',
+            {"template": None, "top_p": 0.5, "adapter": "o/a"},
+        ),
+        ('e = sgl.Engine(model_path="o/n")\ne.generate(["B"], {"temperature": 0.1})', {"temperature": 0.1}),
+        ('e = Llama(model_path="o/n")\ne("B", max_tokens=3)', {"max_new_tokens": 3, "top_k": None}),
+        ('from mlx_lm import load, generate\ne, t = load("o/n")\ngenerate(e, t, prompt="B")', {"temperature": 0}),
+        ('e, t = FastLanguageModel.from_pretrained("o/n")\ne.generate(**t("B"))', {"quantization": "nf4"}),
+        ('e, t = FastModel.from_pretrained("o/n", load_in_4bit=False)\ne.generate(**t("B"))', {"quantization": None}),
+    ],
+)
+def test_another_librarys_call_has_its_own_values(script, expected):
+    holds(lanes(HF + script)[1], model="o/n", prompt="B", **expected)
+    assert "transformers stands in" in told(HF + script, "Assumed")
+
+
+def test_an_unknown_librarys_call_is_listed_and_is_no_lane():
+    text = HF + 'e = Turbo("o/n")\ne.generate("B", top_k=9)'
+    assert (len(lanes(text)), "belongs to Turbo" in told(text, "Ignored")) == (1, True)
+
+
+def test_prompts_are_followed_through_a_comprehension_and_a_function():
+    text = LOAD + 'q = ["a", "b"]\ndef go(q):\n    m.generate(**tok(q))\nr = [go(x) for x in q]\ngo(q)'
+    assert [(each["prompt"], each.get("batch_with")) for each in lanes(text)] == [
+        ("a", None),
+        ("b", None),
+        ("a", ["b"]),
+    ]
+
+
+def test_an_encoder_decoder_model_is_said_not_to_run():
+    assert "encoder-decoder" in told('m = T5ForConditionalGeneration.from_pretrained("o/m")', "Ignored")

@@ -1,0 +1,139 @@
+"""What works, what fails and what was expected, and what comes of a report that shows little."""
+
+import pytest
+
+from tests.support.reports import SAMPLES, case, codes, holds, lanes, told
+from workbench.inputs.issues.reader import read_report
+
+LOAD = 'm = AutoModelForCausalLM.from_pretrained("o/m")\n'
+SCRIPT = f'```python\ntok = AutoTokenizer.from_pretrained("o/m")\n{LOAD}m.generate(**tok("Hi"))\n```\n'
+VLLM = '```python\nLLM("o/m").generate("Hi")\n```\n'
+CURL = """curl http://h/v1/completions -d '{"model": "m", "prompt": "Hi"}'\n\n"""
+
+
+@pytest.mark.parametrize(
+    ("text", "reference"),
+    [
+        (f"This works:\n{SCRIPT}This does not:\n{VLLM}", "script"),
+        (f"Garbage from this:\n{SCRIPT}But this is fine:\n{VLLM}", "vLLM"),
+        (f"The first one loops and the second is fine.\n{SCRIPT}\n{VLLM}", "vLLM"),
+        (f"With transformers, all is correct, while vLLM gives noise.\n{VLLM}\n{SCRIPT}", "script"),
+        (f"transformers 推理正常，vllm 输出乱码。\n{VLLM}\n{SCRIPT}", "script"),
+        (f"My fine-tuned model should work in both.\n{SCRIPT}\n{VLLM}", None),
+        (f"It doesn't work in transformers or vLLM.\n{SCRIPT}\n{VLLM}", None),
+    ],
+)
+def test_what_is_said_to_work_is_the_reference(text, reference):
+    assert case(text).get("reference") == reference
+
+
+def test_two_engines_in_prose_are_a_lane_and_its_reference():
+    text = 'org/m-7b works in transformers and not in Ollama.\n\nPrompt: "Hi"'
+    assert [(each.get("endpoint"), each["reference"]) for each in lanes(text)] == [
+        ("http://localhost:11434/v1", "transformers"),
+        (None, "transformers"),
+    ]
+
+
+def test_requests_that_ask_different_things_have_no_reference():
+    assert "reference" not in case((SAMPLES / "flip.md").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("words", "version"),
+    [
+        ("transformers version: 4.40.1 (good) / 5.1.0 (garbage)", "5.1.0"),
+        ("It works with transformers==4.40.1 but fails with transformers==5.1.0.", "5.1.0"),
+        ("It broke when I upgraded transformers from 4.40.1 to 5.1.0.", "5.1.0"),
+        ("Upgrading transformers from 5.1.0 to 5.2.0 fixed it.", "5.1.0"),
+        ("transformers==5.1.0\n\nNo such problem with transformers 4.40.1.", "5.1.0"),
+        ("Downgrading to transformers 4.40.1 helps.", None),
+        ("transformers 5.1.0 loads fine on Ubuntu 22.04.1, but it loops at temperature 0.7.", "5.1.0"),
+    ],
+)
+def test_of_two_versions_the_broken_one_is_kept(words, version):
+    made = case(f"{words}\n{SCRIPT}")
+    assert made["reported"].get("versions", {}).get("transformers") == version
+    holds(made, dtype="auto", lanes=None)
+
+
+@pytest.mark.parametrize(
+    ("words", "expect"),
+    [
+        ('Expected: an answer like "Yes" or "No"', {"matches": "Yes|No"}),
+        ("Expected output: Paris.", {"contains": "Paris"}),
+        ("**Expected result:**\n```\nParis\n```", {"contains": "Paris"}),
+        ('### Expected behavior\n\n{"city": "Paris"}', {"json": True}),
+        ("### Expected behavior\n\nThe model should stop after its answer.", {"ends": True}),
+        ("### Expected behavior\n\nA coherent reply.", None),
+        ('Expected: no "???" in it', None),
+        ('It should answer "Paris is it".', None),
+        ('I expected this:\n```\n{"choices": [{"text": "Paris"}]}\n```', None),
+        ("With the old build the output is correct:\n```\nParis\n```", None),
+    ],
+)
+def test_an_expectation_is_offered_and_is_never_the_output(words, expect):
+    made = case(CURL + words)
+    assert (made.get("expect"), made.get("reported", {}).get("output")) == (expect, None)
+
+
+def test_loose_settings_fill_a_lane_that_shows_no_call_and_are_listed_otherwise():
+    loose = "My settings:\n```\nmax_new_tokens=7,\ndo_sample=False,\n```\nI also tried top_k=3.\n\n"
+    holds(case(loose + LOAD), max_new_tokens=7, temperature=0, top_k=None)
+    assert "top_k 3" in told(loose + LOAD, "Ignored")
+    holds(case(loose + SCRIPT), max_new_tokens=None)
+    assert "max_new_tokens 7" in told(loose + SCRIPT, "Ignored")
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (
+            "It says it again:\n" + "The ferry leaves at noon from the north pier, weather allowing.\n\n" * 4,
+            "repetition-loop",
+        ),
+        ("```\n<|im_start|>assistant\nYes.<|im_end|>\n<|im_start|>user\nAnd?\n```", "missed-stop"),
+        ("{'message': {'content': None, 'reasoning_content': 'Let me see'}}", "empty-reply"),
+        ('No tool_calls, it emits:\n\n    <tool_call>{"name": "f", "arguments": {}}</tool_call>', "tool-call-unparsed"),
+        ("!" * 80, "collapsed-distribution"),
+    ],
+)
+def test_an_output_alone_is_a_result(text, code):
+    assert codes(read_report(text)) == [code]
+
+
+@pytest.mark.parametrize(
+    ("words", "output"),
+    [
+        ('It stops at `{"response": "<li>`', "<li>"),
+        ("The output is:\n\n![shot](a.png)\n\nAny ideas?", None),
+        ("The output breaks with this template:\n```\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n```", None),
+    ],
+)
+def test_only_the_reply_is_taken_for_the_output(words, output):
+    assert case(words)["reported"].get("output") == output
+
+
+def test_prose_alone_gives_the_model_the_title_and_a_reply_that_asks_for_the_rest():
+    imported = read_report("[Bug]: org/m-7b rambles, @someone\n\nvllm==0.9.1")
+    holds(imported.case, model="org/m-7b")
+    assert imported.case["reported"]["symptom"] == "org/m-7b rambles, @someone"
+    asked = [word in imported.reply for word in ("command", "prompt", "broken output", "exact name", "version", "@")]
+    assert asked == [True, True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("sample", "causes", "tokenizer"),
+    [
+        ("stall", ["streamer"], "mistralai/Mistral-7B-v0.3"),
+        ("bytes", ["streamer"], "Qwen/Qwen2.5-0.5B-Instruct"),
+        ("collapse", ["fp16-overflow"], "a stand-in tokenizer, that of Qwen/"),
+        ("flip", ["prompt-wording", "prompt-length"], "Qwen/Qwen2.5-32B"),
+    ],
+)
+def test_each_sample_ends_in_its_known_explanation_without_weights(sample, causes, tokenizer):
+    imported = read_report((SAMPLES / f"{sample}.md").read_text(encoding="utf-8"))
+    for cause, line in zip(causes, imported.account["Likely causes"], strict=False):
+        assert all(words in line for words in ("Unproven", f"({cause})", "To settle it"))
+    assert tokenizer in imported.replay_shows
+    assert "model" not in imported.replay

@@ -1,0 +1,33 @@
+"""What the reporter expected, as `expect`."""
+
+import re
+from typing import Any
+
+from workbench.inputs.issues.keywords import QUOTATION
+
+# Words that describe a reply, where others would be the reply.
+_DESCRIBES = re.compile(
+    r"(?i)\b(?:should|model|output|respon\w+|repl\w+|answer|text|result|same|similar|coherent|normal\w*|correct\w*|valid"
+    r"|proper\w*|sensible|reasonable|meaningful|readable|works?|generat\w+|tokens?|none|n/a|tool\w*)\b|正常|应|输出|回答|一致"
+)
+_DENIES = re.compile(r"(?i)\b(?:not?|never|without|instead|rather|but|got)\b|n't|不|没")
+# A longer reply is never given twice in the same words.
+_LONGEST = 40
+
+
+def expectation(words: str) -> dict[str, Any] | None:
+    """`None` where the words give nothing that a program can check."""
+    quoted = [each[each.lastindex or 0] for each in re.finditer(r'"([^"\n])"|' + QUOTATION.pattern, words[:2_000])]
+    if words.startswith(("{", "[")):
+        return None if re.search("tool_calls|choices|role|arguments", words) else {"json": True}
+    if _DENIES.search(QUOTATION.sub("", words[:2_000])):
+        return None
+    if quoted and all(len(each) <= _LONGEST and not re.search(r"[a-z]_[a-z]|[<=(]|--", each) for each in quoted):
+        either = len(quoted) > 1 and re.search(r"\bor\b|或", words)
+        return {"matches": "|".join(map(re.escape, quoted)).replace("\\ ", " ")} if either else {"contains": quoted[0]}
+    if re.search(r"(?i)valid json", words):
+        return {"json": True}
+    if re.search(r"(?i)\b(?:should|to) (?:stop|end|terminate)\b", words):
+        return {"ends": True}
+    is_literal = len(words) <= _LONGEST and not _DESCRIBES.search(words) and re.search(r"\w", words)
+    return {"contains": words.rstrip(".。")} if is_literal else None

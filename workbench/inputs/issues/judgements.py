@@ -1,0 +1,63 @@
+"""What the reporter says works, what fails, and what is only wished for."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from workbench.inputs.issues.keywords import FAILING, NO_FAULT, WISHING, WORKING
+from workbench.inputs.issues.passages import is_of_a_machine
+from workbench.inputs.issues.paste import TAKEN, Paste
+
+_CONTRAST = re.compile(r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而")
+_PART = re.compile(r"[,，]|\band\b")
+_COMMENT = re.compile(r"(?:^|\s)(?:#|//) ?(.{2,200})")
+_LONGEST_LINE, _LOOK_BACK = 1_000, 6_000
+
+
+class Said(Enum):
+    WORKS = auto()
+    FAILS = auto()
+    WISHED = auto()
+
+
+def said(words: str) -> Said | None:
+    if NO_FAULT.search(words):
+        return Said.WORKS
+    cues = ((WISHING, Said.WISHED), (FAILING, Said.FAILS), (WORKING, Said.WORKS))
+    return next((meaning for cue, meaning in cues if cue.search(words)), None)
+
+
+def clauses(line: str) -> Iterator[tuple[str, Said | None]]:
+    """A clause that judges nothing, such as "With vLLM,", shares the judgement of its neighbour."""
+    for statement in _CONTRAST.split(line[:_LONGEST_LINE]):
+        parts = [(part, said(part)) for part in _PART.split(statement)]
+        meaning = next((each for _, each in parts if each), None)
+        for part, own in parts:
+            yield part, (meaning := own or meaning)
+
+
+def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
+    """Of what stands at `at`: by a comment beside or above it, or by the line that introduces it, after `since`."""
+    start = max(0, at - _LOOK_BACK, paste.text.find("\n", since, at) + 1 if since >= 0 else 0)
+    after = paste.text[at : at + _LONGEST_LINE].partition("\n")[0]
+    if (beside := re.search(r"\s# (.+)", after)) and (meaning := said(beside[1])):
+        return meaning
+    lines = zip(paste.text[start:at].split("\n"), paste.rest()[start:at].split("\n"), strict=True)
+    for line, unread in reversed(list(lines)):
+        words = unread.partition(TAKEN)[0].strip(" *_#/`")
+        is_a_comment = bool(_COMMENT.match(line.strip())) and not line.startswith("##")
+        if (
+            not re.search(r"\w", words)
+            or re.match(r"\s*(?:```|~~~|</?(?:details|p)\b)", line)
+            or is_of_a_machine(words)
+        ):
+            continue
+        meanings = [meaning for _, meaning in clauses(words) if meaning]
+        introduces = words.endswith((":", "：")) or len(words) < 40
+        if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
+            # Only the last sentence introduces what follows.
+            return meanings[-1] if said(re.split(r"[.。!?] ", words)[-1]) or len(words) < 80 else None
+        # A caption such as "Output:" belongs to the sentence above it.
+        if not (is_a_comment or (len(words) < 16 and not re.match(r"(?i)actual|got|but|instead|实际", words))):
+            return None
+    return None

@@ -1,0 +1,70 @@
+"""What a server's launch command gives to the requests that are sent to it."""
+
+from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.judgements import Said, said_before
+from workbench.inputs.issues.paste import Paste
+
+
+def join_launches(paste: Paste, draft: ParseState) -> None:
+    launches = _broken(sorted(draft.launches, key=lambda each: each.at), paste, draft)
+    used = set()
+    for setup in draft.setups:
+        fitting = [each for each in launches if setup.is_request and _fits(each, setup)]
+        if fitting:
+            launch = max(fitting, key=lambda each: (_fits(each, setup), each.at < setup.at, -abs(each.at - setup.at)))
+            _join(launch, setup, paste.line_at(launch.at))
+            used.add(launch.at)
+    for launch in launches:
+        if launch.at in used:
+            named = ", ".join(f"{name} {value}" for name, value in launch.checkpoint.items()) or "a server"
+            draft.read.append(f"The {launch.source} at line {paste.line_at(launch.at)} starts {named}.")
+        else:
+            draft.setups.append(launch)
+
+
+def _broken(launches: list[LaneDraft], paste: Paste, draft: ParseState) -> list[LaneDraft]:
+    """Two launches at one address cannot both be running, so the one that fails is kept."""
+    by_address: dict[object, list[LaneDraft]] = {}
+    for before, launch in zip([None, *launches], launches, strict=False):
+        launch.works = said_before(paste, launch.at, before.at if before else -1) is Said.WORKS
+        by_address.setdefault((_port(launch), launch.settings.get("model")), []).append(launch)
+    kept = []
+    for alike in by_address.values():
+        kept.append(broken := next((each for each in alike if not each.works), alike[0]))
+        for other in (each for each in alike if each is not broken):
+            flags = [flag for flag in broken.typed | other.typed if broken.typed.get(flag) != other.typed.get(flag)]
+            how = "is said to work" if other.works else "has the same address"
+            draft.compared.append(
+                f"The {other.source} at line {paste.line_at(other.at)} {how}, so the lane is the one at line "
+                f"{paste.line_at(broken.at)}. Flags that differ: {', '.join(flags) or 'none'}."
+            )
+            draft.signs |= {"flags-differ"} if flags and other.works else set()
+    return kept
+
+
+def _port(setup: LaneDraft) -> str:
+    return str(setup.settings.get("endpoint") or "").rpartition(":")[2].partition("/")[0]
+
+
+def _fits(launch: LaneDraft, request: LaneDraft) -> int:
+    """How well. A proxy changes the port and an adapter the name, but where both differ it is another server."""
+    names = [str(each.settings.get("model") or "").removesuffix(":latest") for each in (launch, request)]
+    same_name, same_port = names[0] == names[1] or not all(names), _port(request) in ("", _port(launch))
+    if launch.engine == "Ollama":
+        return 3 * (same_name and same_port)
+    return 2 * same_port + (same_name and (same_port or all(names)))
+
+
+def _join(launch: LaneDraft, request: LaneDraft, line: int) -> None:
+    why = f"the {launch.source} at line {line} gives it"
+    for name in request.assumed.keys() & launch.settings.keys() - {"messages"}:
+        if launch.settings[name] is not None and (name != "endpoint" or _port(request) != _port(launch)):
+            del request.settings[name]
+    request.assume(why, **{name: value for name, value in launch.settings.items() if value is not None})
+    request.engine, request.risks = launch.engine, launch.risks | request.risks
+    request.ignored, request.checkpoint = launch.ignored | request.ignored, dict(launch.checkpoint)
+    request.works = request.works or launch.works
+    modules = [*launch.typed.get("--lora-modules", []), *launch.typed.get("--lora-paths", [])]
+    adapters = {name: path for name, _, path in (each.partition("=") for each in modules)}
+    if adapter := adapters.get(str(request.settings.get("model"))):
+        request.checkpoint["adapter"] = adapter

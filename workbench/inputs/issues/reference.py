@@ -1,0 +1,88 @@
+"""The lane that the others are held against: what is said to work, or else a server's checkpoint run here."""
+
+import re
+from copy import deepcopy
+
+from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
+from workbench.inputs.issues.judgements import Said, clauses, said_before
+from workbench.inputs.issues.lanes import check_settings
+from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.tools import ENGINES
+from workbench.inputs.issues.turns import TALK
+from workbench.schema.limits import MAX_LANES
+
+_ORDINALS = (
+    r"(?i)\b(?:first|former)\b(?! (?:\d|few|time|tok|turn))|第一[个段种]",
+    r"(?i)\b(?:second|latter)\b|第二[个段种]",
+)
+# An engine that converted or trained the model is not the one that ran it.
+_MAKES_THE_MODEL = re.compile(
+    r"(?i)(?:convert|quantiz|train|download)\w* .{0,40}(?:with|using|by|from) |转为|转换|转成"
+)
+_OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
+
+
+def engines_in(words: str) -> list[str]:
+    return [name for name, (named, _) in ENGINES.items() if re.search(rf"(?i)(?<![a-z/_-])(?:{named})", words)]
+
+
+def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, draft: ParseState) -> None:
+    """Marks the set-ups that are said to work, and adds a lane for an engine that only the prose names."""
+    judged = [each for line in lines for each in clauses(line) if each[1] and not _MAKES_THE_MODEL.search(each[0])]
+    good, bad = (
+        list(dict.fromkeys(name for words, said in judged if said is meaning for name in engines_in(words)))
+        for meaning in (Said.WORKS, Said.FAILS)
+    )
+    good, bad = [each for each in good if each not in bad], [each for each in bad if each not in good]
+    draft.signs |= {"served"} if {*bad} - {LOCAL} else set()
+    engines = {each.engine for each in setups}
+    for index, setup in enumerate(setups):
+        own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
+        if len(setups) == 2:
+            own = next((said for words, said in judged if re.search(_ORDINALS[index], words)), own)
+        beside_another = bool((engines | {*bad}) - {setup.engine, ""})
+        setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
+    if good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:
+        setups[:] = [*(each for each in setups if each.source), _named(bad[0], works=False)]
+    elif not setups[0].source and re.fullmatch(r"[\w.-]+:[\w.-]+", model):
+        setups[:] = [_named("Ollama", works=False)]
+    failing = [each for each in setups if not each.works]
+    others = [name for name in good if name not in {each.engine for each in setups}]
+    if others and failing and failing[0].source and len(failing) == len(setups):
+        draft.compared.append(f"It is said to work in {' and '.join(others)}, and the report shows no such run.")
+        draft.signs.add("works-elsewhere")
+        if not (failing[0].checkpoint or (others[0] == LOCAL and not failing[0].is_request)):
+            setups.append(_named(others[0], works=True))
+
+
+def _named(engine: str, works: bool) -> LaneDraft:
+    setup = LaneDraft(0, f"mention of {engine}", engine, engine=engine, works=works, is_whole=False, is_named=True)
+    if port := ENGINES[engine][1]:
+        setup.is_request = True
+        setup.assume(f"{engine}'s usual address", endpoint=f"http://localhost:{port}/v1")
+    return setup
+
+
+def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseState) -> LaneDraft | None:
+    """It may add a lane. Lanes that ask different things are an experiment, and neither is a reference."""
+    for setup in setups:
+        same_talk = all(setup.settings.get(name) == worst.settings.get(name) for name in (*TALK, "batch_with"))
+        if setup.works and not worst.works and (same_talk or setup.engine != worst.engine):
+            draft.compared.append(f'"{setup.name}" is said to work, so it is the reference for "{worst.name}".')
+            draft.signs.add("works-elsewhere")
+            return setup
+    if (
+        len(setups) == MAX_LANES
+        or not isinstance(worst.checkpoint.get("model"), str)
+        or re.search(r"(?i)-gguf(?::\w+)?$", worst.checkpoint["model"])
+    ):
+        return None
+    shared = {name: value for name, value in deepcopy(worst.settings).items() if name not in _OF_A_SERVER}
+    local = LaneDraft(worst.at, "", "local", shared | worst.checkpoint, engine=LOCAL)
+    local.assumed = {name: why for name, why in worst.assumed.items() if name in shared}
+    check_settings(local)
+    draft.compared.append(
+        'The lane "local" loads the server\'s checkpoint here, as the reference. Remove it if the model is too large.'
+    )
+    setups.append(local)
+    return local

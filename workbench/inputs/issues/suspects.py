@@ -1,0 +1,99 @@
+"""Likely causes, ranked from what a report shows. None is proven, so each comes with the check that would settle it."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.keywords import SYMPTOMS
+from workbench.inputs.issues.turns import TALK
+from workbench.schema.causes import Cause
+from workbench.schema.reported import lacks_bfloat16
+
+_MOST = 4
+# Likeliest first: the cause, the signs that must all show (one of each group), the reason, and the check.
+_SUSPECTS = (
+    (Cause.STREAMER, "strict|per-token", "A character can take several tokens, and the app decodes each alone",
+     "Decode all the tokens at once, and see whether the text is whole"),
+    (Cause.STREAMER, "stall transformers-streamer|no-spaces", "TextStreamer holds text back until a space comes",
+     "Print each token id as it is made, and see whether they keep coming during the pause"),
+    (Cause.PROMPT_WORDING, "prompts-differ", "One prompt works and another fails",
+     "Reword the failing prompt at the same number of tokens"),
+    (Cause.PROMPT_LENGTH, "prompts-differ", "The two prompts may also differ in length, which picks the kernel",
+     "Pad the failing prompt to the working one's number of tokens"),
+    (Cause.SERVER, "flags-differ", "It works with other flags", "Change the flags that differ, one at a time"),
+    (Cause.SERVER, "release served", "Another release works", "Find the first release that fails"),
+    (Cause.FP16_OVERFLOW, "collapse float16", 'It runs in float16, and "!" is token 0, which argmax picks from NaN',
+     "Run the same prompt in bfloat16 or float32"),
+    (Cause.PARSER, "tools|reasoning", "The text is there, in the wrong field",
+     "Send the same request to a server with the parser that the model's card names"),
+    (Cause.STOP_TOKENS, "runs-on", "The reply goes on past its turn",
+     "Print the reply with its special tokens, and see whether the one that ends the turn is a stop token"),
+    (Cause.PADDING, "right-padding", "The batch is padded on the right", "Run the prompt alone"),
+    (Cause.SERVER, "cache garbage|loop|collapse|worse", "The KV cache is quantized", "Run it with the default cache"),
+    (Cause.CONFIG, "rope garbage|loop|worse", "The model's config is overridden", "Run it without the override"),
+    (Cause.CONTEXT_LENGTH, "long garbage|loop|collapse|worse|empty", "It breaks on long input",
+     "Count the prompt's tokens, and run it with a context that holds them and the reply"),
+    (Cause.SERVER, "kernel garbage|loop|collapse", "A flag picks other kernels", "Run it without that flag"),
+    (Cause.TEMPLATE, "template|tuned|raw|works-elsewhere garbage|loop|runs-on|empty|worse",
+     "The prompt may not have the format that the model was trained on",
+     "Print the prompt as the model gets it, beside the output of the tokenizer's `apply_chat_template`"),
+    (Cause.FP16_OVERFLOW, "collapse unknown-dtype", "One token over and over is what NaN logits give",
+     "Run the same prompt in bfloat16 or float32"),
+    (Cause.QUANTIZATION, "quantization garbage|loop|collapse|worse", "The weights are quantized",
+     "Run the same prompt on the unquantized model"),
+    (Cause.ADAPTER, "adapter garbage|loop|collapse|empty|worse", "An adapter is loaded", "Run it without the adapter"),
+    (Cause.PADDING, "batch garbage|collapse|empty|worse", "It runs in a padded batch", "Run the prompt alone"),
+    (Cause.SAMPLER, "loop", "Greedy and cold sampling loop", "Run it with the sampling settings of the model's card"),
+    (Cause.STREAMER, "bytes", "Characters are broken", "Ask without streaming, and see whether they are whole"),
+    (Cause.SERVER, "served garbage|loop|collapse|worse|empty", "An engine's kernels or cache may be wrong",
+     "Run the same checkpoint and prompt in transformers, greedily"),
+    (Cause.BAD_WEIGHTS, "garbage|collapse", "Damaged weights give such text", "Run `workbench check` on them"),
+)  # fmt: skip
+_OF_A_FINDING = {
+    "collapsed-distribution": "collapse",
+    "repetition-loop": "loop",
+    "gibberish": "garbage",
+    "missed-stop": "runs-on",
+    "empty-reply": "empty",
+    "invalid-utf8": "bytes",
+    "tool-call-unparsed": "tools",
+    "reasoning-leaked": "reasoning",
+}
+_QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")
+# Longer than any word or address.
+_NO_SPACES = re.compile(r"[!-~]{100}")
+
+
+def suspects(worst: LaneDraft, setups: list[LaneDraft], codes: set[str], draft: ParseState) -> list[str]:
+    signs = {*_signs(worst, setups, draft), *draft.signs, *(_OF_A_FINDING.get(code, code) for code in codes)}
+    found: dict[tuple[Cause, str], str] = {}
+    for cause, needed, reason, check in _SUSPECTS:
+        if all(signs.intersection(group.split("|")) for group in needed.split()):
+            found.setdefault((cause, check), f"{cause.headline} ({cause}). {reason}. To settle it: {check}.")
+    return [f"{rank}. Unproven: {line}" for rank, line in enumerate(list(found.values())[:_MOST], start=1)]
+
+
+def _signs(worst: LaneDraft, setups: list[LaneDraft], draft: ParseState) -> Iterator[str]:
+    settings, reported = worst.settings | worst.checkpoint, draft.reported
+    words = f"{reported.get('symptom', '')} {reported.get('error', '')}"
+    yield from (sign for sign, cue in SYMPTOMS.items() if re.search(cue, words, re.IGNORECASE))
+    yield from worst.risks.values()
+    dtype, name = settings.get("dtype", "auto"), str(settings.get("model"))
+    dtype = "" if "gguf" in name.lower() or worst.engine == "Ollama" else dtype
+    talks = {str([each.settings.get(name) for name in TALK]) for each in setups if each.works or each is worst}
+    shown = {
+        str(settings.get("streamer")): True,
+        "transformers-streamer": settings.get("streamer") == "transformers",
+        "no-spaces": _NO_SPACES.search(reported.get("output") or ""),
+        "prompts-differ": len(talks) > 1 and len({each.engine for each in setups} - {"transformers"}) <= 1,
+        "float16": dtype == "float16" or (dtype == "auto" and lacks_bfloat16(reported.get("gpu", ""))),
+        "unknown-dtype": dtype == "auto",
+        "quantization": settings.get("quantization") or _QUANTIZED.search(name),
+        "adapter": settings.get("adapter"),
+        "tuned": settings.get("adapter"),
+        "raw": settings.get("template") == "raw" and re.search("(?i)instruct|chat|-it", name),
+        "batch": settings.get("batch_with"),
+        "right-padding": settings.get("batch_with") and settings.get("padding_side") == "right",
+        "served": worst.is_request or worst.stands_in,
+    }
+    yield from (sign for sign, is_shown in shown.items() if is_shown)

@@ -1,0 +1,76 @@
+"""The programs that people run models with, and what each calls its settings."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workbench.inputs.issues.draft import LOCAL
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`command` is how it is started. `flags` holds only the names that `flags.SPELLINGS` lacks or gets wrong."""
+
+    engine: str
+    command: str
+    # A server's default port.
+    port: int | None = None
+    flags: dict[str, str] = field(default_factory=dict)
+    positional: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+
+# Each engine's name in prose, and its server's port.
+ENGINES = {
+    LOCAL: (r"transformers|hugging ?face(?!\.co|[_ -]hub)|hf(?![\w./-])", None),
+    "vLLM": (r"vllm", 8000),
+    "SGLang": (r"sglang", 30000),
+    "llama.cpp": (r"llama[.-]?cpp|llama-(?:server|cli)", 8080),
+    "Ollama": (r"ollama", 11434),
+    "MLX": (r"mlx", 8080),
+    "LM Studio": (r"lm ?studio", 1234),
+}
+
+_LLAMA_FLAGS = {
+    **{"m": "model", "hf": "model", "hfr": "model", "hff": "hf_file", "a": "served_model_name"},
+    **{"p": "prompt", "sys": "system", "n": "n_predict", "s": "seed", "r": "stop", "c": "ctx_size"},
+    **{"ctk": "cache_type_k", "ctv": "cache_type_v", "fa": "flash_attn", "md": "model_draft", "sm": "split_mode"},
+    **{"no_cnv": "raw", "no_conversation": "raw", "alias": "served_model_name"},
+}
+_LLAMA_SAMPLER = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
+_MLX_FLAGS = {"m": "max_tokens", "p": "prompt", "ignore_chat_template": "raw", "prefill_response": "prefix"}
+_SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter"}
+_OFFLINE = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
+
+OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
+TOOLS = (
+    Tool(
+        "vLLM",
+        r"vllm serve|vllm\.entrypoints\.(?:openai\.)?api_server|vllm-openai[\w:.@-]{0,99}+(?: +serve)?",
+        8000,
+        {"q": "quantization", "tp": "tensor_parallel_size"},
+        ("model",),
+    ),
+    Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=("model",)),
+    Tool("llama.cpp", r"llama-server|llama\.cpp:server[\w.-]{0,40}+|(?<=[/\\])server(?= -m )", 8080, _LLAMA_FLAGS),
+    Tool("llama.cpp", r"llama-(?:cli|completion)", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER),
+    Tool("llama.cpp", r"(?<=[/\\])main(?= -m )", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER | {"template": "raw"}),
+    OLLAMA,
+    Tool("MLX", r"mlx_lm[. ]server", 8080),
+    Tool("MLX", r"mlx_lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
+    Tool("MLX", r"mlx_lm[. ]chat", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
+    Tool("ms-swift", r"swift deploy", 8000, _SWIFT_FLAGS),
+    Tool("ms-swift", r"swift (?:infer|app)", flags=_SWIFT_FLAGS),
+    Tool(
+        "lm-eval",
+        r"lm[-_]eval(?: run)?",
+        flags={"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"},
+        defaults={"template": "raw", "temperature": 0, "max_new_tokens": 256},
+    ),
+)
+# Python calls that load a model without transformers, by their package and name.
+LOADERS = {
+    ("vllm", "LLM"): Tool("vLLM", "", positional=("model",), defaults=_OFFLINE | {"max_new_tokens": 16}),
+    ("sglang", "Engine"): Tool("SGLang", ""),
+    ("llama_cpp", "Llama"): Tool("llama.cpp", "", positional=("model",)),
+    ("mlx_lm", "load"): Tool("MLX", "", positional=("model",), defaults={"temperature": 0}),
+}

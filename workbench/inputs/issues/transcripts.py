@@ -1,0 +1,61 @@
+"""A chat in a terminal: what was typed after the program's prompt, and what it printed."""
+
+import re
+from itertools import islice
+
+from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply
+from workbench.inputs.issues.loose_json import unescaped
+from workbench.inputs.issues.passages import is_of_a_machine
+from workbench.inputs.issues.paste import TAKEN, Paste
+
+_CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start")
+_BETWEEN_RULES = re.compile(r"(?ms)^={10}\n(.{1,50000}?)\n={10}$")
+# As vLLM's examples print them.
+_PRINTED_PAIR = re.compile(
+    r"""(?m)^Prompt: +(['"])(?P<asked>.{0,8000}?)\1,?\s{1,4}(?:Generated text|Output): +(['"])(?P<said>.*)\3$"""
+)
+_NOT_TYPED = re.compile(r"/\w|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)")
+# What a program prints after a reply.
+_AFTERWARDS = re.compile(
+    r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|-{50}$|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"
+)
+_MOST_LINES = 20_000
+
+
+def read_transcripts(paste: Paste, draft: ParseState) -> None:
+    if "mlx" in paste.text:
+        for found in islice(_BETWEEN_RULES.finditer(paste.rest()), MOST_KEPT):
+            draft.replies.append(QuotedReply(found.start(), "printed reply", found[1]))
+            paste.take(*found.span())
+    for found in islice(_PRINTED_PAIR.finditer(paste.rest()), MOST_KEPT):
+        turn = {"role": "user", "content": unescaped(found["asked"])}
+        draft.replies.append(QuotedReply(found.start(), "printed reply", unescaped(found["said"]), turns=[turn]))
+        paste.take(*found.span())
+    lines = paste.rest().split("\n")[:_MOST_LINES] if _CHATS.search(paste.text) else []
+    asked = {paste.line_at(each.at) - 1 for each in draft.setups if not each.is_whole and each.settings.get("prompt")}
+    turns: list[dict[str, str]] = []
+    at, fenced, done = 0, False, 0
+    for number, line in enumerate(lines):
+        start, at = at, at + len(line) + 1
+        fenced ^= line.lstrip().startswith("```")
+        # Outside a fence, ">" is Markdown's quotation.
+        typed = number in paste.typed_lines and (fenced or number not in paste.quotation_lines)
+        typed = (
+            typed and TAKEN not in line and bool(line.strip()) and not (is_of_a_machine(line) or _NOT_TYPED.match(line))
+        )
+        if not (typed or (fenced and number in asked)) or len(draft.replies) >= MOST_KEPT:
+            continue
+        end = number + 1
+        while end < len(lines) and not (
+            end in paste.typed_lines or TAKEN in lines[end] or _AFTERWARDS.match(lines[end])
+        ):
+            if not (fenced or lines[end].strip() or end == number + 1):
+                break
+            end += 1
+        printed = "\n".join(lines[number + 1 : end])
+        if not typed and (not printed.strip() or any(map(is_of_a_machine, lines[number + 1 : end]))):
+            continue
+        turns = [*(turns if start == done else []), {"role": "user", "content": line.strip()}] if typed else []
+        draft.replies.append(QuotedReply(start, "terminal's reply", printed.strip(), turns=turns or None))
+        turns, done = [*turns, {"role": "assistant", "content": printed.strip()}], at + len(printed) + 1
+        paste.take(start, done - 1)
