@@ -106,12 +106,23 @@ def test_an_output_alone_is_a_result(text, code):
     ("words", "output"),
     [
         ('It stops at `{"response": "<li>`', "<li>"),
+        ("The output is wrong:\nThis is my command:\nollama run m:1b", None),
+        ("`my tool` output:\n```\nall is well\n```", None),
+        ("Output:\n```\nWithout the flag:\nA B C\nWith the flag:\n)%<\n```", None),
+        ("A short one is fine. For a long one it prints:\n```\nsol fa\n```", "sol fa"),
+        ("The model says:\n\nsome run m\n> hi\nsol fa", "sol fa"),
+        ("**Expected**\n\n_Actual output:_ sol fa", "sol fa"),
         ("The output is:\n\n![shot](a.png)\n\nAny ideas?", None),
         ("The output breaks with this template:\n```\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n```", None),
     ],
 )
 def test_only_the_reply_is_taken_for_the_output(words, output):
-    assert case(words)["reported"].get("output") == output
+    assert case(words).get("reported", {}).get("output") == output
+
+
+def test_settings_in_a_column_are_read_and_those_in_a_comment_are_not():
+    text = "For org/m-7b:\n\n    top_k      64\n\n```\nexport A=1\n# export VLLM_ATTENTION_BACKEND=XFORMERS\n```"
+    assert (case(text)["top_k"], told(text, "Flags that often cause faults")) == (64, "")
 
 
 def test_prose_alone_gives_the_model_the_title_and_a_reply_that_asks_for_the_rest():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.import_time import HOSTILE, hostile_text
-from tests.issues import test_configs, test_requests
+from tests.issues import test_commands, test_configs, test_requests
 from tests.support.reports import SAMPLES, case, codes, told
 from workbench.inputs.issues.reader import read_report
 from workbench.inputs.settings_text import format_settings, parse_settings
@@ -22,6 +22,12 @@ BODY = """-d '{"model": "m", "prompt": "Hi"}'"""
 CURL = f"curl http://h/v1/completions {BODY}"
 REPORTS = [path.read_text(encoding="utf-8") for path in sorted(SAMPLES.iterdir())]
 REPORTS += [test_configs.SCRIPT, test_requests.CLIENT + test_requests.CREATE, test_requests.FIRST * 2]
+REPORTS += [
+    "Fine in transformers 4.1.0, bad in vLLM.\ndocker run -p 1:8000 vllm/vllm-openai --model o/m --hf-overrides '{}'",
+    "llm:\n  image: vllm/vllm-openai\n  ports: [1:8000]\n  command: [--model, o/m, --seed, 1]\n\nExpected: Yes",
+    'FROM a.gguf\nPARAMETER stop "a"\n```\nollama run m "a"\n>>> b\nc\n```\nlm_eval -a pretrained=o/m -b 2',
+    test_commands.HF + 'e = LLM("o/n", stop=[1])\ne.generate(["B"], SamplingParams(top_k=1, stop="a"))',
+]
 
 
 @pytest.mark.parametrize("key", ["skiKSI-7f3a9c01", "correcthorsebatterystaple", "aGVsbG8+d29ybGQ/MQ=="])
@@ -40,6 +46,8 @@ REPORTS += [test_configs.SCRIPT, test_requests.CLIENT + test_requests.CREATE, te
         'c = OpenAI(api_key="KEY")\nc.completions.create(model="m", prompt="Hi")',
         'm = AutoModel.from_pretrained("o/m", token="KEY")',
         "model_name_or_path: o/m\nhf_hub_token: KEY",
+        "docker run -e HF_TOKEN=KEY -e VLLM_API_KEY=KEY vllm/vllm-openai --model o/m --api-key KEY",
+        "lm_eval --model_args pretrained=o/m,api_key=KEY",
     ],
 )
 def test_a_key_reaches_nothing_even_where_the_report_repeats_it(text, key):

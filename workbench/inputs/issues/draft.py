@@ -107,5 +107,12 @@ class ParseState:
     assumed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
 
+    def tell_apart(self, kept: LaneDraft, other: LaneDraft) -> None:
+        """Two commands that make one lane, since no setting tells them apart."""
+        if flags := [flag for flag in kept.typed | other.typed if kept.typed.get(flag) != other.typed.get(flag)]:
+            lane = "the one that is said to work is left out" if kept.works != other.works else "the first is the lane"
+            self.compared.append(f"Of two runs of one model, {lane}. Flags that differ: {', '.join(flags)}.")
+            self.signs.add("flags-differ")
+
     def release(self, package: str) -> Release | None:
         return release_of(self.reported.get("versions", {}).get(package, ""))

@@ -58,7 +58,7 @@ RISKS = {
     ),
     "end": (r"ignore_eos", "the reply cannot end by itself"),
 }
-_HARMLESS = ("auto", "bfloat16", "bf16", "float32", "f16", "none", "off", "false")
+_HARMLESS = ("auto", "bfloat16", "bf16", "float32", "f16", "none", "off", "false", "0")
 _DTYPES = {"float": "float32", "half": "float16", "None": None}
 
 

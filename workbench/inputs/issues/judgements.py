@@ -8,7 +8,9 @@ from workbench.inputs.issues.keywords import FAILING, NO_FAULT, WISHING, WORKING
 from workbench.inputs.issues.passages import is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
-_CONTRAST = re.compile(r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而")
+_CONTRAST = re.compile(
+    r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而|(?<=正常) "
+)
 _PART = re.compile(r"[,，]|\band\b")
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//) ?(.{2,200})")
 _LONGEST_LINE, _LOOK_BACK = 1_000, 6_000

@@ -13,9 +13,9 @@ _OUTPUT_LABELS = (
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
-    rf"(?im)^[ \t*>-]{{0,6}}(?:(?:my|the|model|actual|模型|实际|我的) ?){{0,2}}"
+    rf"(?im)^[ \t*_>-]{{0,6}}(?:(?:my|the|model|actual|模型|实际|我的) ?){{0,2}}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
-    r"\*{0,2}(?: ?[:：]| >)\*{0,2}[ \t]*+"
+    r"[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
 )
 # In a report's prose these head a problem or a query to the maintainers as often as a prompt.
 AMBIGUOUS_LABEL = re.compile(
@@ -37,7 +37,7 @@ WISHING = re.compile(
 # What follows such a line is no reply, though a log may hold one.
 OF_THE_SET_UP = re.compile(
     r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config|reproduc|data ?set|数据"
-    r"|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
+    r"|` output|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
     r"\W{0,4}(?:is|are|如下|as follows)?\W*$"
 )
 WORKING = re.compile(
@@ -58,7 +58,7 @@ FAILING = re.compile(
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
-    "collapse": r"!{4}|\W!\W|exclamation|感叹号|\bNaN\b|only prints|JSON compliant",
+    "collapse": r"!{4}|\W!\W|exclamation|叹号|\bNaN\b|only prints|JSON compliant",
     "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|random (?:char|tok|text|word)|乱",
     "loop": r"repe[at]|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
     "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停",

@@ -63,6 +63,7 @@ def distinct(setups: list[LaneDraft], outputs: dict[int, str], draft: ParseState
         if twin is None or (len(both) > 1 and twin.works == setup.works):
             kept.append(setup)
             continue
+        draft.tell_apart(twin, setup)
         if id(setup) in outputs and not (setup.works and id(twin) in outputs):
             outputs[id(twin)] = outputs[id(setup)]
         twin.works, twin.risks = twin.works and setup.works, twin.risks | setup.risks

@@ -32,13 +32,7 @@ def _broken(launches: list[LaneDraft], paste: Paste, draft: ParseState) -> list[
     for alike in by_address.values():
         kept.append(broken := next((each for each in alike if not each.works), alike[0]))
         for other in (each for each in alike if each is not broken):
-            flags = [flag for flag in broken.typed | other.typed if broken.typed.get(flag) != other.typed.get(flag)]
-            how = "is said to work" if other.works else "has the same address"
-            draft.compared.append(
-                f"The {other.source} at line {paste.line_at(other.at)} {how}, so the lane is the one at line "
-                f"{paste.line_at(broken.at)}. Flags that differ: {', '.join(flags) or 'none'}."
-            )
-            draft.signs |= {"flags-differ"} if flags and other.works else set()
+            draft.tell_apart(broken, other)
     return kept
 
 

@@ -9,7 +9,7 @@ from workbench.inputs.issues.paste import Paste
 
 _SETTING = re.compile(
     rf"""(?i)(?<![A-Za-z0-9_-])(?:--)?({"|".join(each.replace("_", "[-_ ]") for each in sorted(LOOSE))})"""
-    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| (?:of |is |to )?|[为是])"""
+    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |to )?|设?置?[为是])"""
     r"""[`"']?(-?\d{1,9}(?:\.\d{1,9})?|true|false)(?![\w.]\w)"""
 )
 _FLAG = re.compile(
@@ -17,7 +17,7 @@ _FLAG = re.compile(
 )
 _NAMED = re.compile(r"""(?<![\w.-])(\w{1,60}+)["']? ?[=:] ?["']?([\w.-]{1,40})""", re.ASCII)
 _OF_AN_ENGINE = re.compile(r"\b((?:VLLM|SGLANG|OLLAMA|GGML|LLAMA_ARG)_\w{1,60})(?:=|: )[\"']?([\w.-]{1,40})")
-_OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|npm) ")
+_OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|np[mx]) |--version")
 _TRIED = re.compile(
     r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
 )
@@ -27,14 +27,16 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
     text = paste.rest()
 
     def line_of(found: re.Match[str]) -> str:
-        before, after = text[max(0, found.start() - 200) : found.start()], text[found.start() : found.end() + 100]
-        return before.rpartition("\n")[2] + after.partition("\n")[0]
+        before = paste.text[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
+        return before + paste.text[found.start() : found.end() + 100].partition("\n")[0]
+
+    def is_in_use(found: re.Match[str]) -> bool:
+        return not (_TRIED.search(line := line_of(found)) or line.lstrip().startswith("#"))
 
     values: dict[str, dict[str, bool]] = {}
     for found in islice(_SETTING.finditer(text), 4 * MOST_KEPT):
-        is_in_use = not (_TRIED.search(line := line_of(found)) or line.lstrip().startswith("#"))
         name = re.sub("[- ]", "_", found[1].lower())
-        values.setdefault(SAMPLING.get(name, name), {}).setdefault(found[2], is_in_use)
+        values.setdefault(SAMPLING.get(name, name), {}).setdefault(found[2], is_in_use(found))
     stated = LaneDraft(0, "", "")
     set_flags(stated, {name: next(iter(each)) for name, each in values.items() if list(each.values()) == [True]})
     used = set()
@@ -48,9 +50,9 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
         each for each in islice(_FLAG.finditer(text), 4 * MOST_KEPT) if not _OF_ANOTHER_PROGRAM.search(line_of(each))
     ]
     flags += islice(_OF_AN_ENGINE.finditer(paste.text), MOST_KEPT)
-    unused += [each[0] for each in flags if plain_name(each[1]) not in LOOSE]
+    unused += [each[0].replace('"', "") for each in flags if plain_name(each[1]) not in LOOSE]
     for found in (*flags, *(each for each in islice(_NAMED.finditer(text), 16 * MOST_KEPT) if "_" in each[1])):
-        if not _TRIED.search(line_of(found)):
+        if is_in_use(found):
             point_out(stated, found[1], plain_name(found[1]), found[2] or True)
     for setup in setups:
         setup.risks |= {} if setup.works else stated.risks

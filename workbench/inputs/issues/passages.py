@@ -74,7 +74,7 @@ def passages_in(paste: Paste) -> list[Passage]:
     for number, line in enumerate(islice(lines, _MOST_LINES)):
         start, at, last = at, at + len(line) + 1, passages[-1]
         quoted = number in paste.quotation_lines and not all_quoted
-        if number in openings or number in closings:
+        if number in openings or (number in closings and line.lstrip().startswith(("```", "~~~"))):
             fence, lead = number in openings, lead if number in openings else ""
             passages.append(Passage(at, lead, fence, openings.get(number, "")))
         elif TAKEN in line:

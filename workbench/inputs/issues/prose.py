@@ -22,21 +22,22 @@ _RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。])\1{15,}+")
 _OF_A_TERMINAL = (*_TEXT_LANGUAGES, "shell", "sh", "bash", "log")
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
 _SIZE = r"\d[bBmM](?![a-z])"
-_MODELS = [
-    re.compile(each, re.ASCII)
-    for each in (
-        r"(?:(?<![\w./@-])|(?<=huggingface\.co/)|(?<=hf\.co/))(?![\w-]{0,40}\d[bB]\b)[A-Za-z0-9][\w-]{1,40}+/"
-        rf"(?=[A-Za-z][\w.-]{{0,80}}?(?:{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]{0, 9}-?\d|-\d))[\w.-]{{2,95}}\w(?![\w:-]|/(?!tree|blob|\s))",
-        r"(?<![\w./\\-])[\w./-]{1,200}\.gguf\b",
-        rf"(?<![\w./:-])[a-z][a-z0-9.-]{{2,40}}+:(?:latest|[\w.-]{{0,20}}?{_SIZE}(?:[\w-]{{0,40}}\w)?)",
-        rf"(?<![\w./:-])[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
-    )
-]
+_OF_A_MODEL = rf"{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]?[a-z]?\d|\d-[a-zA-Z]|-\d"
+# Surest first: a Hub id, a GGUF file, a name in Ollama's library, and a name with a size in it.
+_MODELS = (
+    r"(?:(?<![\w./@-])|(?<=huggingface\.co/)|(?<=hf\.co/))(?![\w-]{0,40}\d[bB]\b)[A-Za-z0-9][\w-]{1,40}+/"
+    rf"(?=[A-Za-z][\w.-]{{0,80}}?(?:{_OF_A_MODEL}))[\w.-]{{2,95}}\w"
+    r"(?:/[\w./-]{1,200}\.gguf|(?![\w:-]|\.\w|/(?!tree|blob|\s)))",
+    r"(?<![\w./:\\-])[\w./-]{1,200}\.gguf\b",
+    rf"(?<![\w./:-])[a-z][a-z0-9.-]{{2,40}}+:(?:latest|[\w.-]{{0,20}}?{_SIZE}(?:[\w-]{{0,40}}\w)?)",
+    rf"(?<![\w./:-])[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
+)
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,6}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
 _COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 _AFTER_A_REPLY = re.compile(r"\n{1,4}\[ Prompt: [^\n]{0,80}\Z")
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
-_TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?[Bb]ug:|Title:) ?(.+)|# (.+)")
+_TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
+_CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
 _IN_A_SENTENCE = ("repetition-loop", "collapsed-distribution")
 _AROUND, _NEAR = 40, 28
 _MOST_PARAGRAPHS = 12
@@ -93,7 +94,7 @@ def _candidates(passages: list[Passage]) -> Iterator[tuple[int, str, bool]]:
             for is_log, run in groupby(lines, is_of_a_machine) if passage.language in _OF_A_TERMINAL else ():
                 yield passage.at, "" if is_log or "template" in lead.lower() else "\n".join(run).strip(), False
         elif (passage.set_off or passage.is_introduced) and not (of_a_machine or words.LABEL.search(passage.text)):
-            cued = bool(words.ANSWERING.search(lead)) and not _speaks_of_asking(lead) and not _is_a_list(passage)
+            cued = bool(words.ANSWERING.search(lead)) and not _speaks_of_asking(lead) and _may_be_a_reply(passage)
             # A wall of data after a colon is a quotation in any language.
             dense = passage.is_introduced and '\\"' in passage.text
             yield from () if passage.set_off else _paragraphs(passages[index : index + _MOST_PARAGRAPHS])
@@ -106,7 +107,7 @@ def _candidates(passages: list[Passage]) -> Iterator[tuple[int, str, bool]]:
 
 def _judged(lead: str) -> bool:
     """Whether it introduces what was expected, or what works."""
-    meanings = [meaning for _, meaning in clauses(lead.rstrip("*:： ")) if meaning]
+    meanings = [meaning for _, meaning in clauses(re.split(r"[.。!?] ", lead.rstrip("*:： "))[-1]) if meaning]
     return (
         bool(meanings)
         and meanings[-1] is not Said.FAILS
@@ -114,8 +115,11 @@ def _judged(lead: str) -> bool:
     )
 
 
-def _is_a_list(passage: Passage) -> bool:
-    return not passage.set_off and bool(re.match(r"\s*(?:1\.|[-*]) ", passage.text))
+def _may_be_a_reply(passage: Passage) -> bool:
+    """Not the reporter's list, another caption, or a block that holds several runs."""
+    if passage.set_off:
+        return sum(bool(_CAPTION.fullmatch(line[:80])) for line in passage.lines) < 2
+    return not re.match(r"\s*(?:1\.|[-*]) ", passage.text) and not passage.text.endswith((":", "："))
 
 
 def _paragraphs(passages: list[Passage]) -> Iterator[tuple[int, str, bool]]:
@@ -221,7 +225,8 @@ def _quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
 def mentioned_model(text: str) -> Mention | None:
     """A Hub id, or failing that a GGUF file or a name in Ollama's library."""
     text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), text)
-    found = (each for pattern in _MODELS for each in islice(pattern.finditer(text), MOST_KEPT))
+    text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
+    found = (each for pattern in _MODELS for each in islice(re.finditer(pattern, text, re.ASCII), MOST_KEPT))
     named = (each for each in found if not each[0].endswith((".py", ".yaml", ".json", ".sh", ".jinja")))
     return next((Mention(each.start(), each[0], "the report mentions it") for each in named), None)
 

@@ -111,6 +111,9 @@ def _outputs(passages: list[Passage], paste: Paste, draft: ParseState) -> tuple[
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
     if output and not any(faults_in(each) or not faults_in(output, offers_tools) for each in replies):
         replies.append(output)
+        if not faults_in(output, offers_tools):
+            where = f"The {output.source} at line {paste.line_at(output.at)}"
+            draft.assumed.append(f"{where} is taken for the broken reply, from the words around it. Check that it is.")
     if words := prose.symptom(passages, output.text if output else "") or draft.reported.get("error"):
         draft.reported["symptom"] = words
     # A finding quotes part of its text, and part of a key could no longer be recognised.

@@ -33,7 +33,7 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         list(dict.fromkeys(name for words, said in judged if said is meaning for name in engines_in(words)))
         for meaning in (Said.WORKS, Said.FAILS)
     )
-    good, bad = [each for each in good if each not in bad], [each for each in bad if each not in good]
+    good = [each for each in good if each not in bad]
     draft.signs |= {"served"} if {*bad} - {LOCAL} else set()
     engines = {each.engine for each in setups}
     for index, setup in enumerate(setups):

@@ -20,7 +20,7 @@ _SUSPECTS = (
      "Reword the failing prompt at the same number of tokens"),
     (Cause.PROMPT_LENGTH, "prompts-differ", "The two prompts may also differ in length, which picks the kernel",
      "Pad the failing prompt to the working one's number of tokens"),
-    (Cause.SERVER, "flags-differ", "It works with other flags", "Change the flags that differ, one at a time"),
+    (Cause.SERVER, "flags-differ", "Two runs differ in their flags", "Change those flags one at a time"),
     (Cause.SERVER, "release served", "Another release works", "Find the first release that fails"),
     (Cause.FP16_OVERFLOW, "collapse float16", 'It runs in float16, and "!" is token 0, which argmax picks from NaN',
      "Run the same prompt in bfloat16 or float32"),

@@ -8,7 +8,7 @@ from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
-_CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start")
+_CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start| run \S+\n")
 _BETWEEN_RULES = re.compile(r"(?ms)^={10}\n(.{1,50000}?)\n={10}$")
 # As vLLM's examples print them.
 _PRINTED_PAIR = re.compile(
@@ -38,8 +38,9 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
     for number, line in enumerate(lines):
         start, at = at, at + len(line) + 1
         fenced ^= line.lstrip().startswith("```")
-        # Outside a fence, ">" is Markdown's quotation.
-        typed = number in paste.typed_lines and (fenced or number not in paste.quotation_lines)
+        # Outside a fence, ">" is Markdown's quotation, unless it follows a command.
+        fenced_or_run = fenced or (number > 0 and re.search(r"\0$| run \S+$", lines[number - 1][-200:]) is not None)
+        typed = number in paste.typed_lines and (fenced_or_run or number not in paste.quotation_lines)
         typed = (
             typed and TAKEN not in line and bool(line.strip()) and not (is_of_a_machine(line) or _NOT_TYPED.match(line))
         )
