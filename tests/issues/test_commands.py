@@ -23,6 +23,7 @@ def served(command):
         ("M=org/m-7b\nvllm serve $M --served-model-name m --host 0.0.0.0 --port 81 --dtype float16", 81),
         ("python -m vllm.entrypoints.openai.api_server --model org/m-7b\n--served-model-name m\n--dtype half", 8000),
         ("python3 -m sglang.launch_server --model-path org/m-7b --served-model-name m --dtype half", 30000),
+        ("vllm serve org/m-7b \\\n # --port 1 \\\n --served-model-name m \\ # short\n --dtype half", 8000),
         ("swift deploy --model org/m-7b --served_model_name m --torch_dtype float16 --port 82", 82),
         (
             "docker run --gpus all -p 127.0.0.1:83:8000 \\\n -v /a:/b vllm/vllm-openai:latest \\\n"
@@ -95,6 +96,10 @@ def test_of_two_launches_at_one_address_the_broken_one_is_the_lane():
             {"model": "m", "endpoint": "http://h:1/v1"},
         ),
         ('ollama run --verbose q:7b "Is it?"', {"model": "q:7b", "prompt": "Is it?", "lanes": None}),
+        ("""lm_eval --model_args '{"pretrained": "o/m"}'""", {"model": "o/m"}),
+        ("""vllm serve o/m --override-generation-config '{"top_k": 2}'""", {"top_k": 2}),
+        ("a:\n  image: x/llama.cpp:server\n  environment:\n    - LLAMA_ARG_MODEL=/a.gguf", {"model": "/a.gguf"}),
+        ("swift infer --model o/m\n```\n<<< Hi\nHo\n<<< exit\n```", {"prompt": "Hi"}),
         ("ollama run gemma", {"model": "gemma", "endpoint": "http://localhost:11434/v1"}),
         ("I use ollama run q:7b and it's odd, that's all", {"model": "q:7b", "prompt": None}),
         ("vllm serve $MODEL --port $PORT", {"model": None, "endpoint": "http://localhost:8000/v1"}),

@@ -13,9 +13,11 @@ import yaml
 from workbench.inputs.issues.addresses import endpoint_of, expanded, variables_in
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState
 from workbench.inputs.issues.flags import is_on, plain_name, set_flags
+from workbench.inputs.issues.loose_json import LooseJson
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.shell_words import bash, cmd, powershell
 from workbench.inputs.issues.tools import ENGINES, OLLAMA, TOOLS, Tool
+from workbench.inputs.issues.work_budget import WorkBudget
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
 # Prose names these programs too, so a flag must follow, or what looks like a model.
@@ -24,7 +26,8 @@ _THEN = rf"""(?:\.exe)?["']?(?={_GAP}(?:--?[A-Za-z]|{_A_MODEL}))"""
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _ENDS_A_COMMAND = re.compile(r"&&?|\d?&?>.*|#.*")
 _OF_A_SERVICE = re.compile(r"(?m)^([ -]{1,40})image: ")
-_NESTED = ("model_args", "gen_kwargs")
+_LLAMA_VARIABLE = re.compile(r"""(?m)^[ "-]*+LLAMA_ARG_(\w{1,40})(?:=|: )["']?([^\s"']+)""")
+_NESTED = ("model_args", "gen_kwargs", "override_generation_config")
 _TAKE_SEVERAL = ("stop_words", "adapters", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token")
 # How far a docker command, or a service in a compose file, reaches.
 _REACH = 4_000
@@ -53,7 +56,7 @@ def commands_in(text: str, start: str, paste: Paste) -> Iterator[Command]:
         flags, values = dict[str, list[str]](), positional
         for word in (expanded(each, variables) for each in words):
             if _ENDS_A_COMMAND.fullmatch(word) and " " not in word:
-                done = text.rfind(word, found.end(), done) if word == "&&" else done
+                done = max(text.find(f" {word}", found.end(), done), 0) or done
                 break
             if flag := _FLAG.fullmatch(word):
                 several = plain_name(flag[1]) in _TAKE_SEVERAL
@@ -95,6 +98,7 @@ def _services(paste: Paste) -> Iterator[tuple[int, Tool, Command, str]]:
     """A container of a compose file or a pod, read as the docker command that would start it."""
     text = paste.rest()
     for image in islice(_OF_A_SERVICE.finditer(text), MOST_KEPT):
+        paste.effort.spend(_REACH)
         inside = rf"(?:(?: {{{len(image[1])}}}.*| *)\n)*"
         above = text[max(0, image.start() - _REACH) : image.start()].splitlines(keepends=True)[::-1]
         start = image.start() - ("-" not in image[1]) * next(re.finditer(inside, "".join(above))).end()
@@ -106,6 +110,7 @@ def _services(paste: Paste) -> Iterator[tuple[int, Tool, Command, str]]:
         except (yaml.YAMLError, RecursionError, TypeError, ValueError):
             continue
         line = " ".join(_as_typed(service.get(key)) for key in ("image", "entrypoint", "command", "args"))
+        line += "".join(f" --{name.lower()} {value}" for name, value in _LLAMA_VARIABLE.findall(block))
         started = ((tool, each) for tool in TOOLS for each in commands_in(line, tool.command, paste) if each.flags)
         if found := next(started, None):
             yield image.start(), *found, _as_typed(service.get("ports"))
@@ -133,7 +138,9 @@ def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) 
     named = {}
     for flag, values in command.flags.items():
         name = tool.flags.get(plain_name(flag), plain_name(flag))
-        if name in _NESTED:
+        if name in _NESTED and "".join(values).startswith("{"):
+            given |= LooseJson(values[0], 1, WorkBudget(len(values[0]))).members()
+        elif name in _NESTED:
             given |= dict(re.findall(r"(\w{1,60})=([^,\s]*)", " ".join(values)))
         else:
             given[flag] = values if plain_name(flag) in _TAKE_SEVERAL else values[0] if values else True
@@ -145,6 +152,8 @@ def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) 
 
     host, port, served, backend, url = map(taken, ("host", "port", "served_model_name", "backend", "base_url"))
     file, batch, chats = taken("hf_file"), engine == "lm-eval" and taken("batch_size"), taken("apply_chat_template")
+    if engine == "ms-swift" and given.get("--quant_method") == "bnb":
+        setup.settings["quantization"] = {"4": "nf4", "8": "8bit"}.get(str(given.get("--quant_bits")))
     set_flags(setup, given, {name: to for name, to in tool.flags.items() if to != "backend"})
     if engine in ("ms-swift", "lm-eval"):
         setup.engine = next((each for each in ENGINES if each.lower() == backend), LOCAL)

@@ -3,13 +3,8 @@
 import re
 from typing import Any
 
-from workbench.inputs.issues.keywords import QUOTATION
+from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
 
-# Words that describe a reply, where others would be the reply.
-_DESCRIBES = re.compile(
-    r"(?i)\b(?:should|model|output|respon\w+|repl\w+|answer|text|result|same|similar|coherent|normal\w*|correct\w*|valid"
-    r"|proper\w*|sensible|reasonable|meaningful|readable|works?|generat\w+|tokens?|none|n/a|tool\w*)\b|正常|应|输出|回答|一致"
-)
 _DENIES = re.compile(r"(?i)\b(?:not?|never|without|instead|rather|but|got)\b|n't|不|没")
 # A longer reply is never given twice in the same words.
 _LONGEST = 40
@@ -29,5 +24,5 @@ def expectation(words: str) -> dict[str, Any] | None:
         return {"json": True}
     if re.search(r"(?i)\b(?:should|to) (?:stop|end|terminate)\b", words):
         return {"ends": True}
-    is_literal = len(words) <= _LONGEST and not _DESCRIBES.search(words) and re.search(r"\w", words)
+    is_literal = len(words) <= _LONGEST and not DESCRIBING.search(words) and re.search(r"\w", words)
     return {"contains": words.rstrip(".。")} if is_literal else None

@@ -40,6 +40,12 @@ OF_THE_SET_UP = re.compile(
     r"|` output|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
     r"\W{0,4}(?:is|are|如下|as follows)?\W*$"
 )
+# Words that describe a reply, where others would be the reply.
+DESCRIBING = re.compile(
+    r"(?i)\b(?:should|model|output|respon\w+|repl\w+|answer|text|result|same|similar|coherent|normal\w*|correct\w*"
+    r"|valid|proper\w*|sensible|reasonable|meaningful|readable|works?|generat\w+|tokens?|none|n/a|tool\w*|garb\w+"
+    r"|gibberish|nonsense|empty|blank|nothing|error|see|it)\b|正常|应|输出|回答|一致"
+)
 WORKING = re.compile(
     r"(?i)\b(?:work(?:s|ed|ing)?|fine(?![- ]?tun)|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
     r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|downgrad\w+"

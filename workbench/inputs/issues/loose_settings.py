@@ -15,8 +15,8 @@ _SETTING = re.compile(
 _FLAG = re.compile(
     r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =]([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
 )
-_NAMED = re.compile(r"""(?<![\w.-])(\w{1,60}+)["']? ?[=:] ?["']?([\w.-]{1,40})""", re.ASCII)
-_OF_AN_ENGINE = re.compile(r"\b((?:VLLM|SGLANG|OLLAMA|GGML|LLAMA_ARG)_\w{1,60})(?:=|: )[\"']?([\w.-]{1,40})")
+_NAMED = re.compile(r"""(?<![\w.-])(\w{1,60}+)["']? ?[=:] ?["']?([\w.-]{0,40}\w)""", re.ASCII)
+_OF_AN_ENGINE = re.compile(r"\b((?:VLLM|SGLANG|OLLAMA|GGML|LLAMA_ARG)_\w{1,60})(?:=|: )[\"']?([\w./-]{1,80})")
 _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|np[mx]) |--version")
 _TRIED = re.compile(
     r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|recommend\w*|fix\w*|help\w*|works?)\b|试|即使"

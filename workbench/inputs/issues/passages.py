@@ -27,7 +27,7 @@ _OF_A_MACHINE = re.compile(
       |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\d{2,4}[-/]\d\d|.{0,80}\d%\||[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$)
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampler\ \w+|generate)\b[\w ]{0,30}:
-      |(?:During\ handling|The\ above\ exception|Welcome\ to\ the\ CLI)
+      |(?:During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI)
     )""",
     re.VERBOSE,
 )

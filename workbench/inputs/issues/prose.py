@@ -200,7 +200,8 @@ def _labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             if kind != "output" and not following and not passage.set_off:
                 said = said.partition("\n")[0]
             whole = words.QUOTATION.fullmatch(said) if kind != "wish" else None
-            is_sure = is_a_dialogue or not words.AMBIGUOUS_LABEL.fullmatch(label[kind]) or (whole and kind == "output")
+            is_sure = is_a_dialogue or not words.AMBIGUOUS_LABEL.fullmatch(label[kind]) or (kind == "output" and whole)
+            is_sure = is_sure or (label[kind].lower() == "actual" and not words.DESCRIBING.search(said))
             lead = "" if is_a_dialogue or kind == "wish" or "actual" in label[0].lower() else passage.lead[-_AROUND:]
             wished = kind == "output" and (passage.set_off or passage.is_introduced) and _judged(passage.lead[-200:])
             if (

@@ -22,7 +22,7 @@ from workbench.inputs.issues.loose_settings import read_loose_settings
 from workbench.inputs.issues.needs import private_files
 from workbench.inputs.issues.passages import Passage, passages_in
 from workbench.inputs.issues.paste import REMOVED, Paste
-from workbench.inputs.issues.reference import choose_reference, judge
+from workbench.inputs.issues.reference import choose_reference, engines_in, judge, judged_engines
 from workbench.inputs.issues.replay import replay_case
 from workbench.inputs.issues.requests import requests_to_setups
 from workbench.inputs.issues.summary import account, finding_line
@@ -34,6 +34,7 @@ from workbench.schema.trace import Finding
 from workbench.text.display import one_line
 
 _ASKED = ("prompt", "messages")
+_OF_A_REQUEST = ("system", "template", "tools", "chat_template_kwargs", *SAMPLING.values())
 _BY_OTHERS = re.compile(rf"(?ms)^{OTHER_COMMENT}$.*?(?=^{OWN_COMMENT}$|\Z)")
 Checked = list[tuple[QuotedReply, list[Finding]]]
 
@@ -68,8 +69,9 @@ def read_report(text: str) -> Imported:
     elif own != text:
         draft.ignored.append("Other people's comments. Paste one by itself to read it.")
     passages = passages_in(paste)
-    checked, prompt = _outputs(passages, paste, draft)
-    replies, lines = [reply for reply, _ in checked], prose.prose_lines(passages)
+    lines = prose.prose_lines(passages)
+    checked, prompt = _outputs(passages, judged_engines(lines)[0], paste, draft)
+    replies = [reply for reply, _ in checked]
     model = prose.mentioned_model(paste.rest())
     if not (draft.setups or draft.meanings or replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
@@ -96,11 +98,19 @@ def _read_formats(text: str) -> tuple[Paste, ParseState]:
     return paste, draft
 
 
-def _outputs(passages: list[Passage], paste: Paste, draft: ParseState) -> tuple[Checked, prose.Mention | None]:
+def _outputs(
+    passages: list[Passage], good: list[str], paste: Paste, draft: ParseState
+) -> tuple[Checked, prose.Mention | None]:
     """The replies with their faults, worst first, and the prompt that the prose gives."""
     offers_tools = bool(SPEAKS_OF_TOOLS.search(paste.text))
     prompt = prose.quoted_prompt(passages, bool(draft.meanings))
-    output = prose.quoted_output(passages, prompt, offers_tools) or prose.stalled_text(passages)
+    # What an engine printed that is said to work is not the broken output.
+    suspect = [
+        each
+        for each in passages
+        if not (each.is_introduced and {*engines_in(each.lead[-80:])} <= {*good} and engines_in(each.lead[-80:]))
+    ]
+    output = prose.quoted_output(suspect, prompt, offers_tools) or prose.stalled_text(passages)
     prompt = (output and prose.last_prompt_before(passages, output.at)) or prompt or _asked_in_code(paste)
     replies = []
     for reply in draft.replies:
@@ -178,14 +188,17 @@ def _complete(
         check_settings(setup)
     lenders = [(row, "the reply that the report quotes answers it") for row in rows]
     lenders += [(each, f"the {each.source} asks it") for each in setups]
-    # A lane that only the prose names runs what the report shows for another.
-    shown = next((each for each in setups if each.source and not each.is_named), None)
+    # A lane that shows no request of its own runs what the report shows for another.
+    shown = max(
+        (each for each in setups if each.source and not each.is_named), key=lambda each: each.is_whole, default=None
+    )
     for setup in setups:
-        if shown and setup.is_named:
-            same = {name: shown.settings.get(name) for name in ("system", "template", *SAMPLING.values())}
+        if shown and (
+            setup.is_named or (shown.is_whole and setup.is_request and setup.checkpoint and not setup.is_whole)
+        ):
+            same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
+            same["model"] = None if model else (shown.settings | shown.checkpoint).get("model")
             setup.assume(f"as in the {shown.source}", **{name: each for name, each in same.items() if each is not None})
-            if not model and (name := (shown.settings | shown.checkpoint).get("model")):
-                setup.assume(f"as in the {shown.source}", model=name)
         lender, why = next(((each, why) for each, why in lenders if each.settings.keys() & _ASKED), (None, ""))
         if not setup.settings.keys() & _ASKED:
             if lender:

@@ -26,14 +26,19 @@ def engines_in(words: str) -> list[str]:
     return [name for name, (named, _) in ENGINES.items() if re.search(rf"(?i)(?<![a-z/_-])(?:{named})", words)]
 
 
-def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, draft: ParseState) -> None:
-    """Marks the set-ups that are said to work, and adds a lane for an engine that only the prose names."""
-    judged = [each for line in lines for each in clauses(line) if each[1] and not _MAKES_THE_MODEL.search(each[0])]
+def judged_engines(lines: list[str]) -> tuple[list[str], list[str]]:
+    """Those that are said to work, and those that are said to fail."""
+    judged = [each for line in lines for each in clauses(line) if not _MAKES_THE_MODEL.search(each[0])]
     good, bad = (
         list(dict.fromkeys(name for words, said in judged if said is meaning for name in engines_in(words)))
         for meaning in (Said.WORKS, Said.FAILS)
     )
-    good = [each for each in good if each not in bad]
+    return [each for each in good if each not in bad], bad
+
+
+def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, draft: ParseState) -> None:
+    """Marks the set-ups that are said to work, and adds a lane for an engine that only the prose names."""
+    judged, (good, bad) = [each for line in lines for each in clauses(line) if each[1]], judged_engines(lines)
     draft.signs |= {"served"} if {*bad} - {LOCAL} else set()
     engines = {each.engine for each in setups}
     for index, setup in enumerate(setups):
@@ -42,7 +47,11 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
             own = next((said for words, said in judged if re.search(_ORDINALS[index], words)), own)
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
-    if good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:
+        # "This works, but Ollama gives nonsense", beside a script for transformers.
+        is_not_blamed = bad and not own and not setup.is_request and setup.source and not {*bad} & {LOCAL, *engines}
+        setup.works |= bool(is_not_blamed) and any(said is Said.WORKS for _, said in judged)
+    has_good = good or any(each.works for each in setups)
+    if has_good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:
         setups[:] = [*(each for each in setups if each.source), _named(bad[0], works=False)]
     elif not setups[0].source and re.fullmatch(r"[\w.-]+:[\w.-]+", model):
         setups[:] = [_named("Ollama", works=False)]

@@ -12,6 +12,7 @@ from workbench.inputs.issues.turns import is_plain, set_turns
 
 _SETTINGS = {*SAMPLING, "model", "stop", "system", "tools", "tool_choice", "chat_template_kwargs"}
 _WRAPPERS = ("extra_body", "options", "parameters", "sampling_params")
+_OF_OWN_APIS = ({"inputs", "parameters"}, {"text", "sampling_params"})
 _OF_OBSERVING = {"stream", "stream_options", "logprobs", "top_logprobs"}
 FRAGMENT_KEYS = {*_SETTINGS, *_WRAPPERS, *_OF_OBSERVING, "prompt"}
 # They change the reply, and a lane can send them as they are.
@@ -22,7 +23,7 @@ _PASSED_ON = re.compile(
 
 
 def is_request(body: dict[str, Any]) -> bool:
-    if isinstance(body.get("messages"), list) or ("inputs" in body and "parameters" in body):
+    if isinstance(body.get("messages"), list) or any(each <= body.keys() for each in _OF_OWN_APIS):
         return True
     return isinstance(body.get("prompt"), str | list) and bool(body.keys() & {*_SETTINGS, *_WRAPPERS})
 
@@ -99,7 +100,7 @@ def _fill(setup: LaneDraft, given: dict[str, Any], url: str, variables: dict[str
         settings.setdefault("extra_body", {})[name] = body.pop(name)
     if "messages" in body:
         set_turns(setup, body.pop("messages"))
-    elif prompt := body.pop("prompt", None) or body.pop("inputs", None):
+    elif prompt := body.pop("prompt", None) or body.pop("inputs", None) or body.pop("text", None):
         if isinstance(prompt, list) and isinstance(prompt[0], str):
             prompt, *others = prompt
             if others:

@@ -11,7 +11,10 @@ Shell = Callable[[str, int], Words]
 # A training command has about a hundred.
 _MOST_WORDS = 400
 # A rendered page loses the mark that continues a line, so an option on the next line continues it too.
-_GAP = r"(?P<gap>(?>(?:[^\S\n]++|{mark}[ \t]*+\n\s*+|{mark} (?= *+-)|\n[ \t]*+(?=--?[A-Za-z]))+))"
+_GAP = (
+    r"(?P<gap>(?>(?:[^\S\n]++|{mark}[ \t]*+(?:#[^\n]*+)?\n\s*+(?>(?:#[^\n]*+\n\s*+)*)"
+    r"|{mark} (?= *+-)|\n[ \t]*+(?=--?[A-Za-z]))+))"
+)
 _BASH = re.compile(
     _GAP.format(mark=r"\\")
     + r"""|\$'(?P<escaped>(?>(?:[^'\\]++|\\.)*))'|(?<![A-Za-z]{2})'(?P<single>[^']*+)'"""

@@ -39,7 +39,7 @@ _LLAMA_FLAGS = {
 _LLAMA_SAMPLER = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
 _MLX_FLAGS = {"m": "max_tokens", "p": "prompt", "ignore_chat_template": "raw", "prefill_response": "prefix"}
 _SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter"}
-_OFFLINE = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
+_VLLM = Tool("vLLM", "", None, {}, ("model",), {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16})
 
 OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
 TOOLS = (
@@ -69,7 +69,7 @@ TOOLS = (
 )
 # Python calls that load a model without transformers, by their package and name.
 LOADERS = {
-    ("vllm", "LLM"): Tool("vLLM", "", positional=("model",), defaults=_OFFLINE | {"max_new_tokens": 16}),
+    **dict.fromkeys((("vllm", name) for name in ("LLM", "EngineArgs", "AsyncEngineArgs")), _VLLM),
     ("sglang", "Engine"): Tool("SGLang", ""),
     ("llama_cpp", "Llama"): Tool("llama.cpp", "", positional=("model",)),
     ("mlx_lm", "load"): Tool("MLX", "", positional=("model",), defaults={"temperature": 0}),

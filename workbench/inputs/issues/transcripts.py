@@ -14,7 +14,9 @@ _BETWEEN_RULES = re.compile(r"(?ms)^={10}\n(.{1,50000}?)\n={10}$")
 _PRINTED_PAIR = re.compile(
     r"""(?m)^Prompt: +(['"])(?P<asked>.{0,8000}?)\1,?\s{1,4}(?:Generated text|Output): +(['"])(?P<said>.*)\3$"""
 )
-_NOT_TYPED = re.compile(r"/\w|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)")
+_NOT_TYPED = re.compile(
+    r"/\w|(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
+)
 # What a program prints after a reply.
 _AFTERWARDS = re.compile(
     r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|-{50}$|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"

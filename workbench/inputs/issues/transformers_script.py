@@ -115,8 +115,9 @@ class _Reading:
     def _loader(self, call: Call) -> Tool | None:
         name = call.name.removesuffix(".from_pretrained").rpartition(".")[2]
         package = self._packages.get(name) or call.name.rpartition(".")[0].replace("sgl", "sglang", name == "Engine")
-        # A fragment may lack its imports, and these two names are telling without them.
-        return LOADERS.get((package or {"LLM": "vllm", "Llama": "llama_cpp"}.get(name, ""), name))
+        # A fragment may lack its imports, and these names are telling without them.
+        telling = (each for each, known in LOADERS if known == name and name not in ("load", "Engine"))
+        return LOADERS.get((package or next(telling, ""), name))
 
     def _load_engine(self, call: Call, tool: Tool) -> None:
         setup = LaneDraft(call.at, f"{tool.engine} script", tool.engine, engine=tool.engine)
