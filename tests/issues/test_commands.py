@@ -100,6 +100,7 @@ def test_of_two_launches_at_one_address_the_broken_one_is_the_lane():
         ("""vllm serve o/m --override-generation-config '{"top_k": 2}'""", {"top_k": 2}),
         ("a:\n  image: x/llama.cpp:server\n  environment:\n    - LLAMA_ARG_MODEL=/a.gguf", {"model": "/a.gguf"}),
         ("swift infer --model o/m\n```\n<<< Hi\nHo\n<<< exit\n```", {"prompt": "Hi"}),
+        ("vllm serve o/m --tokenizer\n\nOutput: sol fa", {"tokenizer": None}),
         ("ollama run gemma", {"model": "gemma", "endpoint": "http://localhost:11434/v1"}),
         ("I use ollama run q:7b and it's odd, that's all", {"model": "q:7b", "prompt": None}),
         ("vllm serve $MODEL --port $PORT", {"model": None, "endpoint": "http://localhost:8000/v1"}),

@@ -36,6 +36,17 @@ def test_two_engines_in_prose_are_a_lane_and_its_reference():
     ]
 
 
+def test_a_broken_output_belongs_to_the_run_that_fails_wherever_it_stands():
+    made = case(f"{VLLM}This is fine:\n{SCRIPT}And the first printed:\n```\n{'!' * 40}\n```")
+    assert (made["reference"], made["reported"]["output"]) == ("script", "!" * 40)
+
+
+def test_a_report_that_shows_only_what_works_is_said_to():
+    text = f'This request is fine:\n{CURL}{{"choices": [{{"text": "Hello"}}]}}'
+    assert "output" not in case(text).get("reported", {})
+    assert "Ask for the one that fails" in told(text, "What works and what does not")
+
+
 def test_requests_that_ask_different_things_have_no_reference():
     assert "reference" not in case((SAMPLES / "flip.md").read_text(encoding="utf-8"))
 

@@ -3,16 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.analysis.catalogue import KINDS
 from workbench.inputs.issues.draft import LaneDraft
 from workbench.inputs.issues.needs import private_files
 
 
-def reply_to_post(worst: LaneDraft, reported: dict[str, Any], codes: list[str], suspects: list[str]) -> str | None:
-    parts = [f"What the output shows: {' '.join(KINDS[code].meaning for code in codes[:2])}"] if codes else []
-    parts += (
-        [f"My best guess, {suspects[0].removeprefix('1. U').replace('nproven', 'unproven', 1)}"] if suspects else []
-    )
+def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str]) -> str | None:
+    parts = [f"My best guess, still unproven: {each.partition(': ')[2]}" for each in suspects[:1]]
     if missing := "".join(f"\n- {each}" for each in _missing(worst, reported)):
         parts.append(f"To reproduce it, could you add:\n{missing}")
     return "\n\n".join(["Thanks for the report.", *parts]) if parts else None

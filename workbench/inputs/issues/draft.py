@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.chat.named_templates import Release, release_of
 from workbench.schema.settings import TRAITS
+from workbench.schema.trace import Finding
 from workbench.schema.traits import OnServer
 
 # More than this many of one thing is a log, and not a report.
@@ -36,6 +37,8 @@ class LaneDraft:
     # Only the prose names it.
     is_named: bool = False
     works: bool = False
+    # The reply that the report quotes for it.
+    output: str | None = None
     # A command's flags as typed, and those that often cause faults, each with its kind.
     typed: dict[str, list[str]] = field(default_factory=dict)
     risks: dict[str, str] = field(default_factory=dict)
@@ -55,7 +58,7 @@ class LaneDraft:
 
     def assume(self, why: str, **settings: Any) -> None:
         for name, value in settings.items():
-            if self.settings.get(name) is None:
+            if self.settings.get(name) is None and value is not None:
                 self.settings[name], self.assumed[name] = value, why
 
     def ignore(self, names: Any, why: str = "no setting of a case matches") -> None:
@@ -85,8 +88,7 @@ class QuotedReply:
     turns: list[Any] | None = None
     calls_a_tool: bool = False
     has_reasoning: bool = False
-    # The report says that this is how it should be.
-    is_good: bool = False
+    faults: list[Finding] = field(default_factory=list)
 
 
 @dataclass

@@ -3,14 +3,24 @@
 import re
 from typing import Any
 
+from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
+from workbench.text.display import one_line
 
 _DENIES = re.compile(r"(?i)\b(?:not?|never|without|instead|rather|but|got)\b|n't|不|没")
 # A longer reply is never given twice in the same words.
 _LONGEST = 40
 
 
-def expectation(words: str) -> dict[str, Any] | None:
+def offer_expectation(setups: list[LaneDraft], wish: str, draft: ParseState) -> None:
+    expect = _expectation(wish)
+    for setup in setups:
+        setup.assume("from what the report expected. Remove it if other replies would do", expect=expect)
+    if wish and not expect:
+        draft.ignored.append(f'What was expected, "{one_line(wish, 200)}": to check it, write it as `expect`.')
+
+
+def _expectation(words: str) -> dict[str, Any] | None:
     """`None` where the words give nothing that a program can check."""
     quoted = [each[each.lastindex or 0] for each in re.finditer(r'"([^"\n])"|' + QUOTATION.pattern, words[:2_000])]
     if words.startswith(("{", "[")):

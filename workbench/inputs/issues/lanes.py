@@ -54,20 +54,20 @@ def fill_batch(setup: LaneDraft, others: list[str]) -> None:
     setup.assume(why, batch_with=[*others[:wanted], *stand_ins])
 
 
-def distinct(setups: list[LaneDraft], outputs: dict[int, str], draft: ParseState) -> list[LaneDraft]:
-    """`outputs` is by `id` of the set-up. Two alike stay apart only where each has its own."""
+def distinct(setups: list[LaneDraft], draft: ParseState) -> list[LaneDraft]:
+    """Two alike stay apart only where each has its own output. One that fails replaces one that works."""
     kept: list[LaneDraft] = []
     for setup in setups:
         twin = next((each for each in kept if (each.settings, each.engine) == (setup.settings, setup.engine)), None)
-        both = {outputs[id(each)] for each in (twin, setup) if id(each) in outputs}
-        if twin is None or (len(both) > 1 and twin.works == setup.works):
+        if twin is None or (len({twin.output, setup.output} - {None}) > 1 and twin.works == setup.works):
             kept.append(setup)
             continue
         draft.tell_apart(twin, setup)
-        if id(setup) in outputs and not (setup.works and id(twin) in outputs):
-            outputs[id(twin)] = outputs[id(setup)]
-        twin.works, twin.risks = twin.works and setup.works, twin.risks | setup.risks
-        twin.ignored |= setup.ignored
+        if twin.works and not setup.works:
+            kept[kept.index(twin)] = setup
+        elif twin.works == setup.works:
+            twin.output = setup.output if twin.output is None else twin.output
+            twin.risks, twin.ignored = twin.risks | setup.risks, twin.ignored | setup.ignored
     if len(kept) > MAX_LANES:
         draft.ignored.append(f"All after the first {MAX_LANES} set-ups: a case has no more lanes.")
     del kept[MAX_LANES:]
@@ -78,10 +78,12 @@ def distinct(setups: list[LaneDraft], outputs: dict[int, str], draft: ParseState
     return kept
 
 
-def as_case(setups: list[LaneDraft]) -> dict[str, Any]:
+def as_case(setups: list[LaneDraft], output: str | None) -> dict[str, Any]:
     first, *others = (each.settings for each in setups)
     shared = {name: value for name, value in first.items() if all(each.get(name) == value for each in others)}
     case = {name: shared[name] for name in Settings.model_fields if name in shared}
     own = [{name: value for name, value in each.settings.items() if name not in shared} for each in setups]
     lanes = [{"name": setup.name} | settings for setup, settings in zip(setups, own, strict=True)]
+    for setup, lane in zip(setups, lanes, strict=True):
+        lane |= {} if setup.output in (None, output) else {"reported": {"output": setup.output}}
     return case | ({"lanes": lanes} if others else {})

@@ -2,12 +2,17 @@
 
 from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.judgements import Said, said_before
+from workbench.inputs.issues.lanes import check_settings
 from workbench.inputs.issues.paste import Paste
 
 
 def join_launches(paste: Paste, draft: ParseState) -> None:
     launches = _broken(sorted(draft.launches, key=lambda each: each.at), paste, draft)
     used = set()
+    for launch in launches:
+        loaded = LaneDraft(launch.at, "", "", launch.checkpoint, ignored=launch.ignored)
+        check_settings(loaded)
+        launch.checkpoint = loaded.settings
     for setup in draft.setups:
         fitting = [each for each in launches if setup.is_request and _fits(each, setup)]
         if fitting:
@@ -15,11 +20,9 @@ def join_launches(paste: Paste, draft: ParseState) -> None:
             _join(launch, setup, paste.line_at(launch.at))
             used.add(launch.at)
     for launch in launches:
-        if launch.at in used:
-            named = ", ".join(f"{name} {value}" for name, value in launch.checkpoint.items()) or "a server"
-            draft.read.append(f"The {launch.source} at line {paste.line_at(launch.at)} starts {named}.")
-        else:
-            draft.setups.append(launch)
+        named = ", ".join(f"{name} {value}" for name, value in launch.checkpoint.items()) or "a server"
+        draft.read.append(f"The {launch.source} at line {paste.line_at(launch.at)} starts {named}.")
+    draft.setups += [launch for launch in launches if launch.at not in used]
 
 
 def _broken(launches: list[LaneDraft], paste: Paste, draft: ParseState) -> list[LaneDraft]:
@@ -54,7 +57,7 @@ def _join(launch: LaneDraft, request: LaneDraft, line: int) -> None:
     for name in request.assumed.keys() & launch.settings.keys() - {"messages"}:
         if launch.settings[name] is not None and (name != "endpoint" or _port(request) != _port(launch)):
             del request.settings[name]
-    request.assume(why, **{name: value for name, value in launch.settings.items() if value is not None})
+    request.assume(why, **launch.settings)
     request.engine, request.risks = launch.engine, launch.risks | request.risks
     request.ignored, request.checkpoint = launch.ignored | request.ignored, dict(launch.checkpoint)
     request.works = request.works or launch.works

@@ -5,7 +5,6 @@ from copy import deepcopy
 
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.judgements import Said, clauses, said_before
-from workbench.inputs.issues.lanes import check_settings
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.tools import ENGINES
 from workbench.inputs.issues.turns import TALK
@@ -74,6 +73,8 @@ def _named(engine: str, works: bool) -> LaneDraft:
 
 def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseState) -> LaneDraft | None:
     """It may add a lane. Lanes that ask different things are an experiment, and neither is a reference."""
+    if worst.works:
+        draft.compared.append("The run that the report shows is said to work. Ask for the one that fails.")
     for setup in setups:
         same_talk = all(setup.settings.get(name) == worst.settings.get(name) for name in (*TALK, "batch_with"))
         if setup.works and not worst.works and (same_talk or setup.engine != worst.engine):
@@ -89,7 +90,6 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
     shared = {name: value for name, value in deepcopy(worst.settings).items() if name not in _OF_A_SERVER}
     local = LaneDraft(worst.at, "", "local", shared | worst.checkpoint, engine=LOCAL)
     local.assumed = {name: why for name, why in worst.assumed.items() if name in shared}
-    check_settings(local)
     draft.compared.append(
         'The lane "local" loads the server\'s checkpoint here, as the reference. Remove it if the model is too large.'
     )

@@ -4,11 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.draft import LaneDraft, ParseState, QuotedReply
 from workbench.inputs.issues.flags import RISKS
 from workbench.inputs.issues.needs import needs, taken_for_public
 from workbench.inputs.issues.paste import REMOVED, Paste
-from workbench.schema.trace import Finding
 from workbench.text.display import escape_controls, shortened
 
 _LINE_LENGTH, _VALUE_LENGTH, _MOST_NAMES, _MOST_LINES = 420, 60, 12, 30
@@ -19,16 +18,14 @@ _KEY = (
 )
 
 
-def account(
-    paste: Paste, draft: ParseState, setups: list[LaneDraft], checked: list[str], suspects: list[str]
-) -> dict[str, list[str]]:
+def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], suspects: list[str]) -> dict[str, list[str]]:
     """By heading, without the empty ones."""
     had_keys, served = REMOVED in paste.text, any(each.is_request for each in setups)
     sections = {
         "Read": [*(_read(each, paste, len(setups) > 1) for each in setups if each.source), *draft.read],
         "What the error means": draft.meanings,
         "Against its training": draft.against_training,
-        IN_THE_OUTPUT: checked,
+        IN_THE_OUTPUT: [line for reply in draft.replies for line in _faults(reply, paste)],
         "What works and what does not": draft.compared,
         "Flags that often cause faults": _by_lane([each for each in setups if each.source] or setups, _risks),
         "Likely causes": suspects,
@@ -49,8 +46,10 @@ def tidy(lines: Iterable[str]) -> list[str]:
     return [line.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff") for line in shown]
 
 
-def finding_line(finding: Finding, place: str) -> str:
-    return f"{finding.severity}[{finding.code}] {place}: {finding.message}"
+def _faults(reply: QuotedReply, paste: Paste) -> list[str]:
+    place = f"the {reply.source} at line {paste.line_at(reply.at)}"
+    lines = [f"{each.severity}[{each.code}] {place}: {each.message}" for each in reply.faults]
+    return lines or [f"No fault shows in the text of {place}."]
 
 
 def _read(setup: LaneDraft, paste: Paste, named: bool) -> str:

@@ -64,7 +64,7 @@ _QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")
 _NO_SPACES = re.compile(r"[!-~]{100}")
 
 
-def suspects(worst: LaneDraft, setups: list[LaneDraft], codes: set[str], draft: ParseState) -> list[str]:
+def suspects(worst: LaneDraft, setups: list[LaneDraft], codes: list[str], draft: ParseState) -> list[str]:
     signs = {*_signs(worst, setups, draft), *draft.signs, *(_OF_A_FINDING.get(code, code) for code in codes)}
     found: dict[tuple[Cause, str], str] = {}
     for cause, needed, reason, check in _SUSPECTS:
