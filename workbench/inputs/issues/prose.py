@@ -68,7 +68,8 @@ def without_ellipsis(text: str) -> str:
     """People cut a broken reply short and mark the cut. After a healthy reply, the dots may be the model's."""
     cut = _ELLIPSIS.search(text, max(0, len(text) - 2 * _AROUND))
     shorter = text[: cut.start()] if cut else ""
-    return shorter if shorter.strip() and not text_findings(text) and text_findings(shorter) else text
+    ends = [characters_of(each)[1] for each in text_findings(shorter)] if shorter.strip(". \n") else []
+    return shorter if max(ends, default=-1) >= len(shorter.rstrip()) else text
 
 
 def stalled_text(passages: list[Passage]) -> QuotedReply | None:
