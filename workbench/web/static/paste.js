@@ -3,7 +3,7 @@
 class PasteTab {
   constructor(app) {
     this.app = app;
-    const placeholder = "A whole issue, in any language: commands, requests, configs, scripts, tracebacks or just the output. Or the address of a GitHub issue.";
+    const placeholder = "A whole issue, in any language: commands, requests, configs, scripts, tracebacks or just the output." + (app.given.public ? "" : " Or the address of a GitHub issue.");
     this.report = code("Report", ofThisTab.get("report"), (typed) => this.changed(typed), { placeholder, rows: 18 });
     this.account = el("div", "wb-card wb-account", el("p", "wb-aside", "What was read, assumed and ignored, and what is still needed, shows here."));
     this.account.setAttribute("role", "status");
