@@ -560,8 +560,8 @@ END_TOKEN_UNLEARNED = Kind(
     Nature.NEEDS_THE_END,
     meaning="The fine-tune does not end its turn where it should, so it rambles or loops to the limit.",
     rule="After the answers in `trained_on`, the end token has under 5% and is not among the three likeliest; a "
-    "warning if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three short "
-    "answers, and the reply to a short question does not end within 256 tokens.",
+    "warning if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three "
+    "short answers, and the reply to a short question does not end within 256 tokens.",
     causes="A padding token that is also the end token, rows with no end token, chat tokens that were never trained.",
     next_step="End every training row with the end token, keep it in the labels, and train again.",
     proves=Cause.TRAINING,

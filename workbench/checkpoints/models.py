@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import re
+from collections import OrderedDict
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import chain
@@ -195,6 +196,9 @@ def clone_sharing_weights(model: Any) -> Any | None:
     if any(weight.is_meta for weight in model.parameters()):
         return None
     shared: dict[int, object] = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    # Each module has a dozen empty tables of hooks, and `deepcopy` would spend most of its time on those.
+    held = (value for module in model.modules() for value in vars(module).values())
+    shared |= {id(value): type(value)() for value in held if type(value) in (OrderedDict, dict, set) and not value}
     if getattr(model, "hf_quantizer", None):
         # A quantized layer repacks its weights on first use, so it must stay one with them.
         leaves = (module for module in model.modules() if not any(module.children()))
