@@ -40,7 +40,7 @@ function diagnosisCard(diagnosis, ask) {
     diagnosis.differences.length > 0 && el("p", "", "What differs from the local lane:"),
     ...diagnosis.differences.map((line) => el("p", "wb-advice-line", "· ", ...withCode(line))),
     fix && el("p", "", ask ? actionButton(`Apply fix: ${diagnosis.fix_text}`, apply, "wb-primary") : el("b", "", `Fix: ${diagnosis.fix_text}.`), diagnosis.verified ? " It ran for the full length without the fault." : ""),
-    el("p", "wb-advice-line", ...withCode(advice.join(" "))),
+    ...advice.map((line) => el("p", "wb-advice-line", ...withCode(line))),
     experimentsFold,
     decoder && el("details", "wb-decoder", el("summary", "", "The decoder"), el("pre", "", decoder)),
   );

@@ -81,8 +81,7 @@ class Viewer {
     if (!this.many) {
       this.clear();
       this.many = new ManyRows(this.ask && ((place) => this.ask({ kind: "cell", ...place })));
-      this.above.append(this.many.summary);
-      this.below.append(this.many.details);
+      this.above.append(this.many.summary, this.many.details);
     }
     this.many.update(results);
   }

@@ -180,11 +180,12 @@ class App {
 
   // A case goes into the form, and nothing runs. The result that was shown stays in the history.
   review({ form, notice }, more) {
-    const draft = this.form.replace(form, more);
+    const [draft, wasElsewhere] = [this.form.replace(form, more), this.panes.generate.hidden];
     this.follower.follow(null);
     this.showTab(form.shared.prompts ? "many" : "generate");
     this.tell(notice, draft);
-    if (!document.activeElement.offsetParent) focusOn(this.bar.node, "Model");
+    // The button that was pressed is hidden with its tab, and the keyboard would start again from the top.
+    if (wasElsewhere) focusOn(this.bar.node, "Model");
   }
 
   // Returns what is left to do once the result is drawn.
