@@ -181,7 +181,7 @@ class Viewer {
     if (token) {
       token.lane.reply.reveal(token.index);
       token.lane.reply.node.focus({ preventScroll: true });
-      if (!token.row) token.lane.reply.node.scrollIntoView({ block: "nearest" });
+      token.lane.main.scrollIntoView({ block: "nearest" });
     } else {
       this.lanes.forEach((lane) => lane.reply.highlight(0, 0));
     }

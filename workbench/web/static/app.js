@@ -241,6 +241,7 @@ class App {
     const [linked, example] = ["case", "example"].map((name) => asked.searchParams.get(name));
     ["case", "example"].forEach((name) => asked.searchParams.delete(name));
     window.history.replaceState(null, "", asked);
+    if (linked !== null || example !== null) this.follower.follow(null);
     if (linked !== null) await this.attempt("The link could not be opened", async () => this.review(await call("from_link", { case: linked })));
     else if (example !== null) await this.useExample(example, { isLive: false });
     else if (this.given.first_example && !this.follower.id && !this.form.state.isTyped) await this.showRecording(this.given.first_example);
