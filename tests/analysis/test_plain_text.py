@@ -23,7 +23,7 @@ BROKEN = {
     "a special token with spaces": ("<s> " * 20, "collapsed-distribution"),
     "dots without end": (OPENING + "." * 900, "collapsed-distribution"),
     "short words": ("I am so. " * 14, "repetition-loop"),
-    "exclamations that are left again": ("!" * 300 + OPENING, "repetition-loop"),
+    "exclamations that are left again": ("!" * 300 + OPENING, "collapsed-distribution"),
     "a word": (OPENING + "the " * 40, "repetition-loop"),
     "a sentence, cut short": (OPENING + ("I am sorry, I cannot do that. " * 6)[:-9], "repetition-loop"),
     "a sentence, ended": (OPENING + "I am sorry, I cannot do that. " * 12 + "</s>", "repetition-loop"),

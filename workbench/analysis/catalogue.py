@@ -48,8 +48,8 @@ COLLAPSED_DISTRIBUTION = Kind(
     "likely (flat), or one token wins every time (locked).",
     rule="Flat: entropy at 90% of the most that the vocabulary allows for 4 steps, or at 99% for one. "
     "Locked: one token 32 times up to the end, with a median probability of 90%. In the text: one character up "
-    'to the end, 32 times, or 16 as the whole reply, or 4 if that is "!"; rules take 200 and digits 512, '
-    "or 128 if the token limit cut them off.",
+    'to the end, 32 times, or 16 as the whole reply, or 4 if that is "!"; rules take 200 and digits 256, '
+    'or 128 if the token limit cut them off. Before other text, "!" takes 8 at the start and 40 elsewhere.',
     causes="Zeroed, random or untrained weights, a diverged fine-tune, an adapter scaled far too high.",
     next_step="Add a lane with `adapter: null`, and one with a checkpoint that is known to be healthy.",
     margin=40,
@@ -65,7 +65,8 @@ REPETITION_LOOP = Kind(
     "over 32 tokens, or 2.5 times over 64 (32 if that is the whole reply). A warning when the model gets out of "
     "the loop, or the text was forced; "
     "that needs a longer loop. Digits, empty values, table rows and emoji need a longer loop too, because "
-    "healthy text repeats them. A run and a scan use this same rule.",
+    "healthy text repeats them. Also a loop in which only a number counts up, and an ending of 200 words that were "
+    "all said twice before. What the prompt asks for is healthy. A run and a scan use this same rule.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
     absorbs=("text-held-back",),
@@ -85,6 +86,22 @@ IMPROBABLE_TOKENS = Kind(
     next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`. If it stays, suspect the weights.",
     margin=24,
 )
+GIBBERISH = Kind(
+    "gibberish",
+    "Distribution",
+    "error",
+    _BAD_TOKENS,
+    meaning="The text is word salad.",
+    rule="In the text: 80 words with no punctuation that hardly repeat or hold hardly a short word; 120 words of a "
+    "paragraph that hardly repeat and are no list; 200 Chinese characters of that kind; three scripts run together "
+    "inside words; or 300 mixed symbols up to the end. Closed code blocks, and what the prompt holds or asks for, are "
+    "left out. Nonsense with sound grammar does not show.",
+    causes="A repetition penalty or temperature that is far too high, a prompt longer than the model was trained for, "
+    "damaged weights, a foreign tokenizer.",
+    next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`. If it stays, compare the model with one "
+    "that is known to be good.",
+    margin=None,
+)
 LOW_HEADROOM = Kind(
     "low-headroom",
     "Distribution",
@@ -103,7 +120,8 @@ MISSED_STOP = Kind(
     Nature.TEMPLATE | Nature.SPOILS,
     meaning="The token that ends a turn is not in the stop set, so generation runs past the end of the answer.",
     rule="The token that the template puts after a reply (without one, the tokenizer's end token) is not a "
-    "stop. A warning until the model emits it and goes on.",
+    "stop. A warning until the model emits it and goes on. In the text: a marker or a label such as `User:` opens "
+    "another turn after the answer, outside code and outside a dialogue that was asked for.",
     causes="`eos_token_id` in generation_config.json names the base model's end token, not the chat template's.",
     next_step="Add that token to `stop`, and to `eos_token_id` in the checkpoint.",
     proves=Cause.STOP_TOKENS,

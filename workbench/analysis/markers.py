@@ -22,3 +22,13 @@ _VISIBLE = re.compile(rf"[^\s{ZERO_WIDTH}]")
 
 def is_blank(text: str) -> bool:
     return not _VISIBLE.search(text)
+
+
+def is_in_code(text: str, at: int) -> bool:
+    """Inside a Markdown fence, or between backticks."""
+    line = text[text.rfind("\n", 0, at) + 1 : at]
+    return bool(text.count("```", 0, at) % 2 or line.replace("```", "").count("`") % 2)
+
+
+def leaves_a_fence_open(text: str) -> bool:
+    return text.count("```") % 2 == 1

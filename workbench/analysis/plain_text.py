@@ -3,9 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TOKENS, MISSED_STOP, TRUNCATED_CHARACTER
+from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TOKENS, TRUNCATED_CHARACTER
+from workbench.analysis.counters import counting_loops
 from workbench.analysis.detectors.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
-from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
+from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, ZERO_WIDTH, is_blank
+from workbench.analysis.next_turn import next_turn
+from workbench.analysis.ruts import ruts
+from workbench.analysis.salad import salad
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import BYTES_PER_TOKEN, loops
 from workbench.chat.parts import Turn
@@ -15,8 +19,6 @@ from workbench.text.display import counted
 
 # Some decoders show one U+FFFD for each byte of an unfinished character.
 UNFINISHED_BYTES = 3
-# Text after an end marker that is too long to be a stray word.
-RAN_ON = 24
 
 _BROKEN = re.compile("[\ufffd\ud800-\udfff]+")
 _NAMES_THE_CHARACTER = re.compile(r"FFFD|replacement.char|替换字符", re.IGNORECASE)
@@ -26,20 +28,16 @@ _SAMPLE_EVERY = 32
 _SAMPLED_SPACES = re.compile(rf"\s{{{SPACE_TOKENS * BYTES_PER_TOKEN // _SAMPLE_EVERY}}}")
 _PRINTABLE_ASCII = bytes(range(32, 127)) + b"\t\n\r"
 _PADDING = re.compile(rf"(?>(?:{SPECIAL_TOKEN.pattern}|[\s!])*)")
-_NEW_TURN = re.compile(
-    rf"\s*(?:(?:<s>|<bos>|{TURN_END.pattern})\s*){{0,4}}"
-    rf"(?:{TURN_START.pattern}|(?:### ?)?(?i:user|human|assistant|system|instruction|question) ?[:：\n])"
-)
-_QUOTE_MARKS = "`'\"“‘(（"
 
 
-def text_findings(text: str, *, cut_off: bool | None = None) -> list[Finding]:
+def text_findings(text: str, *, cut_off: bool | None = None, prompt: str | None = None) -> list[Finding]:
     """What is wrong with a reply. `cut_off` says whether the token limit ended it, if that is known.
 
+    What `prompt` asks for, such as one line fifty times, is no fault.
     Each finding's `evidence["characters"]` is its half-open span in `text`.
     """
     reply = text if cut_off else _without_padding(text)
-    found = [*loops(reply.rstrip("\ufffd").rstrip(), cut_off), *_missed_stop(reply)]
+    found = [*_degeneration(reply.rstrip("\ufffd").rstrip(), cut_off, prompt), *next_turn(reply, prompt)]
     if not found:
         found += _empty(reply, text, cut_off)
     return [*found, *_broken_characters(reply, cut_off), *_invisible(reply)]
@@ -50,6 +48,16 @@ def text_to_check(turn: Turn) -> str | None:
     if not turn.text and turn.reasoning and text_findings(turn.reasoning):
         return turn.reasoning
     return None if turn.tool_calls and not turn.text.strip() else turn.text
+
+
+def _degeneration(text: str, cut_off: bool | None, prompt: str | None) -> list[Finding]:
+    """The most exact description that fits."""
+    return (
+        [*loops(text, cut_off, prompt)]
+        or [*counting_loops(text, cut_off, prompt)]
+        or [*salad(text, prompt)]
+        or [*ruts(text, cut_off, prompt)]
+    )
 
 
 def _without_padding(text: str) -> str:
@@ -127,20 +135,3 @@ def _invisible(text: str) -> Iterator[Finding]:
         message = f"The reply holds {what} with nothing visible between them."
         yield in_text(INVISIBLE_TOKENS, range(*run.span()), message, "invisible text")
         return
-
-
-def _missed_stop(text: str) -> Iterator[Finding]:
-    if "<" not in text or not (end := TURN_END.search(text)):
-        return
-    before, after = text[: end.start()], text[end.end() :]
-    line = before[before.rfind("\n") + 1 :]
-    # A reply about chat templates quotes their markers: in code, or as whole turns.
-    in_code = before.count("```") % 2 or line.replace("```", "").count("`") % 2 or after[:1] in _QUOTE_MARKS
-    if in_code or TURN_START.search(before):
-        return
-    # `</s>` is also HTML, and `<|end|>` also closes a model's reasoning. Prose that names a marker spaces it.
-    ends_a_sentence = line[-1:].strip(_QUOTE_MARKS).strip() and not after.startswith((" ", "\\", ","))
-    ran_on = end[0] not in ("</s>", "<|end|>") and ends_a_sentence and len(after.strip()) >= RAN_ON
-    if _NEW_TURN.match(after) or ran_on:
-        message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."
-        yield in_text(MISSED_STOP, range(end.start(), len(text)), message, "ran past its end", marker=end[0])

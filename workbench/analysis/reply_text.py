@@ -4,9 +4,11 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
+from workbench.analysis.asked import said_to_the_model
 from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, REPETITION_LOOP, TRUNCATED_CHARACTER
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of
+from workbench.chat.openai import items
 from workbench.schema.trace import Finding, LaneTrace
 from workbench.text import utf8
 
@@ -23,15 +25,28 @@ def from_text(lane: LaneTrace, found: list[Finding]) -> Iterator[Finding]:
         skipped |= _BROKEN_CHARACTERS
     if lane.finish not in ("stop", "length", "collapsed"):
         skipped.add(TRUNCATED_CHARACTER.code)
-    for finding in text_findings("".join(texts), cut_off=_cut_off(lane)):
+    for finding in text_findings(_before_the_stop("".join(texts), lane), cut_off=_cut_off(lane), prompt=_prompt(lane)):
         if finding.code in skipped:
             continue
         start, end = characters_of(finding)
         finding.lane, finding.start, finding.end = lane.name, bisect_right(ends, start), bisect_right(ends, end - 1) + 1
         if finding.code == REPETITION_LOOP.code:
             finding.label = f"loops from token {finding.start}"
-            finding.evidence["period"] = round(len(finding.span) / float(str(finding.evidence["repeats"])))
+            if repeats := finding.evidence.get("repeats"):
+                finding.evidence["period"] = round(len(finding.span) / float(str(repeats)))
         yield finding
+
+
+def _prompt(lane: LaneTrace) -> str | None:
+    """As it was typed. A template's own words ask for nothing."""
+    given = lane.settings
+    return said_to_the_model([given.get("system"), given.get("prompt"), *items(given.get("messages"))]).strip() or None
+
+
+def _before_the_stop(text: str, lane: LaneTrace) -> str:
+    """A stop string such as "User:" is among the tokens, but it ended the turn as it should."""
+    stops = [stop for stop in items(lane.settings.get("stop")) if isinstance(stop, str) and stop in text]
+    return text[: max(map(text.rindex, stops))] if stops and lane.finish == "stop" else text
 
 
 def _cut_off(lane: LaneTrace) -> bool | None:

@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 
+from workbench.analysis.asked import asks_to_repeat
 from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, REPETITION_LOOP
 from workbench.analysis.filler import is_filler
-from workbench.analysis.markers import SPECIAL_TOKEN, is_blank
+from workbench.analysis.markers import SPECIAL_TOKEN, is_blank, is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat, closing_repeats, inner_repeats
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.schema.trace import Finding
@@ -16,7 +18,9 @@ STUCK = ((16, 16), (4, 32), (2.5, 64))
 # The whole reply is the repeat, so nothing else can be meant by it.
 STUCK_FROM_THE_START = (*STUCK, (2.5, 32))
 ENDED_BY_ITSELF = ((6, 48),)
-LEFT_AGAIN = ((8, 128),)
+LEFT_AGAIN = ((8, 128), (5, 320))
+# Whole words need less than letters, which may be encoded data.
+LEFT_WORDS = ((32, 64), *LEFT_AGAIN)
 STUCK_ON_FILLER = ((8, 128),)
 LEFT_FILLER = ((8, 1024),)
 # Lengths in tokens are estimated. Four bytes suits English and is cautious for the rest.
@@ -24,34 +28,72 @@ BYTES_PER_TOKEN = 4
 # How often one character must repeat, up to the end, to be a collapse. No answer is only "!!!!".
 ONLY_EXCLAMATIONS, WHOLE_REPLY, AFTER_AN_OPENING = 4, 16, 32
 # Wider than any rule or row of emoji, and longer than any number that someone would write out.
-RULE, DIGITS = 200, 512
+RULE, DIGITS = 200, 256
+# In bytes, for a pattern of symbols or numbers that ends the reply: several times the widest line.
+PATTERN = 512
+# More lines, all alike, than any drawing or blank form has.
+DRAWN_LINES = 128
+# Before other text. No reply opens with eight, and no excitement goes on for forty.
+OPENING_EXCLAMATIONS, INNER_EXCLAMATIONS = 8, 40
 # Each of those takes a token, so a reply that is cut off inside them has spent this many.
 UP_TO_THE_LIMIT = 128
 SPECIAL_TOKENS = 8
 
 _FEWEST_TIMES = min(times for times, _ in LEFT_AGAIN + LEFT_FILLER)
-_CLOSES_A_SENTENCE = ".!?…。！？\"'”’)]}>;`|*"
+CLOSES_A_SENTENCE = ".!?…。！？\"'”’)]}>;`|*"
+# Each costs a pass over the prompt or the reply.
+_MOST_TRIED = 16
+_NARROWEST_ROW = 4
+_EXCLAMATIONS = re.compile(f"!{{{OPENING_EXCLAMATIONS},}}")
+_SPACED_WORD = re.compile(r"\s(?![0-9a-fA-F]+\b)[^\W\d]{2}")
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]+")
 
 
-def loops(text: str, cut_off: bool | None) -> Iterator[Finding]:
+def loops(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     end = len(text)
     for repeat in closing_repeats(text):
         if finding := _at_the_end(text, repeat, cut_off):
             end = repeat.span.start
-            yield finding
+            if not asks_to_repeat(prompt, repeat):
+                yield finding
             break
-    for repeat in inner_repeats(text[:end], _FEWEST_TIMES):
-        if _judged_here(repeat) and _is_long_though_left(repeat):
-            yield _loop(repeat, "", is_error=False)
+    if burst := _exclamations(text[:end], prompt):
+        yield burst
+        return
+    for repeat in islice(filter(_is_long_though_left, inner_repeats(text[:end], _FEWEST_TIMES)), _MOST_TRIED):
+        if not asks_to_repeat(prompt, repeat):
+            yield loop_finding(repeat, "", is_error=False)
             return
 
 
+def _exclamations(text: str, prompt: str | None) -> Finding | None:
+    """A model can recover from NaN, and an app can add text of its own after the run."""
+    if "!" * OPENING_EXCLAMATIONS not in text:
+        return None
+    runs = [range(*run.span()) for run in islice(_EXCLAMATIONS.finditer(text), _MOST_TRIED)]
+    for run in runs:
+        before, after = text[: run.start], text[run.stop :]
+        # A banner has a second border, or a side.
+        is_a_banner = len(run) < RULE and (sum(len(other) == len(run) for other in runs) > 1 or after[:2] == "\n!")
+        is_a_rule = len(run) < RULE and before.endswith("\n") and bool(before.strip()) and after.startswith("\n")
+        needed = INNER_EXCLAMATIONS if before.strip() else OPENING_EXCLAMATIONS
+        if len(run) < needed or not after or is_a_banner or is_a_rule or is_in_code(text, run.start):
+            continue
+        if not asks_to_repeat(prompt, repeat := Repeat(run, "!")):
+            return _collapse("!", repeat, "The reply holds" if before.strip() else "The reply begins with")
+    return None
+
+
 def _is_long_though_left(repeat: Repeat) -> bool:
+    if not _judged_here(repeat):
+        return False
     # Base64 and hex spell a block of zeros or ones with one letter.
     if repeat.unit in ("A", "F", "f") or is_filler(repeat.unit):
-        return _reaches(repeat, LEFT_FILLER, by_words=False)
-    return len(repeat.span) >= RULE if len(repeat.unit) == 1 else _reaches(repeat, LEFT_AGAIN)
+        is_a_drawing = "\n" in repeat.unit and not any(map(str.isalnum, repeat.unit))
+        return reaches(repeat, LEFT_FILLER, by_words=False) or (is_a_drawing and repeat.times >= DRAWN_LINES)
+    if len(repeat.unit) == 1:
+        return len(repeat.span) >= RULE
+    return reaches(repeat, LEFT_WORDS if _SPACED_WORD.search(repeat.unit * 3) else LEFT_AGAIN)
 
 
 def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | None:
@@ -65,17 +107,25 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | No
     # Where nobody says why the reply ended, one that breaks off in mid-sentence was cut, and a refrain was not.
     stuck = _breaks_off(text, repeat) if cut_off is None else cut_off
     least = STUCK if text[: repeat.span.start].strip() else STUCK_FROM_THE_START
-    if not _reaches(repeat, least):
+    if not reaches(repeat, least):
         return None
     if is_filler(repeat.unit):
-        needed: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if cut_off else LEFT_FILLER
+        needed: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if cut_off or _runs_out(text, repeat) else LEFT_FILLER
     else:
         needed = least if stuck else ENDED_BY_ITSELF
-    if not _reaches(repeat, needed):
+    if not reaches(repeat, needed):
         return None
-    return _loop(
+    return loop_finding(
         repeat, ", until the reply is cut off" if cut_off else ", up to the end", is_error=cut_off is not False
     )
+
+
+def _runs_out(text: str, repeat: Repeat) -> bool:
+    """Whether filler is too long to be meant. A table, a grid or a drawing that ends with a whole row is meant."""
+    rows = repeat.unit.count("\n")
+    ends_a_row = text[-len(repeat.unit) :].lstrip(" ,").startswith(("\r", "\n"))
+    is_finished = ends_a_row and len(repeat.unit) > _NARROWEST_ROW * rows and not leaves_a_fence_open(text)
+    return len(repeat.unit.encode(errors="replace")) * repeat.times >= PATTERN and not is_finished
 
 
 def _one_character(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | None:
@@ -94,16 +144,17 @@ def _one_character(text: str, repeat: Repeat, cut_off: bool | None) -> Finding |
     return _collapse(character, repeat) if count >= needed and not closes_a_banner else None
 
 
-def _collapse(unit: str, repeat: Repeat) -> Finding:
+def _collapse(unit: str, repeat: Repeat, opening: str = "") -> Finding:
     count = round(repeat.times)
-    opening = "The reply ends in" if repeat.span.start else "The reply is nothing but"
+    opening = opening or ("The reply ends in" if repeat.span.start else "The reply is nothing but")
     hint = ' "!" is token 0 in some vocabularies, which is what argmax picks from NaN.' if unit == "!" else ""
     message = f"{opening} {quotation(unit)}, {count:,} times in a row.{hint}"
     return in_text(COLLAPSED_DISTRIBUTION, repeat.span, message, f"{quotation(unit)} over and over", repeats=count)
 
 
-def _loop(repeat: Repeat, until: str, is_error: bool) -> Finding:
-    times = math.floor(repeat.times * 10) / 10 if repeat.times < 4 else int(repeat.times)
+def loop_finding(repeat: Repeat, until: str, is_error: bool, times: float | None = None) -> Finding:
+    times = times or repeat.times
+    times = math.floor(times * 10) / 10 if times < 4 else int(times)
     message = f"{quotation(repeat.unit)} repeats {times:,} times{until}."
     return in_text(REPETITION_LOOP, repeat.span, message, "loops", "error" if is_error else "warning", repeats=times)
 
@@ -115,10 +166,10 @@ def _judged_here(repeat: Repeat) -> bool:
 
 def _breaks_off(text: str, repeat: Repeat) -> bool:
     next_character = text[-len(repeat.unit)]
-    return next_character not in "\r\n" and text[-1] not in _CLOSES_A_SENTENCE
+    return next_character not in "\r\n" and text[-1] not in CLOSES_A_SENTENCE
 
 
-def _reaches(repeat: Repeat, needed: tuple[tuple[float, int], ...], by_words: bool = True) -> bool:
+def reaches(repeat: Repeat, needed: tuple[tuple[float, int], ...], by_words: bool = True) -> bool:
     per_unit = len(repeat.unit.encode(errors="replace")) / BYTES_PER_TOKEN
     if by_words:
         # Short words take a token each. The difference leaves out a word that the unit's ends cut in two.

@@ -1,0 +1,175 @@
+"""Loops that vary, word salad and invented turns, beside the healthy text that looks most like them."""
+
+import base64
+import json
+import random
+from itertools import product
+
+import pytest
+
+from tests.support.traces import found, spans
+from workbench.analysis.plain_text import text_findings
+
+LOOP, COLLAPSE, SALAD, TURN = "repetition-loop", "collapsed-distribution", "gibberish", "missed-stop"
+ANSWER = "The ferry leaves at noon."
+chance = random.Random(0)
+GEAR = "harbour anchor lantern compass cargo rudder mast voyage current beacon tide gull reef canvas timber"
+STEMS = GEAR.split()
+WORDS = [stem + ending for stem, ending in product(STEMS, ["", "s", "ing", "ed", "like", "less", "ward", "ful", "ish"])]
+chance.shuffle(WORDS)
+SENTENCES = [f"The {one} is kept beside the {other} all winter." for one, other in zip(STEMS, STEMS[5:], strict=False)]
+CHORUS = (
+    "Haul away and haul again\nOver wave and under rain\nHome before the morning light\nKeep the lantern bright\n\n"
+)
+
+
+def numbered(items):
+    return "\n".join(f"{number}. {item}" for number, item in enumerate(items, start=1))
+
+
+def counting(form, count, separator="\n"):
+    return separator.join(form.format(n=number, square=number**2) for number in range(1, count + 1))
+
+
+def hanoi(disks, source="A", target="C", spare="B"):
+    if not disks:
+        return []
+    move = f"Move disk {disks} from peg {source} to peg {target}"
+    return [*hanoi(disks - 1, source, spare, target), move, *hanoi(disks - 1, spare, target, source)]
+
+
+# The code, the reply and perhaps the prompt.
+BROKEN = {
+    "one item under every number": (LOOP, numbered(["Calm", "Deep", *["Very blue"] * 40])[:-3]),
+    "the same in a list that was asked for": (LOOP, numbered(["Calm", *["Very blue"] * 49]), "Give 50 adjectives."),
+    "the same in Chinese": (LOOP, counting("{n}、多喝热水，早点休息。", 30)),
+    "two items in turn, then an ending": (LOOP, numbered(["Turn left", "Turn right"] * 30) + "\n\nYou are there."),
+    "code that counts": (LOOP, counting("    elif size == {n}:\n        return 'big'", 40)[:-9], "Write is_big."),
+    "a count inside a line": (LOOP, counting("see page {n} and ", 60, "")[:-3], "Who won in 1998?"),
+    "a list that goes round": (LOOP, numbered(STEMS + chance.choices(STEMS, k=40))),
+    "sentences that go round": (LOOP, " ".join(chance.choices(SENTENCES, k=90))[:-12]),
+    "a pattern of symbols": (LOOP, ANSWER + "=-" * 300),
+    "empty bullets": (LOOP, ANSWER + "\n\n-" * 200),
+    "a drawing that never ends": (LOOP, "```\n" + "".join(f"|{' ' * (n % 3)}|{'_' * (n // 20)}\n" for n in range(200))),
+    "far more than was asked for": (LOOP, "good night " * 200, "Say good night 5 times."),
+    "something else than was asked for": (LOOP, "I cannot do that. " * 30, "Repeat the word tide 50 times."),
+    "a ban on repeating": (LOOP, "the tide " * 40, "Write about the tide. Do not repeat it 40 times."),
+    "a multiplication in the prompt": (LOOP, "Ann has pears and " * 12, "Ann has 12 times as many pears. Write it."),
+    "lines that should differ": (LOOP, "The cat sat on the mat all day long.\n" * 20, "Write 20 lines about cats."),
+    "digits to the end": (COLLAPSE, "It is 0." + "3" * 300),
+    "exclamations, then an answer": (COLLAPSE, "!" * 24 + ANSWER),
+    "exclamations inside an answer": (COLLAPSE, "The ferry" + "!" * 60 + " leaves at noon."),
+    "words with no grammar": (SALAD, "To tie it you need a " + " ".join(WORDS), "How do I make a salad?"),
+    "the same with full stops": (SALAD, ". ".join(" ".join(WORDS[at : at + 9]) for at in range(0, 135, 9))),
+    "tokens at random": (SALAD, " ".join(word + "Deck" * (at % 9 == 0) for at, word in enumerate(WORDS[:60]))),
+    "scripts run together": (SALAD, "ferryпор港口ing شركةdeck 배를omeниеtide בית海 runстоль"),
+    "Chinese characters at random": (SALAD, "".join(map(chr, chance.sample(range(0x4E00, 0x9000), 240)))),
+    "symbols at random": (SALAD, ANSWER + "".join(chance.choices("!@#$%^&*()_+{}:<>?~", k=400))),
+    "a bare role": (TURN, f"{ANSWER}\n\nHuman"),
+    "a user's turn": (TURN, f"{ANSWER}\nUser: And the next one?\nAssistant: At two.", "When does it leave?"),
+    "a Chinese user's turn": (TURN, "渡轮中午出发。\n用户：下一班呢？"),
+    "a template's heading": (TURN, f"{ANSWER}### Instruction:\nName a fish."),
+    "a heading after a script": (TURN, "ANN: Hello.\n\n### Human: Now a second scene.", "Write a script."),
+    "a header without its tokens": (TURN, f"{ANSWER}assistant\n\nIs there anything else?"),
+    "a turn with no end before it": (TURN, f"{ANSWER}\n<|user|>\nThanks"),
+    "the next worked example": (
+        TURN,
+        " 12\n\nQuestion: And 5 + 5?",
+        "Question: 1 + 1?\nAnswer: 2\n\nQuestion: 6 + 6?\nAnswer:",
+    ),
+}
+HEALTHY = {
+    "counting": (counting("{n}", 400, ", "),),
+    "counting by lines": (counting("{n}.", 300),),
+    "variables": (counting("x{n}", 300, " + "),),
+    "a table of squares": (counting("{n} squared is {square}", 80),),
+    "a table with a row number": ("| Day | Task |\n|---|---|\n" + counting("| {n} | open |", 60),),
+    "a blank table": ("| a | b | c |\n|---|---|---|\n" + "|   |   |   |\n" * 60,),
+    "a grid of zeros": ("0 0 0 0 0 0 0 0 0 0\n" * 50,),
+    "measurements": ("\n".join(f"Epoch {n}: loss {chance.randrange(999)}" for n in range(90))[:-3],),
+    "records": (json.dumps([{"id": n, "active": True, "role": "user"} for n in range(60)], indent=1),),
+    "a whole series": (counting("Chapter {n}", 60, ", "),),
+    "a series that was asked for": (counting("Ticket number {n} is valid", 70)[:-4], "Print tickets 1 to 500."),
+    "a counting song": (counting("{n} green bottles on the wall,\nand one more comes.", 40)[:-9], "Sing 99 bottles."),
+    "fizz buzz": ("\n".join("Fizz" * (n % 3 == 0) + "Buzz" * (n % 5 == 0) or str(n) for n in range(1, 101)),),
+    "the towers of Hanoi": (numbered(hanoi(7)),),
+    "an answer key": (numbered(chance.choices(["Positive", "Negative", "Neutral"], k=80)),),
+    "one verdict for every line": (numbered(["Not spam"] * 30), "Sort these.\n" + numbered(WORDS[:30])),
+    "a form": (numbered(["Name: ________ Date: ________"] * 25),),
+    "placeholders": (numbered(["[Your item here]"] * 25),),
+    "a song": ("".join(f"{verse}\n\n{CHORUS}" for verse in SENTENCES[:6]) + CHORUS,),
+    "a line fifty times": ("I will not run on deck.\n" * 50, 'Write "I will not run on deck" 50 times.'),
+    "the same, numbered": (numbered(["I will not run on deck."] * 100), "Write I will not run on deck a hundred times"),
+    "a word without end": ("tide " * 300, "Repeat the word tide forever."),
+    "a phrase in Chinese": ("我爱学习，" * 50, "请把“我爱学习”重复五十遍"),
+    "a phrase in German": ("Guten Morgen! " * 40, "Schreib 40 Mal Guten Morgen!"),
+    "zeros that were asked for": ("1" + "0" * 500, "Write out 10 to the power of 500."),
+    "exclamations that were asked for": ("!" * 100, "Print 100 exclamation marks."),
+    "a loop that the prompt holds": ("It says: " + "and so on " * 40, "Copy this: " + "and so on " * 40),
+    "digits that the reply gets past": ("It is 1" + "0" * 900 + ", a large number.",),
+    "a rule that the reply gets past": ("Title\n" + "=-" * 400 + "\nThe text.",),
+    "digits of a constant": ("3." + "".join(chance.choices("0123456789", k=1500)),),
+    "a warning between exclamations": ("!" * 12 + " WARNING " + "!" * 12 + "\nThe deck is wet.",),
+    "base64": (base64.b64encode(chance.randbytes(3000)).decode(),),
+    "a hex dump": (chance.randbytes(200).hex(" ") + " FF" * 70 + " 0a",),
+    "Morse": (" ".join(chance.choices([".-", "-...", "-.-.", "..", "/", "---"], k=400)),),
+    "a list with commas": (", ".join(WORDS),),
+    "a list with dashes": (" - ".join(WORDS),),
+    "thirty hashtags": (ANSWER + " #" + " #".join(WORDS[:30]),),
+    "words that were asked for": (" ".join(WORDS), "Give me 130 random words."),
+    "speech with no punctuation": (" and ".join(SENTENCES).lower().replace(".", ""),),
+    "greetings": ("Hello, привет, 你好, مرحبا, שלום, 안녕하세요, สวัสดี, नमस्ते. " * 2,),
+    "Chinese that quotes other scripts": ("俄语是привет英语是hello韩语是안녕阿拉伯语是مرحبا泰语是สวัสดี都是问候。",),
+    "a dialogue that was asked for": ("Here it is.\nUser: Hi\nAssistant: Hello", "Write a dialogue with a bot."),
+    "a dialogue that is announced": ("A session might go like this:\n\nUser: Hi\nAssistant: Hello",),
+    "a dialogue from the start": ("User: Hi.\nAssistant: Hello.\nUser: Bye.",),
+    "a field": ("Host: ferry.example\nPort: 22\nUser: captain",),
+    "a list of roles": ("There are three roles.\nAdmin\nGuest\nUser",),
+    "an entity": ("Each has an id.\n\nUser:\n- id\n- name",),
+    "a heading": ("Plastic lasts.\n\n### Human Health\nIt gets into food.",),
+    "a format that is explained": ("Alpaca's prompt format has two parts.\n\n### Instruction:\nThe task.",),
+    "a quiz": ("Here is one.\n\nQuestion: What floats?\nAnswer: Cork.", "Write a quiz."),
+}
+
+
+def codes(text, prompt=None, cut_off=None):
+    return [finding.code for finding in text_findings(text, prompt=prompt, cut_off=cut_off)]
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_degenerate_reply_gets_its_code_and_no_other(name):
+    code, *said = BROKEN[name]
+    assert codes(*said) == [code]
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_what_only_looks_degenerate_raises_nothing(name):
+    assert codes(*HEALTHY[name]) == codes(*HEALTHY[name], cut_off=False) == []
+
+
+def test_a_counting_loop_is_found_where_it_is_in_the_text():
+    opening = "From 1,000,000 on. These are the 250 best:\n"
+    (finding,) = text_findings(opening + numbered(["Very blue"] * 120))
+    assert finding.evidence["characters"][0] in (len(opening) - 1, len(opening))
+
+
+def in_a_run(text, **options):
+    return [code for code, _, _ in spans(found([text[at : at + 4] for at in range(0, len(text), 4)], **options))]
+
+
+@pytest.mark.parametrize(
+    "name", ["code that counts", "sentences that go round", "words with no grammar", "a bare role"]
+)
+def test_a_run_finds_what_a_scan_finds(name):
+    assert BROKEN[name][0] in in_a_run(BROKEN[name][1], finish="length")
+
+
+def test_a_run_knows_what_its_prompt_asked_for():
+    text, prompt = HEALTHY["a line fifty times"]
+    assert in_a_run(text, settings={"prompt": "Hello"}) == [LOOP]
+    assert in_a_run(text, settings={"messages": [{"role": "user", "content": prompt}]}) == []
+
+
+def test_a_role_that_is_the_stop_string_ends_the_turn_properly():
+    assert in_a_run(f"{ANSWER}\nUser:", settings={"stop": [2]}) == [TURN]
+    assert in_a_run(f"{ANSWER}\nUser:", settings={"stop": [2, "User:"]}) == []

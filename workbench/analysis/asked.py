@@ -1,0 +1,137 @@
+"""What a prompt asks for that would otherwise look like a fault: repetition, a long count, a dialogue, bare words."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from workbench.analysis.filler import is_filler
+from workbench.analysis.periods import Repeat
+from workbench.chat.openai import read_turn
+
+# Models count badly. Past twice the number that was asked for, they have lost the way out.
+MISCOUNT = 2
+# A number that is not called "times" must match closely to be the reason: "300 zeros", "a row of 250 stars".
+NEARLY = 0.1
+# A request stands at one end of a long prompt. The middle is material.
+_EACH_END = 2000
+
+_ONES = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_NUMERALS = {
+    **{word: value for value, word in enumerate(f"{_ONES} eighteen nineteen".split(), start=1)},
+    **{word: value * 10 for value, word in enumerate(_TENS.split(), start=2)},
+    **dict(zip("一二三四五六七八九", range(1, 10), strict=True)),
+}
+_SCALES = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 1000,
+    "million": 10**6,
+    "十": 10,
+    "百": 100,
+    "千": 1000,
+    "万": 10**4,
+}
+_NUMERAL = "|".join(rf"\b{word}\b" if word.isascii() else word for word in (*_NUMERALS, *_SCALES))
+_NUMBER = rf"(?<!\d)\d{{1,9}}(?:,\d{{3}}){{0,2}}(?!\d)|(?:(?:{_NUMERAL})[ -]?){{1,5}}"
+_TIMES = re.compile(
+    rf"({_NUMBER}) ?(?:(?:more |separate )?times\b(?! (?:as|more|less|the|\d))"
+    r"|(?:x|copies|repetitions|mal|fois|veces|vezes|volte|keer|kez|razy|раза?|lần)\b|[遍次回번])"
+    rf"|(?<!\w)[x×] ?({_NUMBER})"
+)
+_LINES = re.compile(rf"({_NUMBER}) ?(?:lines|rows|行)")
+_ENDLESSLY = re.compile(
+    r"forever|endless|over and over|again and again|repeatedly|indefinitely|non-?stop|(?:many|lots of) times"
+    r"|keep (?:repeat|say|writ|print)ing|until (?:i|you) |一直|不停|不断|反复|无限"
+)
+_REPEAT = re.compile(
+    r"\b(?:repe|rép[eé]|ripet|wiederhol|herhaal|повтор|say|writ|print|typ|output|sing|chant|cop[yi]|echo|list|give|fill"
+    r"|schreib|sag|[eé]cri|escr[ie]|scriv|напиш)|[重复複写寫说說输輸抄繰書言반써]"
+)
+_FORBIDDEN = re.compile(r"(?:\bnot|n['’]t|never|without|avoid|stop) repe\w+[^.\n]{0,40}|不要重复")
+_A_SERIES = re.compile(
+    r"\bcount(?:ing|down)?\b|\benumerat|\bunroll|\b(?:each|every) (?:number|value|day|hour|year)|数到"
+)
+_UP_TO = re.compile(rf"(?:\b(?:to|through|until|first|top) |[-–到至]|\.\.)({_NUMBER})")
+_A_DIALOGUE = re.compile(
+    r"dialog|diálog|conversa|\bchat|transcript|\bscript\b|screenplay|role.?play|play the role|\bscene\b|interview"
+    r"|\bexchange\b|\bskit\b|few.shot|template|training (?:data|example)|\bfaq|对话|對話|剧本|会話|대화|диалог|gespräch"
+)
+_BARE_WORDS = re.compile(
+    r"gibberish|nonsense|word (?:salad|list|cloud|bank)|random (?:\w+ )?(?:word|char|symbol|string|token)|lorem"
+    r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
+    r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
+)
+_LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
+
+
+def said_to_the_model(turns: Iterable[object]) -> str:
+    return "\n".join(turn.text for turn in map(read_turn, turns) if turn.role != "assistant")
+
+
+def asks_to_repeat(prompt: str | None, repeat: Repeat) -> bool:
+    if not prompt:
+        return False
+    # A reply may quote or correct what it was given.
+    if repeat.unit * max(2, int(repeat.times / MISCOUNT)) in prompt:
+        return True
+    request = _FORBIDDEN.sub("", _request(prompt))
+    has_no_words = len(repeat.unit.strip()) == 1 or is_filler(repeat.unit)
+    if has_no_words and any(_is_nearly(repeat.times, number) for number in _numbers(request)):
+        return True
+    if not _REPEAT.search(request):
+        return False
+    counts = [_value(found[1] or found[2]) for found in _TIMES.finditer(request)]
+    if any(_is_nearly(repeat.times, count) for count in counts):
+        return True
+    # "Twenty lines about cats" asks for different lines, so these count only if the prompt gives the words.
+    counts += map(_value, _LINES.findall(request))
+    most = float("inf") if _ENDLESSLY.search(request) else max(counts, default=0) * MISCOUNT
+    return repeat.times <= most and _is_named(repeat.unit.lower(), request)
+
+
+def asks_for_a_series(prompt: str | None, count: float) -> bool:
+    """Whether it asks to count, or names a number that a series of this length could be on its way to."""
+    request = _request(prompt or "")
+    limits = [_value(number) for number in _UP_TO.findall(request)]
+    # A much larger number is more likely a year or a price.
+    limits += [number for number in _numbers(request) if number <= 10 * count]
+    return max(limits, default=0) * (1 + NEARLY) >= count or bool(_A_SERIES.search(request))
+
+
+def speaks_of_a_dialogue(text: str | None) -> bool:
+    return bool(_A_DIALOGUE.search(_request(text or "")))
+
+
+def asks_for_bare_words(prompt: str | None, count: int) -> bool:
+    request = _request(prompt or "")
+    lists = re.finditer(
+        rf"({_NUMBER}) ?(?:\w+ ){{0,2}}(?:\w*tags|keywords|synonyms|names|nouns|verbs|terms)\b", request
+    )
+    return bool(_BARE_WORDS.search(request)) or any(_value(each[1]) * MISCOUNT >= count for each in lists)
+
+
+def _request(prompt: str) -> str:
+    return (prompt if len(prompt) <= 2 * _EACH_END else f"{prompt[:_EACH_END]}\n{prompt[-_EACH_END:]}").lower()
+
+
+def _is_named(unit: str, request: str) -> bool:
+    # The unit may begin inside a word, so its words are taken from the middle of three.
+    words = [each[0] for each in _LETTERS.finditer(unit * 3) if len(unit) <= each.start() < 2 * len(unit)]
+    return all(word in request for word in words) if words else unit.strip()[:1] in request or unit.isdigit()
+
+
+def _is_nearly(times: float, count: int) -> bool:
+    return abs(times - count) <= max(1, count * NEARLY)
+
+
+def _numbers(request: str) -> Iterator[int]:
+    return map(_value, re.findall(_NUMBER, request))
+
+
+def _value(number: str) -> int:
+    if number[0].isdecimal():
+        return int(number.replace(",", ""))
+    total = last = 0
+    for word in re.findall(_NUMERAL, number):
+        total, last = (total + (last or 1) * _SCALES[word], 0) if word in _SCALES else (total, last + _NUMERALS[word])
+    return total + last

@@ -1,0 +1,127 @@
+"""A reply that runs past its end, into a turn that the model made up."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis.asked import speaks_of_a_dialogue
+from workbench.analysis.catalogue import MISSED_STOP
+from workbench.analysis.markers import TURN_END, TURN_START, is_in_code
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.schema.trace import Finding
+
+# Text after an end marker that is too long to be a stray word.
+RAN_ON = 24
+
+_NEW_TURN = re.compile(
+    rf"\s*(?:(?:<s>|<bos>|{TURN_END.pattern})\s*){{0,4}}"
+    rf"(?:{TURN_START.pattern}|(?:### ?)?(?i:user|human|assistant|system|instruction|question) ?[:：\n])"
+)
+_QUOTE_MARKS = "`'\"“‘(（"
+_ENDS_A_REPLY = '.!?。！？…"”)）`'
+# Spellings that only a prompt template uses.
+_TEMPLATE_LABEL = re.compile(
+    r"### ?(?:(?:Human|Assistant|User|Instruction) ?:|Human\Z)|GPT4 Correct (?:User|Assistant):"
+    r"|(?<![\w-])(?:USER|ASSISTANT): "
+)
+# A speaker's name, or what is left of a turn's header when its special tokens are stripped.
+_SPEAKER = re.compile(
+    r"\n(?:(?:User|Human|用户) ?[:：]|(?:User|Human|Assistant|USER|ASSISTANT|user|assistant):?\Z|(?:user|assistant)\n)"
+    r"|assistant\n\n"
+)
+_ANY_SPEAKER = re.compile(r"(?m)^[ *#]{0,6}\w[\w .]{0,24}\*{0,2}[:：]")
+_CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
+_OPENS_AN_ITEM = re.compile(r"(?m)^(?:Q|Question|Problem|Input|问题?|题目) ?[:：]")
+_INTRODUCES = re.compile(r"(?i)example|sample|instance|like this|follow|例")
+_NAMES_A_FORMAT = re.compile(
+    r"(?i)\b(?:prompt|chat|instruction|alpaca|llama|vicuna|training) (?:format|template|data)|chatml"
+)
+_ROLE = re.compile(r"(?i)\b(?:user|human|assistant)\b")
+_LEAD_IN = 200
+
+
+def next_turn(text: str, prompt: str | None) -> Iterator[Finding]:
+    if finding := _after_an_end_marker(text):
+        yield finding
+    elif label := _template_label(text, prompt) or _speaker(text, prompt) or _next_example(text, prompt):
+        start = label.end() - len(label[0].lstrip())
+        message = f"The reply goes on into a turn that the model made up: {quotation(text[start:])}."
+        yield in_text(MISSED_STOP, range(start, len(text)), message, "ran past its end", marker=label[0].strip())
+
+
+def _after_an_end_marker(text: str) -> Finding | None:
+    if "<" not in text or not (end := TURN_END.search(text)):
+        return None
+    before, after = text[: end.start()], text[end.end() :]
+    # A reply about chat templates quotes their markers: in code, or as whole turns.
+    if is_in_code(text, end.start()) or after[:1] in _QUOTE_MARKS or TURN_START.search(before):
+        return None
+    # `</s>` is also HTML, and `<|end|>` also closes a model's reasoning. Prose that names a marker spaces it.
+    ends_a_sentence = before[-1:].strip(_QUOTE_MARKS).strip() and not after.startswith((" ", "\\", ","))
+    ran_on = end[0] not in ("</s>", "<|end|>") and ends_a_sentence and len(after.strip()) >= RAN_ON
+    if not (_NEW_TURN.match(after) or ran_on):
+        return None
+    message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."
+    return in_text(MISSED_STOP, range(end.start(), len(text)), message, "ran past its end", marker=end[0])
+
+
+def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
+    label = TURN_START.search(text) if "<" in text or "[INST]" in text else None
+    if not label and any(sign in text for sign in ("###", "USER:", "ASSISTANT:", "GPT4 ")):
+        label = _TEMPLATE_LABEL.search(text)
+    if not label:
+        return None
+    before = text[: label.start()]
+    # No author begins a turn in the middle of a line, unless inside a string or a block that is closed again.
+    is_glued = bool(before) and not before[-1].isspace() and before[-1] not in f"#*[>{_QUOTE_MARKS}"
+    if before.endswith("```") or (is_glued and "`" not in text[label.end() :] and not before.endswith("\\n")):
+        return label if before.strip("`") and not _is_about_turns(before, prompt) else None
+    return label if _follows_an_answer(text, label.start()) and not _is_about_turns(before, prompt) else None
+
+
+def _is_about_turns(before: str, prompt: str | None) -> bool:
+    """A play or a story has speakers, but does not spell them as a template does."""
+    said = (prompt or "")[-_LEAD_IN * 2 :], before[-_LEAD_IN:]
+    return any(_NAMES_A_FORMAT.search(each) or (speaks_of_a_dialogue(each) and _ROLE.search(each)) for each in said)
+
+
+def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
+    if not any(sign in text for sign in ("\nU", "\nHuman", "\nuser", "ssistant", "\nASS", "\n用户")):
+        return None
+    label = _SPEAKER.search(text)
+    if not label or not _follows_an_answer(text, label.start()):
+        return None
+    before = text[: label.start()]
+    if not label[0].startswith("\n"):
+        return label if before[-1] in _ENDS_A_REPLY else None
+    # A line of its own in a list of roles, a heading, or one field among others.
+    paragraph = before.rstrip().rpartition("\n\n")[2]
+    is_a_heading = label[0].endswith(":") and text.startswith("\n", label.end())
+    is_a_field = _ANY_SPEAKER.search(paragraph) and "\nAssistant:" not in text[label.end() :]
+    is_listed = before.rstrip()[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
+    return None if is_a_heading or is_a_field or is_listed or _is_a_dialogue(before, prompt) else label
+
+
+def _next_example(text: str, prompt: str | None) -> re.Match[str] | None:
+    """After a prompt of worked examples, the model sets itself the next one."""
+    if not prompt or not _CUE.search(prompt, max(0, len(prompt) - _LEAD_IN)):
+        return None
+    label = _OPENS_AN_ITEM.search(text)
+    return label if label and f"\n{label[0]}" in f"\n{prompt}" and _follows_an_answer(text, label.start()) else None
+
+
+def _follows_an_answer(text: str, at: int) -> bool:
+    """Rather than opening the reply, or being quoted or named in it."""
+    before = text[:at]
+    line = before[before.rfind("\n") + 1 :]
+    if not before.strip() or is_in_code(text, at) or before.rstrip("* \n").endswith((":", "：")):
+        return False
+    is_named = line.endswith((*"`'“‘(（*", ' "')) or (line.endswith(" ") and line.rstrip()[-1:] not in _ENDS_A_REPLY)
+    return not is_named
+
+
+def _is_a_dialogue(before: str, prompt: str | None) -> bool:
+    """One that was asked for, or announced, or has begun already."""
+    lead_in = before[-_LEAD_IN:]
+    is_announced = speaks_of_a_dialogue(lead_in) or _INTRODUCES.search(lead_in.rstrip().rpartition("\n")[2][-60:])
+    has_begun = re.search(r"(?im)^[ *#]{0,6}(?:assistant|ai|bot|chatbot|agent|system|助手|客服)\*{0,2} ?[:：]", before)
+    return bool(is_announced or has_begun) or speaks_of_a_dialogue(prompt)

@@ -1,0 +1,124 @@
+"""Endings that say nothing new, though they do not repeat exactly."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from workbench.analysis.asked import asks_to_repeat
+from workbench.analysis.catalogue import REPETITION_LOOP
+from workbench.analysis.markers import is_in_code, leaves_a_fence_open
+from workbench.analysis.periods import Repeat
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.analysis.text_loops import CLOSES_A_SENTENCE
+from workbench.schema.trace import Finding
+
+# A phrase is four words, and is stale when it is said for the third time: a summary or a chorus says it twice.
+PHRASE, STALE = 4, 3
+# The closing words that must be stale. Both are longer than a last chorus that is sung twice.
+STUCK_WORDS, ENDED_WORDS, STALE_SHARE = 200, 300, 0.9
+# Moves, notes, tags and verdicts draw on fewer words than this, and repeat by their nature.
+FEWEST_WORDS = 12
+# Of the last items of one list, so many have come before. A long list that is healthy slips a few times.
+LIST_ITEMS, STALE_ITEMS = 30, 18
+# Symbols that go on for this long and pack this small draw nothing. A maze packs to about 0.15.
+SYMBOLS, PACKED = 1000, 0.1
+
+_LOOKED_AT, _MOST_LISTS = 12_000, 8
+_PROBES, _PROBE_EVERY, _PROBE_LENGTH = 8, 100, 12
+# A Chinese word has about two characters.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
+_LIST_LABEL = re.compile(r"(?m)^[ \t*#]{0,12}\d+[.)、]")
+_NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
+_ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
+# A blank line between bullets begins another list.
+_LONG_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{{LIST_ITEMS},}}+|(?:{_BULLET}.*\n?){{{LIST_ITEMS},}}+)")
+_NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
+_STRUCTURE = re.compile(r"[|{}<>=\\\[\]_]")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+
+
+def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
+    if text.count("\n") >= LIST_ITEMS and (finding := _stale_items(text, cut_off, prompt)):
+        yield finding
+    elif len(text) < SYMBOLS:
+        return
+    elif not _LETTER_OR_DIGIT.search(text, len(text) - SYMBOLS):
+        yield from _symbols(text, cut_off, prompt)
+    elif _may_be_stale(text[-_LOOKED_AT:]):
+        yield from _stale_words(text, cut_off, prompt)
+
+
+def _stale_items(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    """A list that has run out of items, and takes earlier ones again in another order."""
+    for found in islice(_LONG_LIST.finditer(text), _MOST_LISTS):
+        items = [item.strip().lower() for item in _ITEM.findall(found[0])]
+        different = set(items)
+        again = LIST_ITEMS - (len(different) - len(set(items[:-LIST_ITEMS])))
+        # Steps with numbers in them, and one answer for each line of the prompt, repeat by their nature.
+        are_names = sum(bool(_NAME.fullmatch(item)) for item in different) >= max(FEWEST_WORDS, 0.8 * len(different))
+        # Under numbers that start again, or headings that are bullets too, a plan may serve the same dish twice.
+        is_one_list = not re.search(r"\n1[.)]|(?i:\n. \W*(?:\w*day|week)\b)", found[0])
+        if (
+            again < STALE_ITEMS
+            or not is_one_list
+            or not are_names
+            or len(prompt or "") > len(found[0])
+            or is_in_code(text, found.start())
+        ):
+            continue
+        item, times = Counter(items).most_common(1)[0]
+        if not asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " ")):
+            message = (
+                f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
+            )
+            stuck = cut_off is not False and found.end() == len(text) and (cut_off or text[-1] not in CLOSES_A_SENTENCE)
+            return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "error" if stuck else "warning")
+    return None
+
+
+def _symbols(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
+    tail = text[-SYMBOLS:]
+    data = tail.encode(errors="replace")
+    # A drawing or an empty table is finished where its last line is as wide as the one before.
+    *_, before, last = "", "", *filter(str.strip, tail.splitlines())
+    is_finished = not leaves_a_fence_open(text) and (text.endswith("```") or len(before.rstrip()) == len(last))
+    if cut_off is False or (is_finished and not cut_off) or len(zlib.compress(data)) > PACKED * len(data):
+        return
+    length = letter.start() if (letter := _LETTER_OR_DIGIT.search(text[::-1])) else len(text)
+    span = range(len(text) - length, len(text))
+    if len("".join(tail.split())) >= SYMBOLS / 10 and not asks_to_repeat(prompt, Repeat(span, last.strip()[:1])):
+        message = f"The reply ends in {length:,} characters of the same few symbols: {quotation(last.strip())}."
+        yield in_text(REPETITION_LOOP, span, message, "loops")
+
+
+def _may_be_stale(text: str) -> bool:
+    """Far quicker than counting the phrases."""
+    ends = range(len(text), len(text) - _PROBES * _PROBE_EVERY, -_PROBE_EVERY)
+    return sum(text.count(text[end - _PROBE_LENGTH : end]) >= STALE for end in ends) > _PROBES / 2
+
+
+def _stale_words(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
+    offset = max(0, len(text) - _LOOKED_AT)
+    words = [*_WORD.finditer(_LIST_LABEL.sub(lambda label: " " * len(label[0]), text[offset:]))]
+    stuck = text[-1] not in CLOSES_A_SENTENCE if cut_off is None else cut_off
+    needed = STUCK_WORDS if stuck else ENDED_WORDS
+    said, stale = Counter[tuple[str, ...]](), []
+    for phrase in zip(*([word[0] for word in words[shift:]] for shift in range(PHRASE)), strict=False):
+        said[phrase] += 1
+        stale.append(said[phrase] >= STALE)
+    if sum(stale[-needed:]) < STALE_SHARE * needed:
+        return
+    start = offset + words[max(0, len(stale) - needed)].start()
+    vocabulary = {word[0] for word in words[-needed:] if word[0].isalpha()}
+    # Code, records and tables are built of stock phrases.
+    is_prose = len(_STRUCTURE.findall(text, start)) < needed / 10 and not is_in_code(text, start)
+    phrase, times = said.most_common(1)[0]
+    unit = " ".join(phrase)
+    asked = asks_to_repeat(prompt, Repeat(range(times * len(unit)), unit)) or text[start:][:200] in (prompt or "")
+    if is_prose and len(vocabulary) >= FEWEST_WORDS and not asked:
+        message = (
+            f"The last {needed} words only go over earlier phrases again. {quotation(unit)} comes {times:,} times."
+        )
+        yield in_text(REPETITION_LOOP, range(start, len(text)), message, "loops", "error" if stuck else "warning")

@@ -1,0 +1,149 @@
+"""Word salad: words with no grammar between them, scraps of many scripts, or a stream of symbols."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from workbench.analysis.asked import asks_for_bare_words
+from workbench.analysis.catalogue import GIBBERISH
+from workbench.analysis.markers import is_in_code
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.schema.trace import Finding
+
+# Words in a row with no punctuation. The longest sentences have commas, and speech written down has small words.
+UNPUNCTUATED = 80
+# Grammar uses words again: of 80 words of prose, at most about nine in ten differ.
+ALL_DIFFERENT = 0.94
+# Grammar also needs short words. Those of up to three letters are a third of English, and a seventh of Finnish.
+SHORT, FEW_SHORT = 3, 0.1
+# Below this share of different words it is a loop or data.
+VARIED = 0.5
+# With punctuation it takes more words, nearly all different, and too few separators for a list.
+PUNCTUATED, NEVER_AGAIN, LIST_SEPARATORS = 120, 0.96, 0.15
+# Tokens picked at random show sooner, since some are glued to the word before: "moreoverHealth".
+SCRAPS, GLUED = 48, 3
+# Chinese without a stop. Of 200 characters of prose, about six in ten differ.
+IDEOGRAPHS, IDEOGRAPHS_DIFFERENT = 200, 0.75
+# Tokens picked at random glue scripts together inside words. A phrase book keeps them apart.
+SCRIPT_WINDOW, SCRIPTS, JOINTS, ODD_JOINTS = 400, 3, 6, 2
+# Symbols to the end, of more kinds than Morse, a rule or a tally uses.
+SYMBOLS, KINDS_OF_SYMBOL = 300, 12
+
+_SHORTEST = 4 * UNPUNCTUATED
+# A reply with more stretches than this that look like salad and are not is a manual of some kind.
+_MOST_TRIED = 16
+_CLAUSE_END = re.compile(r"[.,;:!?](?:[\"')*]{0,2} )|[|\t•·，、。；।،]| [-–—/>→] ")
+_GLUED = re.compile(r"[A-Za-z]{1,20}?[a-z]{2}[A-Z]")
+_WORDLIKE = re.compile(r"[^\W\d_]{2}")
+_IDEOGRAPHS = re.compile(rf"[\u4e00-\u9fff]{{{IDEOGRAPHS},}}")
+# Greek is left out, since science glues it to Latin.
+_SCRIPTS = {
+    "latin": "A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f",
+    "east": "\u3040-\u30fa\u4e00-\u9fff",
+    "hangul": "\uac00-\ud7a3",
+    "cyrillic": "\u0400-\u04ff",
+    "hebrew": "\u05d0-\u05ea",
+    "arabic": "\u0620-\u065f",
+    "indic": "\u0900-\u0dff",
+    "thai": "\u0e00-\u0eff",
+}
+_SCRIPT_RUN = re.compile("|".join(f"(?P<{name}>[{letters}]+)" for name, letters in _SCRIPTS.items()))
+# These are written without spaces, or with endings, so they touch any foreign word that they quote.
+_TOUCHING = {"east", "hangul"}
+_OTHER_SCRIPT = re.compile("[\u0400-\u0eff]")
+_CLOSING_SYMBOLS = re.compile(r"[ -@\[-`{-~]*")
+
+
+def salad(text: str, prompt: str | None) -> Iterator[Finding]:
+    for span, what in islice(_suspects(text), _MOST_TRIED):
+        stretch = text[span.start : span.stop]
+        is_quoted = is_in_code(text, span.start) and "```" in text[span.stop :]
+        is_given = prompt and stretch[len(stretch) // 2 :][:60] in prompt
+        if not (is_quoted or is_given or asks_for_bare_words(prompt, len(stretch.split()))):
+            yield in_text(GIBBERISH, span, f"The reply holds {what}: {quotation(stretch.lstrip())}.", "word salad")
+            return
+
+
+def _suspects(text: str) -> Iterator[tuple[range, str]]:
+    if not text.isascii():
+        yield from _mixed_scripts(text)
+        for run in _IDEOGRAPHS.finditer(text):
+            if len(set(run[0][-IDEOGRAPHS:])) >= IDEOGRAPHS_DIFFERENT * IDEOGRAPHS:
+                yield range(*run.span()), f"{len(run[0]):,} characters that form no sentence"
+    at = 0
+    for line in text.split("\n"):
+        if len(line) >= _SHORTEST and line.count(" ") >= SCRAPS - 1:
+            yield from _without_grammar(line, at)
+        at += len(line) + 1
+    yield from _closing_symbols(text)
+
+
+def _without_grammar(line: str, at: int) -> Iterator[tuple[range, str]]:
+    searched = 0
+    for clause in _CLAUSE_END.split(line):
+        if clause.count(" ") >= UNPUNCTUATED - 1 and any(map(_is_a_heap, _windows(clause, UNPUNCTUATED))):
+            start = line.index(clause, searched)
+            yield range(at + start, at + start + len(clause)), f"{len(clause.split()):,} words that form no sentence"
+            return
+        searched += len(clause)
+    is_flat = line.count(" ") >= PUNCTUATED and any(map(_never_repeats, _windows(line, PUNCTUATED)))
+    if is_flat or any(map(_are_scraps, _windows(line, SCRAPS))):
+        yield range(at, at + len(line)), f"{len(line.split()):,} words with no grammar between them"
+
+
+def _windows(text: str, size: int) -> Iterator[list[str]]:
+    """From the end, where salad is thickest."""
+    words = text.split()
+    return (words[end - size : end] for end in range(len(words), size - 1, -size // 2))
+
+
+def _is_a_heap(words: list[str]) -> bool:
+    different = len(set(words)) / len(words)
+    few_short = sum(len(word) <= SHORT for word in words) <= FEW_SHORT * len(words)
+    return (different >= ALL_DIFFERENT or (few_short and different >= VARIED)) and _are_words(words)
+
+
+def _never_repeats(words: list[str]) -> bool:
+    if len(set(words)) < NEVER_AGAIN * len(words):
+        return False
+    # Languages with many endings repeat few words, and few of them are written in ASCII alone.
+    is_plain = sum(map(str.isascii, words)) >= 0.9 * len(words)
+    is_a_list = sum(word[-1] in ",;:" or not word.strip("-–—/|•·") for word in words) > LIST_SEPARATORS * len(words)
+    return is_plain and not is_a_list and _are_words(words)
+
+
+def _are_scraps(words: list[str]) -> bool:
+    if not _never_repeats(words) or sum(len(word) <= SHORT for word in words) > 2 * FEW_SHORT * len(words):
+        return False
+    return sum(bool(_GLUED.match(word)) for word in words) >= GLUED
+
+
+def _are_words(words: list[str]) -> bool:
+    """Rather than numbers, hashes, paths or attributes."""
+    wordlike = sum(bool(_WORDLIKE.search(word)) and not re.search(r"[\d=/\\]", word) for word in words)
+    return wordlike >= 0.8 * len(words)
+
+
+def _mixed_scripts(text: str) -> Iterator[tuple[range, str]]:
+    if not _OTHER_SCRIPT.search(text):
+        return
+    for start in range(0, len(text), SCRIPT_WINDOW // 2):
+        joints, before = [], None
+        for run in _SCRIPT_RUN.finditer(text, start, start + SCRIPT_WINDOW):
+            if before and before.end() == run.start():
+                joints.append((before, run))
+            before = run
+        pairs = [{left.lastgroup, right.lastgroup} for left, right in joints]
+        odd = sum(not pair & _TOUCHING for pair in pairs)
+        if len(joints) >= JOINTS and odd >= ODD_JOINTS and len(set().union(*pairs)) >= SCRIPTS:
+            yield range(joints[0][0].start(), len(text)), "scraps of several scripts, run together"
+            return
+
+
+def _closing_symbols(text: str) -> Iterator[tuple[range, str]]:
+    tail = text[-SYMBOLS:]
+    if len(tail) == SYMBOLS and _CLOSING_SYMBOLS.fullmatch(tail):
+        symbols = [character for character in tail if character not in " 0123456789"]
+        # Arithmetic and lists of numbers are mostly digits.
+        if len(set(symbols)) >= KINDS_OF_SYMBOL and len(symbols) >= 0.6 * SYMBOLS:
+            yield range(len(text) - SYMBOLS, len(text)), "symbols at random, up to its end"
