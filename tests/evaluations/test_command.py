@@ -111,7 +111,7 @@ def test_an_opencompass_case_has_the_turns_that_the_harness_sent(tmp_path):
         {"role": role, "prompt": text} for role, text in zip(["SYSTEM", "HUMAN", "BOT", "HUMAN"], "sabc", strict=True)
     ]
     case, _ = case_of(tmp_path, jsonl([prediction("", ["Fine.", BANGS, "Fine."]) | {"origin_prompt": turns}]))
-    assert case["messages"] == [*chat("s\na", "b"), {"role": "user", "content": "c"}]
+    assert case["messages"] == [{"role": "system", "content": "s"}, *chat("a", "b"), {"role": "user", "content": "c"}]
     assert case["reported"]["output"] == BANGS
 
 

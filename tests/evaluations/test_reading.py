@@ -165,7 +165,7 @@ def test_a_bad_table_row_is_reported_by_line(tmp_path, bad):
 
 def test_ambiguous_columns_are_refused_until_one_is_named(tmp_path):
     text = table([("text", "response", "prediction"), ("a", BANGS, "A")])
-    with pytest.raises(WorkbenchError, match=r"`response` and `prediction` could each.*--reply-column"):
+    with pytest.raises(WorkbenchError, match=r"`response` and `prediction` could each.*reply column"):
         scanned(tmp_path, text, "rows.csv")
     scan = scanned(tmp_path, text, "rows.csv", reply="Response", prompt="text")
     assert [(fault.code, fault.prompt) for fault in scan.faults] == [("collapsed-distribution", "a")]
@@ -190,7 +190,7 @@ def test_a_nested_field_can_be_named(tmp_path):
         ("Title\nleft;right\na;b\n", "a.csv", "columns are `left`, `right`"),
         ('{"accuracy": 0.5}', "a.json", "columns are `accuracy`"),
         ("{'prompt': 'a', 'reply': 'b'}", "a.jsonl", "Line 1: not valid JSON"),
-        (gzip.compress(b"{}", mtime=0), "a.jsonl.gz", "gzip"),
+        (gzip.compress(b"{}", mtime=0)[:-8] + bytes(8), "a.jsonl.gz", "gzip data is damaged"),
     ],
 )
 def test_a_file_with_nothing_to_read_is_refused_with_the_cause(tmp_path, content, name, cause):

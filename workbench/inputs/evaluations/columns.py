@@ -87,7 +87,7 @@ def reply_column(names: Sequence[str]) -> str | None:
         if len(found) > 1:
             raise WorkbenchError(
                 f"{' and '.join(f'`{name}`' for name in found[:_LISTED])} could each hold the model's reply. "
-                "Name one as the reply column (--reply-column)."
+                "Name one as the reply column."
             )
         if found:
             return found[0]

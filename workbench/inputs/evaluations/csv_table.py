@@ -3,9 +3,9 @@
 import csv
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from workbench.inputs.evaluations.columns import names_a_prompt, names_a_reply, plain_name
+from workbench.inputs.evaluations.header import HEADER_LINES, Header, best_header, distinct
 from workbench.inputs.evaluations.rows import BadRow, Columns, FileEntry
 from workbench.inputs.evaluations.source import encoding_problem
 from workbench.schema.errors import WorkbenchError
@@ -13,20 +13,11 @@ from workbench.schema.limits import MAX_SCAN_BYTES
 from workbench.text.display import counted
 
 _SEPARATORS = ",\t;|，"
-# Room for a title and export details above the header.
-_HEADER_LINES = 30
-
-
-class Header(NamedTuple):
-    line: int
-    names: list[str]
-    dialect: dict[str, Any]
 
 
 def find_header(head: str, given: Columns) -> Header:
-    """The first line that names both columns; failing that, one that names the reply, or else the widest."""
     found = []
-    for line, text in enumerate(head.split("\n", _HEADER_LINES)[:_HEADER_LINES], start=1):
+    for line, text in enumerate(head.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
         for separator in _SEPARATORS:
             spaced = text.count(f"{separator} ") == text.count(separator) > 0
             dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": spaced}
@@ -35,20 +26,7 @@ def find_header(head: str, given: Columns) -> Header:
                 found.append(Header(line, names, dialect))
     if not found:
         raise WorkbenchError("It has no header row. Put the names of the columns on its first line.")
-    best = max(found, key=lambda header: (_fit(header.names, given), -header.line, len(header.names)))
-    if _fit(best.names, given):
-        return best
-    first_table_line = next((header.line for header in found if sum(map(bool, header.names)) > 1), found[0].line)
-    return max((header for header in found if header.line == first_table_line), key=lambda header: len(header.names))
-
-
-def _fit(names: list[str], given: Columns) -> int:
-    plain = set(map(plain_name, names))
-    reply = plain_name(given.reply) in plain if given.reply else any(map(names_a_reply, names))
-    prompt = plain_name(given.prompt) in plain if given.prompt else any(map(names_a_prompt, names))
-    # Alone on its line, "March predictions" is more likely a title.
-    like_a_title = sum(map(bool, names)) == 1 and " " in names[0]
-    return (1 if like_a_title else 2) * reply + prompt
+    return best_header(found, given)
 
 
 def _split(text: str, dialect: dict[str, Any]) -> list[str]:
@@ -63,7 +41,7 @@ def table_records(lines: Iterator[str], header: Header) -> Iterator[FileEntry | 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_SCAN_BYTES))
     # Tab-separated files often quote nothing, so a cell may begin with a quotation.
     reader = csv.reader(islice(lines, header.line, None), strict=header.dialect["delimiter"] != "\t", **header.dialect)
-    names, rows = _distinct(header.names), count()
+    names, rows = distinct(header.names), count()
     while True:
         line = header.line + reader.line_num + 1
         try:
@@ -88,8 +66,3 @@ def _problem(cells: list[str], names: list[str]) -> str | None:
         return None
     advice = ". Put text that holds the separator in double quotes" if len(cells) > len(names) else ""
     return f"it has {counted(len(cells), 'cell')} and the header has {len(names)}{advice}"
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """A name that is used twice gets its column's number, so that either can be asked for."""
-    return [f"{name}#{number}" if names.count(name) > 1 else name for number, name in enumerate(names, start=1)]

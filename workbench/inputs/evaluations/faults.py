@@ -9,7 +9,7 @@ from workbench.analysis.catalogue import NONFINITE_LOGITS
 from workbench.analysis.plain_text import text_findings
 from workbench.chat.openai import read_turn
 from workbench.inputs.evaluations.rows import FileEntry, Row
-from workbench.inputs.evaluations.turns import prompt_length
+from workbench.inputs.evaluations.turns import prompt_length, prompt_text
 from workbench.schema.trace import Finding
 from workbench.text.display import escape_controls
 from workbench.text.redactor import Redactor
@@ -37,7 +37,8 @@ class Fault(NamedTuple):
 def findings_in(row: Row) -> Iterator[tuple[int | None, Finding]]:
     """Each finding, after the index of the reply that it is about."""
     for index, reply in enumerate(row.replies):
-        for finding in text_findings(reply.text, cut_off=reply.cut_off):
+        prompt = prompt_text(reply.prompt, reply.turns_before)
+        for finding in text_findings(reply.text, cut_off=reply.cut_off, prompt=prompt):
             if reply.column:
                 finding.message += f" This is in the column `{escape_controls(reply.column)}`."
             yield index, finding

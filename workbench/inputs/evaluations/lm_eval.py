@@ -1,12 +1,22 @@
 """The samples that lm-evaluation-harness writes with `--log_samples`."""
 
+import re
 from typing import Any
 
 from workbench.inputs.evaluations.rows import Columns, Layout, Row, RowReply, UnreadableRowError
 from workbench.inputs.evaluations.turns import as_prompt, replies_in
 
-_ASSUMPTIONS = ("lm-eval logs a prompt as the model got it, so a text prompt has `template: raw`.",)
-_SAME_NAME = ("top_p", "top_k", "repetition_penalty", "seed")
+_ASSUMPTIONS = (
+    "lm-eval logs a text prompt as the model got it, so `template` adds nothing to it, and BOS only once.",
+    "Where the request sets neither, lm-eval is greedy and makes up to 256 tokens.",
+)
+_SAME_NAME = ("top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty", "seed")
+# In lm-eval's order of precedence.
+_NAMES_OF_THE_LIMIT = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+_DEFAULT_LIMIT = 256
+_BOS = re.compile(r"<s>|<bos>|<BOS_TOKEN>|<[|｜](?:begin.of.(?:text|sentence)|startoftext|bos)[|｜]>|\[BOS\]")
+# `raw` lets the tokenizer add BOS, which some do and some do not. A template is encoded as it stands.
+_AFTER_BOS = "{{ bos_token }}{{ messages[-1]['content'] }}"
 
 
 def lm_eval_layout(sample: list[dict[str, Any]]) -> Layout | None:
@@ -28,14 +38,19 @@ def _read(record: dict[str, Any]) -> Row:
     if not isinstance(answers, list) or not answers:
         raise UnreadableRowError("it has no `resps`")
     prompt, options = requests[0] if requests else (None, None)
-    settings = {"template": "raw"} if isinstance(prompt, str) else {}
+    settings = {"template": _AFTER_BOS if _BOS.match(prompt) else "raw"} if isinstance(prompt, str) else {}
+    prompt = _without_bos(prompt)
     # A generation request has options. A log-likelihood request has a continuation, or nothing.
     if not isinstance(options, dict) and (scores := _scores(answers, sure=bool(requests))):
         return Row([], record.get("doc_id"), scores, prompt, settings)
     replies: list[RowReply] = []
     for index, answer in enumerate(answers):
-        replies += replies_in(answer, requests[index][0] if index < len(requests) else prompt)
+        replies += replies_in(answer, _without_bos(requests[index][0]) if index < len(requests) else prompt)
     return Row(replies, record.get("doc_id"), prompt=prompt, settings=settings | _sampling(options))
+
+
+def _without_bos(prompt: Any) -> Any:
+    return prompt[bos.end() :] if isinstance(prompt, str) and (bos := _BOS.match(prompt)) else prompt
 
 
 def _requests(arguments: Any) -> list[tuple[Any, Any]]:
@@ -71,7 +86,9 @@ def _sampling(options: Any) -> dict[str, Any]:
     if not isinstance(options, dict):
         return {}
     settings = {name: options.get(name) for name in _SAME_NAME}
-    settings["max_new_tokens"] = options.get("max_gen_toks", options.get("max_new_tokens"))
-    settings["temperature"] = 0 if options.get("do_sample") is False else options.get("temperature")
-    settings["stop"] = options.get("until") or None
+    limits = (options[name] for name in _NAMES_OF_THE_LIMIT if options.get(name) is not None)
+    settings["max_new_tokens"] = next(limits, _DEFAULT_LIMIT)
+    settings["temperature"] = 0 if options.get("do_sample") is False else options.get("temperature") or 0
+    until = options.get("until") or None
+    settings["stop"] = [until] if isinstance(until, str) else until
     return {name: value for name, value in settings.items() if value is not None}

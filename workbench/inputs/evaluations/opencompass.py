@@ -7,7 +7,8 @@ from workbench.inputs.evaluations.rows import Columns, Layout, Row, UnreadableRo
 from workbench.inputs.evaluations.turns import as_prompt, replies_in
 
 _ASSUMPTIONS = (
-    "`temperature: 0` is OpenCompass's default, and its SYSTEM turns go to the model as the user's.",
+    "`temperature: 0` is OpenCompass's default. The prompt is logged before any chat template, so if the run used "
+    "`HuggingFaceBaseModel`, add `template: raw`.",
     "Predictions record no dtype, batch or token limit. Up to 0.5.3 OpenCompass loads float16 unless told otherwise. "
     "`workbench import` reads these from its model config.",
 )
@@ -36,4 +37,5 @@ def _read(record: dict[str, Any]) -> Row:
 
 
 def _as_sent(prompt: Any) -> Any:
-    return as_sent(prompt) if isinstance(prompt, list) else prompt
+    """Turns are logged after their roles are mapped, so a SYSTEM turn that is still there went as one."""
+    return as_sent(prompt, keeps_system=True) if isinstance(prompt, list) else prompt

@@ -5,8 +5,8 @@ from typing import Any
 from workbench.analysis.plain_text import text_findings
 from workbench.chat.openai import cut_off_by
 from workbench.inputs.evaluations import columns
-from workbench.inputs.evaluations.rows import Columns, Layout, Row, RowReply, UnreadableRowError
-from workbench.inputs.evaluations.turns import as_prompt, assistant_turns, is_chat, replies_in
+from workbench.inputs.evaluations.rows import TABLES, Columns, Layout, Row, RowReply, UnreadableRowError
+from workbench.inputs.evaluations.turns import as_prompt, assistant_turns, is_chat, prompt_text, replies_in
 from workbench.schema.errors import WorkbenchError
 
 _ABSENT = object()
@@ -29,7 +29,7 @@ def pairs_layout(name: str, sample: list[dict[str, Any]], given: Columns) -> Lay
 
     def read(record: dict[Any, Any]) -> Row:
         value, asked = _field(record, reply), _field(record, prompt)
-        if name == "CSV" and value == asked == "":
+        if name.startswith(TABLES) and value == asked == "":
             raise UnreadableRowError("it has neither a prompt nor a reply")
         asked, cut_off = None if asked is _ABSENT else as_prompt(asked), cut_off_by(record.get(finish))
         if isinstance(asked, str) and record.get(rest):
@@ -64,7 +64,7 @@ def _chosen(names: list[str], sample: list[dict[str, Any]], given: Columns) -> t
     if not reply:
         raise WorkbenchError(
             f"No column is named like a model's reply. {columns.listing(names)} "
-            "If one holds replies, name it as the reply column (--reply-column)."
+            "If one holds replies, name it as the reply column."
         )
     return prompt, reply
 
@@ -90,18 +90,17 @@ def _texts(value: Any) -> list[str]:
 
 
 def _broken_replies(value: Any, column: str, prompt: Any, cut_off: bool | None) -> list[RowReply]:
-    return [
-        RowReply(text, cut_off, prompt, column=column) for text in _texts(value) if text_findings(text, cut_off=cut_off)
-    ]
+    broken = (text for text in _texts(value) if text_findings(text, cut_off=cut_off, prompt=prompt_text(prompt)))
+    return [RowReply(text, cut_off, prompt, column=column) for text in broken]
 
 
 def _notes(rivals: list[str], chosen: Columns) -> tuple[str, ...]:
     notes = []
     if rivals:
         others = ", ".join(f"`{name[:40]}`" for name in rivals[:8])
-        notes.append(f"`{chosen.reply}` was taken as the reply. Also checked: {others} (--reply-column names one).")
+        notes.append(f"`{chosen.reply}` was taken as the reply. Also checked: {others}.")
     if not chosen.prompt:
-        notes.append("No column is named like a prompt, so prompts are unknown (--prompt-column names one).")
+        notes.append("No column is named like a prompt, so prompts are unknown.")
     return tuple(notes)
 
 

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 from workbench.schema.errors import WorkbenchError
 
+# Formats whose cells are text, and empty where they hold nothing.
+CSV, WORKBOOK = "CSV", "Excel workbook"
+TABLES = (CSV, WORKBOOK)
+
 
 class Columns(NamedTuple):
     """The names that the user gave. `None` leaves the choice to the reader."""

@@ -3,12 +3,13 @@
 import json
 from typing import Any
 
+from workbench.analysis.asked import said_to_the_model
 from workbench.analysis.plain_text import text_to_check
 from workbench.chat.openai import read_choice, read_turn
 from workbench.inputs.evaluations.rows import RowReply, UnreadableRowError
 
 _TEXT_KEYS = ("content", "prompt", "value", "text")
-_AROUND_A_REPLY = ("body", "choices", "output", "prediction")
+_AROUND_A_REPLY = ("body", "choices", "turns", "output", "prediction")
 _OF_A_MESSAGE = {"message", "delta", "content", "text", "generated_text", "response", "tool_calls"}
 
 
@@ -38,6 +39,10 @@ def prompt_length(prompt: Any, turns_before: int | None = None) -> int | None:
     if isinstance(prompt, list):
         return sum(len(read_turn(turn).text) for turn in prompt[:turns_before])
     return None if prompt is None else len(prompt)
+
+
+def prompt_text(prompt: Any, turns_before: int | None = None) -> str | None:
+    return said_to_the_model(prompt[:turns_before]) if isinstance(prompt, list) else prompt
 
 
 def replies_in(value: Any, prompt: Any, cut_off: bool | None = None) -> list[RowReply]:
