@@ -35,7 +35,7 @@ _ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
 # A blank line between bullets begins another list.
 _LONG_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{{LIST_ITEMS},}}+|(?:{_BULLET}.*\n?){{{LIST_ITEMS},}}+)")
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
-_STRUCTURE = re.compile(r"[|{}<>=\\\[\]_]")
+_STRUCTURE = re.compile(r"[|{}<>=\\\[\]_]|\w\(")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
