@@ -5,13 +5,16 @@ One reply in twenty has a planted fault. Peak memory is the child's maximum resi
 """
 
 import csv
+import gzip
 import json
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from time import perf_counter
@@ -19,17 +22,22 @@ from time import perf_counter
 ROWS = 100_000
 # Log-normal, in characters: a mean of about 1,200 for a reply and 800 for a prompt.
 REPLY_MEDIAN, PROMPT_MEDIAN, SPREAD = 870, 580, 0.8
+SALAD = " ".join(sorted({word for word in topics["types"].lower().split() if word.isalpha() and len(word) > 5})[:150])
 FAULTS = {
     "collapsed-distribution": lambda text: text[:80] + "!" * 1024,
     "repetition-loop": lambda text: text + " So the answer must be checked again." * 40,
     "invalid-utf8": lambda text: text[:20] + "\ufffd" + text[20:] + " Done.",
     "empty-reply": lambda text: "",
+    "gibberish": lambda text: text[:80].replace("`", "") + " " + SALAD,
     "missed-stop": lambda text: "It is 84.<|im_end|>\n<|im_start|>user\n" + text,
 }
 PARSE_ONLY = {
     ".json": "import json, sys; json.load(open(sys.argv[1], encoding='utf-8'))",
     ".jsonl": "import json, sys\nfor line in open(sys.argv[1], encoding='utf-8'): json.loads(line)",
     ".csv": "import csv, sys\nfor row in csv.reader(open(sys.argv[1], encoding='utf-8', newline='')): pass",
+    ".gz": "import gzip, json, sys\nfor line in gzip.open(sys.argv[1]): json.loads(line)",
+    ".parquet": "import pandas, sys; pandas.read_parquet(sys.argv[1])",
+    ".xlsx": "import pandas, sys; pandas.read_excel(sys.argv[1])",
 }
 
 
@@ -53,7 +61,14 @@ def pairs(every: int) -> Iterator[tuple[str, str]]:
 
 
 def write(name: str, path: Path, every: int) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+    if path.suffix in (".parquet", ".xlsx"):
+        # In a process of its own, since a child's peak counts what this one holds.
+        writer = multiprocessing.Process(target=write_table, args=(path, every))
+        writer.start()
+        writer.join()
+        return
+    opener = partial(gzip.open, compresslevel=1) if path.suffix == ".gz" else open
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         if name == "CSV":
             table.writerow(["prompt", "response"])
@@ -67,6 +82,14 @@ def write(name: str, path: Path, every: int) -> None:
             else:
                 record = lm_eval_sample(row, prompt, reply) if name == "lm-eval" else {"prompt": prompt, "reply": reply}
                 file.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+
+def write_table(path: Path, every: int) -> None:
+    import pandas as pd
+
+    # A workbook cannot hold a form feed.
+    table = pd.DataFrame(pairs(every), columns=["prompt", "response"]).replace("\f", " ", regex=True)
+    table.to_parquet(path) if path.suffix == ".parquet" else table.to_excel(path, index=False)
 
 
 def lm_eval_sample(row: int, prompt: str, reply: str) -> dict[str, object]:
@@ -88,19 +111,20 @@ def measure(arguments: list[str], output: Path) -> str:
 def main() -> None:
     print("| Format | Size | Scan | Parsing alone | Planted faults found | Other rows flagged |\n" + "|---" * 6 + "|")
     runs = [("OpenCompass", ".json", 20), ("lm-eval", ".jsonl", 20), ("JSONL", ".jsonl", 20), ("CSV", ".csv", 20)]
+    runs += [("JSONL, gzip", ".jsonl.gz", 20), ("Parquet", ".parquet", 20), ("Excel", ".xlsx", 20)]
     # The largest output comes last, since a child's peak counts what this process held when it was forked.
     for name, suffix, every in [*runs, ("JSONL, every row faulty", ".jsonl", 1)]:
         with tempfile.TemporaryDirectory() as folder:
             path, output = Path(folder, f"rows{suffix}"), Path(folder, "output")
             write(name, path, every)
-            parsing = measure(["-c", PARSE_ONLY[suffix], str(path)], output)
+            parsing = measure(["-c", PARSE_ONLY[path.suffix], str(path)], output)
             scanning = measure(["-m", "workbench", "scan", str(path), "--json"], output)
             found = {(each["row"], each["code"]) for each in json.loads(output.read_text())["findings"]}
             wanted = {(row, planted(row, every)) for row in range(0, ROWS, every)}
             others = {row for row, _ in found if row % every}
             size = f"{path.stat().st_size / 2**20:,.0f} MiB"
             caught = f"{len(found & wanted):,} of {len(wanted):,}"
-            print(f"| {name} | {size} | {scanning} | {parsing} | {caught} | {len(others)} |")
+            print(f"| {name} | {size} | {scanning} | {parsing} | {caught} | {len(others)} |", flush=True)
 
 
 if __name__ == "__main__":

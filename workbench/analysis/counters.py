@@ -19,6 +19,7 @@ SAME_ITEMS_LEFT = ((20, 64), (6, 96), (4, 192))
 COUNTING_STUCK = ((24, 128), (12, 384))
 # Where the prompt is known and names no such number, this many is too many even if the last one is whole.
 UNASKED = 200
+LONGEST_TABLE = 100
 
 _FEWEST_TIMES = 4
 # Long replies hold few such stretches, and each costs a pass over the text.
@@ -90,8 +91,9 @@ def _series(text: str, masked: str, repeat: Repeat) -> _Series | None:
     # The limit may cut the last number short.
     values = [int(each[0]) for each in numbers[first:] if each.end() < len(text)]
     steps = [_step(values[slot::slots]) for slot in range(slots)]
-    # Two different steps make a table of results: "3 × 7 = 21".
-    if None in steps or len({abs(step) for step in steps if step}) != 1:
+    # Two different steps make a table of results, "3 × 7 = 21", unless it is far longer than anyone would read.
+    sizes = {abs(step) for step in steps if step}
+    if None in steps or not sizes or (len(sizes) > 1 and repeat.times < LONGEST_TABLE):
         return None
     period = len(repeat.unit)
     labels = {label.start() + label[0].index("0") - period for label in _LIST_LABEL.finditer(repeat.unit * 3)}

@@ -35,8 +35,8 @@ _INTRODUCES = re.compile(r"(?i)example|sample|instance|like this|follow|例")
 _NAMES_A_FORMAT = re.compile(
     r"(?i)\b(?:prompt|chat|instruction|alpaca|llama|vicuna|training) (?:format|template|data)|chatml"
 )
-_ROLE = re.compile(r"(?i)\b(?:user|human|assistant)\b")
-_LEAD_IN = 200
+_ROLE = re.compile(r"(?i)\b(?:user|assistant|ai|bot|chatbot)\b")
+_LEAD_IN, _LONGEST_ROLE = 200, 2
 
 
 def next_turn(text: str, prompt: str | None) -> Iterator[Finding]:
@@ -93,11 +93,15 @@ def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
     before = text[: label.start()]
     if not label[0].startswith("\n"):
         return label if before[-1] in _ENDS_A_REPLY else None
-    # A line of its own in a list of roles, a heading, or one field among others.
     paragraph = before.rstrip().rpartition("\n\n")[2]
+    if label.end() == len(text):
+        # Nothing follows, so it opens no speech. It may still be the last in a list of roles.
+        last_line = paragraph.rpartition("\n")[2]
+        return label if last_line[-1] in _ENDS_A_REPLY or len(last_line.split()) > _LONGEST_ROLE else None
+    # A heading, one field among others, or a line of its own in a list.
     is_a_heading = label[0].endswith(":") and text.startswith("\n", label.end())
     is_a_field = _ANY_SPEAKER.search(paragraph) and "\nAssistant:" not in text[label.end() :]
-    is_listed = before.rstrip()[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
+    is_listed = paragraph[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
     return None if is_a_heading or is_a_field or is_listed or _is_a_dialogue(before, prompt) else label
 
 

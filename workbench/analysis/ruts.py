@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from workbench.analysis.asked import asks_to_repeat
+from workbench.analysis.asked import asks_for_a_series, asks_to_repeat
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
-from workbench.analysis.periods import Repeat
+from workbench.analysis.periods import Repeat, inner_repeats
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import CLOSES_A_SENTENCE
 from workbench.schema.trace import Finding
@@ -24,6 +24,10 @@ FEWEST_WORDS = 12
 LIST_ITEMS, STALE_ITEMS = 30, 18
 # Symbols that go on for this long and pack this small draw nothing. A maze packs to about 0.15.
 SYMBOLS, PACKED = 1000, 0.1
+# The same for a last line of any kind. Prose packs to about 0.6.
+STUTTER, STUTTER_PACKED = 500, 0.16
+# A list that is cut off, and whose last items pack this small, only changes a word each time.
+RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
 
 _LOOKED_AT, _MOST_LISTS = 12_000, 8
 _PROBES, _PROBE_EVERY, _PROBE_LENGTH = 8, 100, 12
@@ -35,12 +39,17 @@ _ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
 # A blank line between bullets begins another list.
 _LONG_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{{LIST_ITEMS},}}+|(?:{_BULLET}.*\n?){{{LIST_ITEMS},}}+)")
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
+_ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
+_LETTERS = re.compile(r"[^\W\d_]{3,}")
 _STRUCTURE = re.compile(r"[|{}<>=\\\[\]_]|\w\(")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
 def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
-    if text.count("\n") >= LIST_ITEMS and (finding := _stale_items(text, cut_off, prompt)):
+    if len(text) < STUTTER / 2:
+        return
+    finding = _stale_items(text, cut_off, prompt) if text.count("\n") >= LIST_ITEMS else None
+    if finding := finding or _stutter(text, cut_off, prompt):
         yield finding
     elif len(text) < SYMBOLS:
         return
@@ -50,41 +59,75 @@ def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Findin
         yield from _stale_words(text, cut_off, prompt)
 
 
+def _packed(text: str) -> float:
+    data = text.encode(errors="replace")
+    return len(zlib.compress(data)) / len(data)
+
+
+def _is_stuck(text: str, cut_off: bool | None) -> bool:
+    return text[-1] not in CLOSES_A_SENTENCE if cut_off is None else cut_off
+
+
+def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    """One last line of the same few scraps, with slips that break the period."""
+    tail = text[-STUTTER:]
+    middle = tail[STUTTER // 2 :][:4]
+    if cut_off is False or len(tail) < STUTTER or "\n" in tail:
+        return None
+    if tail.count(middle) < STUTTER / 50 or _packed(tail) > STUTTER_PACKED:
+        return None
+    marks = "".join(tail.split())
+    # Encoded data and lists of numbers are mostly zeros, in one spelling or another.
+    is_data = sum(map(marks.count, "0123456789Af/=")) > len(marks) / 4 or text.endswith(("]", "}"))
+    span = range(len(text) - STUTTER, len(text))
+    if len(marks) < STUTTER / 4 or is_data or asks_to_repeat(prompt, Repeat(span, middle)):
+        return None
+    if any(asks_to_repeat(prompt, repeat) for repeat in inner_repeats(text[-_LOOKED_AT:], STALE)):
+        return None
+    return in_text(REPETITION_LOOP, span, f"The reply ends in the same few scraps: {quotation(tail)}.", "loops")
+
+
 def _stale_items(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
-    """A list that has run out of items, and takes earlier ones again in another order."""
     for found in islice(_LONG_LIST.finditer(text), _MOST_LISTS):
-        items = [item.strip().lower() for item in _ITEM.findall(found[0])]
-        different = set(items)
-        again = LIST_ITEMS - (len(different) - len(set(items[:-LIST_ITEMS])))
-        # Steps with numbers in them, and one answer for each line of the prompt, repeat by their nature.
-        are_names = sum(bool(_NAME.fullmatch(item)) for item in different) >= max(FEWEST_WORDS, 0.8 * len(different))
-        # Under numbers that start again, or headings that are bullets too, a plan may serve the same dish twice.
-        is_one_list = not re.search(r"\n1[.)]|(?i:\n. \W*(?:\w*day|week)\b)", found[0])
-        if (
-            again < STALE_ITEMS
-            or not is_one_list
-            or not are_names
-            or len(prompt or "") > len(found[0])
-            or is_in_code(text, found.start())
-        ):
+        # A plan may serve the same dish twice, and a list may answer each line of the prompt.
+        if _ANOTHER_PART.search(found[0]) or len(prompt or "") > len(found[0]) or is_in_code(text, found.start()):
             continue
-        item, times = Counter(items).most_common(1)[0]
-        if not asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " ")):
-            message = (
-                f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
-            )
-            stuck = cut_off is not False and found.end() == len(text) and (cut_off or text[-1] not in CLOSES_A_SENTENCE)
+        items = [item.strip().lower() for item in _ITEM.findall(found[0])]
+        stuck = found.end() == len(text) and _is_stuck(text, cut_off)
+        if message := _taken_again(items, prompt) or (stuck and _one_frame(items, prompt)):
             return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "error" if stuck else "warning")
     return None
 
 
+def _taken_again(items: list[str], prompt: str | None) -> str | None:
+    """A list that has run out of items, and takes earlier ones again in another order."""
+    different = set(items)
+    again = LIST_ITEMS - (len(different) - len(set(items[:-LIST_ITEMS])))
+    # Steps with numbers in them repeat by their nature.
+    are_names = sum(bool(_NAME.fullmatch(item)) for item in different) >= max(FEWEST_WORDS, 0.8 * len(different))
+    item, times = Counter(items).most_common(1)[0]
+    if again < STALE_ITEMS or not are_names or asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " ")):
+        return None
+    return f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
+
+
+def _one_frame(items: list[str], prompt: str | None) -> str | None:
+    """A list that breaks off, long past anything that the prompt asked for, with one word changed in each item."""
+    last = "\n".join(items[-LIST_ITEMS:])
+    is_worded = len(set(_LETTERS.findall(last))) >= FEWEST_WORDS
+    if not prompt or len(items) < RUNAWAY_ITEMS or not is_worded or asks_for_a_series(prompt, len(items)):
+        return None
+    if _packed(last) > ITEMS_PACKED:
+        return None
+    return f"A list runs on for {len(items):,} items that hardly differ, such as {quotation(items[-2])}."
+
+
 def _symbols(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     tail = text[-SYMBOLS:]
-    data = tail.encode(errors="replace")
     # A drawing or an empty table is finished where its last line is as wide as the one before.
     *_, before, last = "", "", *filter(str.strip, tail.splitlines())
     is_finished = not leaves_a_fence_open(text) and (text.endswith("```") or len(before.rstrip()) == len(last))
-    if cut_off is False or (is_finished and not cut_off) or len(zlib.compress(data)) > PACKED * len(data):
+    if cut_off is False or (is_finished and not cut_off) or _packed(tail) > PACKED:
         return
     length = letter.start() if (letter := _LETTER_OR_DIGIT.search(text[::-1])) else len(text)
     span = range(len(text) - length, len(text))
@@ -102,7 +145,7 @@ def _may_be_stale(text: str) -> bool:
 def _stale_words(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     offset = max(0, len(text) - _LOOKED_AT)
     words = [*_WORD.finditer(_LIST_LABEL.sub(lambda label: " " * len(label[0]), text[offset:]))]
-    stuck = text[-1] not in CLOSES_A_SENTENCE if cut_off is None else cut_off
+    stuck = _is_stuck(text, cut_off)
     needed = STUCK_WORDS if stuck else ENDED_WORDS
     said, stale = Counter[tuple[str, ...]](), []
     for phrase in zip(*([word[0] for word in words[shift:]] for shift in range(PHRASE)), strict=False):
