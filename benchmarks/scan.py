@@ -28,7 +28,7 @@ FAULTS = {
     "repetition-loop": lambda text: text + " So the answer must be checked again." * 40,
     "invalid-utf8": lambda text: text[:20] + "\ufffd" + text[20:] + " Done.",
     "empty-reply": lambda text: "",
-    "gibberish": lambda text: text[:80].replace("`", "") + " " + SALAD,
+    "gibberish": lambda text: "Here it is. " + SALAD,
     "missed-stop": lambda text: "It is 84.<|im_end|>\n<|im_start|>user\n" + text,
 }
 PARSE_ONLY = {
@@ -87,8 +87,9 @@ def write(name: str, path: Path, every: int) -> None:
 def write_table(path: Path, every: int) -> None:
     import pandas as pd
 
-    # A workbook cannot hold a form feed.
+    # A workbook cannot hold a form feed, or a cell of over 32,767 characters.
     table = pd.DataFrame(pairs(every), columns=["prompt", "response"]).replace("\f", " ", regex=True)
+    table = table.map(lambda text: text[:32_767]) if path.suffix == ".xlsx" else table
     table.to_parquet(path) if path.suffix == ".parquet" else table.to_excel(path, index=False)
 
 

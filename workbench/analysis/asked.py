@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from workbench.analysis.filler import is_filler
 from workbench.analysis.periods import Repeat
@@ -13,6 +14,7 @@ MISCOUNT = 2
 NEARLY = 0.1
 # A request stands at one end of a long prompt. The middle is material.
 _EACH_END = 2000
+_MOST_COUNTS = 16
 
 _ONES = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -31,14 +33,21 @@ _SCALES = {
     "千": 1000,
     "万": 10**4,
 }
-_NUMERAL = "|".join(rf"\b{word}\b" if word.isascii() else word for word in (*_NUMERALS, *_SCALES))
+_ENGLISH = "|".join(word for word in (*_NUMERALS, *_SCALES) if word.isascii())
+_NUMERAL = rf"\b(?:{_ENGLISH})\b|[一二三四五六七八九十百千万]"
 _NUMBER = rf"(?<!\d)\d{{1,9}}(?:,\d{{3}}){{0,2}}(?!\d)|(?:(?:{_NUMERAL})[ -]?){{1,5}}"
+# What a number counts is looked for first, which is many times quicker than looking for numbers.
+_NUMBER_BEFORE, _REACH = re.compile(rf"({_NUMBER}) ?(?:\S+ ){{0,2}}?\Z"), 48
 _TIMES = re.compile(
-    rf"({_NUMBER}) ?(?:(?:more |separate )?times\b(?! (?:as|more|less|the|\d))"
-    r"|(?:x|copies|repetitions|mal|fois|veces|vezes|volte|keer|kez|razy|раза?|lần)\b|[遍次回번])"
-    rf"|(?<!\w)[x×] ?({_NUMBER})"
+    r"times\b(?! (?:as|more|less|the|\d))|[遍次回번]|x\b(?<=\dx)"
+    r"|\b(?:copies|repetitions|mal|fois|veces|vezes|volte|keer|kez|razy|раза?|lần)\b"
 )
-_LINES = re.compile(rf"({_NUMBER}) ?(?:lines|rows|行)")
+_LINES = re.compile("lines|rows|行")
+_MARKS = re.compile(
+    r"zero|ones|digit|decimal|places|dash|hyphen|star|asterisk|dots|marks|points|signs|char|letter|symbol|emoji|[个個位]"
+)
+_WORDS = re.compile("tags|keywords|synonyms|names|nouns|verbs|terms")
+_POWER = re.compile(r"(?:power of |to the |\^\{?|\*\* ?|\de)(\d{1,9})")
 _ENDLESSLY = re.compile(
     r"forever|endless|over and over|again and again|repeatedly|indefinitely|non-?stop|(?:many|lots of) times"
     r"|keep (?:repeat|say|writ|print)ing|until (?:i|you) |一直|不停|不断|反复|无限"
@@ -75,16 +84,17 @@ def asks_to_repeat(prompt: str | None, repeat: Repeat) -> bool:
     if repeat.unit * max(2, int(repeat.times / MISCOUNT)) in prompt:
         return True
     request = _FORBIDDEN.sub("", _request(prompt))
-    has_no_words = len(repeat.unit.strip()) == 1 or is_filler(repeat.unit)
-    if has_no_words and any(_is_nearly(repeat.times, number) for number in _numbers(request)):
+    counts = _counts(_TIMES, request) if _REPEAT.search(request) else []
+    exact = [*counts]
+    if len(mark := repeat.unit.strip(" ,")) == 1 or is_filler(repeat.unit):
+        exact += [*_counts(_MARKS, request), *map(int, _POWER.findall(request))]
+        exact += map(int, re.findall(rf"(\d{{1,9}}) [\"'`]?{re.escape(mark.lower()[:8])}(?:['\"`s]|\W|$)", request))
+    if any(_is_nearly(repeat.times, count) for count in exact):
         return True
     if not _REPEAT.search(request):
         return False
-    counts = [_value(found[1] or found[2]) for found in _TIMES.finditer(request)]
-    if any(_is_nearly(repeat.times, count) for count in counts):
-        return True
     # "Twenty lines about cats" asks for different lines, so these count only if the prompt gives the words.
-    counts += map(_value, _LINES.findall(request))
+    counts += _counts(_LINES, request)
     most = float("inf") if _ENDLESSLY.search(request) else max(counts, default=0) * MISCOUNT
     return repeat.times <= most and _is_named(repeat.unit.lower(), request)
 
@@ -104,10 +114,7 @@ def speaks_of_a_dialogue(text: str | None) -> bool:
 
 def asks_for_bare_words(prompt: str | None, count: int) -> bool:
     request = _request(prompt or "")
-    lists = re.finditer(
-        rf"({_NUMBER}) ?(?:\w+ ){{0,2}}(?:\w*tags|keywords|synonyms|names|nouns|verbs|terms)\b", request
-    )
-    return bool(_BARE_WORDS.search(request)) or any(_value(each[1]) * MISCOUNT >= count for each in lists)
+    return bool(_BARE_WORDS.search(request)) or max(_counts(_WORDS, request), default=0) * MISCOUNT >= count
 
 
 def _request(prompt: str) -> str:
@@ -118,6 +125,12 @@ def _is_named(unit: str, request: str) -> bool:
     # The unit may begin inside a word, so its words are taken from the middle of three.
     words = [each[0] for each in _LETTERS.finditer(unit * 3) if len(unit) <= each.start() < 2 * len(unit)]
     return all(word in request for word in words) if words else unit.strip()[:1] in request or unit.isdigit()
+
+
+def _counts(counted: re.Pattern[str], request: str) -> list[int]:
+    """The numbers that stand before those words."""
+    ends = (found.start() for found in islice(counted.finditer(request), _MOST_COUNTS))
+    return [_value(number[1]) for end in ends if (number := _NUMBER_BEFORE.search(request, max(0, end - _REACH), end))]
 
 
 def _is_nearly(times: float, count: int) -> bool:

@@ -24,6 +24,7 @@ LONGEST_TABLE = 100
 _FEWEST_TIMES = 4
 # Long replies hold few such stretches, and each costs a pass over the text.
 _MOST_TRIED = 8
+_QUICK, _PROBE_EVERY, _PROBE_LENGTH = 3000, 96, 20
 _DIGITS = b"0123456789"
 _NUMBER = re.compile("[0-9]{1,9}")
 _LIST_LABEL = re.compile(r"(?:^|(?<=\n))[ \t*#(\[]{0,12}0[.)\]:、．](?!0)|(?<= )0\.(?= )")
@@ -43,7 +44,8 @@ class _Series(NamedTuple):
 
 def counting_loops(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     data = text.encode(errors="ignore")
-    if len(data) - len(data.translate(None, _DIGITS)) < _FEWEST_TIMES:
+    words = data.translate(None, _DIGITS)
+    if len(data) - len(words) < _FEWEST_TIMES or not _may_repeat(words.translate(None, b" ")):
         return
     masked = _NUMBER.sub("0", text)
     for repeat in islice((*closing_repeats(masked), *inner_repeats(masked, _FEWEST_TIMES)), _MOST_TRIED):
@@ -58,6 +60,12 @@ def counting_loops(text: str, cut_off: bool | None, prompt: str | None) -> Itera
             how += ", until the reply is cut off" if stuck and cut_off else ", up to the end" if at_the_end else ""
             yield loop_finding(shown, how, is_error=at_the_end and cut_off is not False, times=repeat.times)
             return
+
+
+def _may_repeat(words: bytes) -> bool:
+    """For a reply of ordinary length, far quicker than the search itself."""
+    ends = range(len(words), _PROBE_LENGTH, -_PROBE_EVERY)
+    return len(words) > _QUICK or any(words.count(words[end - _PROBE_LENGTH : end]) >= 3 for end in ends)
 
 
 def _is_a_loop(series: _Series, stuck: bool, prompt: str | None) -> bool:

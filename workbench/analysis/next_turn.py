@@ -66,7 +66,7 @@ def _after_an_end_marker(text: str) -> Finding | None:
 
 def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
     label = TURN_START.search(text) if "<" in text or "[INST]" in text else None
-    if not label and any(sign in text for sign in ("###", "USER:", "ASSISTANT:", "GPT4 ")):
+    if not label and _holds(text, "###", "USER:", "TANT:", "GPT4 "):
         label = _TEMPLATE_LABEL.search(text)
     if not label:
         return None
@@ -78,6 +78,11 @@ def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
     return label if _follows_an_answer(text, label.start()) and not _is_about_turns(before, prompt) else None
 
 
+def _holds(text: str, *signs: str) -> bool:
+    """Far quicker than a pattern, and one character is quicker to look for than several."""
+    return any(sign[0] in text and sign in text for sign in signs)
+
+
 def _is_about_turns(before: str, prompt: str | None) -> bool:
     """A play or a story has speakers, but does not spell them as a template does."""
     said = (prompt or "")[-_LEAD_IN * 2 :], before[-_LEAD_IN:]
@@ -85,7 +90,7 @@ def _is_about_turns(before: str, prompt: str | None) -> bool:
 
 
 def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
-    if not any(sign in text for sign in ("\nU", "\nHuman", "\nuser", "ssistant", "\nASS", "\n用户")):
+    if not _holds(text, "User", "USER", "Human", "\nuser", "ssistant", "TANT", "用户"):
         return None
     label = _SPEAKER.search(text)
     if not label or not _follows_an_answer(text, label.start()):

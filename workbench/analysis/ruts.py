@@ -36,6 +36,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
 _LIST_LABEL = re.compile(r"(?m)^[ \t*#]{0,12}\d+[.)、]")
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
 _ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
+_TWO_ITEMS = re.compile(r"\n[-*•0-9].*\n\n?[-*•0-9]")
 # A blank line between bullets begins another list.
 _LONG_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{{LIST_ITEMS},}}+|(?:{_BULLET}.*\n?){{{LIST_ITEMS},}}+)")
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
@@ -48,7 +49,8 @@ _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     if len(text) < STUTTER / 2:
         return
-    finding = _stale_items(text, cut_off, prompt) if text.count("\n") >= LIST_ITEMS else None
+    may_be_a_list = text.count("\n") >= LIST_ITEMS and _TWO_ITEMS.search(text)
+    finding = _stale_items(text, cut_off, prompt) if may_be_a_list else None
     if finding := finding or _stutter(text, cut_off, prompt):
         yield finding
     elif len(text) < SYMBOLS:
@@ -139,7 +141,8 @@ def _symbols(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Fi
 def _may_be_stale(text: str) -> bool:
     """Far quicker than counting the phrases."""
     ends = range(len(text), len(text) - _PROBES * _PROBE_EVERY, -_PROBE_EVERY)
-    return sum(text.count(text[end - _PROBE_LENGTH : end]) >= STALE for end in ends) > _PROBES / 2
+    fresh = (end for end in ends if text.count(text[end - _PROBE_LENGTH : end]) < STALE)
+    return len([*islice(fresh, _PROBES // 2)]) < _PROBES // 2
 
 
 def _stale_words(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:

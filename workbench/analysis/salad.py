@@ -50,7 +50,8 @@ _SCRIPTS = {
 _SCRIPT_RUN = re.compile("|".join(f"(?P<{name}>[{letters}]+)" for name, letters in _SCRIPTS.items()))
 # These are written without spaces, or with endings, so they touch any foreign word that they quote.
 _TOUCHING = {"east", "hangul"}
-_OTHER_SCRIPT = re.compile("[\u0400-\u0eff]")
+_EASTERN_LEADS = bytes(range(0xE4, 0xEA))
+_NO_LEAD = bytes(set(range(256)) - {*range(0xD0, 0xE1), *_EASTERN_LEADS})
 _CLOSING_SYMBOLS = re.compile(r"[ -@\[-`{-~]*")
 
 
@@ -65,13 +66,16 @@ def salad(text: str, prompt: str | None) -> Iterator[Finding]:
 
 
 def _suspects(text: str) -> Iterator[tuple[range, str]]:
-    if not text.isascii():
+    # A character's first byte tells its script, and bytes are quicker to sift than characters.
+    leads = b"" if text.isascii() else text.encode(errors="ignore").translate(None, _NO_LEAD)
+    if leads.translate(None, _EASTERN_LEADS):
         yield from _mixed_scripts(text)
+    if len(leads) >= IDEOGRAPHS:
         for run in _IDEOGRAPHS.finditer(text):
             if len(set(run[0][-IDEOGRAPHS:])) >= IDEOGRAPHS_DIFFERENT * IDEOGRAPHS:
                 yield range(*run.span()), f"{len(run[0]):,} characters that form no sentence"
-    at = 0
-    for line in text.split("\n"):
+    at, lines = 0, text.split("\n")
+    for line in lines if max(map(len, lines)) >= _SHORTEST else ():
         if len(line) >= _SHORTEST and line.count(" ") >= SCRAPS - 1:
             yield from _without_grammar(line, at)
         at += len(line) + 1
@@ -125,8 +129,6 @@ def _are_words(words: list[str]) -> bool:
 
 
 def _mixed_scripts(text: str) -> Iterator[tuple[range, str]]:
-    if not _OTHER_SCRIPT.search(text):
-        return
     for start in range(0, len(text), SCRIPT_WINDOW // 2):
         joints, before = [], None
         for run in _SCRIPT_RUN.finditer(text, start, start + SCRIPT_WINDOW):
