@@ -45,6 +45,11 @@ _AFTER_A_WORD = _compile(
     rf"(?:bearer |--key[ =]|\s-u [\w.@-]{{0,64}}:|[?&](?:sig|signature|code|auth)=|(?:{_NAMES}|authorization|cookie"
     rf"|密钥|令牌|(?<![a-z])(?:key|token|secret))(?: provided)?(?:{_IS}| is | ?[是为] ?)){_MAYBE_QUOTE}{_VALUE}"
 )
+# Every label above holds one of these. Few texts do, and this is many times quicker than looking for the labels.
+_MAY_HOLD_A_LABEL = re.compile(
+    r"(?:key|token|secret|passw(?:or)?d|authorization|cookie|密钥|令牌)(?:\W{0,13}?[:=：]| is | provided| ?[是为])"
+    r"|bearer|--[a-z]|-u[ =]|://|[?&][a-z]{3,9}="
+)
 _ASSIGNED = re.compile(r"""(?m)^[ \t>]*+(?:export )?(\w++) ?= ?["']?([^\s"']++)""")
 _PLACEHOLDER = re.compile(
     r"(?i:empty|none|null|true|false|str|dummy|ollama|not-needed|no-key|env|password|required|example|x+|\W+)"
@@ -110,7 +115,7 @@ def texts_in(value: object) -> Iterator[str]:
 
 def _key_spans(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span("key") for match in _BY_FORM.finditer(text))
-    for pattern in (*_AFTER_A_LABEL, _AFTER_A_WORD):
+    for pattern in _labels(text):
         for match in pattern.finditer(text):
             value = match["key"].rstrip(".?!:")
             if _looks_like_a_key(value) if pattern is _AFTER_A_WORD else not _PLACEHOLDER.fullmatch(value or "x"):
@@ -120,10 +125,12 @@ def _key_spans(text: str) -> Iterator[tuple[int, int]]:
 def _keys_in(text: str) -> Iterator[str]:
     yield from (text[start:end].rpartition(":")[2] for start, end in _key_spans(text))
     # What stands in a key's place may be a variable that holds it.
-    names = {
-        match["key"].lstrip("$") for pattern in (*_AFTER_A_LABEL, _AFTER_A_WORD) for match in pattern.finditer(text)
-    }
-    yield from (value for name, value in _ASSIGNED.findall(text) if name in names and _looks_like_a_key(value))
+    if names := {match["key"].lstrip("$") for pattern in _labels(text) for match in pattern.finditer(text)}:
+        yield from (value for name, value in _ASSIGNED.findall(text) if name in names and _looks_like_a_key(value))
+
+
+def _labels(text: str) -> list[re.Pattern[str]]:
+    return [*_AFTER_A_LABEL, _AFTER_A_WORD] if _MAY_HOLD_A_LABEL.search(text.lower()) else []
 
 
 def _looks_like_a_key(value: str) -> bool:
