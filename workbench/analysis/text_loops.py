@@ -45,6 +45,8 @@ CLOSES_A_SENTENCE = ".!?…。！？\"'”’)]}>;`|*"
 _MOST_TRIED = 16
 _NARROWEST_ROW = 4
 _EXCLAMATIONS = re.compile(f"!{{{OPENING_EXCLAMATIONS},}}")
+# Whoever quotes a long run cuts it short. That is no text of the reply's own.
+_ELIDED = re.compile(r" ?\[?(?:\.{3}|…)\]?(?: ?\(.{0,24}\))?")
 _SPACED_WORD = re.compile(r"\s(?![0-9a-fA-F]+\b)[^\W\d]{2}")
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]+")
 
@@ -77,7 +79,8 @@ def _exclamations(text: str, prompt: str | None) -> Finding | None:
         is_a_banner = len(run) < RULE and (sum(len(other) == len(run) for other in runs) > 1 or after[:2] == "\n!")
         is_a_rule = len(run) < RULE and before.endswith("\n") and bool(before.strip()) and after.startswith("\n")
         needed = INNER_EXCLAMATIONS if before.strip() else OPENING_EXCLAMATIONS
-        if len(run) < needed or not after or is_a_banner or is_a_rule or is_in_code(text, run.start):
+        goes_on = after and not _ELIDED.fullmatch(after)
+        if len(run) < needed or not goes_on or is_a_banner or is_a_rule or is_in_code(text, run.start):
             continue
         if not asks_to_repeat(prompt, repeat := Repeat(run, "!")):
             return _collapse("!", repeat, "The reply holds" if before.strip() else "The reply begins with")
