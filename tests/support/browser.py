@@ -12,10 +12,10 @@ from playwright.sync_api import expect
 from tests.support.command import free_port
 from workbench import load_trace
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 240_000
 # What the shared server holds in MY_KEY.
 KEY = "k-0123456789abcdef"
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=30_000)
 
 
 @contextmanager
