@@ -1,5 +1,6 @@
 """A public server, over plain HTTP, with several tabs at once."""
 
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from tests.support.deployment import SERVE, deployed
 from tests.support.hub import Hub
 from tests.support.stock import PROMPT, Stock, run
 from tests.support.tab import Tab, last, until
-from workbench.schema.limits import MAX_REQUEST_BYTES, PUBLIC_UPLOAD_BYTES
+from workbench.schema.limits import MAX_REQUEST_BYTES, PUBLIC_UNPACKED_BYTES, PUBLIC_UPLOAD_BYTES
 
 
 @pytest.fixture(scope="module")
@@ -158,3 +159,13 @@ def test_what_is_too_large_is_refused_and_not_kept(tabs, server):
     assert tab.http.post("/workbench/call/run", content=unmeasured).status_code == 413
     assert tab.http.post("/workbench/call/run", content=json.dumps([[]]) + "[" * 9_999).status_code == 400
     assert sum(file.stat().st_size for file in server.temporary.glob("*/uploads/*/*")) < 2**21
+
+
+def test_a_small_upload_that_unpacks_to_too_much_is_refused(tabs):
+    tab, packed = tabs(), gzip.compress(b'{"prompt": "a", "response": "b"}' + b" " * PUBLIC_UNPACKED_BYTES, 1)
+    for function, given in (
+        ("scan", lambda token: {"columns": [None, None], "uploads": [token]}),
+        ("prompts", lambda token: {"upload": token}),
+    ):
+        refusal = tab.call(function, **given(tab.upload(packed, "rows.jsonl.gz").json()["answer"]))
+        assert "128 MiB" in refusal.json()["error"]

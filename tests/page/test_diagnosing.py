@@ -81,4 +81,5 @@ def test_a_wrong_reply_and_training_rows_give_a_table_and_the_end_token_along_th
     bench.button("Find out why").click()
     bench.wait_for('.wb[data-busy="false"]:has(.wb-formats) [data-diagnosis="training"]')
     expect(bench.page.locator(".wb-formats")).to_contain_text("this lane's")
+    expect(bench.entries).to_have_count(2)
     expect(bench.page.locator('[data-heatmap="end"]')).to_be_visible()

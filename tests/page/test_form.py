@@ -1,6 +1,7 @@
 """Lanes, conversations and settings without YAML."""
 
 import io
+import re
 
 from PIL import Image
 from playwright.sync_api import expect
@@ -127,3 +128,34 @@ def test_a_wrong_reply_is_diagnosed_against_an_expectation_by_keyboard(bench):
         expect(bench.lane("server fixed").locator(".wb-reply")).to_have_text("Paris")
     expect(bench.page.locator('.wb-chip[data-setting="expect"]')).to_contain_text("contains Paris")
     expect(bench.finding("expectation-failed")).to_have_count(1)
+
+
+def test_the_star_stays_where_it_is_while_names_pass_through_each_other(bench):
+    bench.fill({"Name of lane 1": "base", "Name of lane 2": ""})
+    bench.button("base is the reference").click()
+    bench.box("Name of lane 2").press_sequentially("base+lora")
+    assert saved_lanes(bench)["base+lora"].reference == "base"
+    bench.box("Name of lane 1").press("End")
+    bench.box("Name of lane 1").press_sequentially("+lora off")
+    assert saved_lanes(bench)["base+lora"].reference == "base+lora off"
+
+
+def test_yaml_with_a_mistake_is_kept_and_nothing_runs_without_it(bench):
+    bench.button("Settings").click()
+    bench.button("YAML").click()
+    bench.box("The case as YAML").fill("stop: [unclosed")
+    bench.reload()
+    bench.button("Run").click()
+    expect(bench.page.get_by_role("alert")).to_contain_text("has a mistake")
+    bench.button("Settings").click()
+    bench.button("YAML").click()
+    expect(bench.box("The case as YAML")).to_have_value("stop: [unclosed")
+    bench.button("Discard what is not applied").click()
+    expect(bench.box("The case as YAML")).to_have_value(re.compile("^model: "))
+
+
+def test_the_revision_in_a_models_address_is_of_that_model_only(bench):
+    bench.fill({"Model": "https://huggingface.co/team/tuned/tree/step-500"})
+    bench.button("another model or file").click()
+    bench.page.keyboard.type("team/base")
+    assert [each.revision for each in saved_lanes(bench).values()] == ["step-500", "step-500", None]

@@ -62,3 +62,13 @@ def test_an_opened_trace_or_case_names_its_host_before_anything_is_sent(bench, t
         assert len(server.keys) == 2
         bench.button("Go on").click()
         bench.wait_for('.wb[data-busy="false"] [data-diagnosis="undetermined"]')
+
+
+def test_a_key_that_outlasts_a_reload_says_so_and_can_be_forgotten(bench):
+    with stub_server(healthy) as server:
+        bench.serve_from(server.url, KEY)
+        bench.reload()
+        bench.button("Forget it").click()
+        server.keys.clear()
+        bench.run()
+        assert set(server.keys) == {None}

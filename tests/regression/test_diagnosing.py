@@ -12,6 +12,9 @@ from tests.regression.conftest import GOOD, answering, on
 from tests.support import models
 from tests.support.stock import Stock, case
 from workbench.analysis.chance import fewer_by_chance, uneven_by_chance
+from workbench.diagnosis.complaints import against_expectation
+from workbench.engines.interface import RunContext
+from workbench.inputs.cases import build_case
 
 CODE, WRONG = "expectation-failed", ["The", " capital", " is", " Lyon", "."]
 FRANCE = {"prompt": "What is the capital of France?", "expect": {"contains": "Paris"}}
@@ -84,3 +87,37 @@ def test_where_no_setting_helps_the_expected_text_has_stock_transformers_probabi
     ids = stock.tokenizer.encode(" Lyon")
     rows = stock.model(torch.tensor([before + ids])).logits[0, len(before) - 1 :].log_softmax(-1)
     assert float(said) == pytest.approx(math.exp(sum(rows[at, each].item() for at, each in enumerate(ids))), rel=0.06)
+
+
+def test_sampling_that_passes_on_one_seed_is_no_fix_for_a_greedy_lane(stub):
+    def pick(body):
+        return GOOD if body["temperature"] and body.get("seed") == 5 else WRONG
+
+    found = on_a_server(stub, pick, seed=5, lanes=[{"name": "greedy"}, {"name": "warm", "temperature": 0.9}])
+    assert (found.lane, found.fix) == ("greedy", None)
+
+
+@pytest.mark.parametrize("cut", [{"max_new_tokens": 3}, {"stop": [" Lyon"]}])
+def test_cutting_the_reply_off_before_the_excluded_text_is_no_fix(stub, cut):
+    def pick(body):
+        return WRONG[:3] if body.get("stop") else WRONG
+
+    found = on_a_server(stub, pick, expect={"excludes": "Lyon"}, lanes=[{"name": "whole"}, {"name": "cut"} | cut])
+    assert (found.fix, found.headline.startswith('"cut" passes')) == (None, True)
+
+
+def test_an_extra_body_that_a_passing_lane_lacks_is_found(stub):
+    lanes = [{"name": "biased", "extra_body": {"logit_bias": {"7": 9}}}, {"name": "plain"}]
+    found = on_a_server(stub, lambda body: WRONG if "logit_bias" in body else GOOD, lanes=lanes)
+    assert (found.fix, found.verified, "extra_body" in found.headline) == ({"extra_body": None}, True, True)
+
+
+def test_a_complaint_adds_to_what_was_expected_and_only_in_lanes_asked_the_same(stub):
+    lanes = [{"name": "france"}, {"name": "other", "prompt": "Name a city.", "expect": {"contains": "Lyon"}}]
+    settings = on(stub(answering(lambda _: WRONG)), **FRANCE | {"expect": {"matches": "^The"}}, lanes=lanes)
+    *_, trace = against_expectation(
+        workbench.run(workbench.Case(**settings)), "france", {"contains": "Paris"}, 30, RunContext()
+    )
+    kept = [each.expect for each in build_case(trace.case).resolved().values()]
+    assert kept == [{"matches": "^The", "contains": ["Paris"]}, {"contains": "Lyon"}]
+    assert [each.lane for each in trace.findings if each.code == CODE] == ["france"]

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 import workbench
 from tests.support import models
@@ -59,3 +60,10 @@ def test_a_lane_that_cannot_load_fails_its_cells_and_alone_is_refused(model, tmp
 def test_a_damaged_model_fails_every_cell_as_it_fails_a_run():
     damaged = case(models.SMOL, prompts=PROMPTS[:2], config={"hidden_act": "relu"}, max_new_tokens=1, dtype="float32")
     assert ["model-damaged" in each.errors for each in workbench.test(damaged).results] == [True, True]
+
+
+def test_a_first_row_that_the_model_refuses_fails_alone(model, tmp_path):
+    Image.new("RGB", (8, 8)).save(file := tmp_path / "dot.png")
+    shown = {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": str(file)}}]}]}
+    results = workbench.test(case(model, prompts=[shown, "a", "b"], max_new_tokens=2)).results
+    assert ["image" in each.message for each in results] == [True, False, False]

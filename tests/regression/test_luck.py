@@ -21,7 +21,8 @@ def choosing(piece, own, other, dtype):
     [("bfloat16", -0.75, "inconclusive"), ("float32", -0.75, "fault gone"), ("bfloat16", -3, "fault gone")],
 )
 def test_a_greedy_lane_needs_a_change_larger_than_its_dtypes_rounding(dtype, other, outcome):
-    check = LuckCheck(SimpleNamespace(fault=SimpleNamespace(lane=choosing("A", -0.65, other, dtype))))
+    fault = SimpleNamespace(lane=choosing("A", -0.65, other, dtype), finding=SimpleNamespace(evidence={}))
+    check = LuckCheck(SimpleNamespace(fault=fault))
     tried = WorkingChange((Change("no system prompt", Cause.PROMPT_WORDING, {"system": None}),), None)
     with pytest.raises(StopIteration) as end:
         next(check.confirm(tried, choosing("B", -0.65, other, dtype)))

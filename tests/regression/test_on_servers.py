@@ -196,3 +196,29 @@ def test_public_mode_has_lower_limits_and_reads_no_file(stub, prompts, words):
     with pytest.raises(workbench.WorkbenchError, match=words):
         list(stream_test(workbench.Case(**on(server, prompts=prompts)), context))
     assert server.requests == []
+
+
+def test_the_empty_schema_still_asks_for_json(stub):
+    case = workbench.Case(**on(stub(answering(lambda _: GOOD)), prompts=["a"], expect={"json": {}}))
+    assert [each.passed for each in workbench.test(case).results] == [False]
+
+
+def test_rows_that_could_not_run_as_written_refuse_the_test_before_it_begins(stub, tmp_path):
+    server = stub(answering(lambda _: GOOD))
+    (file := tmp_path / "prompts.csv").write_text("system,prompt\n,hi\nAnswer in French,hi\n")
+    with pytest.raises(workbench.WorkbenchError, match="Row 1 has a system prompt"):
+        workbench.test(workbench.Case(**on(server, prompts=str(file), system="Be brief.")))
+    image = {"type": "image_url", "image_url": {"url": str(tmp_path / "none.png")}}
+    with pytest.raises(workbench.WorkbenchError, match="Row 1: Cannot read the image"):
+        workbench.test(
+            workbench.Case(**on(server, prompts=["a", {"messages": [{"role": "user", "content": [image]}]}]))
+        )
+    assert server.requests == []
+
+
+def test_cells_that_fail_before_any_has_a_token_are_saved_too(stub, tmp_path):
+    lanes = [{"name": "bad", "endpoint": stub(lambda _: Status(500, "down")).url}, {"name": "good"}]
+    case = workbench.Case(**on(stub(answering(lambda _: GOOD)), prompts=["a", "b"], lanes=lanes))
+    for _ in range(2):
+        workbench.test(case, cells=tmp_path)
+        assert len(list(tmp_path.iterdir())) == 4

@@ -1,12 +1,12 @@
 """What a prompt asks for that would otherwise look like a fault: repetition, a long count, a dialogue, bare words."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from workbench.analysis.filler import is_filler
 from workbench.analysis.periods import Repeat
-from workbench.chat.openai import read_turn
+from workbench.chat.openai import items, read_turn
 
 # Models count badly. Past twice the number that was asked for, they have lost the way out.
 MISCOUNT = 2
@@ -75,6 +75,12 @@ _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
 def said_to_the_model(turns: Iterable[object]) -> str:
     return "\n".join(turn.text for turn in map(read_turn, turns) if turn.role != "assistant")
+
+
+def typed_prompt(settings: Mapping[str, object]) -> str | None:
+    """A template's own words ask for nothing."""
+    turns = [settings.get("system"), settings.get("prompt"), *items(settings.get("messages"))]
+    return said_to_the_model(turns).strip() or None
 
 
 def asks_to_repeat(prompt: str | None, repeat: Repeat) -> bool:

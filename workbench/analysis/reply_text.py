@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
-from workbench.analysis.asked import said_to_the_model
+from workbench.analysis.asked import typed_prompt
 from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, REPETITION_LOOP, TRUNCATED_CHARACTER
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of
@@ -25,7 +25,9 @@ def from_text(lane: LaneTrace, found: list[Finding]) -> Iterator[Finding]:
         skipped |= _BROKEN_CHARACTERS
     if lane.finish not in ("stop", "length", "collapsed"):
         skipped.add(TRUNCATED_CHARACTER.code)
-    for finding in text_findings(_before_the_stop("".join(texts), lane), cut_off=_cut_off(lane), prompt=_prompt(lane)):
+    for finding in text_findings(
+        _before_the_stop("".join(texts), lane), cut_off=_cut_off(lane), prompt=typed_prompt(lane.settings)
+    ):
         if finding.code in skipped:
             continue
         start, end = characters_of(finding)
@@ -35,12 +37,6 @@ def from_text(lane: LaneTrace, found: list[Finding]) -> Iterator[Finding]:
             if repeats := finding.evidence.get("repeats"):
                 finding.evidence["period"] = round(len(finding.span) / float(str(repeats)))
         yield finding
-
-
-def _prompt(lane: LaneTrace) -> str | None:
-    """As it was typed. A template's own words ask for nothing."""
-    given = lane.settings
-    return said_to_the_model([given.get("system"), given.get("prompt"), *items(given.get("messages"))]).strip() or None
 
 
 def _before_the_stop(text: str, lane: LaneTrace) -> str:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from pydantic import ValidationError
 
+from workbench.analysis.asked import typed_prompt
 from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, KINDS, NONFINITE_LOGITS
 from workbench.analysis.kind import Kind
 from workbench.analysis.plain_text import text_findings
@@ -64,7 +65,7 @@ def _in_lane(trace: Trace, lane: LaneTrace) -> Reproduction | None:
     if not (reported.symptom or reported.output):
         return None
     faults = [each for each in trace.findings if each.lane == lane.name and each.severity != "note"]
-    sought = _faults_in(reported)
+    sought = _faults_in(reported, typed_prompt(lane.settings))
     shown = [kind.code for kind in sought if kind.is_in(faults)]
     if gives_output(lane, reported.output):
         return Reproduction(Seen.SAME_OUTPUT, shown)
@@ -76,8 +77,8 @@ def _in_lane(trace: Trace, lane: LaneTrace) -> Reproduction | None:
     return Reproduction(Seen.NOT_REPRODUCED if checked else Seen.NOT_CHECKED, checked)
 
 
-def _faults_in(reported: Reported) -> list[Kind]:
-    quoted = [KINDS[each.code] for each in text_findings(reported.output)] if reported.output else []
+def _faults_in(reported: Reported, prompt: str | None) -> list[Kind]:
+    quoted = [KINDS[each.code] for each in text_findings(reported.output, prompt=prompt)] if reported.output else []
     if COLLAPSED_DISTRIBUTION in quoted:
         quoted.append(NONFINITE_LOGITS)
     words = reported.symptom or ""

@@ -22,7 +22,7 @@ from workbench.text.display import escape_controls
 def scan(
     paths: Annotated[
         list[Path],
-        typer.Argument(help="OpenCompass predictions, lm-eval samples, JSONL or CSV; files, or folders of them."),
+        typer.Argument(help="OpenCompass, lm-eval or MT-Bench output, JSONL, CSV, Parquet or Excel; files or folders."),
     ],
     reply_column: Annotated[str | None, typer.Option(metavar="NAME", help="The column that holds replies.")] = None,
     prompt_column: Annotated[str | None, typer.Option(metavar="NAME", help="The column that holds prompts.")] = None,

@@ -13,14 +13,21 @@ from workbench.inputs.cases import build_case
 from workbench.inputs.rerunning import case_with_seeds
 from workbench.runner import add_references, note_verdict, stream
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.expectation import Expectation, combined
 from workbench.schema.trace import Trace
 
 
 def against_expectation(
-    trace: Trace, lane: str, expect: dict[str, Any], budget_s: float, context: RunContext
+    trace: Trace, lane: str, expect: Expectation, budget_s: float, context: RunContext
 ) -> Iterator[Trace]:
     """The replies that are there are judged, since another run might give others."""
-    trace, code = with_setting(trace, "expect", expect, EXPECTATION_FAILED.code), EXPECTATION_FAILED.code
+    lanes, code = build_case(trace.case).resolved(), EXPECTATION_FAILED.code
+    asked = lanes[lane].prompt, lanes[lane].messages
+    by_lane = {
+        name: combined(each.expect, expect) if (each.prompt, each.messages) == asked else each.expect
+        for name, each in lanes.items()
+    }
+    trace = with_setting(trace, "expect", by_lane[lane], code, by_lane)
     broken = [finding for each in trace.lanes for finding in expectation_failed(each, trace)]
     if not any(each.lane == lane for each in broken):
         raise WorkbenchError(f'The reply of "{lane}" meets that expectation. Say what it lacks, or should not have.')

@@ -59,14 +59,19 @@ def with_reference(trace: Trace, name: str) -> Trace:
     return trace
 
 
-def with_setting(trace: Trace, name: str, value: Any, outdated_code: str | None = None) -> Trace:
-    """A copy in which all lanes have this setting, which is one that does not change a reply."""
-    case = trace.case | {name: value}
+def with_setting(
+    trace: Trace, name: str, value: Any, outdated_code: str | None = None, by_lane: dict[str, Any] | None = None
+) -> Trace:
+    """A copy in which lanes have this setting, or theirs in `by_lane`. It is one that does not change a reply."""
+    case, own = trace.case | {name: value}, dict.fromkeys(build_case(trace.case).resolved(), value) | (by_lane or {})
     if lanes := items(case.get("lanes")):
-        case["lanes"] = [{key: each for key, each in mapping(lane).items() if key != name} for lane in lanes]
+        case["lanes"] = [
+            {key: each for key, each in mapping(lane).items() if key != name} | ({} if its == value else {name: its})
+            for lane, its in zip(lanes, own.values(), strict=True)
+        ]
     update = {
         "case": build_case(case).model_dump(mode="json"),
-        "lanes": [each.model_copy(update={"settings": each.settings | {name: value}}) for each in trace.lanes],
+        "lanes": [each.model_copy(update={"settings": each.settings | {name: own[each.name]}}) for each in trace.lanes],
         "findings": [each for each in trace.findings if each.code != outdated_code],
         "diagnoses": [each for each in trace.diagnoses if each.finding != outdated_code],
     }

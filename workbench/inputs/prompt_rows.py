@@ -39,13 +39,13 @@ class Prompts:
         return [f"Columns that were not used: {names}. {how}"] if names else []
 
 
-def read_prompts(given: str | list[PromptRow | str]) -> Prompts:
+def read_prompts(given: str | list[PromptRow | str], max_bytes: int | None = None) -> Prompts:
     """A row that cannot be read refuses them all, since a test that skipped it would pass without it."""
     prompts = Prompts()
     if isinstance(given, list):
         rows: Iterator[PromptRow] = (PromptRow(prompt=each) if isinstance(each, str) else each for each in given)
     else:
-        rows = _in_file(Path(os.path.expanduser(given)), prompts.unused)  # noqa: PTH111
+        rows = _in_file(Path(os.path.expanduser(given)), prompts.unused, max_bytes)  # noqa: PTH111
     try:
         for row in rows:
             if len(prompts.rows) == MAX_TEST_PROMPTS:
@@ -59,12 +59,12 @@ def read_prompts(given: str | list[PromptRow | str]) -> Prompts:
     return prompts
 
 
-def _in_file(path: Path, unused: dict[str, None]) -> Iterator[PromptRow]:
+def _in_file(path: Path, unused: dict[str, None], max_bytes: int | None) -> Iterator[PromptRow]:
     if not path.name.lower().endswith(SUFFIXES):
         lines = read_text(path, MAX_CASE_BYTES, any_encoding).replace("\r\n", "\n").replace("\r", "\n").split("\n")
         yield from (PromptRow(prompt=line) for line in lines if line.strip())
         return
-    with read_records(path, Columns()) as (_, records):
+    with read_records(path, Columns(), max_bytes) as (_, records):
         for record in records:
             try:
                 if isinstance(record, BadRow):

@@ -1,6 +1,7 @@
 """Each cell's tokens as a trace of its own, in a folder beside the test's. So memory does not grow with the test."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.analysis.detect import most_severe_first
@@ -19,19 +20,37 @@ def folder_beside(test_file: Path) -> Path:
     return test_file.with_suffix(".cells")
 
 
-def save_cell(made: Made, plan: Plan, folder: Path, *, is_first: bool) -> None:
-    """The first replaces the cells of an earlier test, which would otherwise pass for this one's."""
-    if is_first:
+@dataclass
+class CellFolder:
+    """An earlier test's cells would pass for this one's, so they go, but only once this one has made a token."""
+
+    path: Path
+    plan: Plan
+    _waiting: list[Made] = field(default_factory=list)
+    _is_cleared: bool = False
+
+    def save(self, made: Made) -> None:
+        self._waiting.append(made)
+        self._is_cleared = self._is_cleared or self._clear(may_delete=len(made.lane.tokens) > 0)
+        while self._is_cleared and self._waiting:
+            self._write(self._waiting.pop())
+
+    def _clear(self, *, may_delete: bool) -> bool:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for earlier in (each for each in folder.iterdir() if _CELL_FILE.fullmatch(each.name)):
+            self.path.mkdir(parents=True, exist_ok=True)
+            for earlier in (each for each in self.path.iterdir() if _CELL_FILE.fullmatch(each.name)):
+                if not may_delete:
+                    return False
                 earlier.unlink()
         except OSError as error:
-            raise WorkbenchError(f"Cannot write {folder}: {error.strerror}. Choose another place.") from error
-    row, lane, repeat = made.cell
-    update = {"case": plan.case_of(row, repeat).model_dump(mode="json"), "about": _about(row, repeat, plan.repeats)}
-    name = f"row{row}-repeat{repeat}-lane{list(plan.lanes).index(lane)}.json"
-    save_trace(made.trace.model_copy(update=update), folder / name)
+            raise WorkbenchError(f"Cannot write {self.path}: {error.strerror}. Choose another place.") from error
+        return True
+
+    def _write(self, made: Made) -> None:
+        (row, lane, repeat), plan = made.cell, self.plan
+        case, about = plan.case_of(row, repeat).model_dump(mode="json"), _about(row, repeat, plan.repeats)
+        name = f"row{row}-repeat{repeat}-lane{list(plan.lanes).index(lane)}.json"
+        save_trace(made.trace.model_copy(update={"case": case, "about": about}), self.path / name)
 
 
 def open_row(folder: Path, row: int, repeat: int) -> Trace | None:

@@ -43,8 +43,13 @@ def _measure(maker: CellMaker, name: str) -> Made | None:
     """Audit, load and measure the lane once, on one token. The failure, if it cannot be loaded."""
     settings = maker.plan.settings_of(cell := Cell(0, name, 0))
     rows = {name: training_rows(settings.trained_on)} if settings.trained_on else {}
-    one_token = {name: settings.model_copy(update={"max_new_tokens": 1, "mode": None})}
-    run = maker.record(one_token, replace(maker.options, measure=True, rows=rows))
+    one_token = settings.model_copy(update={"max_new_tokens": 1, "mode": None})
+    options = replace(maker.options, measure=True, rows=rows)
+    run = maker.record({name: one_token}, options)
+    if not run.environment and maker.plan.rows[1:]:
+        # It may be only the first prompt that the model refuses.
+        plain = maker.record({name: one_token.model_copy(update={"prompt": "Hello", "messages": None})}, options)
+        run = plain if plain.environment else run
     lane = maker.measured[name] = run.lanes[0]
     if lane.training and lane.training.ending:
         lane.training.ending.along_the_reply = []

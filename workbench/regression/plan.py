@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.chat.openai import read_turn
+from workbench.engines.images import image_bytes, open_image
 from workbench.inputs.cases import build_case
 from workbench.inputs.prompt_rows import Prompts, read_prompts
 from workbench.policy.access import Access
 from workbench.schema.case import Case
-from workbench.schema.conversation import conversation
+from workbench.schema.conversation import conversation, images_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.expectation import combined
 from workbench.schema.limits import MAX_REPEATS, MAX_TEST_CELLS, MAX_TEST_PROMPTS, PUBLIC_TEST_CELLS
@@ -76,6 +77,7 @@ class Plan:
         lines = []
         for row in self.rows:
             access.admit(case := self.case_of(row))
+            self._check_row(row, case)
             texts = [read_turn(turn).text for turn in conversation(case if self.prompts.rows else self._first_lane)]
             # Before the cut, which could leave part of a key that no pattern knows.
             last = Redactor(texts).masked(texts[-1])
@@ -84,6 +86,18 @@ class Plan:
         return Grid(
             prompts=lines, lanes=list(self.lanes), references=references, repeats=self.repeats, notes=self.prompts.notes
         )
+
+    def _check_row(self, row: int, case: Case) -> None:
+        if not self.prompts.rows:
+            return
+        has_system = any(turn.role == "system" for turn in (case.messages or [])[:1])
+        if has_system and (lane := next((name for name, each in self.lanes.items() if each.system is not None), None)):
+            raise WorkbenchError(f'Row {row} has a system prompt, which that of "{lane}" would replace. Remove one.')
+        try:
+            for url in (each for each in images_of(case) if not each.startswith(("http:", "https:"))):
+                open_image(image_bytes(url))
+        except WorkbenchError as error:
+            raise WorkbenchError(f"Row {row}: {error}") from None
 
     @property
     def _first_lane(self) -> Settings:

@@ -13,7 +13,7 @@ from workbench.chat.openai import items
 from workbench.engines.interface import RunContext
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
-from workbench.regression.cell_files import save_cell
+from workbench.regression.cell_files import CellFolder
 from workbench.regression.cells import CellMaker, Made
 from workbench.regression.local_cells import local_cells
 from workbench.regression.plan import plan_for
@@ -74,7 +74,7 @@ def stream_test(case: Case, context: RunContext, repeats: int = 1, cells: Path |
     plan = plan_for(case, repeats, context.access)
     grid = plan.admitted_grid(context.access)
     trace = Trace(case=case.model_dump(mode="json"), lanes=[], grid=grid, environment={**environment()})
-    maker, next_update, began, has_saved = CellMaker(plan, context), 0.0, None, False
+    maker, next_update, began, folder = CellMaker(plan, context), 0.0, None, cells and CellFolder(cells, plan)
     try:
         yield trace
         with closing(_all_cells(maker, grid)) as made_cells:
@@ -85,10 +85,8 @@ def stream_test(case: Case, context: RunContext, repeats: int = 1, cells: Path |
                     # The first cell has waited for a model to load, which says nothing of the rest.
                     began = began or monotonic() - made.seconds
                     grid.seconds_left = round((monotonic() - began) * (grid.size / len(trace.results) - 1), 1)
-                # A test that makes nothing leaves an earlier one's cells alone.
-                if made and cells and (has_saved or len(made.lane.tokens)):
-                    save_cell(made, plan, cells, is_first=not has_saved)
-                    has_saved = True
+                if made and folder:
+                    folder.save(made)
                 if monotonic() >= next_update:
                     yield trace
                     next_update = monotonic() + _UPDATE_S

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, validate_call
 from workbench.inputs.evaluations.folders import Source
 from workbench.policy.access import Access
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.limits import MAX_TABS, PUBLIC_ADDRESS_RUNS, PUBLIC_BROWSER_RUNS
+from workbench.schema.limits import MAX_TABS, PUBLIC_ADDRESS_RUNS, PUBLIC_BROWSER_RUNS, PUBLIC_UNPACKED_BYTES
 from workbench.schema.trace import Trace
 from workbench.web.history.folder import History
 from workbench.web.history.owners import Histories
@@ -94,6 +94,10 @@ class Caller:
         if result.trace is None:
             raise GoneError
         return result.trace
+
+    @property
+    def max_unpacked(self) -> int | None:
+        return PUBLIC_UNPACKED_BYTES if self.public else None
 
     def upload(self, token: str) -> Path:
         """It can be taken once."""

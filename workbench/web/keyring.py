@@ -25,6 +25,11 @@ class Keyring:
             keys = keys.with_typed(endpoint, key)
         return replace(self._access, keys=keys)
 
+    @property
+    def endpoints(self) -> list[str]:
+        """Those for which a typed key is held."""
+        return list(self._typed)
+
     def take_typed(self, typed: Mapping[str, str]) -> None:
         """Each key comes with the endpoint that its box stood beside, and goes to that host only."""
         for endpoint, key in typed.items():

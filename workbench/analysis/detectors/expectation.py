@@ -29,8 +29,10 @@ def expectation_failed(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not expect or lane.finish not in ("stop", *_ENDINGS):
         return
     problems, unchecked = list(_plain_problems(expect, lane)), False
-    if expect.get("matches") or expect.get("json"):
-        slow, unchecked = _slow_problems(lane.text, expect.get("matches"), json.dumps(expect.get("json")))
+    # The empty schema takes any JSON.
+    schema = expect.get("json") == {} or expect.get("json")
+    if expect.get("matches") or schema:
+        slow, unchecked = _slow_problems(lane.text, expect.get("matches"), json.dumps(schema))
         problems += slow
     if problems:
         yield EXPECTATION_FAILED.at(

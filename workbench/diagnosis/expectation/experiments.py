@@ -1,6 +1,7 @@
 """What can be changed about a reply that reads well and is wrong. Each undoes something that the lane set."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.analysis.catalogue import EXPECTATION_FAILED
 from workbench.analysis.detectors.training import format_fix
@@ -21,7 +22,7 @@ _CAUSES = {
     "tokenizer": Cause.TOKENIZER,
     "config": Cause.CONFIG,
     "stop": Cause.STOP_TOKENS,
-    "max_new_tokens": Cause.TOKEN_LIMIT,
+    "extra_body": Cause.UNDETERMINED,
     **dict.fromkeys(SAMPLER, Cause.SAMPLER),
 }
 
@@ -35,17 +36,24 @@ def from_other_diagnoses(trace: Trace, fault: Fault) -> list[Change]:
     ]
 
 
-def from_passing_lanes(trace: Trace, fault: Fault) -> Iterator[Change]:
-    """One setting at a time, from each lane that was asked the same and met the same expectation."""
-    given = fault.given.model_dump(mode="json")
+def passing_lanes(trace: Trace, fault: Fault) -> dict[str, dict[str, Any]]:
+    """The settings of each lane that was asked the same and met the same expectation."""
+    given, found = fault.given.model_dump(mode="json"), {}
     for lane in (each for each in trace.lanes if each.finish in ("stop", "length") and each is not fault.lane):
         theirs = lane_settings(trace, lane.name).model_dump(mode="json")
         is_alike = all(theirs.get(name) == given.get(name) for name in ("prompt", "messages", "expect", "endpoint"))
-        if not is_alike or EXPECTATION_FAILED.is_in(faults_of(trace, lane.name)):
-            continue
+        if is_alike and not EXPECTATION_FAILED.is_in(faults_of(trace, lane.name)):
+            found[lane.name] = theirs
+    return found
+
+
+def from_passing_lanes(trace: Trace, fault: Fault) -> Iterator[Change]:
+    """One setting at a time."""
+    given = fault.given.model_dump(mode="json")
+    for lane, theirs in passing_lanes(trace, fault).items():
         for name, cause in (_CAUSES | {"system": Cause.PROMPT_WORDING}).items():
             if theirs.get(name) != given.get(name):
-                yield Change(f'the {name} of "{lane.name}"', cause, {name: theirs.get(name)}, masks=name == "system")
+                yield Change(f'the {name} of "{lane}"', cause, {name: theirs.get(name)}, masks=name == "system")
 
 
 def token_limit(fault: Fault) -> Changes:

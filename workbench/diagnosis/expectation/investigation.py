@@ -8,7 +8,12 @@ from workbench.analysis.text_finding import quotation
 from workbench.chat.openai import items
 from workbench.diagnosis.advice import in_the_request, in_your_tool
 from workbench.diagnosis.defects import Defect, cause_in_audit
-from workbench.diagnosis.expectation.experiments import EXPERIMENTS, from_other_diagnoses, from_passing_lanes
+from workbench.diagnosis.expectation.experiments import (
+    EXPERIMENTS,
+    from_other_diagnoses,
+    from_passing_lanes,
+    passing_lanes,
+)
 from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.investigation import Investigation
@@ -116,6 +121,8 @@ class ExpectationInvestigation(Investigation):
             result.advice = ["Reword the system prompt, or use the fix's."]
         elif fix and result.cause == Cause.UNDETERMINED and "dtype" in fix.overrides:
             result.headline = f"{fault.lane.settings.get('dtype')} is not precise enough for this model"
+        elif fix and result.cause == Cause.UNDETERMINED and "extra_body" in fix.overrides:
+            result.headline = "the request's `extra_body` causes it"
         elif not fix and result.cause == Cause.UNDETERMINED and self._was_searched:
             self._when_nothing_helps(result)
         result.explanation += self._likelihoods
@@ -128,6 +135,10 @@ class ExpectationInvestigation(Investigation):
         result.explanation += self._ruled_out()
         if not self._luck.can_tell:
             result.headline = "the model gives this answer on some seeds, and no setting was shown to help"
+        elif passing := next(iter(passing_lanes(self.trace, self.fault)), None):
+            result.headline = f'"{passing}" passes, and no change that was tried makes this lane pass'
+            result.advice = [f'Make "{passing}" the reference, to compare the two stage by stage.']
+            return
         elif self.fault.lane.server:
             result.headline = "no setting in the request fixes this: the served model gives this answer"
         else:

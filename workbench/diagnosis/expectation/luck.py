@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from workbench.analysis.catalogue import MISSED_STOP
 from workbench.analysis.chance import fewer_by_chance
 from workbench.analysis.comparison import align
+from workbench.chat.openai import items
 from workbench.diagnosis.evidence import differ_by_rounding
 from workbench.diagnosis.fault import Overrides
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Judgement, Search, Steps, WorkingChange
@@ -48,7 +50,9 @@ class LuckCheck:
 
     def confirm(self, tried: WorkingChange, lane: LaneTrace) -> Steps[Judgement]:
         """`lane` ran with the change, and passed."""
-        if self.is_sampled and tried.overrides.get("temperature") != 0:
+        if self._only_hides(lane):
+            return "inconclusive", "it passes only because the reply is cut off before the excluded text"
+        if lane.settings.get("temperature") != 0:
             return (yield from self._on_other_seeds(tried.title, tried.overrides))
         if not self.is_sampled and self._was_tipped(tried, lane):
             return "inconclusive", _TIPPED
@@ -58,6 +62,12 @@ class LuckCheck:
         ):
             return "inconclusive", "it passed once, and that did not repeat"
         return "fault gone", "at full length"
+
+    def _only_hides(self, lane: LaneTrace) -> bool:
+        """Cutting off a turn that should never have begun is a fix."""
+        fault = self.search.fault
+        is_excluded = "excludes" in items(fault.finding.evidence.get("checks"))
+        return is_excluded and fault.lane.text.startswith(lane.text) and not MISSED_STOP.is_in(self.search.known)
 
     def _on_other_seeds(self, title: str, overrides: Overrides) -> Steps[Judgement]:
         failed, unchanged = 0, f"unchanged, it fails on {self.failures} of {SEEDS}"

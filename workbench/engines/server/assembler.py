@@ -24,9 +24,14 @@ _MOST_INVALID_FRAMES = 100
 
 class ReplyAssembler:
     def __init__(
-        self, lane: str, served: ServerExchange, vocabulary: Vocabulary | None, emit: Callable[[TokenMade], None]
+        self,
+        lane: str,
+        served: ServerExchange,
+        vocabulary: Vocabulary | None,
+        emit: Callable[[TokenMade], None],
+        prompt: str | None = None,
     ) -> None:
-        self._served, self._emit = served, emit
+        self._served, self._emit, self._prompt = served, emit, prompt
         self.rows = Rows(lane, served, vocabulary)
         self.text, self.reasoning = bytearray(), bytearray()
         self.prompt_ids: list[int] = []
@@ -102,7 +107,7 @@ class ReplyAssembler:
         collapse = LOOP_CHARACTERS if is_filler(text[-1:]) else COLLAPSE_CHARACTERS
         needed = {COLLAPSED_DISTRIBUTION.code: collapse, REPETITION_LOOP.code: LOOP_CHARACTERS}
         # Judged as if it had ended here, so that leaving cannot itself make a long table look cut off.
-        for finding in text_findings(text, cut_off=False):
+        for finding in text_findings(text, cut_off=False, prompt=self._prompt):
             start, end = characters_of(finding)
             if end == len(text) and end - start >= needed.get(finding.code, len(text) + 1):
                 return True

@@ -8,6 +8,7 @@ from time import perf_counter
 
 import httpx
 
+from workbench.analysis.asked import typed_prompt
 from workbench.chat.openai import cut_off_by
 from workbench.engines.events import Event, LaneEnded, ServerInfoUpdated
 from workbench.engines.server import about, request
@@ -39,7 +40,8 @@ class Exchange:
     def __init__(self, lane: ServerLane, connection: Connection, emit: Callable[[Event], None]) -> None:
         self._lane, self._connection, self._emit = lane, connection, emit
         self.served = ServerExchange(url=lane.url, sent_key=lane.key is not None)
-        self._reply = ReplyAssembler(lane.name, self.served, lane.vocabulary, emit)
+        asked = typed_prompt(lane.settings.model_dump(mode="json"))
+        self._reply = ReplyAssembler(lane.name, self.served, lane.vocabulary, emit, asked)
         self._wait_s = lane.settings.timeout or SERVER_START_S
         self._keys = KeyFilter(connection.telling_key)
         self._prompt: tuple[list[int], list[bytes]] = ([], [])

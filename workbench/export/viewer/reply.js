@@ -91,13 +91,15 @@ class Reply {
 
   // Twice, because a block out of view has only an estimated height until it is scrolled to.
   reveal(index) {
-    const scroll = () => {
+    // Blocks take their true heights as they come into view, which moves the token.
+    const scroll = (frames) => {
+      if (this.revealed !== index) return;
+      if (frames) requestAnimationFrame(() => scroll(frames - 1));
       const [token, box] = [this.spans[index].getBoundingClientRect(), this.node.getBoundingClientRect()];
       if (token.top < box.top || token.bottom > box.bottom) this.node.scrollTop += token.top - box.top - box.height / 3;
     };
-    this.followsEnd = false;
-    scroll();
-    requestAnimationFrame(() => requestAnimationFrame(scroll));
+    [this.followsEnd, this.revealed] = [false, index];
+    scroll(10);
   }
 
   follow() {

@@ -32,14 +32,16 @@ class RowCase:
     notes: list[str]
 
 
-def row_as_case(path: Path, number: int, given: Columns, model: str | None = None) -> RowCase:
-    row, assumptions = _find(path, number, given)
+def row_as_case(
+    path: Path, number: int, given: Columns, model: str | None = None, max_bytes: int | None = None
+) -> RowCase:
+    row, assumptions = _find(path, number, given, max_bytes)
     return _as_case(row, assumptions, model)
 
 
-def flagged_as_test(path: Path, given: Columns, model: str | None = None) -> RowCase:
+def flagged_as_test(path: Path, given: Columns, model: str | None = None, max_bytes: int | None = None) -> RowCase:
     """Every faulty row's prompt, under the settings that all of them share."""
-    with read_rows(path, given) as (layout, records):
+    with read_rows(path, given, max_bytes) as (layout, records):
         rows = (each.value for each in records if not isinstance(each, BadRow) and each.value)
         flagged = list(islice((row for row in rows if any(findings_in(row))), MAX_TEST_PROMPTS + 1))
     cases = [_as_case(row, layout.assumptions, model) for row in flagged[:MAX_TEST_PROMPTS]]
@@ -84,9 +86,9 @@ def _as_case(row: Row, assumptions: tuple[str, ...], model: str | None) -> RowCa
     return RowCase(kept, notes)
 
 
-def _find(path: Path, number: int, given: Columns) -> tuple[Row, tuple[str, ...]]:
+def _find(path: Path, number: int, given: Columns, max_bytes: int | None) -> tuple[Row, tuple[str, ...]]:
     last = 0
-    with read_rows(path, given) as (layout, records):
+    with read_rows(path, given, max_bytes) as (layout, records):
         for record in records:
             last = max(last, record.row)
             if record.row != number:

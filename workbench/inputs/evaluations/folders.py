@@ -12,6 +12,7 @@ class Source(NamedTuple):
     path: Path
     name: str
     in_a_folder: bool = False
+    max_bytes: int | None = None
 
 
 def sources_in(paths: Sequence[Path]) -> list[Source]:

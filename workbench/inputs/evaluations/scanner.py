@@ -79,9 +79,9 @@ def _scan_file(
     source: Source, given: Columns, room: int | None, on_progress: Callable[[str, int], None]
 ) -> tuple[ScannedFile, list[Fault], list[tuple[int, int | None, bool, int | None]]]:
     if source.in_a_folder and source.path.suffix.lower() not in SUFFIXES and os.path.isfile(source.path):  # noqa: PTH113
-        raise WorkbenchError("It is not named as JSON, JSONL or CSV.")
+        raise WorkbenchError("It is not named as JSON, JSONL, CSV, Parquet, .xlsx or .gz.")
     faults, measures, repeats = [], [], 0
-    with read_rows(source.path, given) as (layout, records):
+    with read_rows(source.path, given, source.max_bytes) as (layout, records):
         if source.in_a_folder and layout.doubtful:
             raise WorkbenchError(f"It has `{layout.columns.reply}` but no prompts. Scan it by name to read it anyway.")
         file = ScannedFile(source.path, source.name, layout.name, layout.columns, [*map(escape_controls, layout.notes)])

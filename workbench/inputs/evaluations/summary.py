@@ -10,7 +10,10 @@ from workbench.inputs.evaluations.result import Scan, ScannedFile
 from workbench.text.display import counted, escape_controls, percent
 from workbench.text.spreadsheet import as_csv
 
-UNOBSERVED = "Text alone shows no logits, timing or token ids, and a wrong answer is not a fault."
+UNOBSERVED = (
+    "Text alone shows no logits, timing or token ids, and no drift into fluent but unrelated text. "
+    "A wrong answer is not a fault."
+)
 _NAMED_FILES = 4
 
 

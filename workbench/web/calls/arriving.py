@@ -48,6 +48,7 @@ def arrive(caller: Caller) -> dict[str, Any]:
         "grace_s": caller.server.results.grace_s,
         "budget_s": DIAGNOSIS_BUDGET_S,
         "most_lanes": MAX_LANES,
+        "has_key_for": caller.tab.keyring.endpoints,
         "scan": caller.tab.scan,
     }
 

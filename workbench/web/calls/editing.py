@@ -17,7 +17,7 @@ from workbench.schema.conversation import conversation
 from workbench.schema.errors import WorkbenchError
 from workbench.web.caller import Caller, call
 from workbench.web.form.values import for_control
-from workbench.web.form.whole import Form, case_of, form_of
+from workbench.web.form.whole import Form, as_shown, case_of, form_of
 from workbench.web.hosting.links import case_in, query_for
 
 Answer = dict[str, Any]
@@ -59,8 +59,8 @@ def from_yaml(caller: Caller, text: str) -> Answer:
 
 
 @call
-def link(caller: Caller, form: Form) -> str:
-    return query_for(build_case(case_of(form, caller.public)))
+def link(caller: Caller, form: Form, of_a_test: bool = False) -> str:
+    return query_for(build_case(as_shown(case_of(form, caller.public), of_a_test=of_a_test)))
 
 
 @call
@@ -93,7 +93,7 @@ def rows(caller: Caller, upload: str) -> Any:
 @call
 def prompts(caller: Caller, upload: str) -> Answer:
     with uploaded(caller, upload) as (file,):
-        found = read_prompts(str(file))
+        found = read_prompts(str(file), caller.max_unpacked)
     written = [row.prompt if row.prompt and not row.expect else row.model_dump(mode="json") for row in found.rows]
     return {"prompts": for_control("prompts", written), "notice": " ".join(found.notes)}
 

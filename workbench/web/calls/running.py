@@ -17,7 +17,7 @@ from workbench.schema.trace import Trace
 from workbench.text.display import counted
 from workbench.web.actions import Action, job_for
 from workbench.web.caller import Caller, call
-from workbench.web.form.whole import Form, case_of
+from workbench.web.form.whole import Form, as_shown, case_of
 from workbench.web.history.entry import Entry
 from workbench.web.open_result import OpenResult
 
@@ -37,8 +37,7 @@ def run(
     settings, access = case_of(form, caller.public), caller.server.access
     if kind == "test" and not settings.get("prompts"):
         raise WorkbenchError("There are no prompts. Write one on each line, or choose a file of them.")
-    # Each tab shows only its own of these, so the other must not act.
-    case = build_case({name: each for name, each in settings.items() if name != ("prompts", "prompt")[kind == "test"]})
+    case = build_case(as_shown(settings, of_a_test=kind == "test"))
     caller.tab.keyring.take_typed(keys)
     result = caller.server.results.new(caller.history)
     if kind == "test":
@@ -53,7 +52,8 @@ def run(
 @call
 def act(caller: Caller, id: str, action: Action, keys: dict[str, str], budget_s: float | None = None) -> Answer:
     caller.tab.keyring.take_typed(keys)
-    return _start(caller, caller.result(id), job_for(action, caller.finished(id), budget_s, caller.public))
+    job = job_for(action, caller.finished(id), budget_s, caller.public)
+    return _start(caller, caller.result(id) if job.extends else caller.server.results.new(caller.history), job)
 
 
 @call

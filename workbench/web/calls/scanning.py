@@ -33,7 +33,7 @@ def scan(caller: Caller, columns: Columns, uploads: list[str] | None = None) -> 
     tab = caller.tab
     if uploads:
         tab.discard([each.path for each in tab.scanned.values()])
-        tab.scanned, tab.scan = _sources(list(map(caller.upload, uploads))), None
+        tab.scanned, tab.scan = _sources(list(map(caller.upload, uploads)), caller.max_unpacked), None
     if not tab.scanned or not all(each.path.exists() for each in tab.scanned.values()):
         raise WorkbenchError(_GONE)
     with _ONE_SCAN:
@@ -60,7 +60,7 @@ def scan_faults(caller: Caller) -> Exported:
 
 @call
 def scanned_row(caller: Caller, file: str, row: int, columns: Columns, model: str = "") -> Answer:
-    case = row_as_case(_path(caller, file), row, columns, model.strip() or None)
+    case = row_as_case(_path(caller, file), row, columns, model.strip() or None, caller.max_unpacked)
     turns = (f"{turn['role']}: {turn['content']}" for turn in case.settings.get("messages", []))
     texts = case.settings.get("prompt") or "\n\n".join(turns), case.settings.get("reported", {}).get("output", "")
     prompt, reply = (escape_controls(shortened(text, _PREVIEW)) for text in texts)
@@ -70,17 +70,17 @@ def scanned_row(caller: Caller, file: str, row: int, columns: Columns, model: st
 
 @call
 def scanned_as_test(caller: Caller, file: str, columns: Columns, model: str = "") -> Answer:
-    case = flagged_as_test(_path(caller, file), columns, model.strip() or None)
+    case = flagged_as_test(_path(caller, file), columns, model.strip() or None, caller.max_unpacked)
     return for_review(case.settings, " ".join([f"The faulty rows of {file} are the prompts.", *case.notes]))
 
 
-def _sources(paths: list[Path]) -> dict[str, Source]:
+def _sources(paths: list[Path], max_bytes: int | None) -> dict[str, Source]:
     """An upload keeps its name but not its folder, so names may repeat."""
     sources, seen = {}, Counter[str]()
     for path in paths:
         seen[path.name] += 1
         name = escape_controls(f"{path.name} ({seen[path.name]})" if seen[path.name] > 1 else path.name)
-        sources[name] = Source(path, name, in_a_folder=len(paths) > 1)
+        sources[name] = Source(path, name, in_a_folder=len(paths) > 1, max_bytes=max_bytes)
     return sources
 
 

@@ -69,7 +69,15 @@ def case_of(form: Form, public: PublicPolicy | None = None) -> dict[str, Any]:
         {name: value for name, value in read(lane).items() if value is not None or name in shared}
         for lane in form.lanes
     ]
+    # A revision that came in the model's address is of that model only.
+    if "revision" in shared and not form.shared.get("revision"):
+        lanes = [({"revision": None} if lane.get("model") else {}) | lane for lane in lanes]
     return shared | {"lanes": lanes}
+
+
+def as_shown(case: dict[str, Any], *, of_a_test: bool) -> dict[str, Any]:
+    """Generate shows only the prompt, and Many prompts only the list, so the other must not act."""
+    return {name: each for name, each in case.items() if name != ("prompt" if of_a_test else "prompts")}
 
 
 def controls(public: PublicPolicy | None) -> dict[str, dict[str, Any]]:

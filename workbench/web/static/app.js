@@ -3,10 +3,12 @@
 const TABS = { generate: "Generate", many: "Many prompts", paste: "Paste a report", scan: "Scan" };
 // These add to a result and leave its case as it is.
 const KEEP_THE_CASE = ["diagnose", "compare"];
+// A request that hangs would otherwise keep every later one from starting.
+const START_MS = 60_000;
 
 class App {
   constructor(root, given) {
-    Object.assign(this, { root, given, tab: ofThisTab.get("tab shown") ?? "generate", budget: "", repeats: "" });
+    Object.assign(this, { root, given, tab: ofThisTab.get("tab shown") ?? "generate" });
     this.form = new Form(given.form, given.user);
     this.follower = new Follower(this);
     this.bar = new Bar(this);
@@ -24,7 +26,7 @@ class App {
       edits = this.form.edits;
       this.drawForm(source);
     });
-    root.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.defaultPrevented && this.start(this.tab === "many" ? "test" : "run"));
+    root.addEventListener("keydown", (event) => isShortcut(event) && !this.panes.generate.hidden && this.start(this.tab === "many" ? "test" : "run"));
     this.showTab(this.tab);
     this.resultChanged();
     this.historyChanged();
@@ -143,14 +145,14 @@ class App {
       const { values, edits, state } = this.form;
       const unset = values.lanes.find((lane) => lane.endpoint === "" || (lane.model === "" && !lane.endpoint));
       if (unset) throw new Refusal(`Lane "${unset.name}" has no ${unset.endpoint === "" ? "server's address" : "model"} yet. Give it one, or remove the lane.`);
-      const answer = await call("run", { form: values, keys: this.keys, kind, repeats: (kind === "test" && this.repeats) || 1, example: state.example });
+      const answer = await call("run", { form: values, keys: this.keys, kind, repeats: (kind === "test" && ofThisTab.get("repeats")) || 1, example: state.example }, START_MS);
       return [answer, { onShown: () => this.form.ran(edits, kind === "test" ? "prompt" : "prompts") }];
     });
   }
 
   act(action) {
     return this.starting("That could not be done", async () => {
-      const answer = await call("act", { id: this.follower.shown, action, keys: this.keys, budget_s: this.budget || null });
+      const answer = await call("act", { id: this.follower.shown, action, keys: this.keys, budget_s: ofThisTab.get("budget") || null }, START_MS);
       return [answer, { fillsTheForm: !KEEP_THE_CASE.includes(action.kind) }];
     });
   }
@@ -162,7 +164,7 @@ class App {
     await this.attempt(title, async () => {
       const [{ id, question, begin }, options] = await request();
       if (question) {
-        const agree = () => this.starting(title, async () => [await call("agree", { ticket: question.ticket }), options]);
+        const agree = () => this.starting(title, async () => [await call("agree", { ticket: question.ticket }, START_MS), options]);
         const offer = row(button(question.button, agree, "wb-button wb-primary"), button("Cancel", () => this.tell()));
         return this.viewer.setStatus({ refusal: { ...question, of_this_run: true }, offer });
       }
@@ -255,6 +257,10 @@ class App {
       if (!this.follower.id) this.follower.follow(id);
     });
   }
+}
+
+function isShortcut(event) {
+  return event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.defaultPrevented;
 }
 
 function welcome() {

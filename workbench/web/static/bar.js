@@ -49,7 +49,7 @@ class Bar {
       app.form.set(app.form.shared, "prompts", prompts);
       if (notice) app.tell(notice);
     };
-    const repeats = line("Repeats", app.repeats, (typed) => (app.repeats = typed), { placeholder: "1", inputMode: "numeric", className: "wb-box wb-narrow" });
+    const repeats = line("Repeats", ofThisTab.get("repeats"), (typed) => ofThisTab.set("repeats", typed), { placeholder: "1", inputMode: "numeric", className: "wb-box wb-narrow" });
     const tools = row(uploadButton(app, "Choose a file of prompts", "prompts", taken), el("span", "wb-aside", "Repeats"), repeats);
     return field("Prompts", control(app, "prompts", app.form.shared.prompts, set("prompts")), tools);
   }

@@ -27,6 +27,9 @@ class Complaint {
       app.viewer.ask({ kind: "wrong", lane: result.name, ...(this.way === "good" ? good : { [this.way]: values[this.way] }) });
     };
     const way = choice("How you know", ways, this.way, (picked) => ((this.way = picked), this.draw()));
+    this.panel.onkeydown = (event) => {
+      if (isShortcut(event)) event.preventDefault(), diagnose();
+    };
     redraw(this.panel, [way, editor, row(actionButton("Find out why", diagnose, "wb-primary"))]);
   }
 

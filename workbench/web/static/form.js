@@ -6,6 +6,7 @@ class Form {
   constructor(defaults, user) {
     [this.key, this.draftsKey] = [`form ${user ?? ""}`, `drafts ${user ?? ""}`];
     // `isTyped`: it holds something that no run has saved. `isChanged`: the result is of an earlier state.
+    // `yaml`: what was typed as YAML and is not a case yet.
     this.state = ofThisTab.get(this.key) ?? { ...structuredClone(defaults), isTyped: false, isChanged: false };
     this.listeners = [];
     this.edits = 0;
@@ -70,7 +71,7 @@ class Form {
 
   // Returns the draft that it made, if it made one.
   replace(values, more = {}) {
-    const draft = this.state.isTyped ? { id: `${Date.now()} ${Math.random()}`, time: Date.now() / 1000, values: this.values } : null;
+    const draft = this.state.isTyped ? { id: `${Date.now()} ${Math.random()}`, time: Date.now() / 1000, values: { ...this.values, yaml: this.state.yaml } } : null;
     if (draft) lasting.set(this.draftsKey, [draft, ...this.drafts]);
     this.state = { ...structuredClone(values), isTyped: false, isChanged: false, ...more };
     this.edits++;
@@ -109,7 +110,11 @@ class Form {
 
   renameLane(lane, name, source) {
     lane.ranAs ??= lane.name;
-    this.renameReference(lane.name, name);
+    // A name may pass through another lane's while it is typed, so the star stays with the lane that had it first.
+    if (!this.lanes.some((each) => each !== lane && each.name === lane.name) || this.renaming === lane) {
+      this.renaming = [this.shared, ...this.lanes].some((each) => each.reference === lane.name) ? lane : null;
+      this.renameReference(lane.name, name);
+    }
     this.set(lane, "name", name, { source });
   }
 

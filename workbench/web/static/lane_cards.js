@@ -125,9 +125,15 @@ class LaneEditor {
     const { app, lane, cards } = this;
     const endpoint = () => app.form.inEffect(lane, "endpoint");
     const key = line(`API key of ${lane.name}`, cards.keys[endpoint()], (typed) => (cards.keys[endpoint()] = typed), { type: "password", autocomplete: "off", placeholder: "API key, for this server only" });
+    // The server holds a key through a reload, and the box cannot show it.
+    const held = row(el("span", "wb-aside", "The key that you typed is still in use."), link("Forget it", () => ((cards.keys[endpoint()] = ""), showHeld())));
+    const showHeld = () => (held.hidden = !app.given.has_key_for.includes(endpoint()) || endpoint() in cards.keys);
+    key.addEventListener("input", showHeld);
+    showHeld();
     const moved = (typed) => {
       this.set("endpoint", typed);
       [key.value, key.disabled] = [cards.keys[typed] ?? "", !typed];
+      showHeld();
     };
     key.disabled = !endpoint();
     const name = `Server of ${lane.name}`;
@@ -152,6 +158,6 @@ class LaneEditor {
     drawServed();
     // Only an address that was typed here is asked unbidden.
     for (const node of [address, key]) node.addEventListener("change", () => endpoint() && !app.form.inEffect(lane, "model") && list());
-    return [address, key, served, problem];
+    return [address, key, held, served, problem];
   }
 }

@@ -2,9 +2,9 @@
 
 class PasteTab {
   constructor(app) {
-    this.app = app;
+    [this.app, this.key] = [app, `report ${app.given.user ?? ""}`];
     const placeholder = "A whole issue, in any language: commands, requests, configs, scripts, tracebacks or just the output." + (app.given.public ? "" : " Or the address of a GitHub issue.");
-    this.report = code("Report", ofThisTab.get("report"), (typed) => this.changed(typed), { placeholder, rows: 18 });
+    this.report = code("Report", ofThisTab.get(this.key), (typed) => this.changed(typed), { placeholder, rows: 18 });
     this.account = el("div", "wb-card wb-account", el("p", "wb-aside", "What was read, assumed and ignored, and what is still needed, shows here."));
     this.account.setAttribute("role", "status");
     this.offers = el("div", "wb-compare");
@@ -14,7 +14,7 @@ class PasteTab {
   }
 
   changed(typed) {
-    ofThisTab.set("report", typed);
+    ofThisTab.set(this.key, typed);
   }
 
   // As an edit, so that the browser's own Undo brings back what was there.

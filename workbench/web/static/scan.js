@@ -11,7 +11,7 @@ class ScanTab {
     const inputs = el("div", "wb-scan-inputs", button("Choose files", choose({}), "wb-button wb-primary"), button("Choose a folder", choose({ webkitdirectory: true })), column("Prompt column", 0), column("Reply column", 1), this.again);
     this.node = el("div", "wb-part wb-scan", inputs, this.status, this.found);
     if (app.given.scan) this.show(app.given.scan);
-    else this.say("Find the broken replies in an evaluation's output", "Choose OpenCompass predictions, lm-eval samples, or a table of prompts and replies. No model is needed. Two files of the same prompts are paired.");
+    else this.say("Find the broken replies in an evaluation's output", "Choose the output of OpenCompass, lm-eval or MT-Bench, or prompts and replies as JSONL, CSV, Parquet or Excel. No model is needed. Two files of the same prompts are paired.");
   }
 
   say(title, words, tone = "open") {

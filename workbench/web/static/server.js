@@ -21,8 +21,8 @@ async function post(path, body, signal) {
   throw error ? new Refusal(error) : new Unreachable(`The server cannot be reached (HTTP ${response.status}).`);
 }
 
-async function call(name, given = {}) {
-  return (await (await post(`call/${name}`, JSON.stringify(given))).json()).answer;
+async function call(name, given = {}, limitMs = null) {
+  return (await (await post(`call/${name}`, JSON.stringify(given), limitMs && AbortSignal.timeout(limitMs))).json()).answer;
 }
 
 async function upload(file) {

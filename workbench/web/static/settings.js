@@ -62,7 +62,7 @@ class SettingsPanel {
         const isListed = (about.is_offered && !left.includes(name)) || (name in owner && !(isShared && left.includes(name)));
         return [HEADINGS[name] && el("h3", "", HEADINGS[name]), isListed && this.setting(name, about, isShared)];
       });
-    const budget = line("Seconds that Diagnose may take", app.budget, (typed) => (app.budget = typed), { placeholder: app.given.budget_s, inputMode: "numeric" });
+    const budget = line("Seconds that Diagnose may take", ofThisTab.get("budget"), (typed) => ofThisTab.set("budget", typed), { placeholder: app.given.budget_s, inputMode: "numeric" });
     redraw(this.body, [...parts, isShared && field("Seconds that Diagnose may take", budget)]);
     this.filter();
   }
@@ -91,28 +91,34 @@ class SettingsPanel {
     const [problem, edits] = [el("p", "wb-problem"), app.form.edits];
     problem.setAttribute("role", "status");
     const apply = async (typed) => {
+      Object.assign(app.form.state, { yaml: typed, isTyped: true });
+      app.form.changed(this);
       try {
         const { form } = await call("from_yaml", { text: typed });
         if (typed !== editor.value) return;
         setText(problem, "");
-        Object.assign(app.form.state, form);
+        Object.assign(app.form.state, form, { yaml: null });
+        discard.hidden = true;
         app.form.edited(this);
       } catch (error) {
-        if (typed === editor.value) setText(problem, error.message);
+        if (typed === editor.value) setText(problem, error.message), (discard.hidden = false);
         throw error;
       }
     };
     const editor = code("The case as YAML", "", (typed) => (this.applying = apply(typed)).catch(() => {}), { rows: 20 });
+    const discard = link("Discard what is not applied", () => ((app.form.state.yaml = null), app.form.changed()));
+    discard.hidden = !app.form.state.yaml;
     try {
-      editor.value = await call("as_yaml", { form: app.form.values });
+      editor.value = app.form.state.yaml || (await call("as_yaml", { form: app.form.values }));
     } catch (error) {
       [editor.hidden, problem.textContent] = [true, error.message];
     }
-    if (this.isYaml && edits === app.form.edits) redraw(this.body, [problem, editor]);
+    if (this.isYaml && edits === app.form.edits) redraw(this.body, [problem, discard, editor]);
     this.applying = null;
   }
 
   async ready() {
     if (!this.node.hidden && this.isYaml) await this.applying;
+    if (this.app.form.state.yaml) throw new Refusal("The YAML that you typed has a mistake, so it is not applied. Mend or discard it under Settings, YAML.");
   }
 }

@@ -72,7 +72,7 @@ class Sharing {
 
   async copyLink(pressed) {
     await this.app.settings.ready();
-    const address = line("Link to the case", `${HOME}?${await call("link", { form: this.app.form.values })}`, () => {}, { readOnly: true });
+    const address = line("Link to the case", `${HOME}?${await call("link", { form: this.app.form.values, of_a_test: this.app.tab === "many" })}`, () => {}, { readOnly: true });
     this.linkPlace.replaceChildren(address);
     await copyFrom(address, pressed);
   }
