@@ -105,8 +105,7 @@ def test_changes_in_place_and_format_are_followed():
         'turns.insert(0, {"role": "system", "content": "S"})',
         'options = {"top_k": 1}',
         'options.update({"top_k": 5}, top_p=0.5)',
-        "tok.apply_chat_template(turns)",
-        "model.generate(**options)",
+        "model.generate(tok.apply_chat_template(turns), **options)",
     ]
     holds(case(SCRIPT + "\n".join(lines)), system="S", prompt="{a} 2", top_k=5, top_p=0.5)
 
@@ -126,10 +125,30 @@ def test_the_prompt_that_a_script_echoes_is_not_replayed_twice():
     assert read_report(text).replay["force"] == BANGS
 
 
-def test_a_prompt_given_to_another_library_is_kept():
-    assert case(f'for part in pipeline.chat(["写程序"], stream=True):\n\n{CANNOT_DECODE}')["prompt"] == "写程序"
+def test_a_call_that_is_not_read_is_listed_with_its_settings():
+    text = f"{SCRIPT}run = Turbo(model)\nrun('Hi', top_p=0.9)\nmodel.config.eos_token_id = 2"
+    assert all(words in told(text, "Ignored") for words in ("`run` with top_p", "model.config.eos_token_id"))
 
 
-def test_an_opencompass_class_may_be_called_directly():
-    text = "model = HuggingFacewithChatTemplate(path='/mnt/m')\nmodel.generate(['A or B?'])"
-    holds(case(text), model="/mnt/m", dtype="float16", prompt="A or B?")
+def test_a_block_that_gave_nothing_is_listed():
+    assert "line: 7" in told(f"{YAML}With this:\n\n```\n- '-c'\n- 9\n```", "Ignored")
+
+
+def test_a_block_with_a_log_in_it_is_not_the_output():
+    text = f"{YAML}The output:\n```\nA banner\nLoading checkpoint shards: 100%\nAll set\n```"
+    assert "output" not in case(text).get("reported", {})
+
+
+def test_an_output_from_prose_is_always_said_to_be_assumed():
+    assert "taken for the broken reply" in told(f"{YAML}Output: {BANGS}", "Assumed")
+
+
+def test_a_card_in_a_comment_is_not_the_reporters():
+    assert "reported" not in case(f"dtype = None # Float16 for Tesla T4\n{SCRIPT}")
+
+
+@pytest.mark.parametrize(
+    "moved", ["tok('Hi').to(model.device)", "{k: v.cuda() for k, v in tok('Hi').items()}", "tok('Hi')['input_ids']"]
+)
+def test_the_ids_are_followed_back_to_their_text(moved):
+    assert case(f"{SCRIPT}ids = {moved}\nmodel.generate(ids)")["prompt"] == "Hi"

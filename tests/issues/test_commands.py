@@ -171,7 +171,7 @@ def test_another_librarys_call_has_its_own_values(script, expected):
 
 def test_an_unknown_librarys_call_is_listed_and_is_no_lane():
     text = HF + 'e = Turbo("o/n")\ne.generate("B", top_k=9)'
-    assert (len(lanes(text)), "belongs to Turbo" in told(text, "Ignored")) == (1, True)
+    assert (len(lanes(text)), "`e.generate` with top_k" in told(text, "Ignored")) == (1, True)
 
 
 def test_prompts_are_followed_through_a_comprehension_and_a_function():

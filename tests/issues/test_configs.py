@@ -14,7 +14,7 @@ HIDDEN = {"temperature": 0.95, "top_p": 0.7, "top_k": 50, "max_new_tokens": 1024
         f"### model\n#model_name_or_path: old\n{YAML}# template: qwen\n".replace("\ntemplate", "\n\n### x\ntemplate"),
         YAML.replace(": ", ":\t").replace("\n", "  # 注释\r\n"),
         YAML.replace("org/base-7b", "“org/base-7b”").replace("org/tuned", "'org/tuned'").replace("e: d", "e：d"),
-        YAML.replace("\n", " "),
+        "{\n" + "".join('  "{}": "{}",\n'.format(*line.split(": ")) for line in YAML.splitlines()) + "}",
         YAML.replace(" org/tuned", "\n  - org/tuned"),
         "".join(f"> \xa0 {line}\n" for line in YAML.splitlines()),
         f"model_name_or_path: other/x\ndo_train: true\noutput_dir: saves/x\n```\nthen\n```yaml\n{YAML}",

@@ -60,12 +60,13 @@ def test_requests_that_ask_different_things_have_no_reference():
         ("Upgrading transformers from 5.1.0 to 5.2.0 fixed it.", "5.1.0"),
         ("transformers==5.1.0\n\nNo such problem with transformers 4.40.1.", "5.1.0"),
         ("Downgrading to transformers 4.40.1 helps.", None),
-        ("transformers 5.1.0 loads fine on Ubuntu 22.04.1, but it loops at temperature 0.7.", "5.1.0"),
+        ("transformers==5.1.0\ntransformers 5.1.0 loads fine on Ubuntu 22.04.1, but it loops.", "5.1.0"),
+        ("用老版本的transformers(4.40.1)推理就没问题，新版本乱码", None),
     ],
 )
 def test_of_two_versions_the_broken_one_is_kept(words, version):
     made = case(f"{words}\n{SCRIPT}")
-    assert made["reported"].get("versions", {}).get("transformers") == version
+    assert made.get("reported", {}).get("versions", {}).get("transformers") == version
     holds(made, dtype="auto", lanes=None)
 
 

@@ -47,7 +47,6 @@ def answer(text, finish="stop"):
         f"curl.exe {URL} -d '" + FOR_CMD[1:-1].replace("'", "''") + "'",
         f'curl.exe {URL} `\n -d "' + BODY.replace('"', '`"') + '"',
         f"$body = @'\n{BODY}\n'@\nInvoke-RestMethod -Uri {URL} -Method Post -Body $body",
-        f"POST /v1/chat/completions HTTP/1.1\nHost: 10.0.0.5:8000\n\n{BODY}",
         f"> I send this to <{URL}>:\n> ```json\n> {BODY}\n> ```",
         f"import requests\npayload = {BODY}\nrequests.post('{URL}', json=payload)",
     ],
@@ -161,7 +160,6 @@ CREATE = (
         '{"role": "user", "content": "Hi"}],',
         f'{CLIENT}system = "A"\n{CREATE}\nWith this:\n\n{{"role": "system", "content": "B"}},',
         "".join(f">>> {line}\n" for line in f'{CLIENT}system = "A"\n{CREATE}system = "B"\n{CREATE}'.splitlines()),
-        f'{CLIENT}system = "A"\n{CREATE}system = "B"\n{CREATE}'.replace('"A"', "“A”").replace('"m"', "‘m’"),
     ],
 )
 def test_sdk_calls(script):

@@ -1,8 +1,6 @@
 """Bare JSON: request bodies and fragments of them, servers' answers, and rows of an evaluation's predictions."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -10,136 +8,86 @@ from workbench.analysis.plain_text import text_to_check
 from workbench.chat.openai import first_choice, items, mapping, read_choice
 from workbench.chat.opencompass import as_sent
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request
-from workbench.inputs.issues.loose_json import LooseJson
+from workbench.inputs.issues.flags import flat
+from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.requests import FRAGMENT_KEYS, is_request
-from workbench.inputs.issues.turns import is_plain
+from workbench.inputs.issues.requests import SETTINGS, is_request
+from workbench.inputs.issues.shell_words import as_windows_reads
 
+_KEY = r"""["'“‘]\w{1,40}+["'”’][ \t]{0,8}:"""
 _START = re.compile(
-    r"""^[ \t]*+(?P<comment>#|//)[^\n]*+"""
-    r"""|(?P<brace>\{)(?=\s{0,200}+(?:["'“”‘’]\w{1,40}+["'“”‘’]|[a-z_]{1,40}+)[ \t]{0,8}[:=])"""
-    r"""|(?<![\\\w])(?=["'“”‘’]\w{1,40}+["'“”‘’][ \t]{0,8}:(?![ \t]*+\n\s*+["'“”‘’]\w++["'“”‘’]:))""",
-    re.MULTILINE,
+    rf"(?m)^[ \t]*+(?P<comment>#|//)[^\n]*+|(?P<brace>\{{)(?=\s{{0,200}}+{_KEY})|(?<![\\\w])(?={_KEY}(?! *\n))"
 )
-_ESCAPED = re.compile(
-    r"""(?m)(?:^[ \t]*+|-d ")\{?(?P<members>\\"\w{1,40}\\":[^\n]*+(?>(?:\n[ \t]*+[{\]\\][^\n]*+)*))"""
-)
-_END_OF_A_STREAM = re.compile(r"data: ?\[DONE\]")
-_OWN_API_TEXTS = ("response", "generated_text")
+# Part of a body that is still inside a shell's double quotes.
+_ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
+_BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
 
 
 def read_bodies(paste: Paste, draft: ParseState) -> None:
-    _read_escaped(paste, draft)
+    for part in islice(_ESCAPED.finditer(paste.rest()), MOST_KEPT):
+        if _request(members_at(as_windows_reads(part[1]), 0, paste.effort)[0], part.start(), False, False, draft):
+            paste.take(*part.span())
     text, at = paste.rest(), 0
-    # Frames of one stream, or turns of one conversation, that follow one another.
-    frames: list[QuotedReply] = []
-    turns: list[Any] = []
     while start := _START.search(text, at):
+        # Frames of one stream, or turns of one conversation, follow one another.
+        goes_on, at = bool(_BETWEEN_FRAMES.fullmatch(text, at, start.start())), start.end()
         if start["comment"]:
-            at = start.end()
             continue
-        reader = LooseJson(text, start.end(), paste.effort)
-        found = reader.members()
-        if not re.fullmatch(r"(?>(?:[\s,]|data:)*)", text[at : start.start()]):
-            _close(frames, draft)
-            turns = []
-        at = max(reader.at, start.start() + 1)
-        for value in _objects(found):
-            if reply := _reply(value, start.start()):
-                frames.append(reply)
-                if reply.source != "stream":
-                    _close(frames, draft)
-            elif error := _error(value):
-                draft.reported.setdefault("error", error)
-            elif not _request(value, start.start(), bool(start["brace"]) and not reader.broke_off, turns, draft):
-                continue
+        found, at = members_at(text, at, paste.effort)
+        at, closed = max(at, start.start() + 1), bool(start["brace"]) and text[at - 1] == "}"
+        # A log line or a file of rows may have wrapped what is of use.
+        inner = (
+            each for each in found.values() if isinstance(each, dict) and (is_request(each) or "prediction" in each)
+        )
+        if _read(found, start.start(), closed, goes_on, draft) or sum(
+            _read(each, start.start(), True, False, draft) for each in inner
+        ):
             paste.take(start.start(), at)
-    _close(frames, draft)
-    for end in islice(_END_OF_A_STREAM.finditer(text), MOST_KEPT):
-        paste.take(*end.span())
 
 
-def _read_escaped(paste: Paste, draft: ParseState) -> None:
-    """A body, or part of one, that is still inside a shell's double quotes."""
-    for found in islice(_ESCAPED.finditer(paste.rest()), MOST_KEPT):
-        value = LooseJson(re.sub(r'\\([\\"])', r"\1", found["members"]), 0, paste.effort).members()
-        if _request(value, found.start(), False, [], draft):
-            paste.take(*found.span())
-
-
-def _objects(found: Any) -> Iterator[dict[str, Any]]:
-    """The outermost objects that are of use, which a log line or a file of rows may have wrapped."""
-    if isinstance(found, dict):
-        yield found
-        if is_request(found) or _error(found) or _reply(found, 0):
-            return
-        found = [each for each in found.values() if isinstance(each, dict)]
-        yield from (each for inner in found for each in _objects(inner) if is_request(each) or _reply(each, 0))
-
-
-def _request(value: dict[str, Any], at: int, closed: bool, turns: list[Any], draft: ParseState) -> bool:
-    follows = any(each.at < at for each in draft.requests)
-    if len(draft.requests) >= MOST_KEPT:
-        return is_request(value)
-    if _is_a_training_row(value):
-        draft.ignored.append("A conversation with no settings: it seems to be a training row, as for `trained_on`.")
-    elif is_request(value):
-        whole = closed and ("model" in value or not follows)
-        draft.requests.append(Request(at, "request body" if whole else "part of a request", value, whole=whole))
-    elif follows and value.keys() in ({"role", "content"}, {"content"}):
-        if not turns:
-            draft.requests.append(Request(at, "part of a request", {"changed_turns": turns}, whole=False))
-        turns.append(value)
-    elif follows and value and value.keys() <= FRAGMENT_KEYS:
-        draft.requests.append(Request(at, "part of a request", value, whole=False))
-    else:
-        return False
+def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:
+    error = value if value.get("object") == "error" else value.get("error")
+    if isinstance(message := mapping(error).get("message", error), str):
+        draft.reported.setdefault("error", message)
+    elif not (reply := _reply(value, at, draft)):
+        return len(draft.requests) < MOST_KEPT and _request(value, at, closed, goes_on, draft)
+    elif goes_on and draft.replies and (last := draft.replies[-1]).source == reply.source == "stream":
+        last.text, last.calls_a_tool = last.text + reply.text, last.calls_a_tool or reply.calls_a_tool
+        last.cut_off = last.cut_off if reply.cut_off is None else reply.cut_off
+    elif len(draft.replies) < MOST_KEPT:
+        draft.replies.append(reply)
     return True
 
 
-def _is_a_training_row(value: dict[str, Any]) -> bool:
-    turns = items(value.get("messages"))
-    is_a_sketch = not is_plain(turns) and len(value) == 1
-    ends_in_a_reply = bool(turns) and mapping(turns[-1]).get("role") == "assistant"
-    return is_a_sketch or (ends_in_a_reply and not value.keys() & FRAGMENT_KEYS)
+def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:
+    follows, turns = any(each.at < at for each in draft.requests), items(value.get("messages"))
+    if turns and mapping(turns[-1]).get("role") == "assistant" and not value.keys() & SETTINGS:
+        draft.ignored.append("A conversation with no settings: it seems to be a training row, as for `trained_on`.")
+    elif is_request(value) or (follows and value and flat(value).keys() <= {*SETTINGS, "prompt"}):
+        whole = closed and is_request(value) and ("model" in value or not follows)
+        draft.requests.append(Request(at, "request body" if whole else "part of a request", value, whole=whole))
+    elif not (follows and value.keys() in ({"role", "content"}, {"content"})):
+        return False
+    elif goes_on and isinstance(changed := draft.requests[-1].body.get("changed_turns"), list):
+        changed.append(value)
+    else:
+        draft.requests.append(Request(at, "part of a request", {"changed_turns": [value]}, whole=False))
+    return True
 
 
-def _close(frames: list[QuotedReply], draft: ParseState) -> None:
-    text = "".join(each.text for each in frames)
-    if not text.strip() and any(each.calls_a_tool for each in frames):
-        draft.ignored.append("An answer that only calls a tool: it has no text to check.")
-    elif frames and len(draft.replies) < MOST_KEPT:
-        cut_off = next((each.cut_off for each in frames if each.cut_off is not None), None)
-        draft.replies.append(replace(frames[0], text=text, cut_off=cut_off))
-    frames.clear()
-
-
-def _reply(value: dict[str, Any], at: int) -> QuotedReply | None:
-    if "prediction" in value:
-        text = value["prediction"]
-        text = text[0] if isinstance(text, list) and text else text
+def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | None:
+    if isinstance(text := value.get("prediction"), str):
         asked = value.get("origin_prompt")
-        turns = as_sent(asked if isinstance(asked, list) else [asked] if isinstance(asked, str) else []) or None
-        return QuotedReply(at, "prediction", text, turns=turns) if isinstance(text, str) else None
-    has_choices = isinstance(value.get("choices"), list)
-    is_own_api = isinstance(value.get("message"), dict) or value.get("role") == "assistant"
-    if not (has_choices or is_own_api or any(isinstance(value.get(name), str) for name in _OWN_API_TEXTS)):
+        return QuotedReply(at, "prediction", text, turns=as_sent([asked] if isinstance(asked, str) else items(asked)))
+    shapes = {"choices": list, "message": dict, "response": str, "generated_text": str}
+    if value.get("role") != "assistant" and not any(isinstance(value.get(name), each) for name, each in shapes.items()):
         return None
     choice = read_choice(first_choice(value))
     text = choice.turn.text if choice.is_delta else text_to_check(choice.turn) or ""
-    streamed = choice.is_delta or value.get("choices") == [] or value.get("done") is False
-    streamed = (
-        streamed
-        or (value.get("done") and not text)
-        or (value.get("object") == "text_completion" and not value.get("usage"))
-    )
-    source = "stream" if streamed else "server's answer"
-    return QuotedReply(
-        at, source, text, choice.cut_off, None, bool(choice.turn.tool_calls), bool(choice.turn.reasoning)
-    )
-
-
-def _error(value: dict[str, Any]) -> str | None:
-    error = value if value.get("object") == "error" else value.get("error")
-    message = error.get("message") if isinstance(error, dict) else error
-    return message if isinstance(message, str) else None
+    ends_a_stream = not text and (value.get("choices") == [] or value.get("done"))
+    is_a_frame = value.get("done") is False or (value.get("object") == "text_completion" and not value.get("usage"))
+    if choice.turn.reasoning and not (text or choice.is_delta or is_a_frame or choice.turn.tool_calls):
+        draft.meanings.append("The answer's `content` is empty, and all of its text is in the reasoning.")
+        draft.signs.add("reasoning")
+    source = "stream" if choice.is_delta or is_a_frame or ends_a_stream else "server's answer"
+    return QuotedReply(at, source, text, choice.cut_off, calls_a_tool=bool(choice.turn.tool_calls))

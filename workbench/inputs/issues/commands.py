@@ -1,182 +1,186 @@
-"""Command lines of the programs in `TOOLS`, also inside docker and compose."""
+"""Command lines: curl, and the programs in `TOOLS`, also inside docker and compose."""
 
+import json
 import re
 import shlex
-import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from contextlib import suppress
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 import yaml
 
-from workbench.inputs.issues.addresses import endpoint_of, expanded, variables_in
-from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState
-from workbench.inputs.issues.flags import is_on, plain_name, set_flags
-from workbench.inputs.issues.loose_json import LooseJson
+from workbench.chat.openai import items, mapping
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, Request
+from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags
+from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.shell_words import bash, cmd, powershell
+from workbench.inputs.issues.requests import endpoint_of, is_request
+from workbench.inputs.issues.shell_words import BASH, CMD, POWERSHELL, as_windows_reads, expanded, shell_of, words_at
 from workbench.inputs.issues.tools import ENGINES, OLLAMA, TOOLS, Tool
-from workbench.inputs.issues.work_budget import WorkBudget
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
-# Prose names these programs too, so a flag must follow, or what looks like a model.
-_A_MODEL = r"""[\w~-]{0,99}[/:\\$"'<\d]|\.{1,2}/|[\w.-]++(?:$|[`=]| +["'-]| \w+=)"""
+# Prose names these programs too, so a flag must follow, or what looks like a model or an address.
+_A_MODEL = r"""[\w.~-]{0,99}[/:\\$"'<\d^]|[\w.-]++(?:$|[`=]| +["'-]| \w+=)"""
 _THEN = rf"""(?:\.exe)?["']?(?={_GAP}(?:--?[A-Za-z]|{_A_MODEL}))"""
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
-_ENDS_A_COMMAND = re.compile(r"&&?|\d?&?>.*|#.*")
-_OF_A_SERVICE = re.compile(r"(?m)^([ -]{1,40})image: ")
-_LLAMA_VARIABLE = re.compile(r"""(?m)^[ "-]*+LLAMA_ARG_(\w{1,40})(?:=|: )["']?([^\s"']+)""")
-_NESTED = ("model_args", "gen_kwargs", "override_generation_config")
 _TAKE_SEVERAL = ("stop_words", "adapters", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token")
-# How far a docker command, or a service in a compose file, reaches.
+_DATA = re.compile(r"(?:--data(?:-raw|-binary|-ascii)?|--json|-[sSkLvNi]{0,6}d)=?(\{.*)?", re.DOTALL)
+_ADDRESS = re.compile(r"https?://|[$%]|[\w.<>{}-]+:[\w<>{}]+/")
+_CONTAINERS = re.compile(r"(?m)^( {0,40})(?:services|containers): *\n(?>(?:\1[ -].*\n?| *\n|#.*\n){1,200})")
+# How far a docker command, or a compose file, reaches.
 _REACH = 4_000
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     at: int
     end: int
-    name: str
     positional: list[str]
+    # As typed, and each as one value: a word, `True`, a list or a dict.
     flags: dict[str, list[str]]
+    given: dict[str, Any]
 
 
-def commands_in(text: str, start: str, paste: Paste) -> Iterator[Command]:
-    variables, done = variables_in(paste.text), 0
-    for found in islice(re.finditer(rf"(?m)(?<![A-Za-z0-9_-])({start}){_THEN}", text), MOST_KEPT):
-        if found.start() < done:
+def _starts(text: str, program: str, paste: Paste, draft: ParseState) -> Iterator[re.Match[str]]:
+    """`# ` is also root's prompt and a title's mark, so a report's only run is read in spite of it."""
+    found = list(islice(re.finditer(rf"(?m)(?<![A-Za-z0-9_-])(?:{program}){_THEN}", text), MOST_KEPT))
+    marks = [
+        re.match(r"\s*(?:#+|//|REM |::) ?", text[max(0, each.start() - 200) : each.start()].rpartition("\n")[2])
+        for each in found
+    ]
+    for each, mark in zip(found, marks, strict=True):
+        where = f"The command at line {paste.line_at(each.start())}"
+        if mark and (mark[0] != "# " or not all(marks)):
+            draft.ignored.append(f"{where}: it is commented out.")
             continue
-        line = text[found.start() : found.end() + _REACH].partition("\n")[0].rstrip()
-        on_windows = ".exe" in found[0] or line.endswith(" `") or re.search(r""" [\w.:-]*\\[\w.-]{2}""", line)
-        shell = cmd if line.endswith("^") else powershell if on_windows and '\\"' not in line else bash
-        words, done = shell(text, found.end())
+        draft.assumed += [f'{where} follows a "#", which is taken for a prompt or a title.'] * bool(mark)
+        yield each
+
+
+def commands_in(text: str, program: str, paste: Paste, draft: ParseState) -> Iterator[Command]:
+    done = 0
+    for found in (each for each in _starts(text, program, paste, draft) if each.start() >= done):
+        words, done = words_at(text, found.end(), shell_of(text[found.start() :][:_REACH].partition("\n")[0]))
         paste.effort.spend(done - found.end())
-        positional: list[str] = []
-        flags, values = dict[str, list[str]](), positional
-        for word in (expanded(each, variables) for each in words):
-            if _ENDS_A_COMMAND.fullmatch(word) and " " not in word:
-                done = max(text.find(f" {word}", found.end(), done), 0) or done
-                break
+        flags, positional = dict[str, list[str]](), list[str]()
+        values = positional
+        for word in (expanded(each, paste.variables) for each in words):
             if flag := _FLAG.fullmatch(word):
-                several = plain_name(flag[1]) in _TAKE_SEVERAL
-                values = flags[flag[1]] = flags.get(flag[1], []) if several else []
+                values = flags[flag[1]] = flags.get(flag[1], []) if plain_name(flag[1]) in _TAKE_SEVERAL else []
             values += [word] if not flag else [flag[2]] if flag[2] else []
-        yield Command(found.start(), done, found[1], positional, flags)
+        given = {flag: _value(plain_name(flag), each, paste) for flag, each in flags.items()}
+        yield Command(found.start(), done, positional, flags, given)
+
+
+def _value(name: str, words: list[str], paste: Paste) -> Any:
+    if not (WRAPPER.fullmatch(name) or (name == "a" and "=" in "".join(words))):
+        return words if name in _TAKE_SEVERAL else words[0] if words else True
+    text = " ".join(words)
+    return members_at(text, 1, paste.effort)[0] if text[:1] == "{" else dict(re.findall(r"(\w{1,60})=([^,\s]*)", text))
+
+
+def read_curl(paste: Paste, draft: ParseState) -> None:
+    """A body that is elsewhere, or whose quoting is broken, is left for the reader of bare bodies."""
+    text = paste.rest()
+    for found in _starts(text, "curl", paste, draft):
+        for shell in dict.fromkeys((shell_of("".join(paste.line_around(found.start()))), BASH, POWERSHELL, CMD)):
+            words, end = words_at(text, found.end(), shell)
+            paste.effort.spend(2 * (end - found.end()))
+            pairs = list(pairwise(["", *words, ""]))
+            data = next((option[1] or after for word, after in pairs if (option := _DATA.fullmatch(word))), "")
+            # Before version 7.3, PowerShell gives a program its arguments with one more layer of quoting taken off.
+            if body := _body(data, paste) or (shell is POWERSHELL and _body(as_windows_reads(data), paste)):
+                url = next(
+                    (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word)), None
+                )
+                if is_request(body):
+                    draft.requests.append(Request(found.start(), "curl command", body, url))
+                    paste.take(found.start(), end)
+                break
+
+
+def _body(data: str, paste: Paste) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(body := json.loads(data, strict=False), dict):
+            # Read again, for one limit on depth and one treatment of lone surrogates.
+            return members_at(json.dumps(body), 1, paste.effort)[0]
+    return {}
 
 
 def read_commands(paste: Paste, draft: ParseState) -> None:
-    found = list(_services(paste))
-    text = paste.rest()
-    for tool in TOOLS:
-        for command in commands_in(text, tool.command, paste):
-            if _is_only_named(command, text) or not (command.flags or tool.positional):
-                continue
+    for found in islice(_CONTAINERS.finditer(paste.rest()), 8):
+        for line in _as_docker_commands(found[0][: 4 * _REACH]):
+            if _read_tools(line, found.start(), paste, draft):
+                paste.take(*found.span())
+    for span in _read_tools(paste.rest(), None, paste, draft):
+        paste.take(*span)
+
+
+def _as_docker_commands(block: str) -> Iterator[str]:
+    """The containers of a compose file or a pod."""
+    try:
+        (containers,) = yaml.load(block, yaml.BaseLoader).values()
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return
+    for container in [*mapping(containers).values(), *items(containers)][:8]:
+        parts = [mapping(container).get(key) for key in ("ports", "image", "entrypoint", "command", "args")]
+        # A list holds one word in each item, though people also write a flag and its value as one.
+        listed = [
+            [each] if isinstance(each, str) else [word for word in items(each) if isinstance(word, str)]
+            for each in parts
+        ]
+        words = (shlex.quote(word) if word.startswith("{") else word for each in listed for word in each)
+        yield re.sub(r"\\?\n", " ", " ".join(["docker run", *islice(words, 400)])[:_REACH])
+
+
+def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> list[tuple[int, int]]:
+    """`at` is the place in the report of a text that is no part of it. Returns the spans that were read."""
+    spans = []
+    for command in commands_in(text, "|".join(each.command for each in TOOLS), paste, draft):
+        tool = next(each for each in TOOLS if re.compile(each.command).match(text, command.at))
+        # A sentence may name a program and a flag. What really runs has a model.
+        has_a_model = any(
+            re.search("^-[ma]$|model|hf|adapter|ckpt", flag) for flag, each in command.flags.items() if each
+        )
+        if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""
-            found.append((command.at, tool, command, docker))
-            paste.take(command.at - len(docker), command.end)
-    live = [each for each in found if not re.search(r"(?m)^[ \t]*# ?\S*\Z", text[max(0, each[0] - 80) : each[0]])]
-    for each in found[:MOST_KEPT]:
-        # `# ` is also root's prompt, so it is a comment only beside a live command.
-        if live and each not in live:
-            draft.ignored.append(f"The command at line {paste.line_at(each[0])}: it is commented out.")
-        else:
-            _add(*each, draft)
-
-
-def _is_only_named(command: Command, text: str) -> bool:
-    """A sentence may name a program and a flag. What really runs has a model."""
-    has_a_model = command.positional or any(
-        re.search("^-m$|model|hf|adapter|ckpt|^-a$", flag) for flag in command.flags
-    )
-    in_a_sentence = text[command.at - 1 : command.at] == "`" or any(len(each) > 2 for each in command.flags.values())
-    return bool(command.flags.keys() & {"--version", "--help", "-h"}) or (in_a_sentence and not has_a_model)
-
-
-def _services(paste: Paste) -> Iterator[tuple[int, Tool, Command, str]]:
-    """A container of a compose file or a pod, read as the docker command that would start it."""
-    text = paste.rest()
-    for image in islice(_OF_A_SERVICE.finditer(text), MOST_KEPT):
-        paste.effort.spend(_REACH)
-        inside = rf"(?:(?: {{{len(image[1])}}}.*| *)\n)*"
-        above = text[max(0, image.start() - _REACH) : image.start()].splitlines(keepends=True)[::-1]
-        start = image.start() - ("-" not in image[1]) * next(re.finditer(inside, "".join(above))).end()
-        end = image.end() + next(re.finditer(rf".*\n?{inside}", text[image.end() :][:_REACH] + "\n")).end()
-        paste.effort.spend(8 * (end - start))
-        block = text[start : image.start()] + " " * len(image[1]) + text[image.end(1) : end]
-        try:
-            service = dict(yaml.load(textwrap.dedent(block), yaml.BaseLoader))
-        except (yaml.YAMLError, RecursionError, TypeError, ValueError):
-            continue
-        line = " ".join(_as_typed(service.get(key)) for key in ("image", "entrypoint", "command", "args"))
-        line += "".join(f" --{name.lower()} {value}" for name, value in _LLAMA_VARIABLE.findall(block))
-        started = ((tool, each) for tool in TOOLS for each in commands_in(line, tool.command, paste) if each.flags)
-        if found := next(started, None):
-            yield image.start(), *found, _as_typed(service.get("ports"))
-            paste.take(start, end)
-
-
-def _as_typed(value: Any) -> str:
-    """A list holds one word in each item, though people also write a flag and its value as one."""
-    if not isinstance(value, list):
-        return re.sub(r"\\?\n", " ", value) if isinstance(value, str) else ""
-    words = [each for each in value if isinstance(each, str)]
-    return " ".join(_as_typed(each) if re.match(r"--[\w-]+ |[^{]* --", each) else shlex.quote(each) for each in words)
+            _add(command.at if at is None else at, tool, command, docker, draft)
+            spans.append((command.at - len(docker), command.end))
+    return spans
 
 
 def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) -> None:
-    engine, given = tool.engine, dict[str, Any](zip(tool.positional, command.positional, strict=False))
+    engine, words = tool.engine, command.positional
     if tool is OLLAMA:
         # Its flags take no word after them, so such a word is the model or the prompt.
-        words = [
-            *command.positional,
-            *(word for flag, each in command.flags.items() for word in each[flag == "--format" :]),
-        ]
-        words = [word for word in words if word not in ("true", "false")]
-        given = {"model": "".join(words[:1]), "prompt": words[1] if len(words) == 2 else None}
-    named = {}
-    for flag, values in command.flags.items():
-        name = tool.flags.get(plain_name(flag), plain_name(flag))
-        if name in _NESTED and "".join(values).startswith("{"):
-            given |= LooseJson(values[0], 1, WorkBudget(len(values[0]))).members()
-        elif name in _NESTED:
-            given |= dict(re.findall(r"(\w{1,60})=([^,\s]*)", " ".join(values)))
-        else:
-            given[flag] = values if plain_name(flag) in _TAKE_SEVERAL else values[0] if values else True
-            named[name] = flag
+        words = [*words, *(word for flag, each in command.flags.items() for word in each[flag == "--format" :])]
+        words = words if len(words) == 2 else words[:1]
+    given = dict(zip(tool.positional, words, strict=False)) | command.given
+    named = {tool.flags.get(plain_name(flag), plain_name(flag)): flag for flag in given}
+    given = flat({name if name == "model_args" else flag: given[flag] for name, flag in named.items()})
+    own = ("host", "port", "served_model_name", "backend", "base_url", "hf_file", "apply_chat_template")
+    host, port, served, backend, url, file, chats = (given.pop(named.get(name, name), None) for name in own)
     setup = LaneDraft(at, f"{engine} command", engine, engine=engine, is_whole=False, typed=command.flags)
-
-    def taken(name: str) -> Any:
-        return given.pop(named.get(name, name), None)
-
-    host, port, served, backend, url = map(taken, ("host", "port", "served_model_name", "backend", "base_url"))
-    file, batch, chats = taken("hf_file"), engine == "lm-eval" and taken("batch_size"), taken("apply_chat_template")
-    if engine == "ms-swift" and given.get("--quant_method") == "bnb":
-        setup.settings["quantization"] = {"4": "nf4", "8": "8bit"}.get(str(given.get("--quant_bits")))
-    set_flags(setup, given, {name: to for name, to in tool.flags.items() if to != "backend"})
     if engine in ("ms-swift", "lm-eval"):
         setup.engine = next((each for each in ENGINES if each.lower() == backend), LOCAL)
+    if engine == "lm-eval" and not (is_on(chats) or "chat" in str(backend)):
+        setup.assume("lm-eval applies no chat template unless it is told to", template="raw")
+    if setup.engine == LOCAL and re.fullmatch(r"[0-9]{1,4}", str(given.get(named.get("batch_size", "")))):
+        setup.batch_size = int(given.pop(named["batch_size"]))
+    set_flags(setup, given, {name: to for name, to in tool.flags.items() if to != "backend"})
+    setup.assume(f"{engine}'s default", **tool.defaults)
     if file and "model" in setup.settings:
         setup.settings["model"] = f"{setup.settings['model']}/{file}"
     if isinstance(prompt := setup.settings.get("prompt"), str) and engine in ("llama.cpp", "MLX"):
         setup.settings["prompt"] = prompt.replace("\\n", "\n").replace("\\t", "\t")
-    applies_a_template = (chats and is_on(chats)) or "chat" in str(backend)
-    defaults = {name: each for name, each in tool.defaults.items() if name != "template" or not applies_a_template}
-    setup.assume(f"{engine}'s default", **defaults)
-    setup.batch_size = int(batch) if setup.engine == LOCAL and re.fullmatch(r"[0-9]{1,4}", str(batch)) else 1
-    setup.ignore([named.get("batch_size", "batch_size")] if batch and setup.batch_size == 1 else [])
     if url or tool.port:
         if "$" in f"{host}{port}":
-            setup.assumed["endpoint"] = "the report does not give the value of its host or port"
-        host, port = (None if "$" in str(each) else each for each in (host, port))
-        port = port or tool.port
-        published = re.search(rf"(\d{{2,5}}):{re.escape(str(port))}\b", docker)
+            host, port, setup.assumed["endpoint"] = None, None, "the report does not give its host or port"
+        published = re.search(rf"(\d{{2,5}}):{re.escape(str(port := port or tool.port))}\b", docker)
         host = "localhost" if docker or host in (None, True, "0.0.0.0", "::") else host
         setup.is_request = True
         setup.settings["endpoint"] = endpoint_of(str(url or f"http://{host}:{published[1] if published else port}"))
     if tool.port and tool is not OLLAMA:
         setup.serves(served or (engine == "ms-swift" and str(setup.settings.get("model", "")).rpartition("/")[2]))
-        draft.launches.append(setup)
-    else:
-        draft.setups.append(setup)
+    (draft.launches if tool.port and tool is not OLLAMA else draft.setups).append(setup)

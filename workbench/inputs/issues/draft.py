@@ -12,7 +12,8 @@ from workbench.schema.traits import OnServer
 MOST_KEPT = 64
 # The engine of a local lane.
 LOCAL = "transformers"
-NO_VALUE = "the report does not give its value"
+NO_VALUE, NO_SETTING = "the report does not give its value", "no setting of a case matches"
+NO_STREAMER = "the reply is decoded whole, so no streamer holds text back"
 
 
 @dataclass
@@ -29,8 +30,6 @@ class LaneDraft:
     ignored: dict[str, str] = field(default_factory=dict)
     batch_size: int = 1
     is_request: bool = False
-    # What it prints may start with its prompt.
-    echoes: bool = False
     engine: str = ""
     # The report shows all that it was run with, so a setting from elsewhere in the report is not its own.
     is_whole: bool = True
@@ -61,7 +60,7 @@ class LaneDraft:
             if self.settings.get(name) is None and value is not None:
                 self.settings[name], self.assumed[name] = value, why
 
-    def ignore(self, names: Any, why: str = "no setting of a case matches") -> None:
+    def ignore(self, names: Any, why: str = NO_SETTING) -> None:
         self.ignored |= dict.fromkeys(map(str, names), why)
 
 
@@ -87,7 +86,6 @@ class QuotedReply:
     # The turns that it answers, where the report pairs them.
     turns: list[Any] | None = None
     calls_a_tool: bool = False
-    has_reasoning: bool = False
     faults: list[Finding] = field(default_factory=list)
 
 
@@ -98,8 +96,8 @@ class ParseState:
     requests: list[Request] = field(default_factory=list)
     replies: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)
-    # Settings that a traceback points to, for every lane, with the reason.
-    implied: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    # The one that a traceback points to.
+    streamer: str | None = None
     read: list[str] = field(default_factory=list)
     against_training: list[str] = field(default_factory=list)
     compared: list[str] = field(default_factory=list)

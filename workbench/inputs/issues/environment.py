@@ -35,8 +35,10 @@ _NAMED_GPU = re.compile(
     r"""['"*]{0,2} ?[:：][ *'"]{0,4}"""
     r"""([A-Za-z][\w ()./-]{2,60})"""
 )
-# What a prompt says of versions is not the reporter's set-up, nor is a line that is commented out.
-_NOT_THEIRS = re.compile(r"""(?m)(?:content|prompt)\\?["']?[ \t]{0,4}[:=][^\n]*+|^[ \t]*+#[ ]?[\w-]++==[^\n]*+""")
+# What a prompt says of versions is not the reporter's set-up, nor is a comment.
+_NOT_THEIRS = re.compile(
+    r"""(?m)(?:content|prompt)\\?["']?[ \t]{0,4}[:=][^\n]*+|^[ \t]*+# ?[\w-]++==.*|=.{0,80}? # .*"""
+)
 _PACKAGE_OR_NUMBER = re.compile(
     rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b|v?(\d{{1,3}}(?:\.\d{{1,3}}){{1,2}}(?:\.post\d)?)(?![\w%]|\.\d))", re.ASCII
 )
@@ -44,9 +46,6 @@ _BUILD = re.compile(r"(?m)^\s{0,8}(?:version|build): (\d{3,5}) \([0-9a-f]{7,12}\
 _BEFORE_A_VERSION = rf"(?i)(?:{_PACKAGES}|\b(?:to|in|on|with|from|since|version)|^|到)\W*$"
 _MOST_LINES = 1_000
 _BEFORE_A_CHANGE = re.compile(r"(?i)(?:from|从) ?(?:[\w-]+[ =]{1,2})?$")
-_OF_THE_PAST = re.compile(
-    r"(?i)downgrad|revert|roll\w* back|prior|previous|earlier|older|worked|used to|降级|回退|之前"
-)
 
 
 def _package(name: str) -> str:
@@ -67,12 +66,13 @@ def _judged_versions(line: str) -> Iterator[tuple[str, str, Said]]:
 
 
 def _versions(text: str, draft: ParseState) -> dict[str, str]:
-    """Of each package, the one that fails."""
-    seen: dict[str, list[str]] = {}
+    """Of each package, the one that fails. One that is said to work stays only if the report also states it."""
+    seen, working = dict[str, list[str]](), dict[str, list[str]]()
     # A listing is surer than a sentence.
-    for found in sorted(_VERSION.finditer(text), key=lambda each: each["between"] in ("", " ", "-")):
+    for found in sorted(
+        islice(_VERSION.finditer(text), _MOST_LINES), key=lambda each: each["between"] in ("", " ", "-")
+    ):
         seen.setdefault(_package(found[1]), []).append(found[3])
-    working: dict[str, list[str]] = {}
     for line in islice((each for each in text.split("\n") if re.search(r"\d\.\d", each)), _MOST_LINES):
         for package, version, said in _judged_versions(line):
             known = seen.setdefault(package, [])
@@ -81,31 +81,27 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
                 continue
             if said is Said.WORKS:
                 working.setdefault(package, []).append(version)
-            if said is Said.FAILS or not _OF_THE_PAST.search(line):
-                known.insert(0 if said is Said.FAILS and not _covers(version, known) else len(known), version)
-            else:
-                known.append("")
+            elif said is Said.FAILS and not any(each.startswith(version) for each in known):
+                known.insert(0, version)
     versions = {"llama.cpp": f"b{build[1]}"} if (build := _BUILD.search(text)) else {}
     for package, known in seen.items():
-        # "vLLM 0.6.3 starts fine" names no second release.
-        good = working.get(package, []) if len(set(known)) > 1 else []
-        failing = [each for each in known if each and not any(_covers(one, [each]) for one in good)]
+        good = working.get(package, [])
+        failing = [each for each in known if each not in good or (set(known) == {each} and len(known) > len(good))]
         versions |= {package: failing[0]} if failing else {}
-        if good:
-            fails = f"The case keeps {failing[0]}, which fails." if failing else "The one that fails is not named."
-            draft.compared.append(f"{package} {', '.join(dict.fromkeys(good))} is said to work. {fails}")
-            draft.signs.add("release")
+        if good := [each for each in dict.fromkeys(good) if each not in failing]:
+            fails = f"The case keeps {failing[0]}." if failing else "The one that fails is not named."
+            draft.compared.append(f"{package} {', '.join(good)} is said to work. {fails}")
+            draft.signs |= {"release"} if failing else set()
+        if others := ", ".join(sorted({each for each in failing if not failing[0].startswith(each)})):
+            draft.assumed.append(
+                f"{package} {failing[0]} is taken for the one that fails. The report also has {others}."
+            )
     return versions
-
-
-def _covers(version: str, others: list[str]) -> bool:
-    return any(re.match(rf"{re.escape(version)}(?!\d|\.post)", each) for each in others)
 
 
 def read_environment(paste: Paste, draft: ParseState) -> None:
     text = _NOT_THEIRS.sub("", paste.text)
-    versions = _versions(text, draft)
-    if versions:
+    if versions := _versions(text, draft):
         draft.reported["versions"] = versions
         draft.read.append("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
     named = (each[1].strip() for each in _NAMED_GPU.finditer(text) if re.search(r"\d|TITAN", each[1]))

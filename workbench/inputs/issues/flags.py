@@ -1,38 +1,55 @@
-"""Named values as a lane's settings, whether a command, a Modelfile, a call or a request gives them."""
+"""Named values as a lane's settings, whether a command, a config, a call or a request gives them."""
 
 import json
 import re
 from contextlib import suppress
 from typing import Any
 
-from workbench.inputs.issues.draft import NO_VALUE, LaneDraft
-from workbench.inputs.issues.python_values import Symbol
-from workbench.inputs.issues.turns import is_plain
+from workbench.inputs.issues.draft import NO_SETTING, NO_VALUE, LaneDraft
+from workbench.inputs.issues.python_values import Symbol, is_plain
 from workbench.schema.settings import TRAITS
 
 _SAMPLING = {
-    "max_new_tokens": "max_tokens max_completion_tokens n_predict num_predict max_gen_toks",
+    "max_new_tokens": "max_tokens max_completion_tokens n_predict num_predict max_gen_toks max_out_len",
     "temperature": "temp",
     "repetition_penalty": "repeat_penalty",
     **dict.fromkeys(("top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "seed"), ""),
 }
 _OTHERS = {
-    "model": "model_path model_name model_id_or_path pretrained hf_repo repo_id path_or_hf_repo",
+    "model": "model_path model_name model_name_or_path pretrained_model_name_or_path pretrained hf_repo repo_id",
     "revision": "model_revision",
-    "adapter": "adapters adapter_path peft",
+    "adapter": "adapters adapter_path peft peft_path",
     "tokenizer": "tokenizer_path",
-    "dtype": "torch_dtype",
+    "dtype": "torch_dtype infer_dtype",
     "attention": "attn_impl attn_implementation",
-    "system": "system_prompt system_instruction",
-    "stop": "stop_words stop_token_ids until reverse_prompt extra_eos_token",
+    "config": "hf_overrides json_model_override_args",
+    "system": "system_prompt system_instruction default_system",
+    "stop": "stop_words stop_strings stop_token_ids eos_token_id until reverse_prompt extra_eos_token",
     "chat_template_kwargs": "default_chat_template_kwargs chat_template_args chat_template_config",
-    **dict.fromkeys(("prompt", "prefix", "merge_adapter", "tools", "tool_choice"), ""),
+    **dict.fromkeys(("prompt", "prefix", "merge_adapter", "tools", "tool_choice", "use_cache", "padding_side"), ""),
 }
 SAMPLING = {name: setting for setting, names in _SAMPLING.items() for name in (setting, *names.split())}
 # People also state these by themselves, outside any call.
 LOOSE = {*SAMPLING, "do_sample"}
 SPELLINGS = SAMPLING | {name: setting for setting, names in _OTHERS.items() for name in (setting, *names.split())}
-SPELLINGS |= {"hf_overrides": "config", "json_model_override_args": "config", "predict": "max_new_tokens"}
+# Each of these, where it is on, gives a setting a value.
+_SWITCHES = {
+    "raw": ("template", "raw"),
+    "load_in_4bit": ("quantization", "4bit"),
+    "load_in_8bit": ("quantization", "8bit"),
+}
+# They only hold other settings.
+WRAPPER = re.compile(
+    r"extra_body|options|parameters|sampling_params|sampler|model_args|(?:model|tokenizer|gen|generation)_kwargs"
+    r"|(?:gen|generation|override_generation|quantization)_config"
+)
+_REASONS = {
+    "trust_remote_code": "only whoever starts the workbench can allow that",
+    **dict.fromkeys(("device", "device_map"), "this machine's devices serve"),
+    **dict.fromkeys(
+        ("stream", "stream_options", "logprobs", "top_logprobs"), "a lane streams and asks for logprobs by itself"
+    ),
+}
 
 # Flags that often cause faults: their names, and what goes wrong.
 RISKS = {
@@ -82,22 +99,32 @@ def point_out(setup: LaneDraft, flag: str, name: str, value: Any) -> None:
         setup.risks[f"{flag} {shown}" if is_plain(shown) and shown is not True else flag] = kind
 
 
+def flat(given: dict[str, Any]) -> dict[str, Any]:
+    """Without wrappers. What stands outside one wins."""
+    wrappers = [name for name in given if WRAPPER.fullmatch(plain_name(name)) and isinstance(given[name], dict)]
+    inner = {name: value for each in wrappers for name, value in flat(given[each]).items()}
+    return inner | {name: value for name, value in given.items() if name not in wrappers}
+
+
 def set_flags(setup: LaneDraft, given: dict[str, Any], own: dict[str, str] | None = None) -> None:
-    """Each is used or listed. `own` holds a tool's own names."""
+    """Each is used or listed. `own` holds a tool's own names, and "" for those that the caller uses."""
+    given = {flag: value for flag, value in flat(given).items() if value is not None}
     for flag, value in given.items():
         name = (own or {}).get(plain_name(flag), plain_name(flag))
         point_out(setup, flag, name, value)
-        if isinstance(value, str) and re.fullmatch(r"\$\{?\w[^\s]*|<[\w -]+>|\.{3}", value) and name != "stop":
+        is_unknown = isinstance(value, str) and re.fullmatch(r"\$[{(]?\w\S*|<[\w -]+>|\.{3}", value) and name != "stop"
+        if name and (is_unknown or (name not in SPELLINGS and name not in _REASONS and not is_plain(value))):
             setup.ignore([flag], NO_VALUE)
         elif name in SPELLINGS:
             _set(setup, SPELLINGS[name], value)
-        elif name == "raw":
-            setup.settings["template"] = "raw" if is_on(value) else None
-        elif name not in ("do_sample", "load_in_4bit", "load_in_8bit"):
-            setup.ignore([flag])
-        elif name != "do_sample" and is_on(value):
-            setup.settings["quantization"] = name.removeprefix("load_in_")
+        elif name in _SWITCHES:
+            setup.settings |= dict([_SWITCHES[name]] * is_on(value))
+        elif name not in ("", "do_sample", "bnb_4bit_quant_type"):
+            setup.ignore([flag], _REASONS.get(name, NO_SETTING))
+    if setup.settings.get("quantization") == "4bit" and given.get("bnb_4bit_quant_type") == "nf4":
+        setup.settings["quantization"] = "nf4"
     if not is_on(given.get("do_sample", True)):
+        setup.ignore(["temperature"] if setup.settings.get("temperature") else [], "without sampling it has no effect")
         setup.settings["temperature"] = 0
 
 
@@ -106,7 +133,9 @@ def _set(setup: LaneDraft, setting: str, value: Any) -> None:
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
     if setting == "stop":
-        value = [*setup.settings.get("stop", []), *(value if isinstance(value, list) else [value])]
+        stops = [*setup.settings.get("stop", []), *(value if isinstance(value, list) else [value])]
+        setup.ignore([] if is_plain(stops) else ["a stop token"], NO_VALUE)
+        value = list(filter(is_plain, stops))
     # Tools take -1 for "off", "no limit" and "any".
     elif value in (-1, "-1") and setting in ("top_k", "max_new_tokens", "seed"):
         value = 0 if setting == "top_k" else None

@@ -12,7 +12,6 @@ _CONTRAST = re.compile(
     r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而|(?<=正常) "
 )
 _PART = re.compile(r"[,，]|\band\b")
-_COMMENT = re.compile(r"(?:^|\s)(?:#|//) ?(.{2,200})")
 _LONGEST_LINE, _LOOK_BACK = 1_000, 6_000
 
 
@@ -41,13 +40,11 @@ def clauses(line: str) -> Iterator[tuple[str, Said | None]]:
 def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
     """Of what stands at `at`: by a comment beside or above it, or by the line that introduces it, after `since`."""
     start = max(0, at - _LOOK_BACK, paste.text.find("\n", since, at) + 1 if since >= 0 else 0)
-    after = paste.text[at : at + _LONGEST_LINE].partition("\n")[0]
-    if (beside := re.search(r"\s# (.+)", after)) and (meaning := said(beside[1])):
+    if (beside := re.search(r"\s# (.+)", paste.line_around(at)[1])) and (meaning := said(beside[1])):
         return meaning
     lines = zip(paste.text[start:at].split("\n"), paste.rest()[start:at].split("\n"), strict=True)
     for line, unread in reversed(list(lines)):
         words = unread.partition(TAKEN)[0].strip(" *_#/`")
-        is_a_comment = bool(_COMMENT.match(line.strip())) and not line.startswith("##")
         if (
             not re.search(r"\w", words)
             or re.match(r"\s*(?:```|~~~|</?(?:details|p)\b)", line)
@@ -60,6 +57,7 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
             # Only the last sentence introduces what follows.
             return meanings[-1] if said(re.split(r"[.。!?] ", words)[-1]) or len(words) < 80 else None
         # A caption such as "Output:" belongs to the sentence above it.
-        if not (is_a_comment or (len(words) < 16 and not re.match(r"(?i)actual|got|but|instead|实际", words))):
+        is_a_caption = len(words) < 16 and not re.match(r"(?i)actual|got|but|instead|实际", words)
+        if not (is_a_caption or re.match(r"\s*(?:#|//)[^#]", line)):
             return None
     return None

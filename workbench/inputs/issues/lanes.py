@@ -1,54 +1,78 @@
-"""Set-ups as a case's lanes: each setting checked, what they share said once."""
+"""Set-ups as a case's lanes: each setting checked, gaps filled, and what they share said once."""
 
 import re
-from collections import Counter
 from typing import Any
 
 from pydantic import ValidationError
 
 from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
-from workbench.inputs.issues.turns import is_plain
+from workbench.inputs.issues.flags import SAMPLING
+from workbench.inputs.issues.prose import Mention
+from workbench.inputs.issues.python_values import is_plain
+from workbench.inputs.issues.turns import set_turns
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
 from workbench.schema.settings import Settings
 
-_NAME_LENGTH = 40
+_ASKED = ("prompt", "messages")
+_OF_A_REQUEST = ("system", "template", "tools", "chat_template_kwargs", *SAMPLING.values())
 _STAND_IN = "Stand-in {}: say in a few words what this is about."
 _SENTENCE = " The river rose in the night, and by morning the lower road was closed to all traffic."
-_MOST_STAND_INS = 7
+_MOST_STAND_INS, _NAME_LENGTH = 7, 40
 
 
-def check_settings(setup: LaneDraft) -> None:
-    """Keeps what a case accepts, in its usual spelling, and moves the rest to `ignored`."""
-    given, setup.settings = setup.settings, {}
+def checked(settings: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
+    """What a case accepts, in its usual spelling. The rest is listed for the set-up."""
+    given, kept = dict(settings), {}
     limit = str(given.get("max_new_tokens")) if isinstance(given.get("max_new_tokens"), int | str) else ""
     if re.fullmatch(r"[0-9]{1,20}", limit) and int(limit) > MAX_NEW_TOKENS:
         given["max_new_tokens"] = MAX_NEW_TOKENS
         setup.assumed["max_new_tokens"] = f"the report has {int(limit):,}, and this is the most that a lane makes"
-    for name in Settings.model_fields:
-        if (value := given.get(name)) is None:
-            continue
-        if not is_plain(value):
+    for name in (each for each in Settings.model_fields if given.get(each) is not None):
+        if not is_plain(given[name]):
             setup.ignore([name], NO_VALUE)
             continue
         try:
-            checked = Settings.model_validate({name: value}).model_dump(mode="json")[name]
+            kept[name] = Settings.model_validate({name: given[name]}).model_dump(mode="json")[name]
         except ValidationError as error:
             problem = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
             setup.ignore([name], f"its value is refused: {problem}")
-        else:
-            setup.settings |= {} if checked is None else {name: checked}
+    return {name: value for name, value in kept.items() if value is not None}
 
 
-def fill_batch(setup: LaneDraft, others: list[str]) -> None:
+def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None, draft: ParseState) -> None:
+    """Fills in what a set-up lacks and another part of the report holds."""
+    rows = [LaneDraft(each.at, "quoted conversation", "") for each in draft.replies if each.turns]
+    for row, turns in zip(rows, filter(None, (each.turns for each in draft.replies)), strict=True):
+        set_turns(row, turns)
+    for setup in (*setups, *rows):
+        setup.settings = checked(setup.settings, setup)
+    lender = next((each for each in (*rows, *setups) if each.settings.keys() & _ASKED), None)
+    shown = next((each for each in setups if each.source and each.is_whole), setups[0])
+    for setup in setups:
+        # A lane that shows no request of its own runs what the report shows for another.
+        if not shown.is_named and (setup.is_named or (shown.is_whole and setup.checkpoint and not setup.is_whole)):
+            same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
+            setup.assume(f"as in the {shown.source}", model=(shown.settings | shown.checkpoint).get("model"), **same)
+        if lender and not setup.settings.keys() & _ASKED:
+            setup.assume(f"the {lender.source} asks it", **{name: lender.settings.get(name) for name in _ASKED})
+        elif prompt and not setup.settings.keys() & _ASKED:
+            setup.assume(prompt.why or "the report labels it so", prompt=prompt.text)
+        setup.assume("the report mentions it", model=model)
+        if draft.streamer:
+            setup.settings["streamer"], setup.assumed["streamer"] = draft.streamer, "it matches the error"
+        if setup.is_request and "not JSON compliant" in draft.reported.get("error", ""):
+            setup.assume("a server raises that error only when it does not stream", stream=False)
+        others = (row.settings.get("prompt") for row in rows)
+        _fill_batch(setup, [each for each in others if each and each != setup.settings.get("prompt")])
+
+
+def _fill_batch(setup: LaneDraft, others: list[str]) -> None:
     """`others` are prompts of the same evaluation, where the report quotes any."""
     if (wanted := min(setup.batch_size - 1, _MOST_STAND_INS)) < 1:
         return
     length = min(len(setup.settings.get("prompt", "")), 4_000) // len(_SENTENCE)
     # The longest prompt sets a batch's width, so one long one pads the lane's.
-    stand_ins = [
-        _STAND_IN.format(number + 1) + _SENTENCE * (0 if number else length + 3)
-        for number in range(wanted - len(others))
-    ]
+    stand_ins = [_STAND_IN.format(at + 1) + _SENTENCE * (0 if at else length + 3) for at in range(wanted - len(others))]
     why = f"the batch size is {setup.batch_size}, and "
     why += "made-up prompts fill the rest of the batch" if stand_ins else "the report quotes these prompts too"
     setup.assume(why, batch_with=[*others[:wanted], *stand_ins])
@@ -72,9 +96,8 @@ def distinct(setups: list[LaneDraft], draft: ParseState) -> list[LaneDraft]:
         draft.ignored.append(f"All after the first {MAX_LANES} set-ups: a case has no more lanes.")
     del kept[MAX_LANES:]
     names = [" ".join(each.name.split())[:_NAME_LENGTH] or "lane" for each in kept]
-    counts = Counter(names)
     for number, (setup, name) in enumerate(zip(kept, names, strict=True), start=1):
-        setup.name = f"{name} {number}" if counts[name] > 1 else name
+        setup.name = f"{name} {number}" if names.count(name) > 1 else name
     return kept
 
 

@@ -2,41 +2,29 @@
 
 from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.judgements import Said, said_before
-from workbench.inputs.issues.lanes import check_settings
+from workbench.inputs.issues.lanes import checked
 from workbench.inputs.issues.paste import Paste
 
 
 def join_launches(paste: Paste, draft: ParseState) -> None:
-    launches = _broken(sorted(draft.launches, key=lambda each: each.at), paste, draft)
-    used = set()
-    for launch in launches:
-        loaded = LaneDraft(launch.at, "", "", launch.checkpoint, ignored=launch.ignored)
-        check_settings(loaded)
-        launch.checkpoint = loaded.settings
+    # Two launches at one address cannot both be running, so the one that fails is kept.
+    kept, since = dict[str, LaneDraft](), -1
+    for launch in sorted(draft.launches, key=lambda each: each.at):
+        launch.works, since = said_before(paste, launch.at, since) is Said.WORKS, launch.at
+        launch.checkpoint = checked(launch.checkpoint, launch)
+        twin = kept.setdefault(key := f"{_port(launch)} {launch.settings.get('model')}", launch)
+        draft.tell_apart(twin, launch)
+        kept[key] = launch if twin.works else twin
+    unused = {each.at: each for each in kept.values()}
     for setup in draft.setups:
-        fitting = [each for each in launches if setup.is_request and _fits(each, setup)]
-        if fitting:
+        if fitting := [each for each in kept.values() if setup.is_request and _fits(each, setup)]:
             launch = max(fitting, key=lambda each: (_fits(each, setup), each.at < setup.at, -abs(each.at - setup.at)))
             _join(launch, setup, paste.line_at(launch.at))
-            used.add(launch.at)
-    for launch in launches:
+            unused.pop(launch.at, None)
+    for launch in kept.values():
         named = ", ".join(f"{name} {value}" for name, value in launch.checkpoint.items()) or "a server"
         draft.read.append(f"The {launch.source} at line {paste.line_at(launch.at)} starts {named}.")
-    draft.setups += [launch for launch in launches if launch.at not in used]
-
-
-def _broken(launches: list[LaneDraft], paste: Paste, draft: ParseState) -> list[LaneDraft]:
-    """Two launches at one address cannot both be running, so the one that fails is kept."""
-    by_address: dict[object, list[LaneDraft]] = {}
-    for before, launch in zip([None, *launches], launches, strict=False):
-        launch.works = said_before(paste, launch.at, before.at if before else -1) is Said.WORKS
-        by_address.setdefault((_port(launch), launch.settings.get("model")), []).append(launch)
-    kept = []
-    for alike in by_address.values():
-        kept.append(broken := next((each for each in alike if not each.works), alike[0]))
-        for other in (each for each in alike if each is not broken):
-            draft.tell_apart(broken, other)
-    return kept
+    draft.setups += unused.values()
 
 
 def _port(setup: LaneDraft) -> str:

@@ -1,102 +1,50 @@
-"""JSON as it is pasted: cut short, with comments or curly quotes, or spelt as in Python, JavaScript or PowerShell."""
+"""JSON as it is pasted: cut short, with comments or curly quotes, or spelt as in Python."""
 
+import json
 import re
 from typing import Any
 
-from workbench.inputs.issues.work_budget import WorkBudget, check_depth
+from pydantic_core import from_json
 
-_GAP = re.compile(r"(?>(?:[\s,;…]++|\.{3,}+|(?://|#)[^\n]*+|\\\n)*)")
-_KEY = re.compile(r"""["'“”‘’]([^"'“”‘’\n]{1,80})["'“”‘’]\s*+[:=：]\s*+|([A-Za-z_]\w{0,80}+)[ \t]*+[:=][ \t]*+""")
-_WORD = re.compile(r"\$?[\w.+-]++")
-_NUMBER = re.compile(r"-?(?:\d{1,20}(\.\d{0,30})?|(\.\d{1,30}))([eE][+-]?\d{1,3})?", re.ASCII)
-_CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
-_THEN = r"(?=[ \t]*+(?:[,;:}\])#`]|//|\n|\Z))"
-_WHOLE = {quote: re.compile(rf"{quote}((?>(?:[^{quote}\\]++|\\.)*)){quote}{_THEN}", re.DOTALL) for quote in "\"'"}
-# For quotes that are curly, or not escaped inside the text: the one that the next member or a bracket follows.
-_END_IN_LINE = re.compile(r"""(?<!\\)["'“”‘’](?=[ \t]*+(?:[}\]]|,?[ \t]*+(?:\n|\Z)|,[ \t]*+["'“”‘’{]))|\n|\Z""")
-_ESCAPE = re.compile(r"""'\\''|'"'"'|\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)""", re.DOTALL)
-_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", '"': '"', "'": "'", "\\": "\\", "/": "/"}
+from workbench.inputs.issues.work_budget import WorkBudget
 
-
-class Unreadable:
-    """A value that the text gives no value for, such as a variable."""
+# A string ends at a quote that a separator follows, since people do not escape the quotes inside it.
+_TOKEN = re.compile(
+    r"""(?P<gap>(?>(?:[\s,…]++|\.{3,}+|(?://|#)[^\n]*+|\\\n)*))(?:(?P<mark>[{}\[\]:])"""
+    r"""|(?P<quote>["'])(?P<text>(?>(?:\\.|(?!(?P=quote))[^\\])*))(?P=quote)(?=[ \t]*+(?:[,:}\]#`\n]|//|\Z))"""
+    r"""|["'“‘](?P<line>.*?)(?:(?<!\\)["'”’](?=[ \t]*+(?:[:}\]]|,?[ \t]*+\n|, ?["'“‘{]))|`?(?=\n|\Z))"""
+    r"""|(?P<number>-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,30})?(?:e-?[0-9]{1,2})?)(?![\w.])|\$?(?P<word>[\w.]++))""",
+    re.DOTALL,
+)
+_CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+_ESCAPE = re.compile(r"""'\\''|\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)""", re.DOTALL)
+_ESCAPED = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\b": "\b", "\\f": "\f", "'\\''": "'"}
+_ESCAPED |= {f"\\{each}": each for each in "\"'\\/"}
 
 
 def unescaped(text: str) -> str:
     def character(escape: re.Match[str]) -> str:
-        if escape[0].startswith("'"):
-            return "'"
-        return chr(int(escape[0][2:], 16)) if len(escape[0]) > 2 else _ESCAPED.get(escape[0][1], escape[0])
+        return _ESCAPED.get(escape[0]) or (chr(int(escape[0][2:], 16)) if len(escape[0]) > 2 else escape[0])
 
     return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-class LooseJson:
-    """Reads on from `at` until the text stops making sense, and keeps what it has by then."""
-
-    def __init__(self, text: str, at: int, effort: WorkBudget) -> None:
-        self._text, self.at, self._effort = text, at, effort
-        self.broke_off = False
-
-    def members(self, depth: int = 0) -> dict[str, Any]:
-        """An object's members, from just inside it."""
-        check_depth(depth)
-        found: dict[str, Any] = {}
-        while not self.broke_off and not self._closes("}"):
-            key = _KEY.match(self._text, self._next())
-            # A bare word and a colon may be prose, and a repeated key starts another object.
-            if not key or (key[1] or key[2]) in found or (key[2] and self._after_blank_line(key.start())):
-                self.broke_off = True
-            else:
-                self.at = key.end()
-                found[key[1] or key[2]] = self.value(depth + 1)
-        return found
-
-    def value(self, depth: int = 0) -> Any:
-        self.at += self._text.startswith(("@{", "@("), self.at)
-        first = self._text[self.at : self.at + 1]
-        if first and first in "{[(":
-            self.at += 1
-            return self.members(depth) if first == "{" else self._items(depth)
-        if first and first in "\"'“”‘’":
-            return self._string(first)
-        if not (word := _WORD.match(self._text, self.at)):
-            self.broke_off = True
-            return Unreadable()
-        self.at = word.end()
-        if number := _NUMBER.fullmatch(word[0]):
-            return float(word[0]) if any(number.groups()) else int(word[0])
-        return _CONSTANTS.get(word[0].lstrip("$").lower(), Unreadable())
-
-    def _items(self, depth: int) -> list[Any]:
-        check_depth(depth)
-        items = []
-        while not self.broke_off and not self._closes("])"):
-            self.at = self._next()
-            items.append(self.value(depth + 1))
-        return [item for item in items if not isinstance(item, Unreadable)]
-
-    def _string(self, quote: str) -> str:
-        if quote in _WHOLE and (whole := _WHOLE[quote].match(self._text, self.at)):
-            self.at = whole.end()
-            return unescaped(whole[1])
-        start, end = self.at + 1, next(_END_IN_LINE.finditer(self._text, self.at + 1))
-        self.broke_off = not end[0].strip()
-        self.at = end.start() if self.broke_off else end.end()
-        # Inline code that was cut short ends in Markdown's backtick.
-        return unescaped(self._text[start : end.start()].removesuffix("`" * self.broke_off))
-
-    def _next(self) -> int:
-        end = next(_GAP.finditer(self._text, self.at)).end()
-        self._effort.spend(end - self.at + 1)
-        return end
-
-    def _closes(self, closers: str) -> bool:
-        at = self._next()
-        if closed := self._text.startswith(tuple(closers), at):
-            self.at = at + 1
-        return closed
-
-    def _after_blank_line(self, at: int) -> bool:
-        gap = self._text[self.at : at]
-        return gap.count("\n") > 1 and "," not in gap
+def members_at(text: str, at: int, effort: WorkBudget) -> tuple[dict[str, Any], int]:
+    """An object's members, from just inside it until it closes or prose begins, and where they end."""
+    parts, depth = ["{"], 1
+    while depth and (token := _TOKEN.match(text, at)):
+        kind, is_a_value = token.lastgroup or "", parts[-1] == ":"
+        effort.spend(8 + len(token[0]), depth)
+        starts_anew = depth == 1 and (token["gap"].startswith("\n\n") or token["mark"] in ("{", "["))
+        if not is_a_value and token["mark"] != "}" and (kind == "word" or starts_anew):
+            break
+        piece, at = token[kind], token.end()
+        if kind in ("text", "line", "word"):
+            # Any other word is a variable, and is written as a shell's.
+            piece = _CONSTANTS.get(piece.lower(), f'"${piece}"') if kind == "word" else json.dumps(unescaped(piece))
+        parts += [piece] if parts[-1] in "{[:" or piece in ":}]" else [",", piece]
+        depth += (piece in "{[") - (piece in "}]")
+    try:
+        return from_json("".join(parts), allow_partial=True), at
+    except ValueError:
+        return {}, at

@@ -16,7 +16,11 @@ _FLAG = re.compile(
     r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =]([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
 )
 _NAMED = re.compile(r"""(?<![\w.-])(\w{1,60}+)["']? ?[=:] ?["']?([\w.-]{0,40}\w)""", re.ASCII)
+_SHORT_FLAG = re.compile(r"""(?<=[`'"])(-[a-z]{1,4})(?:[`'"]| ([\w.]{1,20})(?=[` ]))""")
 _OF_AN_ENGINE = re.compile(r"\b((?:VLLM|SGLANG|OLLAMA|GGML|LLAMA_ARG)_\w{1,60})(?:=|: )[\"']?([\w./-]{1,80})")
+_OF_GENERATING = re.compile(
+    r"(?:torch_)?dtype|quantization|template|load_in_\w+|max_(?:\w+_)?len\w*|num_(?:ctx|beams)|\w+_(?:penalty|p|thinking)"
+)
 _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|np[mx]) |--version")
 _TRIED = re.compile(
     r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
@@ -26,12 +30,9 @@ _TRIED = re.compile(
 def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
     text = paste.rest()
 
-    def line_of(found: re.Match[str]) -> str:
-        before = paste.text[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
-        return before + paste.text[found.start() : found.end() + 100].partition("\n")[0]
-
     def is_in_use(found: re.Match[str]) -> bool:
-        return not (_TRIED.search(line := line_of(found)) or line.lstrip().startswith("#"))
+        line = "".join(paste.line_around(found.start()))[:300]
+        return not (_TRIED.search(line) or line.lstrip().startswith("#"))
 
     values: dict[str, dict[str, bool]] = {}
     for found in islice(_SETTING.finditer(text), 4 * MOST_KEPT):
@@ -46,14 +47,14 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
                 setup.settings[name], setup.assumed[name] = value, "the report states it outside any call or command"
                 used |= {name, "do_sample"} if name == "temperature" and value == 0 else {name}
     unused = [f"{name} {' and '.join(each)}" for name, each in values.items() if name not in used]
-    flags = [
-        each for each in islice(_FLAG.finditer(text), 4 * MOST_KEPT) if not _OF_ANOTHER_PROGRAM.search(line_of(each))
-    ]
+    flags = [*islice(_FLAG.finditer(text), 4 * MOST_KEPT), *islice(_SHORT_FLAG.finditer(text), MOST_KEPT)]
+    flags = [each for each in flags if not _OF_ANOTHER_PROGRAM.search(paste.line_around(each.start())[0] + each[0])]
     flags += islice(_OF_AN_ENGINE.finditer(paste.text), MOST_KEPT)
-    unused += [each[0].replace('"', "") for each in flags if plain_name(each[1]) not in LOOSE]
-    for found in (*flags, *(each for each in islice(_NAMED.finditer(text), 16 * MOST_KEPT) if "_" in each[1])):
-        if is_in_use(found):
-            point_out(stated, found[1], plain_name(found[1]), found[2] or True)
+    unused += [each[0].replace('"', "").rstrip("`'") for each in flags if plain_name(each[1]) not in LOOSE]
+    named = [each for each in islice(_NAMED.finditer(text), 16 * MOST_KEPT) if each[1] not in LOOSE]
+    for found in filter(is_in_use, (*flags, *(each for each in named if "_" in each[1]))):
+        point_out(stated, found[1], plain_name(found[1]), found[2] or True)
+    unused += [f"{each[1]} {each[2]}" for each in named if _OF_GENERATING.fullmatch(each[1])][:MOST_KEPT]
     for setup in setups:
         setup.risks |= {} if setup.works else stated.risks
         setup.ignore(unused, "seen outside the run that was read, and not used")

@@ -1,7 +1,8 @@
-"""What a case from a report still lacks. Names are judged by their look: no disk and no Hub is asked."""
+"""What a case still lacks, and the reply that asks for it. Names are judged by their look: no Hub is asked."""
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.inputs.issues.draft import LaneDraft
 
@@ -25,13 +26,9 @@ def _files(setup: LaneDraft) -> Iterator[tuple[str, str]]:
         yield from ((setting, name) for name in ([value] if isinstance(value, str) else value))
 
 
-def private_files(setup: LaneDraft) -> dict[str, list[str]]:
+def private_files(setup: LaneDraft) -> dict[str, str]:
     """By setting."""
-    private: dict[str, list[str]] = {}
-    for setting, name in _files(setup):
-        if not is_public(name):
-            private.setdefault(setting, []).append(name)
-    return private
+    return {setting: name for setting, name in _files(setup) if not is_public(name)}
 
 
 def taken_for_public(setup: LaneDraft) -> Iterator[str]:
@@ -50,9 +47,33 @@ def needs(setup: LaneDraft) -> Iterator[str]:
         yield "`model`: name one file of that repository, as `owner/repository/file.gguf`."
     if setup.is_request and not settings.get("endpoint"):
         yield "`endpoint`: the report gives no address that can be used. Without one, the model loads on this machine."
-    for name, paths in private_files(setup).items():
-        is_a_name = not re.search(r"[/\\]|\.gguf", "".join(paths))
-        what = (
-            "is no Hub id, which has the form owner/name" if is_a_name else "seems to exist only on the reporter's disk"
-        )
-        yield f"`{name}`: {', '.join(paths)} {what}. Ask for it, or name another."
+    for setting, name in private_files(setup).items():
+        is_a_path = re.search(r"[/\\]|\.gguf", name)
+        what = "seems to exist only on the reporter's disk" if is_a_path else "is no Hub id, such as owner/name"
+        yield f"`{setting}`: {name} {what}. Ask for it, or name another."
+
+
+def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str]) -> str | None:
+    """It holds none of the report's own text, so nothing in it can mention, link or leak."""
+    settings, private, is_shown = (
+        worst.settings,
+        " and ".join(private_files(worst)),
+        worst.source and not worst.is_named,
+    )
+    asks, has_a_launch = (
+        settings.get("prompt") or settings.get("messages"),
+        worst.checkpoint or worst.engine == "Ollama",
+    )
+    wanted = {
+        "the model's exact name, with its quantization if it has one": not settings.get("model"),
+        f"a link to the {private}, or else the public model that it was made from": private,
+        "the command or script that runs it, with its sampling settings": not is_shown,
+        "the command that starts the server": is_shown and worst.is_request and not has_a_launch,
+        "one prompt that shows the problem, with the system prompt if there is one": not asks,
+        "the broken output, as text in a code block": not reported.keys() & {"output", "error"},
+        "the version of the program that runs the model": not reported.get("versions"),
+    }
+    parts = [f"My best guess, still unproven: {each.partition(': ')[2]}" for each in suspects[:1]]
+    if missing := "".join(f"\n- {words}" for words, is_missing in wanted.items() if is_missing):
+        parts.append(f"To reproduce it, could you add:\n{missing}")
+    return "\n\n".join(["Thanks for the report.", *parts]) if parts else None

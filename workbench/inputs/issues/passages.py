@@ -11,7 +11,6 @@ _HEADING = re.compile(r"#{2,6} .*|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
 _MARKUP = re.compile(
     r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
 )
-_OPENS_A_BLOCK = re.compile(r"\s*+(?:def|class|async|for|if|with|while|elif) .{0,400}[)\]]:\s*$")
 _OF_A_MACHINE = re.compile(
     r"""\s*+(?:
       (?:\(\S{1,60}\)\ )?(?:\[?\S{1,60}@\S{1,80}(?:\ \S{1,80})?\ ?[$%\#]
@@ -27,12 +26,11 @@ _OF_A_MACHINE = re.compile(
       |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\d{2,4}[-/]\d\d|.{0,80}\d%\||[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$)
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampler\ \w+|generate)\b[\w ]{0,30}:
-      |(?:During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI)
+      |.{0,40}(?:Unsloth:|it/s\]|s/it\])
+      |(?:Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI)
     )""",
     re.VERBOSE,
 )
-# What stands before a statement that has been read.
-_KEYWORDS = {"async def", "def", "async with", "with", "return", "await", "const", "let", "var"}
 # A report is read from its top; past this it is a log.
 _MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
 
@@ -56,7 +54,7 @@ class Passage:
 
     @property
     def is_introduced(self) -> bool:
-        return self.lead.rstrip("* ").endswith((":", "：")) and not _OPENS_A_BLOCK.match(self.lead)
+        return self.lead.rstrip("* ").endswith((":", "："))
 
 
 def is_of_a_machine(line: str) -> bool:
@@ -81,10 +79,7 @@ def passages_in(paste: Paste) -> list[Passage]:
             last.mixed, lead = last.set_off, ""
             if not fence:
                 # A sentence may stand on the same line as a command.
-                before = line.partition(TAKEN)[0].rstrip(" `")
-                if not (_MARKUP.fullmatch(before) or before.strip() in _KEYWORDS):
-                    passages.append(Passage(start, "", lines=[before]))
-                passages.append(Passage(at, ""))
+                passages += [Passage(start, "", lines=[line.partition(TAKEN)[0].rstrip(" `")]), Passage(at, "")]
         elif fence:
             last.lines.append(line)
         elif not line.strip() or _MARKUP.fullmatch(line) or _HEADING.fullmatch(line):

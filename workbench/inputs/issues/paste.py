@@ -1,8 +1,8 @@
 """The report's text, without what copying adds, and which parts of it have been read."""
 
-import html
 import re
 from functools import cached_property
+from itertools import islice
 
 from workbench.inputs.issues.flags import LOOSE
 from workbench.inputs.issues.python_script import Script, scripts_in
@@ -16,20 +16,15 @@ REMOVED = "KEY_REMOVED"
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 # Markdown's quotation, and what bash, PowerShell, cmd, Python and IPython put before a line.
 _LINE_PROMPT = re.compile(r"(?:>{1,3}(?: |$)){1,4}|<<< |\.\.\. |More\? |In \[\d{1,5}\]: | {2,8}\.\.\.: ")
-_INDENT = re.compile(r"^[ \xa0\u3000\u200b\ufeff]+")
-# Chinese prose opens a paragraph with full-width spaces, and they are then part of the prompt.
-_IS_CODE = re.compile(r"[ \xa0\u3000\u200b\ufeff]++[!-~]|[ \xa0\u200b\ufeff]++[^\u3000]")
-_TRIPLE_QUOTE = re.compile("\"\"\"|'''")
+_ASSIGNED = re.compile(r"""(?m)^[ \t]*+(?:export |set |\$env:|\$)?(\w{1,60})[ ]?=[ ]?["']?([^\s"']{1,500})""")
 
 
 class Paste:
     def __init__(self, raw: str) -> None:
         text = _COLOURS.sub("", raw.lstrip("\ufeff").replace(TAKEN, "").replace("\r\n", "\n").replace("\r", "\n"))
         text = re.sub("[\ud800-\udfff]", "\ufffd", text)
-        if "&quot;" in text and '"' not in text:
-            text = re.sub(r"&(?:quot|amp|lt|gt|#39|#x27|nbsp);", lambda entity: html.unescape(entity[0]), text)
         # A rendered page puts these between words. Where there are ordinary spaces too, they may be meant.
-        text = re.sub(r"(?m)^[^ \n]++$", lambda line: line[0].replace("\xa0", " "), text)
+        text = re.sub(r"(?m)^(?:[^ \n]++$|[ >\xa0]++)", lambda line: line[0].replace("\xa0", " "), text)
         self.redactor = Redactor([text], stand_in=REMOVED)
         lines = self.redactor.masked(text).split("\n")
         prompts = _clean(lines)
@@ -38,16 +33,15 @@ class Paste:
         self.quotation_lines = {number for number, prompt in prompts.items() if prompt == ">"}
         self.text = "\n".join(lines)
         self.effort = WorkBudget(len(self.text))
-        self._rest = self.text
-        self._taken: list[tuple[int, int]] = []
+        # Those that the report itself sets. This machine's are never read.
+        self.variables = {each[1]: each[2] for each in islice(_ASSIGNED.finditer(self.text), 1_000)}
+        self._rest, self._taken = self.text, list[tuple[int, int]]()
 
     def take(self, start: int, end: int) -> None:
         self._taken.append((start, end))
 
     def rest(self) -> str:
         """The text that no reader has taken yet."""
-        if not self._taken:
-            return self._rest
         parts, done = [], 0
         for start, end in sorted(self._taken):
             if end > (start := max(start, done)):
@@ -60,6 +54,10 @@ class Paste:
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
 
+    def line_around(self, at: int) -> tuple[str, str]:
+        """What stands on the line before that place, and from it on."""
+        return self.text[max(0, at - 200) : at].rpartition("\n")[2], self.text[at : at + 1_000].partition("\n")[0]
+
     @cached_property
     def scripts(self) -> list[Script]:
         """The report's Python, once for each turn of its loops and each call of its functions."""
@@ -69,11 +67,11 @@ class Paste:
         """A setting that nothing in the script reads is left for the reader of loose settings."""
         script = self.scripts[0]
         unread = {at for at, name, _ in script.assignments if name in LOOSE and name not in script.read}
-        self._taken += [span for span in script.spans if span[0] not in unread]
+        self._taken += [(each.start, each.end) for each in script.statements if each.start not in unread]
 
 
 def _clean(lines: list[str]) -> dict[int, str]:
-    """Removes shell prompts and odd indents. Returns the prompts, by line."""
+    """Removes the prompts, and returns them by line."""
     prompts, in_string, string_is_prompted = {}, False, False
     for number, line in enumerate(lines):
         prompt = _LINE_PROMPT.match(line)
@@ -81,8 +79,6 @@ def _clean(lines: list[str]) -> dict[int, str]:
         if prompt and (string_is_prompted or not in_string):
             lines[number] = line[prompt.end() :]
             prompts[number] = prompt[0].strip()
-        if not in_string and _IS_CODE.match(lines[number]):
-            lines[number] = _INDENT.sub(lambda indent: " " * len(indent[0].strip("\u200b\ufeff")), lines[number])
-        if len(_TRIPLE_QUOTE.findall(line)) % 2:
+        if (line.count('"""') + line.count("'''")) % 2:
             in_string, string_is_prompted = not in_string, bool(prompt)
     return prompts

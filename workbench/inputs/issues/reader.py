@@ -5,30 +5,47 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.inputs.issues import prose
-from workbench.inputs.issues.answer import reply_to_post
-from workbench.inputs.issues.borrowing import asked_in_code, complete
+from workbench.inputs.issues.bodies import read_bodies
+from workbench.inputs.issues.commands import read_commands, read_curl
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
 from workbench.inputs.issues.environment import read_environment
 from workbench.inputs.issues.expected import offer_expectation
-from workbench.inputs.issues.formats import FORMATS
 from workbench.inputs.issues.github import OTHER_COMMENT, OWN_COMMENT, issue_address
 from workbench.inputs.issues.keywords import OF_GENERATION
-from workbench.inputs.issues.lanes import as_case, distinct
+from workbench.inputs.issues.lanes import as_case, complete, distinct
 from workbench.inputs.issues.launches import join_launches
+from workbench.inputs.issues.llama_factory import read_llama_factory
 from workbench.inputs.issues.loose_settings import read_loose_settings
-from workbench.inputs.issues.needs import private_files
+from workbench.inputs.issues.modelfile import read_modelfiles
+from workbench.inputs.issues.needs import private_files, reply_to_post
+from workbench.inputs.issues.opencompass import read_opencompass
 from workbench.inputs.issues.outputs import broken_reply, check_replies
 from workbench.inputs.issues.passages import passages_in
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.reference import choose_reference, judge
 from workbench.inputs.issues.replay import replay_case
 from workbench.inputs.issues.requests import requests_to_setups
+from workbench.inputs.issues.scripts import read_scripts
 from workbench.inputs.issues.summary import account
 from workbench.inputs.issues.suspects import suspects
+from workbench.inputs.issues.tracebacks import read_tracebacks
+from workbench.inputs.issues.transcripts import read_transcripts
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_PASTE_BYTES
 from workbench.schema.trace import Finding
 
+# In the order in which they read. Each takes its part of the text, and leaves the rest to the next.
+FORMATS = {
+    "a traceback of a known kind, such as UnicodeDecodeError": read_tracebacks,
+    "a curl command, in bash, cmd or PowerShell quoting": read_curl,
+    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, ms-swift or lm-eval, also in docker": read_commands,
+    "a Modelfile": read_modelfiles,
+    "a script for OpenAI's SDK, transformers, Unsloth or vLLM": read_scripts,
+    "LLaMA-Factory YAML": read_llama_factory,
+    "an OpenCompass model config": read_opencompass,
+    "a chat in a terminal": read_transcripts,
+    "a request's JSON body, a server's answer, or a prediction": read_bodies,
+}
 _BY_OTHERS = re.compile(rf"(?ms)^{OTHER_COMMENT}$.*?(?=^{OWN_COMMENT}$|\Z)")
 
 
@@ -54,23 +71,30 @@ def read_report(text: str) -> Imported:
     if issue_address(text):
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
     paste, draft = _read_thread(text)
-    passages = passages_in(paste)
-    prompt, model = prose.quoted_prompt(passages, bool(draft.meanings)), prose.mentioned_model(paste.rest())
-    check_replies(passages, prompt, paste, draft)
+    passages, model = passages_in(paste), prose.mentioned_model(paste.rest())
+    check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
         raise WorkbenchError(f"Nothing in this text can be made into a case. These can be read:{listed}")
     setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report", is_whole=False)]
-    judge(setups, prose.prose_lines(passages), model.text if model else "", paste, draft)
+    judge(setups, prose.prose_lines(passages), model or "", paste, draft)
     broken = broken_reply(setups, paste, draft)
     output = broken.text if broken else None
     symptom = prose.symptom(passages, output or "") or draft.reported.get("error")
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
-    prompt = (broken and prose.last_prompt_before(passages, broken.at)) or prompt or asked_in_code(paste)
+    prompt = prose.quoted_prompt(passages, bool(draft.meanings), broken.at if broken else 0)
+    used = {
+        max((each.at for each in passages if each.at <= found.at), default=0)
+        for found in (*draft.replies, prompt)
+        if found
+    }
+    if unread := [each.at for each in passages if each.set_off and not each.mixed and each.at not in used][:MOST_KEPT]:
+        lines = ", ".join(str(paste.line_at(at)) for at in unread)
+        draft.ignored.append(f"Blocks that gave no run, prompt or output, by line: {lines}.")
     complete(setups, prompt, model, draft)
     offer_expectation(setups, prose.wished_for(passages), draft)
-    return _imported(distinct(setups, draft), model.text if model else "", paste, draft)
+    return _imported(distinct(setups, draft), model or "", paste, draft)
 
 
 def _read_thread(text: str) -> tuple[Paste, ParseState]:
@@ -78,10 +102,9 @@ def _read_thread(text: str) -> tuple[Paste, ParseState]:
     own = _BY_OTHERS.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     paste, draft = _read_formats(own)
     if own != text and not draft.setups and (whole := _read_formats(text))[1].setups:
-        paste, draft = whole
-        draft.assumed.append("The reporter shows no run, so the one in someone else's comment is taken.")
-    elif own != text:
-        draft.ignored.append("Other people's comments. Paste one by itself to read it.")
+        whole[1].assumed.append("The reporter shows no run, so the one in someone else's comment is taken.")
+        return whole
+    draft.ignored += ["Other people's comments. Paste one by itself to read it."] * (own != text)
     return paste, draft
 
 
@@ -92,8 +115,6 @@ def _read_formats(text: str) -> tuple[Paste, ParseState]:
         read(paste, draft)
     requests_to_setups(paste, draft)
     join_launches(paste, draft)
-    if draft.setups and (names := paste.scripts[0].undecided):
-        draft.assumed.append(f"The script sets {', '.join(names)} in several branches. The first branch is taken.")
     return paste, draft
 
 
@@ -111,12 +132,6 @@ def _imported(setups: list[LaneDraft], mentioned: str, paste: Paste, draft: Pars
     likely = suspects(worst, setups, codes, draft)
     replay, shows = replay_case(worst, output, mentioned)
     # Undoing a string's escapes can put together a key that the raw text did not show.
-    masked = paste.redactor.masked_data
-    return Imported(
-        masked(case),
-        masked(account(paste, draft, setups, likely)),
-        masked(replay and replay | kept),
-        masked(shows),
-        tuple(fault for reply in draft.replies for fault in reply.faults or (None,)),
-        reply_to_post(worst, draft.reported, likely),
-    )
+    shown = paste.redactor.masked_data([case, account(paste, draft, setups, likely), replay and replay | kept, shows])
+    findings = tuple(fault for reply in draft.replies for fault in reply.faults or (None,))
+    return Imported(shown[0], shown[1], shown[2], shown[3], findings, reply_to_post(worst, draft.reported, likely))

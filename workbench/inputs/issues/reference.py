@@ -81,11 +81,8 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
             draft.compared.append(f'"{setup.name}" is said to work, so it is the reference for "{worst.name}".')
             draft.signs.add("works-elsewhere")
             return setup
-    if (
-        len(setups) == MAX_LANES
-        or not isinstance(worst.checkpoint.get("model"), str)
-        or re.search(r"(?i)-gguf(?::\w+)?$", worst.checkpoint["model"])
-    ):
+    model = worst.checkpoint.get("model")
+    if len(setups) == MAX_LANES or not isinstance(model, str) or re.search(r"(?i)-gguf(?::\w+)?$", model):
         return None
     shared = {name: value for name, value in deepcopy(worst.settings).items() if name not in _OF_A_SERVER}
     local = LaneDraft(worst.at, "", "local", shared | worst.checkpoint, engine=LOCAL)

@@ -30,13 +30,13 @@ def account(paste: Paste, draft: ParseState, setups: list[LaneDraft], suspects: 
         "Flags that often cause faults": _by_lane([each for each in setups if each.source] or setups, _risks),
         "Likely causes": suspects,
         "Assumed": [*_by_lane(setups, _assumed), *_by_lane(setups, taken_for_public), *draft.assumed],
-        "Ignored": [*_by_lane(setups, _ignored), *draft.ignored, *["Keys and passwords: they are dropped."] * had_keys],
+        "Ignored": [*_by_lane(setups, _ignored), *draft.ignored, *[f"Keys: each now reads {REMOVED}."] * had_keys],
         "Still needed": [*_by_lane(setups, needs), *([_KEY] if had_keys and served else [])],
     }
-    return {heading: tidy(lines) for heading, lines in sections.items() if lines}
+    return {heading: _tidy(lines) for heading, lines in sections.items() if lines}
 
 
-def tidy(lines: Iterable[str]) -> list[str]:
+def _tidy(lines: Iterable[str]) -> list[str]:
     """One inert line each, so that a line is safe in a terminal and in a YAML comment."""
     kept = list(dict.fromkeys(lines))
     if len(kept) > _MOST_LINES:

@@ -34,43 +34,41 @@ _LLAMA_FLAGS = {
     **{"m": "model", "hf": "model", "hfr": "model", "hff": "hf_file", "a": "served_model_name"},
     **{"p": "prompt", "sys": "system", "n": "n_predict", "s": "seed", "r": "stop", "c": "ctx_size"},
     **{"ctk": "cache_type_k", "ctv": "cache_type_v", "fa": "flash_attn", "md": "model_draft", "sm": "split_mode"},
-    **{"no_cnv": "raw", "no_conversation": "raw", "alias": "served_model_name"},
+    **{"no_cnv": "raw", "no_conversation": "raw", "alias": "served_model_name", "predict": "n_predict"},
 }
 _LLAMA_SAMPLER = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
 _MLX_FLAGS = {"m": "max_tokens", "p": "prompt", "ignore_chat_template": "raw", "prefill_response": "prefix"}
-_SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter"}
-_VLLM = Tool("vLLM", "", None, {}, ("model",), {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16})
+_SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter", "model_id_or_path": "model"}
+_VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16}
+_MODEL = ("model",)
+_EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
+_VLLM = r"vllm serve|vllm\.entrypoints\.(?:openai\.)?api_server|vllm-openai[\w:.@-]{0,99}+(?: +serve)?"
 
 OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
 TOOLS = (
-    Tool(
-        "vLLM",
-        r"vllm serve|vllm\.entrypoints\.(?:openai\.)?api_server|vllm-openai[\w:.@-]{0,99}+(?: +serve)?",
-        8000,
-        {"q": "quantization", "tp": "tensor_parallel_size"},
-        ("model",),
-    ),
-    Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=("model",)),
+    Tool("vLLM", _VLLM, 8000, {"q": "quantization"}, _MODEL),
+    Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=_MODEL),
     Tool("llama.cpp", r"llama-server|llama\.cpp:server[\w.-]{0,40}+|(?<=[/\\])server(?= -m )", 8080, _LLAMA_FLAGS),
     Tool("llama.cpp", r"llama-(?:cli|completion)", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER),
     Tool("llama.cpp", r"(?<=[/\\])main(?= -m )", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER | {"template": "raw"}),
     OLLAMA,
-    Tool("MLX", r"mlx_lm[. ]server", 8080),
-    Tool("MLX", r"mlx_lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
+    Tool("MLX", r"mlx_v?lm[. ]server", 8080),
+    Tool("MLX", r"mlx_v?lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
     Tool("MLX", r"mlx_lm[. ]chat", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
     Tool("ms-swift", r"swift deploy", 8000, _SWIFT_FLAGS),
     Tool("ms-swift", r"swift (?:infer|app)", flags=_SWIFT_FLAGS),
-    Tool(
-        "lm-eval",
-        r"lm[-_]eval(?: run)?",
-        flags={"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"},
-        defaults={"template": "raw", "temperature": 0, "max_new_tokens": 256},
-    ),
+    Tool("lm-eval", r"lm[-_]eval(?: run)?", flags=_EVAL_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
 )
-# Python calls that load a model without transformers, by their package and name.
-LOADERS = {
-    **dict.fromkeys((("vllm", name) for name in ("LLM", "EngineArgs", "AsyncEngineArgs")), _VLLM),
-    ("sglang", "Engine"): Tool("SGLang", ""),
-    ("llama_cpp", "Llama"): Tool("llama.cpp", "", positional=("model",)),
-    ("mlx_lm", "load"): Tool("MLX", "", positional=("model",), defaults={"temperature": 0}),
-}
+# Python calls that load a model, by their name with its package where the script imports it. The first fit counts.
+LOADERS = (
+    Tool("vLLM", r"(?:vllm\.)?(?:LLM|(?:Async)?EngineArgs)", positional=_MODEL, defaults=_VLLM_SAMPLER),
+    Tool("SGLang", r"(?:sgl|sglang)\.Engine"),
+    Tool("llama.cpp", r"(?:llama_cpp\.)?Llama(?:\.from_pretrained)?", positional=_MODEL),
+    Tool("MLX", r"mlx_lm\.load", None, {"path_or_hf_repo": "model"}, _MODEL, {"temperature": 0}),
+    Tool("Unsloth", r"(?:unsloth\.)?Fast\w*Model\.from_pretrained", positional=_MODEL),
+    Tool(LOCAL, r"(?:transformers\.)?pipeline", None, {"task": "", "tokenizer": ""}, ("task", "model")),
+    Tool(LOCAL, r"(?:transformers\.)?TextGenerationPipeline", None, {"tokenizer": ""}, _MODEL),
+    Tool(LOCAL, r"(?:peft\.)?AutoPeft\w+\.from_pretrained", positional=("adapter",)),
+    Tool(LOCAL, r"(?:peft\.)?PeftModel\w*\.from_pretrained", None, {"model_id": "adapter"}, ("model", "adapter")),
+    Tool(LOCAL, r"[\w.]*(?:Model|For[A-Z])\w*\.from_pretrained", positional=_MODEL),
+)

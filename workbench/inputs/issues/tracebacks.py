@@ -1,9 +1,8 @@
 """Tracebacks and error lines of known kinds."""
 
 import re
-from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState
 from workbench.inputs.issues.paste import Paste
@@ -21,11 +20,10 @@ _IN_A_PROMPT = re.compile(r"""(?:content|prompt)["']? ?[:=] ?"(?>(?:[^"\\\n]|\\.
 _ERROR_LENGTH = 300
 
 
-@dataclass(frozen=True)
-class _Kind:
+class _Kind(NamedTuple):
     error: str
     meaning: str
-    settings: dict[str, Any] = field(default_factory=dict)
+    streamer: str | None = None
     # What the traceback's frames must hold, where the error alone says too little.
     frames: str = ""
 
@@ -42,12 +40,12 @@ _KINDS = (
         rf"{_CANNOT_DECODE}|type_error\.316\] (?:invalid|incomplete) UTF-8[^\n]{{0,60}}|FromUtf8Error|\bUtf8Error",
         "The app decodes bytes as strict UTF-8 before a character is whole. Tokenizers split characters over tokens, "
         "so the model is likely healthy and the decoder must wait for the rest.",
-        {"streamer": "strict"},
+        "strict",
     ),
     _Kind(
         r"codec can.?t encode character .\\ufffd[^\n]{0,90}",
         "The app printed U+FFFD, which comes from decoding each token alone, to a console that cannot show it.",
-        {"streamer": "per-token"},
+        "per-token",
     ),
     _Kind(
         r"UnicodeEncodeError: .(?:gbk|charmap|ascii|cp\d{3,4}|latin-1). codec[^\n]{0,120}",
@@ -56,7 +54,7 @@ _KINDS = (
     _Kind(
         r"queue\.Empty",
         "TextIteratorStreamer got no text before its timeout: generation was slow, or died in its thread.",
-        {"streamer": "transformers"},
+        "transformers",
         frames=r"streamers\.py|text_queue",
     ),
     _Kind(
@@ -68,8 +66,7 @@ _KINDS = (
         "The server had a NaN logprob and could not write it as JSON, so the model's logits were NaN.",
     ),
     _Kind(
-        r"piece id is out of range",
-        "The model made a token id that the tokenizer does not have: their vocabularies differ.",
+        r"piece id is out of range", "The model made a token id that the tokenizer lacks: their vocabularies differ."
     ),
     _Kind(
         r"size mismatch for [\w.]{0,120}(?:embed_tokens|lm_head)[^\n]{0,160}",
@@ -96,7 +93,7 @@ def read_tracebacks(paste: Paste, draft: ParseState) -> None:
                 draft.meanings.append(kind.meaning)
                 draft.read.append(f"An error at line {paste.line_at(error.start())}: {error[0]}")
                 draft.reported.setdefault("error", error[0])
-                draft.implied |= {name: (value, "it matches the error") for name, value in kind.settings.items()}
+                draft.streamer = kind.streamer or draft.streamer
     for each in tracebacks:
         paste.take(*each.span())
         if not any(each.start() <= at < each.end() for at in explained):

@@ -9,8 +9,8 @@ from workbench.inputs.issues.passages import is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
 _CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start| run \S+\n")
-_BETWEEN_RULES = re.compile(r"(?ms)^={10}\n(.{1,50000}?)\n={10}$")
-# As vLLM's examples print them.
+# As MLX prints a reply, and as vLLM's examples print a pair.
+_BETWEEN_RULES = re.compile(r"(?m)^={10}\n(?:Prompt: .*\n)?((?s:.{1,50000}?))\n={10}$")
 _PRINTED_PAIR = re.compile(
     r"""(?m)^Prompt: +(['"])(?P<asked>.{0,8000}?)\1,?\s{1,4}(?:Generated text|Output): +(['"])(?P<said>.*)\3$"""
 )
@@ -25,10 +25,9 @@ _MOST_LINES = 20_000
 
 
 def read_transcripts(paste: Paste, draft: ParseState) -> None:
-    if "mlx" in paste.text:
-        for found in islice(_BETWEEN_RULES.finditer(paste.rest()), MOST_KEPT):
-            draft.replies.append(QuotedReply(found.start(), "printed reply", found[1]))
-            paste.take(*found.span())
+    for found in islice(_BETWEEN_RULES.finditer(paste.rest() if "mlx" in paste.text.lower() else ""), MOST_KEPT):
+        draft.replies.append(QuotedReply(found.start(), "printed reply", found[1]))
+        paste.take(*found.span())
     for found in islice(_PRINTED_PAIR.finditer(paste.rest()), MOST_KEPT):
         turn = {"role": "user", "content": unescaped(found["asked"])}
         draft.replies.append(QuotedReply(found.start(), "printed reply", unescaped(found["said"]), turns=[turn]))
@@ -41,20 +40,18 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
         start, at = at, at + len(line) + 1
         fenced ^= line.lstrip().startswith("```")
         # Outside a fence, ">" is Markdown's quotation, unless it follows a command.
-        fenced_or_run = fenced or (number > 0 and re.search(r"\0$| run \S+$", lines[number - 1][-200:]) is not None)
-        typed = number in paste.typed_lines and (fenced_or_run or number not in paste.quotation_lines)
-        typed = (
-            typed and TAKEN not in line and bool(line.strip()) and not (is_of_a_machine(line) or _NOT_TYPED.match(line))
+        may_be_typed = (
+            fenced or number not in paste.quotation_lines or re.search(r"\0$| run \S+$", lines[number - 1][-200:])
         )
+        is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
+        typed = number in paste.typed_lines and may_be_typed and is_words and not is_of_a_machine(line)
         if not (typed or (fenced and number in asked)) or len(draft.replies) >= MOST_KEPT:
             continue
-        end = number + 1
-        while end < len(lines) and not (
-            end in paste.typed_lines or TAKEN in lines[end] or _AFTERWARDS.match(lines[end])
-        ):
-            if not (fenced or lines[end].strip() or end == number + 1):
+        for end in range(number + 1, len(lines) + 1):
+            after = lines[end] if end < len(lines) else TAKEN
+            is_a_gap = not (fenced or after.strip() or end == number + 1)
+            if end in paste.typed_lines or TAKEN in after or _AFTERWARDS.match(after) or is_a_gap:
                 break
-            end += 1
         printed = "\n".join(lines[number + 1 : end])
         if not typed and (not printed.strip() or any(map(is_of_a_machine, lines[number + 1 : end]))):
             continue

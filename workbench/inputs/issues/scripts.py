@@ -1,0 +1,200 @@
+"""Scripts that load a model with one of the `LOADERS` and run it, as far as their literals go."""
+
+import re
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, NO_VALUE, LaneDraft, ParseState, Request
+from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags
+from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.python_script import Script
+from workbench.inputs.issues.python_values import Call, Symbol
+from workbench.inputs.issues.sdk import request_of
+from workbench.inputs.issues.tools import LOADERS, Tool
+from workbench.inputs.issues.turns import set_turns
+
+_IMPORT = re.compile(r"from (\w++)[\w.]*+ import \(?([\w, ]{1,400})")
+_RUNS = re.compile(r"(?:stream_)?(?:generate|chat)|chat_stream|create_(?:chat_)?completion")
+_CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
+_ASKED = ("**", "input_ids", "inputs", "text_inputs", "prompts", "prompt", "messages", "query")
+# The readers below use these, or they change nothing in the tokens.
+_PLUMBING = dict.fromkeys((*_ASKED, "attention_mask", "pad_token_id", "streamer", "tokenizer", "lora_request"), "")
+_ASSIGNED = re.compile(r"(?:self\.)?\w+\.(?:(?P<setting>padding_side|generation_config)|generation_config\.(\w+))")
+
+
+def read_scripts(paste: Paste, draft: ParseState) -> None:
+    packages = {name: each[1] for each in _IMPORT.finditer(paste.text) for name in re.findall(r"\w+", each[2])}
+    unread, before = list[Call](), (len(draft.setups), len(draft.requests))
+    for script in paste.scripts:
+        reading = _Reading(script, packages, paste, draft)
+        calls = (each for each in script.calls if each.name not in script.functions)
+        unread += [each for each in calls if not (request_of(each, script, paste, draft) or reading.follow(each))]
+        if reading.last and not reading.has_run:
+            reading.run(reading.last, None)
+    for call in unread[: 16 * MOST_KEPT]:
+        if (names := [each for each in flat(call.keywords) if each in LOOSE]) or _RUNS.fullmatch(call.verb):
+            whose = f" with {', '.join(names)}" if names else ""
+            draft.ignored.append(f"The call `{call.name}`{whose}, at line {paste.line_at(call.at)}: it is not read.")
+    if (len(draft.setups), len(draft.requests)) == before:
+        return
+    script, last = paste.scripts[0], max((each.at for each in draft.requests[before[1] :]), default=len(paste.text))
+    # Arguments that are shown again after the last request, without the call.
+    if later := [each for each in script.assignments if each[0] > last and each[1] in {*LOOSE, "messages", "prompt"}]:
+        draft.requests.append(
+            Request(later[0][0], "part of a call", {name: each for _, name, each in later}, whole=False)
+        )
+        script.read.update(name for _, name, _ in later)
+    paste.take_python()
+    names = [name for _, name, _ in script.assignments if name not in script.read and not _ASSIGNED.fullmatch(name)]
+    if unused := [each for each in names if each == "messages" or re.match(r"(?:model|tok)\w*\.|prompt", each)]:
+        draft.ignored.append(f"{', '.join(unused)}: the script sets it, and no lane does.")
+    if undecided := ", ".join(sorted(script.undecided)):
+        draft.assumed.append(f"The script sets {undecided} in several branches. The first branch is taken.")
+
+
+class _Reading:
+    """Goes through the calls in order, and keeps what each model has become."""
+
+    def __init__(self, script: Script, packages: dict[str, str], paste: Paste, draft: ParseState) -> None:
+        self._script, self._packages, self._effort, self._draft = script, packages, paste.effort, draft
+        self._models: dict[Call, LaneDraft] = {}
+        self._shared: dict[str, Any] = {}
+        self.last: LaneDraft | None = None
+        self.has_run = False
+
+    def follow(self, call: Call) -> bool:
+        """Whether the call is understood."""
+        name = ".".join(filter(None, (self._packages.get(call.name.partition(".")[0]), call.name)))[:200]
+        own, given = self._model(call.on), self._model(call.argument(0))
+        if threaded := self._model(call.keywords.get("target")):
+            self.run(threaded, replace(call, args=[], keywords={"generation_kwargs": call.keywords.get("kwargs")}))
+        elif tool := next((each for each in LOADERS if re.fullmatch(each.command, name)), None):
+            self._load(call, tool, name)
+        elif re.search(r"(?:Tokenizer|Processor)\w*\.from_pretrained$", name):
+            self._shared |= {"tokenizer": call.argument(0), "padding_side": call.keywords.get("padding_side")}
+        elif call.verb in ("set_seed", "manual_seed"):
+            self._shared["seed"] = call.argument(0, "seed")
+        elif _RUNS.fullmatch(call.verb) or (own and "." not in call.name and not call.on.verb.endswith("pretrained")):
+            # A model with no known source is the last one loaded.
+            if not (model := own or given or (self.last if isinstance(call.on, Symbol) and "." in call.name else None)):
+                return False
+            self.run(model, call)
+        elif own:
+            self._change(own, call)
+        elif given and call.verb in ("get_peft_model", "for_inference", "compile"):
+            self._models[call] = given
+        return call in self._models or bool(threaded or _RUNS.fullmatch(call.verb) or own)
+
+    def _model(self, value: Any) -> LaneDraft | None:
+        return self._models.get(value) if isinstance(value, Call) else None
+
+    def _load(self, call: Call, tool: Tool, name: str) -> None:
+        given = dict(zip(tool.positional, call.args, strict=False)) | call.keywords
+        package = self._packages.get(call.name.partition(".")[0], LOCAL)
+        engine = tool.engine if tool.engine != LOCAL or package in ("peft", "modelscope") else package
+        setup = LaneDraft(call.at, f"{engine} script", "script" if engine == LOCAL else engine, engine=engine)
+        if base := self._model(given.get("model")) or (self.last if "adapter" in tool.positional[1:] else None):
+            setup, given = self._copied(base, call.at), given | {"model": None}
+        if engine == "Unsloth" and not any(
+            given.get(each) for each in ("load_in_8bit", "load_in_16bit", "full_finetuning")
+        ):
+            setup.assumed |= {} if "load_in_4bit" in given else {"quantization": "Unsloth's default"}
+            given = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"} | given
+        if re.search("Seq2Seq|(?:T5|Bart|Whisper|Marian|Pegasus|M2M100)(?:For|MT)", name):
+            self._draft.ignored.append(f"{call.name} loads an encoder-decoder model, and those are not run here.")
+        earlier = setup.settings.pop("adapter", None)
+        set_flags(setup, given, tool.flags)
+        _stack_adapters(setup, earlier)
+        self.last = self._models[call] = setup
+
+    def _change(self, model: LaneDraft, call: Call) -> None:
+        self._models[call] = model
+        cast = _CASTS.get(call.verb) or (call.verb == "to" and dtype_of(call.argument(0, "dtype")))
+        if cast in _CASTS.values():
+            model.settings["dtype"] = cast
+        elif call.verb == "load_adapter":
+            earlier, model.settings["adapter"] = model.settings.get("adapter"), call.argument(0, "peft_model_id")
+            _stack_adapters(model, earlier)
+        elif call.verb in ("merge_and_unload", "merge_adapter"):
+            model.settings["merge_adapter"] = True
+
+    def run(self, model: LaneDraft, call: Call | None) -> None:
+        self.has_run = True
+        if len(self._draft.setups) >= MOST_KEPT:
+            return
+        setup = self._copied(model, call.at if call else model.at)
+        setup.is_whole, is_stock = bool(call), model.engine in (LOCAL, "Unsloth")
+        assigned = ((_ASSIGNED.fullmatch(name), each) for at, name, each in self._script.assignments if at < setup.at)
+        given = flat(self._shared | {name[1] or name[2]: each for name, each in assigned if name})
+        if (tokenizer := given.pop("tokenizer", None)) != setup.settings.get("model") and is_stock:
+            setup.settings["tokenizer"] = tokenizer
+        # MLX's functions take the model and the tokenizer first, and a checkpoint's own `chat` the tokenizer.
+        skipped = 0 if not call else 2 if model.engine == "MLX" else is_stock and "chat" in call.verb
+        args = [*(call.args[skipped:] if call else []), None, None]
+        given |= flat({"sampling_params": args[1] if not is_stock else None} | (call.keywords if call else {}))
+        _ask(
+            setup, next((given[name] for name in _ASKED if name in given), args[0]), bool(call and "chat" in call.verb)
+        )
+        if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
+            setup.assume("from `max_length`, which counts the prompt too", max_new_tokens=given.pop("max_length"))
+        set_flags(setup, given, _PLUMBING)
+        if isinstance(adapter := given.get("lora_request"), Call):
+            setup.settings["adapter"] = adapter.argument(2, "lora_path", "lora_local_path")
+        _assume_defaults(setup, given, self._draft)
+        self._draft.setups.append(setup)
+
+    def _copied(self, setup: LaneDraft, at: int) -> LaneDraft:
+        self._effort.spend(64 * len(setup.ignored))
+        own: dict[str, Any] = {name: copy(getattr(setup, name)) for name in ("settings", "assumed", "ignored", "risks")}
+        return replace(setup, at=at, **own)
+
+
+def _stack_adapters(setup: LaneDraft, earlier: Any) -> None:
+    names = [*(earlier if isinstance(earlier, list) else [earlier]), setup.settings.get("adapter")]
+    names = list(filter(None, names))[:MOST_KEPT]
+    setup.settings["adapter"] = names[0] if len(names) == 1 else names or None
+
+
+def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
+    """Follows the ids back through the tokenizer to the text."""
+    for _ in range(8):
+        first = asked[0] if isinstance(asked, list) and asked else asked
+        if not isinstance(first, Call):
+            break
+        if first.verb == "apply_chat_template":
+            asked, chats, given = first.argument(0, "conversation", "messages"), True, first.keywords
+            extra = {name: each for name, each in given.items() if re.search("thinking|reasoning", name)}
+            setup.settings |= {"tools": given.get("tools"), "chat_template_kwargs": extra or None}
+            setup.settings["template"] = given.get("chat_template")
+            if given.get("add_generation_prompt") is not True:
+                setup.ignore(["the lack of add_generation_prompt"], "a lane always opens the reply")
+        elif first.verb in ("to", "cuda", "items"):
+            asked = first.on
+        else:
+            tokenizes = re.search(r"(?i)tok|processor", f"{first.name} {getattr(first.on, 'name', '')}")
+            asked = first.keywords.get("text", first.argument(0)) if tokenizes or first.on == Symbol() else Symbol()
+    texts = asked if isinstance(asked, list) else [asked]
+    if texts and isinstance(texts[0], str):
+        setup.settings |= {"prompt": texts[0], "batch_with": texts[1:] or None} | ({} if chats else {"template": "raw"})
+    elif texts and isinstance(texts[0], dict | list):
+        set_turns(setup, texts[0] if isinstance(texts[0], list) else texts)
+    elif asked is not None:
+        setup.ignore(["the script's prompt"], NO_VALUE)
+
+
+def _assume_defaults(setup: LaneDraft, given: dict[str, Any], draft: ParseState) -> None:
+    if "sampling_params" not in setup.ignored:
+        defaults = next((each.defaults for each in LOADERS if each.engine == setup.engine), {})
+        setup.assume(f"{setup.engine}'s default", **defaults)
+    if isinstance(streamer := given.get("streamer"), Call) and re.fullmatch("Text(?:Iterator)?Streamer", streamer.verb):
+        setup.settings["streamer"] = "transformers"
+    elif streamer is None:
+        setup.assume(NO_STREAMER, streamer="incremental")
+    if setup.engine in (LOCAL, "Unsloth") and given.get("do_sample") is True:
+        setup.assume("it samples, and this is transformers' value where the checkpoint has none", temperature=1.0)
+    elif setup.engine in (LOCAL, "Unsloth") and setup.settings.get("temperature"):
+        setup.assumed["temperature"] = "`do_sample` is not given, and it counts only if the checkpoint samples"
+    if setup.engine == LOCAL:
+        dtype = "float32" if (draft.release("transformers") or (5,)) < (5,) else "auto"
+        setup.assume("the script names none, and before version 5 transformers loads float32", dtype=dtype)
