@@ -81,8 +81,10 @@ def _value(name: str, words: list[str], paste: Paste) -> Any:
 
 def read_curl(paste: Paste, draft: ParseState) -> None:
     """A body that is elsewhere, or whose quoting is broken, is left for the reader of bare bodies."""
-    text = paste.rest()
+    text, done = paste.rest(), 0
     for found in _starts(text, "curl", paste, draft):
+        if found.start() < done:
+            continue
         for shell in dict.fromkeys((shell_of("".join(paste.line_around(found.start()))), BASH, POWERSHELL, CMD)):
             words, end = words_at(text, found.end(), shell)
             paste.effort.spend(2 * (end - found.end()))
@@ -95,7 +97,7 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
                 )
                 if is_request(body):
                     draft.requests.append(Request(found.start(), "curl command", body, url))
-                    paste.take(found.start(), end)
+                    paste.take(found.start(), done := end)
                 break
 
 

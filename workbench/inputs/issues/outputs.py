@@ -66,8 +66,6 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
     if output and (not replies or (_faults_in(output, offers_tools) and not any(map(_faults_in, replies)))):
         replies.append(output)
-        where = f'"{one_line(paste.redactor.masked(output.text), 40)}", at line {paste.line_at(output.at)},'
-        draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it. Check it.")
     # A script's `decode` puts the prompt first.
     echoes = [each.settings.get("prompt") for each in draft.setups if each.source.endswith("script")]
     for reply in replies:
@@ -75,6 +73,9 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(reply.text.removeprefix(echo)))
         reply.faults = _faults_in(reply, offers_tools)
+        if reply is output:
+            where = f'"{one_line(reply.text[:200], 40)}", at line {paste.line_at(reply.at)},'
+            draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it.")
     draft.replies = sorted(replies, key=lambda each: (not each.faults, 0 if each.faults else -each.at))
     if sum(reply.source == "prediction" for reply in replies) > 1:
         draft.ignored.append("A lane asks one prediction's prompt. `workbench scan` reads a whole file of them.")
