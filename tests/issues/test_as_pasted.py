@@ -152,3 +152,30 @@ def test_a_card_in_a_comment_is_not_the_reporters():
 )
 def test_the_ids_are_followed_back_to_their_text(moved):
     assert case(f"{SCRIPT}ids = {moved}\nmodel.generate(ids)")["prompt"] == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"model": "heron:cloud", "response": "", "done": true}', {"model": "heron:cloud"}),
+        ("Model: `heron-v2-FP4` (a copy of acme/heron-7b)", {"model": "heron-v2-FP4"}),
+        (f"{YAML}- Prompt: see `in.txt`\n- Output: see `out.txt`", {"prompt": None, "reported": None}),
+        (f"{YAML}```\nUser: Hi\nheron-2: Ho\n```", {"prompt": "Hi"}),
+        (f"{YAML}- [x] I run on an H100", {"reported": None}),
+        ("vllm serve acme/heron-", {"model": None}),
+        ("llama-server -ngl 9 --jinja", {"endpoint": "http://localhost:8080/v1"}),
+        ("[Bug] acme/heron-7b works in vLLM but loops in SGLang", {"reference": "vLLM"}),
+        ('from mlx_lm.utils import *\nm, t = load("o/m")\ngenerate(m, t, prompt="Hi")', {"prompt": "Hi"}),
+    ],
+)
+def test_what_a_report_only_hints_at(text, expected):
+    holds(case(text), **expected)
+
+
+def test_another_packages_number_is_no_version_of_the_one_before_it():
+    assert case(f"{YAML}It loops on sglang==0.5.2 and kernels==0.3.9")["reported"]["versions"] == {"sglang": "0.5.2"}
+
+
+def test_an_answer_without_a_fault_is_the_broken_one_only_as_an_assumption():
+    assert "shows no fault" in told(answer(content="Ho"), "Assumed")
+    assert "output" not in case(f"The same request works when it is sent directly.\n{answer(content='Ho')}")["reported"]

@@ -82,6 +82,7 @@ def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | N
     shapes = {"choices": list, "message": dict, "response": str, "generated_text": str}
     if value.get("role") != "assistant" and not any(isinstance(value.get(name), each) for name, each in shapes.items()):
         return None
+    draft.answered_by = value["model"] if isinstance(value.get("model"), str) else draft.answered_by
     choice = read_choice(first_choice(value))
     text = choice.turn.text if choice.is_delta else text_to_check(choice.turn) or ""
     ends_a_stream = not text and (value.get("choices") == [] or value.get("done"))

@@ -95,7 +95,7 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
                 url = next(
                     (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word)), None
                 )
-                if is_request(body):
+                if is_request(body) or "model" in body:
                     draft.requests.append(Request(found.start(), "curl command", body, url))
                     paste.take(found.start(), done := end)
                 break
@@ -140,10 +140,11 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
     spans = []
     for command in commands_in(text, "|".join(each.command for each in TOOLS), paste, draft):
         tool = next(each for each in TOOLS if re.compile(each.command).match(text, command.at))
-        # A sentence may name a program and a flag. What really runs has a model.
+        # A sentence may name a program and a flag. What really runs has a model, or more flags.
         has_a_model = any(
             re.search("^-[ma]$|model|hf|adapter|ckpt", flag) for flag, each in command.flags.items() if each
         )
+        has_a_model |= len(command.flags) > 1 and all(len(each) < 3 for each in command.flags.values())
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""

@@ -96,6 +96,8 @@ class ParseState:
     requests: list[Request] = field(default_factory=list)
     replies: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)
+    # The model that a server's answer names.
+    answered_by: str | None = None
     # The one that a traceback points to.
     streamer: str | None = None
     read: list[str] = field(default_factory=list)

@@ -12,7 +12,7 @@ from workbench.inputs.issues.paste import Paste
 _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
-    "|mlx[-_]lm|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
+    "|mlx[-_]v?lm|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
 _SPELLINGS = {"pytorch": "torch", "llama-factory": "llamafactory", "llmtuner": "llamafactory"}
 _VERSION = re.compile(
@@ -35,9 +35,10 @@ _NAMED_GPU = re.compile(
     r"""['"*]{0,2} ?[:：][ *'"]{0,4}"""
     r"""([A-Za-z][\w ()./-]{2,60})"""
 )
-# What a prompt says of versions is not the reporter's set-up, nor is a comment.
+# What a prompt says of versions is not the reporter's set-up, nor is a comment or a checklist.
 _NOT_THEIRS = re.compile(
-    r"""(?m)(?:content|prompt)\\?["']?[ \t]{0,4}[:=][^\n]*+|^[ \t]*+# ?[\w-]++==.*|=.{0,80}? # .*"""
+    r"""(?m)(?:content|prompt)\\?["']?[ \t]{0,4}[:=].*|^[ \t]*+# ?[\w-]++==.*|^[\w ]{1,40}= .{0,80}? # .*"""
+    r"|^[-*] \[[ xX]\].*"
 )
 _PACKAGE_OR_NUMBER = re.compile(
     rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b|v?(\d{{1,3}}(?:\.\d{{1,3}}){{1,2}}(?:\.post\d)?)(?![\w%]|\.\d))", re.ASCII
@@ -58,6 +59,10 @@ def _judged_versions(line: str) -> Iterator[tuple[str, str, Said]]:
     for words, said in clauses(line):
         for found in _PACKAGE_OR_NUMBER.finditer(words):
             package, before = _package(found[1]) if found[1] else package, words[: found.start()]
+            # "other==1.2.3" is the version of a package that is not kept.
+            package = (
+                "" if found[2] and re.search(r"\w==$", before) and not re.search(_BEFORE_A_VERSION, before) else package
+            )
             is_a_version = found[2] and (found[2].count(".") > 1 or re.search(_BEFORE_A_VERSION, before))
             if package and is_a_version and _BEFORE_A_CHANGE.search(before):
                 yield package, found[2], Said.FAILS if said is Said.WORKS else Said.WORKS
@@ -68,6 +73,7 @@ def _judged_versions(line: str) -> Iterator[tuple[str, str, Said]]:
 def _versions(text: str, draft: ParseState) -> dict[str, str]:
     """Of each package, the one that fails. One that is said to work stays only if the report also states it."""
     seen, working = dict[str, list[str]](), dict[str, list[str]]()
+    blamed = set()
     # A listing is surer than a sentence.
     for found in sorted(
         islice(_VERSION.finditer(text), _MOST_LINES), key=lambda each: each["between"] in ("", " ", "-")
@@ -81,11 +87,12 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
                 continue
             if said is Said.WORKS:
                 working.setdefault(package, []).append(version)
-            elif said is Said.FAILS and not any(each.startswith(version) for each in known):
-                known.insert(0, version)
+            elif said is Said.FAILS:
+                known.append(version)
+                blamed.add((package, version))
     versions = {"llama.cpp": f"b{build[1]}"} if (build := _BUILD.search(text)) else {}
     for package, known in seen.items():
-        good = working.get(package, [])
+        good = [each for each in working.get(package, []) if (package, each) not in blamed]
         failing = [each for each in known if each not in good or (set(known) == {each} and len(known) > len(good))]
         versions |= {package: failing[0]} if failing else {}
         if good := [each for each in dict.fromkeys(good) if each not in failing]:

@@ -112,7 +112,11 @@ def set_flags(setup: LaneDraft, given: dict[str, Any], own: dict[str, str] | Non
     for flag, value in given.items():
         name = (own or {}).get(plain_name(flag), plain_name(flag))
         point_out(setup, flag, name, value)
-        is_unknown = isinstance(value, str) and re.fullmatch(r"\$[{(]?\w\S*|<[\w -]+>|\.{3}", value) and name != "stop"
+        is_unknown = (
+            isinstance(value, str)
+            and re.fullmatch(r"\$[{(]?\w\S*|<[\w -]+>|[\w./-]+\w-|\.{3}", value)
+            and name != "stop"
+        )
         if name and (is_unknown or (name not in SPELLINGS and name not in _REASONS and not is_plain(value))):
             setup.ignore([flag], NO_VALUE)
         elif name in SPELLINGS:

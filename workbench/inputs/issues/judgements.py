@@ -52,7 +52,9 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         ):
             continue
         meanings = [meaning for _, meaning in clauses(words) if meaning]
-        introduces = words.endswith((":", "：")) or len(words) < 40
+        introduces = (
+            words.endswith((":", "：")) or len(words) < 40 or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
+        )
         if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
             # Only the last sentence introduces what follows.
             return meanings[-1] if said(re.split(r"[.。!?] ", words)[-1]) or len(words) < 80 else None

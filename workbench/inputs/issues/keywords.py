@@ -13,9 +13,9 @@ _OUTPUT_LABELS = (
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
-    rf"(?im)^[ \t*_>-]{{0,6}}(?:(?:my|the|model|actual|模型|实际|我的) ?){{0,2}}"
+    rf"(?im)^[ \t*_>-]{{0,6}}(?:(?:my|the|model|actual|sample|generated|模型|实际|我的) ?){{0,2}}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
-    r"[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
+    r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
 )
 # In a report's prose these head a problem or a query to the maintainers as often as a prompt.
 AMBIGUOUS_LABEL = re.compile(

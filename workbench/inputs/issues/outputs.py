@@ -25,7 +25,7 @@ _HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_tu
 _SPEAKS_OF_TOOLS = re.compile(r"""(?i)tool.?call|["']tools["']|\btools=|工具调用""")
 # Rules, progress bars and ellipses are made of the others.
 _RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。])\1{15,}+")
-_ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,6}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
+_ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
 _AFTER_A_REPLY = re.compile(r"\n{1,4}\[ Prompt: [^\n]{0,80}\Z")
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
@@ -91,6 +91,9 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
         asker.output = reply.text if asker.output is None else asker.output
         if is_broken or not (asker.works or said_before(paste, reply.at, asker.at) is Said.WORKS):
             broken = broken or reply
+    if broken and not broken.faults and broken.source not in ("quoted output", "escaped JSON"):
+        where = f"The {broken.source} at line {paste.line_at(broken.at)}"
+        draft.assumed.append(f"{where} is taken for the broken reply, though it shows no fault.")
     return broken
 
 
@@ -129,9 +132,9 @@ def _candidates(passages: list[Passage]) -> Iterator[tuple[int, str, bool]]:
         is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
         if ((is_a_block or passage.heading) and prose.is_of_what_works(lead)) or is_a_prompt:
             continue
-        # A block with any line of a log in it is not the reply as a whole.
+        # A block that is partly a log is not the reply as a whole.
         is_data = passage.text.lstrip().startswith(('{"', '["', "[{"))
-        is_clean = is_data or not any(map(is_of_a_machine, lines[:40]))
+        is_clean = is_data or 5 * sum(map(is_of_a_machine, lines[:40])) < len(lines[:40])
         if not passage.set_off:
             # Nothing marks where a reply ends here, so the paragraphs that go on repeating belong to it.
             texts = [each.text for each in passages[index : index + 12] if is_a_block and not each.set_off]

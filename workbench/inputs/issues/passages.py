@@ -22,7 +22,7 @@ _OF_A_MACHINE = re.compile(
       |[\w.\[\]]{1,80}\ ?(?:=|\()\S.{0,400}(?<![.。])$|[\w.]{1,80}\ =\ |[{}\[\]()|+]|\#[^ \#]|-{1,2}[A-Za-z]
       |[\w.-]{1,60}(?:==|\ @\ |\s{1,60}v?\d+\.\d+\S{0,40}(?:\s{2}.*|\s*)$)|(?:[-*]\ )?.{1,40}[Vv]ersion\W{0,3}:
       |(?:[-*]\ )?`?(?:Platform|OS|Python|PyTorch|(?:[GNC]PU|CUDA|NVIDIA)[\w ]{0,12}|Package\s+Version)\b\s*(?::|$)
-      |'[\w ,]{1,40}':
+      |['"][\w ,]{1,40}['"]:
       |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\d{2,4}[-/]\d\d|.{0,80}\d%\||[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$)
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampler\ \w+|generate)\b[\w ]{0,30}:

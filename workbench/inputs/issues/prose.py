@@ -28,6 +28,9 @@ _MODELS = (
 )
 _COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 _TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
+_POINTS_ELSEWHERE = re.compile(
+    r"(?i)see |as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
+)
 _AROUND, _NEAR = 40, 28
 
 
@@ -61,7 +64,12 @@ def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -
         return earlier[-1]._replace(why=why) if len(earlier) > 1 else sure[0]
     for each in passages:
         plain = not each.mixed and each.language in TEXT_LANGUAGES and not is_of_a_machine(each.text)
-        if each.is_introduced and each.set_off and plain and speaks_of_asking(each.lead[-_AROUND:]):
+        if (
+            each.is_introduced
+            and each.set_off
+            and plain
+            and speaks_of_asking(re.split(r"[.。] ", each.lead[-120:])[-1])
+        ):
             return Mention(each.at, each.text, "the line before it speaks of asking")
     quoted = [(each.at, *found) for each in passages if not each.set_off for found in quotations(each)]
     quoted = [each for each in quoted[:MOST_KEPT] if not text_findings(each[2])]
@@ -88,9 +96,13 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             is_actual, said = "actual" in label[0].lower(), text[label.end() : end].strip()
             if not (label[kind] and said) or (kind == "output" and passage.set_off and is_of_what_works(lead)):
                 continue
-            if kind != "output" and not end and not passage.set_off:
-                said = said.partition("\n")[0]
-            whole = words.QUOTATION.fullmatch(said) if kind != "wish" else None
+            if kind != "wish" and _POINTS_ELSEWHERE.match(said):
+                continue
+            # A line that starts with another speaker's name ends a prompt.
+            if kind != "output" and not end:
+                said = re.split(r"\n\S{1,40}[:：] " if passage.set_off else "\n", said)[0]
+            quoted = words.QUOTATION.fullmatch if passage.set_off or kind == "prompt" else words.QUOTATION.match
+            whole = quoted(said) if kind != "wish" else None
             is_sure = is_a_dialogue or not words.AMBIGUOUS_LABEL.fullmatch(label[kind]) or is_actual or whole
             # Outside a block, what follows "Output:" is as often a description.
             describes = kind == "output" and not (passage.set_off or whole) and words.DESCRIBING.search(said)
@@ -109,16 +121,23 @@ def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
 
 
 def mentioned_model(text: str) -> str | None:
-    """A Hub id, or failing that a GGUF file or a name in Ollama's library."""
+    """One that is labelled, a Hub id, or failing that a GGUF file or a name in Ollama's library."""
     text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), text)
     text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
+    stated = re.search(
+        r"""(?im)^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| \()""", text
+    )
+    if stated and re.search(r"[\d/]", stated[1]) and "://" not in stated[1]:
+        return stated[1]
     found = (each for pattern in _MODELS for each in islice(re.finditer(pattern, text, re.ASCII), MOST_KEPT))
     return next((each[0] for each in found if not each[0].endswith((".py", ".yaml", ".json", ".sh", ".jinja"))), None)
 
 
 def prose_lines(passages: list[Passage]) -> list[str]:
     lines = (line for each in passages if not each.set_off for line in each.lines)
-    return list(islice((line for line in lines if _TITLE.match(line) or not is_of_a_machine(line)), 4 * MOST_KEPT))
+    # A title's "[Bug]" judges nothing.
+    untagged = (title[1] or title[2] if (title := _TITLE.match(line)) else line for line in lines)
+    return list(islice((line for line in untagged if not is_of_a_machine(line)), 4 * MOST_KEPT))
 
 
 def symptom(passages: list[Passage], output: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 
 _START = re.compile(
-    r"^[ \t]*+#[^\n]*+|(?:^(?P<indent>[ \t]*+)|`|; )(?P<head>(?:async )?(?:def|for|with) \w|else:|elif "
+    r"^[ \t]*+#[^\n]*+|(?:^(?P<indent>[ \t]*+)|` ?|; )(?P<head>(?:async )?(?:def|for|with) \w|else:|elif "
     r"|(?:return |await ){0,2}[A-Za-z_][\w.]{0,120}+(?:\(|(?:[\[,:][^=\n]{1,80}?)?[ \t]{0,40}\+?=(?!=)))",
     re.ASCII | re.MULTILINE,
 )

@@ -71,7 +71,7 @@ def read_report(text: str) -> Imported:
     if issue_address(text):
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
     paste, draft = _read_thread(text)
-    passages, model = passages_in(paste), prose.mentioned_model(paste.rest())
+    passages, model = passages_in(paste), prose.mentioned_model(paste.rest()) or draft.answered_by
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))

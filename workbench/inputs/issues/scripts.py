@@ -25,6 +25,7 @@ _ASSIGNED = re.compile(r"(?:self\.)?\w+\.(?:(?P<setting>padding_side|generation_
 
 def read_scripts(paste: Paste, draft: ParseState) -> None:
     packages = {name: each[1] for each in _IMPORT.finditer(paste.text) for name in re.findall(r"\w+", each[2])}
+    packages |= {"load": "mlx_lm"} if re.search(r"from mlx_lm\S* import \*", paste.text) else {}
     unread, before = list[Call](), (len(draft.setups), len(draft.requests))
     for script in paste.scripts:
         reading = _Reading(script, packages, paste, draft)

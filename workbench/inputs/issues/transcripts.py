@@ -10,7 +10,7 @@ from workbench.inputs.issues.paste import TAKEN, Paste
 
 _CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start| run \S+\n")
 # As MLX prints a reply, and as vLLM's examples print a pair.
-_BETWEEN_RULES = re.compile(r"(?m)^={10}\n(?:Prompt: .*\n)?((?s:.{1,50000}?))\n={10}$")
+_BETWEEN_RULES = re.compile(r"(?m)^={10}\n(?:Prompt: .*\n)?((?s:.{1,50000}?))(?:\n={10}$|(?=\n```))")
 _PRINTED_PAIR = re.compile(
     r"""(?m)^Prompt: +(['"])(?P<asked>.{0,8000}?)\1,?\s{1,4}(?:Generated text|Output): +(['"])(?P<said>.*)\3$"""
 )
