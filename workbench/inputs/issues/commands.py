@@ -185,5 +185,6 @@ def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) 
         setup.is_request = True
         setup.settings["endpoint"] = endpoint_of(str(url or f"http://{host}:{published[1] if published else port}"))
     if tool.port and tool is not OLLAMA:
+        served = None if "$" in str(served) else served
         setup.serves(served or (engine == "ms-swift" and str(setup.settings.get("model", "")).rpartition("/")[2]))
     (draft.launches if tool.port and tool is not OLLAMA else draft.setups).append(setup)

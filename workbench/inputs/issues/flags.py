@@ -114,7 +114,7 @@ def set_flags(setup: LaneDraft, given: dict[str, Any], own: dict[str, str] | Non
         point_out(setup, flag, name, value)
         is_unknown = (
             isinstance(value, str)
-            and re.fullmatch(r"\$[{(]?\w\S*|<[\w -]+>|[\w./-]+\w-|\.{3}", value)
+            and re.fullmatch(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|[\w./-]+\w-|\.{3}", value)
             and name != "stop"
         )
         if name and (is_unknown or (name not in SPELLINGS and name not in _REASONS and not is_plain(value))):

@@ -15,11 +15,11 @@ _SETTING = re.compile(
 _FLAG = re.compile(
     r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =]([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
 )
-_NAMED = re.compile(r"""(?<![\w.-])(\w{1,60}+)["']? {0,12}[=:] ?["']?([\w.-]{0,40}\w)""", re.ASCII)
+_NAMED = re.compile(r"""(?<![\w-])(\w{1,60}+)["']? {0,12}[=:] ?["']?([\w.-]{0,40}\w)""", re.ASCII)
 _SHORT_FLAG = re.compile(r"""(?<=[`'"])(-[a-z]{1,4})(?:[`'"]| ([\w.]{1,20})(?=[` ]))""")
 _OF_AN_ENGINE = re.compile(r"\b((?:VLLM|SGLANG|OLLAMA|GGML|LLAMA_ARG)_\w{1,60})(?:=|: (?!no\b))[\"']?([\w./-]{1,80})")
 _OF_GENERATING = re.compile(
-    r"\w*dtype|quantization|template|load_in_\w+|max_(?:\w+_)?len\w*|num_(?:ctx|beams)|\w+_(?:penalty|p|thinking)"
+    r"\w*dtype|quantization|template|padding_side|load_in_\w+|max_(?:\w+_)?len\w*|num_(?:ctx|beams)|\w+_(?:penalty|p|thinking)"
 )
 _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|np[mx]) |--version")
 _TRIED = re.compile(

@@ -29,7 +29,7 @@ _MODELS = (
 _COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 _TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
 _POINTS_ELSEWHERE = re.compile(
-    r"(?i)see |as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
+    r"(?i)see |\d+ tokens|as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
 )
 _AROUND, _NEAR = 40, 28
 
@@ -88,7 +88,7 @@ def speaks_of_asking(lead: str) -> bool:
 
 
 def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
-    for passage in passages:
+    for passage in (each for each in passages if not each.language.startswith("py")):
         text, lead = passage.text, passage.lead[-200:]
         labels = list(islice(words.LABEL.finditer(text), MOST_KEPT))
         is_a_dialogue = {"prompt", "output"} <= {label.lastgroup for label in labels}

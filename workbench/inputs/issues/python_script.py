@@ -13,7 +13,7 @@ from workbench.schema.limits import MAX_LANES
 
 # Calls that only hold their keywords, and calls that stand for their last argument.
 _HOLDS = re.compile(r"dict|(?:\w+\.)?(?:GenerationConfig.*|BitsAndBytesConfig|SamplingParams|make_sampler)")
-_PASSES = re.compile(r"json\.dumps|.*\.convert_tokens_to_ids|os\.(?:getenv|environ\.get)")
+_PASSES = re.compile(r"json\.dumps|torch\.tensor|.*\.convert_tokens_to_ids|os\.(?:getenv|environ\.get)")
 # What one value counts for, in characters.
 _NODE_COST = 8
 

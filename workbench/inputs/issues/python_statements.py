@@ -10,7 +10,7 @@ from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 
 _START = re.compile(
     r"^[ \t]*+#[^\n]*+|(?:^(?P<indent>[ \t]*+)|` ?|; )(?P<head>(?:async )?(?:def|for|with) \w|else:|elif "
-    r"|(?:return |await ){0,2}[A-Za-z_][\w.]{0,120}+(?:\(|(?:[\[,:][^=\n]{1,80}?)?[ \t]{0,40}\+?=(?!=)))",
+    r"|(?:return |await ){0,2}[A-Za-z_][\w.]{0,120}+(?:\(|(?:[\[,:][^=`\n]{1,80}?)?[ \t]{0,40}\+?=(?!=)))",
     re.ASCII | re.MULTILINE,
 )
 # A string that never closes is still one token, so that nothing is searched twice.
@@ -44,7 +44,10 @@ def statements_in(text: str, effort: WorkBudget) -> Iterator[Statement]:
         if else_indent is None or indent <= else_indent:
             else_indent = indent if found["head"] in ("else:", "elif ") else None
         source, end = _logical_line(text, found.start("head"), effort)
-        if node := _parsed(source + " 0" * source.endswith(":")):
+        # A sentence names a function as `f()`.
+        if not (found[0].startswith("`") and source.endswith("()")) and (
+            node := _parsed(source + " 0" * source.endswith(":"))
+        ):
             at = end
             yield Statement(found.start("head"), end, node, indent, else_indent is not None)
 

@@ -164,7 +164,11 @@ def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
         if not isinstance(first, Call):
             break
         if first.verb == "apply_chat_template":
-            asked, chats, given = first.argument(0, "conversation", "messages"), True, first.keywords
+            asked, chats, given = (
+                first.argument(0 if "." in first.name else 2, "conversation", "messages"),
+                True,
+                first.keywords,
+            )
             extra = {name: each for name, each in given.items() if re.search("thinking|reasoning", name)}
             setup.settings |= {"tools": given.get("tools"), "chat_template_kwargs": extra or None}
             setup.settings["template"] = given.get("chat_template")

@@ -64,7 +64,7 @@ LOADERS = (
     Tool("vLLM", r"(?:vllm\.)?(?:LLM|(?:Async)?EngineArgs)", positional=_MODEL, defaults=_VLLM_SAMPLER),
     Tool("SGLang", r"(?:sgl|sglang)\.Engine"),
     Tool("llama.cpp", r"(?:llama_cpp\.)?Llama(?:\.from_pretrained)?", positional=_MODEL),
-    Tool("MLX", r"mlx_lm\.load", None, {"path_or_hf_repo": "model"}, _MODEL, {"temperature": 0}),
+    Tool("MLX", r"mlx_v?lm\.load", None, {"path_or_hf_repo": "model"}, _MODEL, {"temperature": 0}),
     Tool("Unsloth", r"(?:unsloth\.)?Fast\w*Model\.from_pretrained", positional=_MODEL),
     Tool(LOCAL, r"(?:transformers\.)?pipeline", None, {"task": "", "tokenizer": ""}, ("task", "model")),
     Tool(LOCAL, r"(?:transformers\.)?TextGenerationPipeline", None, {"tokenizer": ""}, _MODEL),

@@ -15,7 +15,7 @@ _PRINTED_PAIR = re.compile(
     r"""(?m)^Prompt: +(['"])(?P<asked>.{0,8000}?)\1,?\s{1,4}(?:Generated text|Output): +(['"])(?P<said>.*)\3$"""
 )
 _NOT_TYPED = re.compile(
-    r"/\w|(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
+    r"/\w|  |(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
 )
 # What a program prints after a reply.
 _AFTERWARDS = re.compile(
