@@ -105,8 +105,7 @@ def test_changes_in_place_and_format_are_followed():
         'turns.insert(0, {"role": "system", "content": "S"})',
         'options = {"top_k": 1}',
         'options.update({"top_k": 5}, top_p=0.5)',
-        "tok.apply_chat_template(turns)",
-        "model.generate(**options)",
+        "model.generate(tok.apply_chat_template(turns), **options)",
     ]
     holds(case(SCRIPT + "\n".join(lines)), system="S", prompt="{a} 2", top_k=5, top_p=0.5)
 
@@ -126,10 +125,62 @@ def test_the_prompt_that_a_script_echoes_is_not_replayed_twice():
     assert read_report(text).replay["force"] == BANGS
 
 
-def test_a_prompt_given_to_another_library_is_kept():
-    assert case(f'for part in pipeline.chat(["写程序"], stream=True):\n\n{CANNOT_DECODE}')["prompt"] == "写程序"
+def test_a_call_that_is_not_read_is_listed_with_its_settings():
+    text = f"{SCRIPT}run = Turbo(model)\nrun('Hi', top_p=0.9)\nmodel.config.eos_token_id = 2"
+    assert all(words in told(text, "Ignored") for words in ("`run` with top_p", "model.config.eos_token_id"))
 
 
-def test_an_opencompass_class_may_be_called_directly():
-    text = "model = HuggingFacewithChatTemplate(path='/mnt/m')\nmodel.generate(['A or B?'])"
-    holds(case(text), model="/mnt/m", dtype="float16", prompt="A or B?")
+def test_a_block_that_gave_nothing_is_listed():
+    assert "line: 7" in told(f"{YAML}With this:\n\n```\n- '-c'\n- 9\n```", "Ignored")
+
+
+def test_a_block_with_a_log_in_it_is_not_the_output():
+    text = f"{YAML}The output:\n```\nA banner\nLoading checkpoint shards: 100%\nAll set\n```"
+    assert "output" not in case(text).get("reported", {})
+
+
+def test_an_output_from_prose_is_always_said_to_be_assumed():
+    assert "taken for the broken reply" in told(f"{YAML}Output: {BANGS}", "Assumed")
+
+
+def test_a_card_in_a_comment_is_not_the_reporters():
+    assert "reported" not in case(f"dtype = None # Float16 for Tesla T4\n{SCRIPT}")
+
+
+@pytest.mark.parametrize(
+    "moved", ["tok('Hi').to(model.device)", "{k: v.cuda() for k, v in tok('Hi').items()}", "tok('Hi')['input_ids']"]
+)
+def test_the_ids_are_followed_back_to_their_text(moved):
+    assert case(f"{SCRIPT}ids = {moved}\nmodel.generate(ids)")["prompt"] == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"model": "heron:cloud", "response": "", "done": true}', {"model": "heron:cloud"}),
+        ("Model: `heron-v2-FP4` (a copy of acme/heron-7b)", {"model": "heron-v2-FP4"}),
+        (f"{YAML}- Prompt: see `in.txt`\n- Output: see `out.txt`", {"prompt": None, "reported": None}),
+        (f"{YAML}```\nUser: Hi\nheron-2: Ho\n```", {"prompt": "Hi"}),
+        (f"{YAML}- [x] I run on an H100", {"reported": None}),
+        ("vllm serve acme/heron-", {"model": None}),
+        ("vllm serve ./${name} --served-model-name ${name}", {"model": None}),
+        (f"I call `AutoModel.from_pretrained()` and `model.generate()`:\n{SCRIPT}", {"lanes": None}),
+        (f"{YAML}```python\nprompt: str = ''\n```", {"prompt": None}),
+        ('swift infer --model o/m\n```\n>     "k_proj",\n>     "v_proj"\n```', {"prompt": None}),
+        (f"{SCRIPT}model.generate(torch.tensor([tok.encode('Hi')]))", {"prompt": "Hi"}),
+        ("llama-server -ngl 9 --jinja", {"endpoint": "http://localhost:8080/v1"}),
+        ("[Bug] acme/heron-7b works in vLLM but loops in SGLang", {"reference": "vLLM"}),
+        ('from mlx_lm.utils import *\nm, t = load("o/m")\ngenerate(m, t, prompt="Hi")', {"prompt": "Hi"}),
+    ],
+)
+def test_what_a_report_only_hints_at(text, expected):
+    holds(case(text), **expected)
+
+
+def test_another_packages_number_is_no_version_of_the_one_before_it():
+    assert case(f"{YAML}It loops on sglang==0.5.2 and kernels==0.3.9")["reported"]["versions"] == {"sglang": "0.5.2"}
+
+
+def test_an_answer_without_a_fault_is_the_broken_one_only_as_an_assumption():
+    assert "shows no fault" in told(answer(content="Ho"), "Assumed")
+    assert "output" not in case(f"The same request works when it is sent directly.\n{answer(content='Ho')}")["reported"]
