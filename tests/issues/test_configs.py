@@ -112,7 +112,7 @@ def test_quoted_predictions_give_the_prompt_and_the_batch():
         '"1": {"origin_prompt": [{"role": "SYSTEM", "prompt": "S"}, {"role": "HUMAN", "prompt": "Bad?"}],\n'
         f'"prediction": "{"!" * 80}", "gold": "1"}}'
     )
-    holds(lanes(compass("batch_size=2") + rows)[0], prompt="S\nBad?", batch_with=["Good?"])
+    holds(lanes(compass("batch_size=2") + rows)[0], system="S", prompt="Bad?", batch_with=["Good?"])
 
 
 SCRIPT = """
@@ -201,3 +201,8 @@ def test_a_training_config_is_held_against_the_one_for_inference():
         'The template is "alpaca"',
         'The system prompt is "Be a pirate"',
     ]
+
+
+def test_sampling_settings_that_no_call_uses_are_listed():
+    script = 'm = AutoModelForCausalLM.from_pretrained("a/b")\nchosen = GenerationConfig(top_k=7)'
+    assert "chosen: the script sets it, and no lane does" in str(read_report(f"```python\n{script}\n```"))

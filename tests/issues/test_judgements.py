@@ -164,3 +164,10 @@ def test_each_sample_ends_in_its_known_explanation_without_weights(sample, cause
         assert all(words in line for words in ("Unproven", f"({cause})", "To settle it"))
     assert tokenizer in imported.replay_shows
     assert "model" not in imported.replay
+
+
+def test_the_tail_of_a_wrapped_sentence_does_not_introduce_the_run():
+    words = "After merging it only gives nonsense here. The very same checkpoint answers\nwell in the card's script."
+    text = f"{words}\n\n```sh\nllama-cli -m tuned.gguf -p Hello\n```"
+    assert "said to work. Ask" not in str(read_report(text))
+    assert "said to work. Ask" in str(read_report(text.replace(words, "This works well.")))

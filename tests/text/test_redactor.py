@@ -61,7 +61,7 @@ def test_ordinary_words_stay(text, tmp_path):
 
 def test_saving_keeps_paths_and_the_drawn_seed_and_export_removes_home_folders(tmp_path):
     trace = trace_of("Route GET /home/index", "See /home/ada/x")
-    trace.lanes[0].settings["seed"] = 77
+    trace.lanes[0].name, trace.lanes[0].settings["seed"] = "lane 1", 77
     save_trace(trace, tmp_path / "trace.json")
     assert load_trace(tmp_path / "trace.json").model_dump() == trace.model_dump()
     assert Shareable(trace, homes=False).case().text == "model: m\nprompt: Route GET /home/index\nseed: 77\n"

@@ -6,6 +6,7 @@ from transformers import AutoTokenizer
 import workbench
 from tests.support import models
 from tests.support.stock import case, check, faults, only
+from workbench.inputs.training_rows import training_rows
 
 OTHER = "{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
 
@@ -45,3 +46,9 @@ def test_its_own_template_is_reported_with_the_difference_and_is_the_fix(base, t
 def test_added_tokens_that_the_lane_lacks_are_reported(base, tmp_path):
     adapter = saved_with(tmp_path, base, lambda tokenizer: tokenizer.add_tokens(["<mood>"]))
     assert "<mood>" in only(check(base, adapter=adapter), "format-mismatch").message
+
+
+@pytest.mark.parametrize("header", ["QUESTION;Answer ", "sep=;\nquestion;answer", "My rows;\n\nquestion;answer"])
+def test_rows_as_a_spreadsheet_saves_them_read_like_clean_ones(header, tmp_path):
+    (file := tmp_path / "rows.csv").write_text(f"{header}\nWhy?;Because, matey\n")
+    assert [(row.question, row.answer) for row in training_rows(str(file)).rows] == [("Why?", "Because, matey")]

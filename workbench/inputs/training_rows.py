@@ -1,7 +1,6 @@
 """A few training rows, from a list or from the start of a file, in the forms that training tools take."""
 
 import codecs
-import csv
 import io
 import json
 import os
@@ -14,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from workbench.chat.openai import items, mapping, read_turn
+from workbench.inputs.evaluations.columns import plain_name
+from workbench.inputs.evaluations.csv_table import find_header, table_records
 from workbench.inputs.evaluations.json_records import json_records
-from workbench.inputs.evaluations.rows import BadRow
+from workbench.inputs.evaluations.rows import BadRow, Columns
 from workbench.inputs.evaluations.turns import as_prompt
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import TRAINING_ROWS, TRAINING_SAMPLE_BYTES
@@ -56,10 +57,7 @@ def sample_records(path: Path) -> list[Any]:
         raise WorkbenchError(f"Cannot read the training rows in {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise WorkbenchError(f"{path.name} is not UTF-8 text. Save a few of its rows as JSONL.") from None
-    try:
-        records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
-    except csv.Error as error:
-        raise WorkbenchError(f"{path.name} cannot be read as CSV: {error}. Save a few of its rows as JSONL.") from None
+    records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
     if damaged := next((each for each in records[:1] if isinstance(each, BadRow)), None):
         raise WorkbenchError(f"Line {damaged.line} of {path.name} cannot be read: {damaged.problem}.")
     # The last may have been cut with the sample.
@@ -70,8 +68,11 @@ def sample_records(path: Path) -> list[Any]:
 def _records(text: str, suffix: str) -> Iterator[Any]:
     text = io.StringIO(text, newline=None).read()
     if suffix in (".csv", ".tsv"):
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        yield from csv.DictReader(io.StringIO(text), delimiter=delimiter, restkey="")
+        rows = table_records(io.StringIO(text), find_header(text, Columns()))
+        yield from (
+            each if isinstance(each, BadRow) else {plain_name(name): cell for name, cell in each.value.items()}
+            for each in rows
+        )
     elif suffix in (".json", ".jsonl") or re.match(r'\s*\[?\s*\{\s*"', text):
         yield from (each if isinstance(each, BadRow) else each.value for each in json_records(io.StringIO(text))[1])
     else:

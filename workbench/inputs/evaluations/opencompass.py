@@ -38,4 +38,4 @@ def _read(record: dict[str, Any]) -> Row:
 
 def _as_sent(prompt: Any) -> Any:
     """Turns are logged after their roles are mapped, so a SYSTEM turn that is still there went as one."""
-    return as_sent(prompt, keeps_system=True) if isinstance(prompt, list) else prompt
+    return as_sent(prompt) if isinstance(prompt, list) else prompt

@@ -52,9 +52,10 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         ):
             continue
         meanings = [meaning for _, meaning in clauses(words) if meaning]
-        introduces = (
-            words.endswith((":", "：")) or len(words) < 40 or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
-        )
+        # The tail of a wrapped sentence is short too.
+        is_a_tail = words[0].islower() and re.search(rf"[a-z,] ?\n{re.escape(line[:200])}", paste.text[start:at])
+        is_short = len(words) < 40 and not is_a_tail
+        introduces = words.endswith((":", "：")) or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
         if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
             # Only the last sentence introduces what follows.
             return meanings[-1] if said(re.split(r"[.。!?] ", words)[-1]) or len(words) < 80 else None

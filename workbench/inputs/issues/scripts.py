@@ -47,8 +47,11 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
         )
         script.read.update(name for _, name, _ in later)
     paste.take_python()
-    names = [name for _, name, _ in script.assignments if name not in script.read and not _ASSIGNED.fullmatch(name)]
-    if unused := [each for each in names if each == "messages" or re.match(r"(?:model|tok)\w*\.|prompt", each)]:
+    left = {
+        name: each for _, name, each in script.assignments if not (name in script.read or _ASSIGNED.fullmatch(name))
+    }
+    unused = [name for name, each in left.items() if re.match(r"messages$|(?:model|tok)\w*\.|prompt", name)]
+    if unused := unused + [name for name, each in left.items() if isinstance(each, dict) and each.keys() & LOOSE]:
         draft.ignored.append(f"{', '.join(unused)}: the script sets it, and no lane does.")
     if undecided := ", ".join(sorted(script.undecided)):
         draft.assumed.append(f"The script sets {undecided} in several branches. The first branch is taken.")
