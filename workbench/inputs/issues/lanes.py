@@ -9,7 +9,7 @@ from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
 from workbench.inputs.issues.flags import SAMPLING
 from workbench.inputs.issues.prose import Mention
 from workbench.inputs.issues.python_values import is_plain
-from workbench.inputs.issues.turns import set_turns
+from workbench.inputs.issues.turns import TALK, set_turns
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
 from workbench.schema.settings import Settings
 
@@ -54,7 +54,8 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
             same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
             setup.assume(f"as in the {shown.source}", model=(shown.settings | shown.checkpoint).get("model"), **same)
         if lender and not setup.settings.keys() & _ASKED:
-            setup.assume(f"the {lender.source} asks it", **{name: lender.settings.get(name) for name in _ASKED})
+            lent = TALK if rows and lender is rows[0] else _ASKED
+            setup.assume(f"the {lender.source} asks it", **{name: lender.settings.get(name) for name in lent})
         elif prompt and not setup.settings.keys() & _ASKED:
             setup.assume(prompt.why or "the report labels it so", prompt=prompt.text)
         setup.assume("the report mentions it", model=model)
