@@ -8,7 +8,7 @@ from workbench.engines.interface import RunContext, RunOptions
 
 def made_tokens(model, **settings):
     """Each lane's header and its `TokenMade` events."""
-    started, *events = generate(case(model, **settings), RunContext(), RunOptions(measure=False))
+    started, *events = generate(case(model, **settings).resolved(), RunContext(), RunOptions(measure=False))
     tokens = [event for event in events if isinstance(event, TokenMade)]
     return [(lane, [token for token in tokens if token.lane == lane.name]) for lane in started.lanes]
 

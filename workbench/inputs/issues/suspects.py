@@ -3,6 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from workbench.analysis.catalogue import (
+    COLLAPSED_DISTRIBUTION,
+    EMPTY_REPLY,
+    GIBBERISH,
+    INVALID_UTF8,
+    MISSED_STOP,
+    REASONING_LEAKED,
+    REPETITION_LOOP,
+    TOOL_CALL_UNPARSED,
+)
 from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.keywords import SYMPTOMS
 from workbench.inputs.issues.turns import TALK
@@ -50,14 +60,14 @@ _SUSPECTS = (
     (Cause.BAD_WEIGHTS, "garbage|collapse", "Damaged weights give such text", "Run `workbench check` on them"),
 )  # fmt: skip
 _OF_A_FINDING = {
-    "collapsed-distribution": "collapse",
-    "repetition-loop": "loop",
-    "gibberish": "garbage",
-    "missed-stop": "runs-on",
-    "empty-reply": "empty",
-    "invalid-utf8": "bytes",
-    "tool-call-unparsed": "tools",
-    "reasoning-leaked": "reasoning",
+    COLLAPSED_DISTRIBUTION.code: "collapse",
+    REPETITION_LOOP.code: "loop",
+    GIBBERISH.code: "garbage",
+    MISSED_STOP.code: "runs-on",
+    EMPTY_REPLY.code: "empty",
+    INVALID_UTF8.code: "bytes",
+    TOOL_CALL_UNPARSED.code: "tools",
+    REASONING_LEAKED.code: "reasoning",
 }
 _QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")
 # Longer than any word or address.
