@@ -92,14 +92,14 @@ def test_prompts_follow_the_template_setting(tiny):
 
 def test_events_survive_pickling(tiny):
     case = Case(model=tiny, prompt=PROMPT, max_new_tokens=2)
-    events = list(generate(case, RunContext(), RunOptions()))
+    events = list(generate(case.resolved(), RunContext(), RunOptions()))
     assert len(events) == 5
     assert pickle.loads(pickle.dumps((case, events))) == (case, events)
 
 
 def test_without_measure_the_model_is_not_run_again(tiny, tiny_lora):
     case = Case(model=tiny, adapter=tiny_lora, prompt=PROMPT, max_new_tokens=2)
-    events = list(generate(case, RunContext(), RunOptions(measure=False)))
+    events = list(generate(case.resolved(), RunContext(), RunOptions(measure=False)))
     assert [type(event).__name__ for event in events] == ["Started", "TokenMade", "TokenMade", "LaneEnded", "Measured"]
     assert (events[-1].peaks, events[-1].logit_shift) == (None, None)
 

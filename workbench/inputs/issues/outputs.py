@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from itertools import groupby, islice
 
-from workbench.analysis.catalogue import REASONING_LEAKED, TOOL_CALL_UNPARSED
+from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, REASONING_LEAKED, REPETITION_LOOP, TOOL_CALL_UNPARSED
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of, in_text, quotation
 from workbench.chat.reasoning import find_thinking
@@ -29,7 +29,7 @@ _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（]
 _AFTER_A_REPLY = re.compile(r"\n{1,4}\[ Prompt: [^\n]{0,80}\Z")
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
-_IN_A_SENTENCE = ("repetition-loop", "collapsed-distribution")
+_IN_A_SENTENCE = (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
 _OF_A_TERMINAL = (*prose.TEXT_LANGUAGES, "shell", "sh", "bash", "log")
 
 
@@ -38,7 +38,7 @@ def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
     if not found and reply.source == "quoted output":
         # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
-        found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == "repetition-loop"]
+        found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == REPETITION_LOOP.code]
     for written in find_calls(text)[:1] if offers_tools and not reply.calls_a_tool else ():
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
