@@ -38,7 +38,7 @@ _SUSPECTS = (
      "Send the same request to a server with the parser that the model's card names"),
     (Cause.STOP_TOKENS, "runs-on", "The reply goes on past its turn",
      "Print the reply with its special tokens, and see whether the one that ends the turn is a stop token"),
-    (Cause.PADDING, "right-padding", "The batch is padded on the right", "Run the prompt alone"),
+    (Cause.PADDING, "pads-right", "The batch is padded on the right", "Run the prompt alone"),
     (Cause.SERVER, "cache garbage|loop|collapse|worse", "The KV cache is quantized", "Run it with the default cache"),
     (Cause.CONFIG, "rope garbage|loop|worse", "The model's config is overridden", "Run it without the override"),
     (Cause.CONTEXT_LENGTH, "long garbage|loop|collapse|worse|empty", "It breaks on long input",
@@ -103,7 +103,7 @@ def _signs(worst: LaneDraft, setups: list[LaneDraft], draft: ParseState) -> Iter
         "tuned": settings.get("adapter"),
         "raw": settings.get("template") == "raw" and re.search("(?i)instruct|chat|-it", name),
         "batch": settings.get("batch_with"),
-        "right-padding": settings.get("batch_with") and settings.get("padding_side") == "right",
+        "pads-right": settings.get("batch_with") and settings.get("padding_side") == "right",
         "served": worst.is_request or worst.stands_in,
     }
     yield from (sign for sign, is_shown in shown.items() if is_shown)
