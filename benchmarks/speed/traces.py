@@ -14,7 +14,7 @@ from workbench.engines.local import engine
 
 
 def long_trace(folder: Path) -> Path:
-    with patch.object(engine, "generate", LongRun(math.inf).generate):
+    with patch.object(engine.LocalEngine, "stream", LongRun(math.inf).generate):
         workbench.save_trace(workbench.run(CASE), folder / "long.json")
     return folder / "long.json"
 
