@@ -12,7 +12,7 @@ from workbench.engines.recorder import RunRecorder
 from workbench.regression.plan import Cell, Plan
 from workbench.schema.results import CellResult
 from workbench.schema.settings import Settings
-from workbench.schema.trace import LaneTrace, Trace
+from workbench.schema.trace import Finding, LaneTrace, Trace
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,15 @@ class Made:
         return self.trace.lanes[0]
 
     @property
+    def errors(self) -> list[Finding]:
+        return [each for each in self.trace.findings if each.severity == "error"]
+
+    @property
     def passed(self) -> bool:
-        return not any(each.severity == "error" for each in self.trace.findings)
+        return not self.errors
 
     def result(self) -> CellResult:
-        errors, seed = (
-            [each for each in self.trace.findings if each.severity == "error"],
-            self.lane.settings.get("seed"),
-        )
+        errors, seed = self.errors, self.lane.settings.get("seed")
         return CellResult(
             **self.cell._asdict(),
             passed=self.passed,

@@ -30,8 +30,11 @@ class Cell(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     case: Case
-    prompts: Prompts
-    repeats: int
+    repeats: int = 1
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts() if self.case.prompts is None else read_prompts(self.case.prompts)
 
     @cached_property
     def lanes(self) -> dict[str, Settings]:
@@ -111,7 +114,7 @@ def plan_for(case: Case, repeats: int, access: Access) -> Plan:
         raise WorkbenchError(f"The repeats should be from 1 to {MAX_REPEATS}.")
     if case.prompts is not None and any(lane.prompt or lane.messages for lane in case.lanes or []):
         raise WorkbenchError("A lane has a prompt of its own, which `prompts` would replace. Remove it from the lane.")
-    plan = Plan(case, Prompts() if case.prompts is None else read_prompts(case.prompts), repeats)
+    plan = Plan(case, repeats)
     most = PUBLIC_TEST_CELLS if access.public else MAX_TEST_CELLS
     if (cells := len(plan.rows) * len(plan.lanes) * repeats) > most:
         raise WorkbenchError(
@@ -121,6 +124,4 @@ def plan_for(case: Case, repeats: int, access: Access) -> Plan:
 
 
 def row_of(case: Case, row: int, repeat: int) -> Case:
-    return Plan(case, Prompts() if case.prompts is None else read_prompts(case.prompts), repeat + 1).case_of(
-        row, repeat
-    )
+    return Plan(case).case_of(row, repeat)

@@ -85,8 +85,8 @@ def stream_test(case: Case, context: RunContext, repeats: int = 1, cells: Path |
                     # The first cell has waited for a model to load, which says nothing of the rest.
                     began = began or monotonic() - made.seconds
                     grid.seconds_left = round((monotonic() - began) * (grid.size / len(trace.results) - 1), 1)
-                if made and folder:
-                    folder.save(made)
+                    if folder:
+                        folder.save(made)
                 if monotonic() >= next_update:
                     yield trace
                     next_update = monotonic() + _UPDATE_S

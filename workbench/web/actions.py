@@ -1,6 +1,5 @@
 """What the buttons on a result ask for, as jobs on its trace."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -71,9 +70,9 @@ def _complaint(action: Action, trace: Trace, budget_s: float, public: PublicPoli
         return _job(partial(against_expectation, trace, name, checked, budget_s), lanes, budget_s)
     if rows := from_control("trained_on", action.trained_on):
         case = build_case(trace.case | {"trained_on": rows})
-        job = _job(partial(against_rows, trace, name, rows, budget_s), list(case.resolved().values()), budget_s)
+        work = partial(against_rows, trace, name, rows, budget_s)
         # The lanes run again, and may fail where they did not, so the earlier result stays as it is.
-        return replace(job, extends=False)
+        return Job(work, list(case.resolved().values()), Access(), budget_s=budget_s, extends=False)
     if action.good_lane:
         return _job(partial(against_lane, trace, name, trace.lane(action.good_lane).name, budget_s), lanes, budget_s)
     given = {each: from_control(each, (action.good_model or {}).get(each)) for each in ("model", "adapter")}
