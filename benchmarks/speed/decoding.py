@@ -12,8 +12,9 @@ from benchmarks.speed.table import GOALS, Figure, UnsoundError, paired_ratios
 from benchmarks.speed.timeline import Timeline, timeline
 from tests.support import models, shapes
 from tests.support.stock import Stock
-from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS
+from workbench.engines.local.fast.check import CHECKED_STEPS
 
+EXACT_TOKENS = 1 + CHECKED_STEPS
 PROMPT = "Write a long story about a lighthouse keeper."
 SYSTEMS = ["You are a helpful assistant", "You are a helpful AI assistant", "You are a novelist", "Write at length"]
 FOUR_LANES = {"mode": "fast", "lanes": [{"system": system} for system in SYSTEMS]}

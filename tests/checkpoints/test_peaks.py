@@ -1,9 +1,10 @@
 import pytest
 import torch
+from transformers import LlamaForCausalLM
 
 from tests.support import models
 from tests.support.stock import Stock, lane, only, run
-from workbench.engines.local import chunks
+from workbench.engines.local import chunks, peaks
 
 
 def test_peaks_are_those_that_hooks_on_the_stock_model_see(tiny):
@@ -81,3 +82,23 @@ def test_eager_attention_scores_count_although_no_module_returns_them(tiny, tmp_
     trace = run(models.altered(tmp_path, tiny, change), lanes=[{"attention": "eager"}, {"attention": "sdpa"}])
     finding = only(trace, "low-headroom")
     assert (finding.lane, finding.evidence["module"]) == ("lane 1", "model.layers.1 (attention scores)")
+
+
+def test_the_prompt_is_read_once(tiny, monkeypatch):
+    def counting(self, *args, **kwargs):
+        fed.append(kwargs["input_ids"].shape[1])
+        return forward(self, *args, **kwargs)
+
+    fed, forward = [], LlamaForCausalLM.forward
+    counting.__wrapped__ = forward
+    monkeypatch.setattr(LlamaForCausalLM, "forward", counting)
+    made = lane(tiny)
+    assert fed == [len(made.prompt_ids), *[1] * 11, 11]
+    assert len(made.peaks.values[0]) == len(made.prompt_ids) + 11
+
+
+def test_a_failure_in_watching_the_prompt_costs_the_lane_nothing(tiny, monkeypatch):
+    monkeypatch.setattr(peaks._Recorder, "_note", lambda *_: 1 / 0)
+    made = lane(tiny, temperature=0.9, seed=7)
+    assert (made.tokens.id, made.peaks) == (Stock(tiny).generate(temperature=0.9, seed=7), None)
+    assert "ZeroDivisionError" in made.unobserved[0]

@@ -12,7 +12,7 @@ from tests.support.engine import made_tokens
 from tests.support.stock import Stock, case, faults
 from workbench.engines.interface import RunContext
 from workbench.engines.local import decode
-from workbench.engines.local.fast import cache, step
+from workbench.engines.local.fast import cache, runner, step
 from workbench.engines.local.linear import tune_linear_layers
 from workbench.policy.access import Access
 from workbench.runner import stream
@@ -33,7 +33,7 @@ ARCHITECTURES = {
 
 @pytest.fixture(autouse=True)
 def small_buckets(monkeypatch):
-    monkeypatch.setattr(cache, "BUCKET", 4)
+    monkeypatch.setitem(step.BUCKET, "cpu", 4)
 
 
 @pytest.fixture
@@ -120,8 +120,8 @@ def test_stops_and_forced_tokens_and_every_probe_are_each_lanes_own(tiny, tiny_l
         assert batched.tokens.logprob == pytest.approx(alone.tokens.logprob, abs=1e-3)
         assert batched.tokens.entropy == pytest.approx(alone.tokens.entropy, abs=1e-3)
     assert [len(each.tokens) for each in exact] == [5, 8, 7, 12]
-    # Two exact steps each, the same two as a batch, and then one call a step for the lanes that are left.
-    assert sizes == [1] * 8 + [4, 4] + [4, 4, 3, 3, 2, 1, 1, 1, 1]
+    # Two steps alone, the same two as a batch, and then one call a step, which shrinks when half its slots are empty.
+    assert sizes == [1] * 8 + [4, 4] + [4, 4, 4, 4, 2, 1, 1, 1, 1]
 
 
 def test_lanes_are_batched_by_the_weights_that_they_share(tiny, tiny_lora, tmp_path):
@@ -141,12 +141,17 @@ def test_lanes_are_batched_by_the_weights_that_they_share(tiny, tiny_lora, tmp_p
     assert (paths([exact]), exact.shared_steps_with, exact.tokens.id) == (["exact"], [], made[4].tokens.id)
 
 
+def test_lanes_with_another_config_on_the_same_weights_are_not_batched_together(tiny):
+    made = fast(tiny, {}, {"config": {"rms_norm_eps": 1.1e-6}}, {})
+    assert [each.shared_steps_with for each in made] == [["lane 3"], [], ["lane 1"]]
+
+
 def test_a_lane_at_the_end_of_its_positions_leaves_before_the_next_step(tmp_path, monkeypatch):
     model = models.tiny_model(tmp_path, "gpt2", models.SMOL, n_positions=16)
     lanes = [{"prompt": "one"}, {"prompt": "one two three four five six seven eight nine ten"}]
     exact = run(model, template="raw", lanes=lanes).lanes
     # On a GPU a lookup past the table ruins the process, so a retry would be no way out.
-    monkeypatch.setattr(step.SharedStep, "_attempt", lambda self, rows: list(self._forward(rows).split(1)))
+    monkeypatch.delattr(runner.BatchRunner, "_advance_alone")
     made = fast(model, *lanes, template="raw")
     assert (paths(made), ids(made), len(made[1].tokens)) == (["fast"] * 2, ids(exact), 7)
 
@@ -163,30 +168,43 @@ def test_keys_and_values_are_not_repeated_and_move_only_when_a_bucket_is_full(ti
     fast(tiny, {}, {"system": LONG}, max_new_tokens=13)
     first_layer = seen[:: models.TINY["num_hidden_layers"]]
     assert [key.shape[1] for key in first_layer] == [models.TINY["num_key_value_heads"]] * 12
-    assert len({key.untyped_storage().data_ptr() for key in first_layer}) in (3, 4)
+    assert len({key.untyped_storage().data_ptr() for key in first_layer}) == 2
 
 
+@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize("rows", [4, 9])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_tuned_linear_layers_round_and_overflow_as_torch_does(dtype):
+def test_tuned_linear_layers_round_and_overflow_as_torch_does(dtype, rows, pack):
     torch.manual_seed(0)
-    model, inputs = torch.nn.Sequential(torch.nn.Linear(600, 2000, dtype=dtype)), torch.randn(4, 1, 600, dtype=dtype)
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(600, 2000, dtype=dtype)), torch.randn(rows, 1, 600, dtype=dtype)
     model.device, inputs[1], inputs[2, 0, 0] = inputs.device, 60_000, float("nan")
     with torch.no_grad():
         exactly = (inputs.double() @ model[0].weight.double().T + model[0].bias.double()).to(dtype)
-        tune_linear_layers(model)
+        tune_linear_layers(model, pack=pack)
         torch.testing.assert_close(model(inputs)[[0, 2, 3]], exactly[[0, 2, 3]], equal_nan=True, atol=1e-4, rtol=0.01)
         assert torch.equal(model(inputs).isinf(), exactly.isinf())
     assert exactly.isinf().any() == (dtype == torch.float16)
 
 
+@pytest.mark.parametrize("spoil", [lambda weight: weight.mul_(1e-7), lambda weight: weight[0, 0].fill_(float("inf"))])
+def test_packing_keeps_weights_that_float16_could_not_hold(spoil):
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(64, 64, bias=False, dtype=torch.bfloat16)), torch.eye(64)
+    model.device = inputs.device
+    with torch.no_grad():
+        spoil(model[0].weight)
+        expected = model(inputs.bfloat16())
+        tune_linear_layers(model, pack=True)
+        torch.testing.assert_close(model(inputs.bfloat16()), expected, equal_nan=True, atol=0, rtol=0)
+
+
 def test_each_clock_holds_the_whole_shared_step_once(tiny, meddle, monkeypatch):
     now = [0.0]
     meddle(lambda fed, _: now.append(now[-1] + len(fed)))
-    for module in (decode, step):
+    for module in (decode, runner):
         monkeypatch.setattr(module, "perf_counter", lambda: now[-1])
     made = fast(tiny, {"max_new_tokens": 5}, {}, {}, {"mode": "exact"}, max_new_tokens=7)
     seconds = [[each.tokens.step_ms(index) / 1000 for index in range(1, len(each.tokens))] for each in made]
-    assert seconds == [[1, 1, 3, 3], [1, 1, 3, 3, 2, 2], [1, 1, 3, 3, 2, 2], [1] * 6]
+    assert seconds == [[1, 1, 3, 3], [1, 1, 3, 3, 3, 3], [1, 1, 3, 3, 3, 3], [1] * 6]
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
@@ -214,17 +232,19 @@ def test_a_crash_in_the_shared_step_or_in_a_sampler_ends_only_the_lane_that_caus
     assert "sampler" in made[2].error
 
 
-def test_a_cache_that_cannot_grow_costs_one_lane(tiny, monkeypatch):
-    padded, calls = cache._padded, count()
+@pytest.mark.parametrize("failing", [{11}, {11, 12}])
+def test_a_cache_that_cannot_grow_costs_only_a_lane_that_has_no_room_alone(tiny, monkeypatch, failing):
+    padded, calls, systems = cache._padded, count(), (LONG, "Hi", None)
 
-    def scarce(rows, width):
-        # Keys and values of two layers: this fails in the second layer of the third move.
-        return torch.empty(2**60, dtype=torch.uint8) if next(calls) == 11 else padded(rows, width)
+    def scarce(*given):
+        # Keys and values of two layers: call 11 is in the second layer of the third move.
+        return torch.empty(2**60, dtype=torch.uint8) if next(calls) in failing else padded(*given)
 
     monkeypatch.setattr(cache, "_padded", scarce)
-    failed, *others = fast(tiny, {"system": LONG}, {"system": "Hi"}, {})
-    assert failed.error.startswith("Out of memory")
-    assert ids(others) == [Stock(tiny).generate(system=system) for system in ("Hi", None)]
+    made = fast(tiny, *({"system": system} for system in systems), max_new_tokens=30)
+    lost = len(failing) - 1
+    assert [each.error.startswith("Out of memory") for each in made if each.error] == [True] * lost
+    assert ids(made[lost:]) == [Stock(tiny).generate(system=system, max_new_tokens=30) for system in systems[lost:]]
 
 
 def test_stop_ends_a_batch_and_keeps_its_tokens(tiny):
@@ -256,6 +276,12 @@ def assert_falls_back(words, model, **settings):
 )
 def test_settings_that_do_not_suit_fall_back(tiny, words, settings):
     assert_falls_back(words, tiny, **settings)
+
+
+def test_a_generation_config_that_needs_the_order_of_tokens_falls_back(tiny, tmp_path):
+    assert_falls_back(
+        "NoRepeatNGram", models.with_json(tmp_path, tiny, "generation_config.json", no_repeat_ngram_size=2)
+    )
 
 
 def test_a_replay_falls_back():

@@ -1,6 +1,7 @@
 """What cannot be loaded is refused in plain words, and what was loaded is kept while there is room."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,15 +10,17 @@ import pytest
 import torch
 import transformers
 from accelerate import dispatch_model
+from safetensors.torch import save_file
 
 from tests.support import models
 from tests.support.stock import PROMPT, Stock, faults, lane, run
 from workbench import Case, WorkbenchError
 from workbench import run as run_case
 from workbench.checkpoints import hardware, loader
+from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import OutOfMemoryError
 from workbench.checkpoints.model_cache import ModelCache
-from workbench.checkpoints.models import clone_sharing_weights
+from workbench.checkpoints.models import LoadOptions, bytes_needed
 from workbench.engines.local import engine
 
 
@@ -116,7 +119,7 @@ def loads(monkeypatch):
 
 
 def test_a_model_is_loaded_once_for_all_lanes_adapters_and_runs(tiny, tiny_lora, loads):
-    run(tiny, lanes=[{}, {"adapter": tiny_lora}, {"dtype": "float32"}])
+    run(tiny, lanes=[{}, {"adapter": tiny_lora}, {"dtype": "float32"}, {"attention": "eager"}])
     run(tiny, adapter=tiny_lora)
     assert loads == [tiny]
 
@@ -132,7 +135,7 @@ def test_idle_models_are_freed_only_when_memory_is_short(tiny, tiny_nan, loads, 
     run(tiny), run(tiny_nan), run(tiny)
     assert loads == [tiny, tiny_nan]
     monkeypatch.setattr(hardware, "free_bytes", lambda _: size)
-    run(tiny, attention="eager"), run(tiny_nan)
+    run(tiny, dtype="bfloat16"), run(tiny_nan)
     assert loads == [tiny, tiny_nan, tiny, tiny_nan]
 
 
@@ -152,7 +155,7 @@ def test_a_load_that_runs_out_of_memory_is_tried_again_with_the_shelf_cleared():
     def load():
         attempts.append(1)
         if len(attempts) == 1:
-            raise OutOfMemoryError
+            raise OutOfMemoryError("Out of memory")
         return "new"
 
     assert shelf.get("wanted", load) == "new"
@@ -168,11 +171,48 @@ def test_a_twin_of_a_dispatched_model_shares_weights_and_nothing_else(tiny):
     assert torch.equal(other(ids).logits, expected)
 
 
+def test_a_twin_keeps_its_own_buffers_config_and_hooks(tiny):
+    model = Stock(tiny).model
+    twin = clone_sharing_weights(model)
+    twin.model.rotary_emb.register_buffer("inv_freq", torch.zeros(1))
+    twin.model.register_forward_hook(print)
+    assert twin.config is twin.model.layers[0].self_attn.config is not model.config
+    assert (len(model.model.rotary_emb.inv_freq) > 1, model.model._forward_hooks) == (True, {})
+
+
+def with_gpus(monkeypatch, gpus, capability=(8, 0), built=("sm_75", "sm_80", "sm_90", "sm_120", "compute_120")):
+    faked = {"is_available": gpus > 0, "device_count": gpus, "get_arch_list": built}
+    for name, value in (faked | {"get_device_capability": capability, "get_device_name": "Tesla V100"}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+
+
 @pytest.mark.parametrize(
-    ("gpus", "mps", "device"), [(2, False, "auto"), (1, True, "cuda:0"), (0, True, "mps"), (0, False, "cpu")]
+    ("gpus", "mps", "device"), [(2, False, "cuda:0"), (1, True, "cuda:0"), (0, True, "mps"), (0, False, "cpu")]
 )
 def test_the_best_device_is_chosen(monkeypatch, gpus, mps, device):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    with_gpus(monkeypatch, gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert hardware.choose_device(None) == device
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (8, 9), (12, 1), (13, 0)])
+def test_a_card_runs_on_kernels_for_an_earlier_one_of_its_kind(monkeypatch, capability):
+    with_gpus(monkeypatch, 1, capability)
+    assert hardware.choose_device("cuda") == "cuda:0"
+
+
+@pytest.mark.parametrize(("capability", "advice"), [((7, 0), "cu126"), ((10, 0), "newer CUDA")])
+def test_a_card_that_torch_has_no_kernels_for_is_named(tiny, monkeypatch, capability, advice):
+    with_gpus(monkeypatch, 1, capability)
+    assert re.search(f"no kernels for the Tesla V100 .*{advice}", refusal(tiny, device="auto"))
+    assert hardware.choose_device("cpu") == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "loaded"),
+    [("up.weight", torch.float8_e4m3fn, 2), ("experts.up_blocks", torch.uint8, 4), ("up.qweight", torch.int32, 4)],
+)
+def test_weights_that_are_unpacked_as_they_load_count_at_their_full_size(tmp_path, name, dtype, loaded):
+    save_file({name: torch.zeros(100, dtype=dtype)}, tmp_path / "model.safetensors")
+    options = LoadOptions("bfloat16", None, None, "cpu", False)
+    assert bytes_needed([tmp_path / "model.safetensors"], options) == 100 * loaded

@@ -93,7 +93,7 @@ def test_prompts_follow_the_template_setting(tiny):
 def test_events_survive_pickling(tiny):
     case = Case(model=tiny, prompt=PROMPT, max_new_tokens=2)
     events = list(generate(case.resolved(), RunContext(), RunOptions()))
-    assert len(events) == 5
+    assert len(events) == 7
     assert pickle.loads(pickle.dumps((case, events))) == (case, events)
 
 
@@ -168,3 +168,12 @@ def test_scoring_takes_a_long_reply_in_a_few_passes(tiny, monkeypatch):
     scored = LocalEngine(RunContext()).score(Case(model=tiny, prompt=PROMPT), written)
     assert (scored.tokens.id, len(calls)) == (written.tokens.id, 2)
     assert scored.tokens.logprob == pytest.approx(written.tokens.logprob, abs=1e-3)
+
+
+def test_the_first_token_comes_before_any_weight_is_audited(tiny_nan, tmp_path):
+    model, order = shutil.copytree(tiny_nan, tmp_path / "model"), []
+    context = RunContext(on_progress=lambda progress: order.append(progress.message))
+    for trace in stream(Case(model=str(model), prompt=PROMPT, max_new_tokens=3), context):
+        order.append(len(trace.lanes[0].tokens))
+    assert order.index(1) < order.index(f"Auditing the weights of {model}") < order.index(3)
+    assert "nonfinite-weights" in [code for each in trace.findings for code in (each.code, *each.folded)]

@@ -7,7 +7,7 @@ from tests.support.small import ending_model
 from tests.support.stock import Stock, case
 from workbench.checkpoints import loader
 from workbench.checkpoints.audit import auditor
-from workbench.engines.local.fast.step import SharedStep
+from workbench.engines.local.fast.step import FixedStep
 
 pytestmark = pytest.mark.slow
 PROMPTS = [f"Tell me {'more ' * (number % 5)}about {number}." for number in range(12)]
@@ -28,7 +28,7 @@ def counting(monkeypatch, owner, name):
 def test_each_cell_is_generates_reply_with_one_load_and_one_audit(model, mode, monkeypatch, tmp_path):
     lora = models.adapter(tmp_path / "lora", model)
     loads, audits = counting(monkeypatch, loader, "load_model"), counting(monkeypatch, auditor, "audit_weights")
-    steps = counting(monkeypatch, SharedStep, "_forward")
+    steps = counting(monkeypatch, FixedStep, "compute")
     lanes = [{"name": "base"}, {"name": "tuned", "adapter": lora}]
     workbench.test(case(model, prompts=PROMPTS, mode=mode, lanes=lanes), cells=tmp_path / "cells")
     assert (len(loads), len(audits), 0 < len(steps) < 30) == (1, 2, mode == "fast")
@@ -39,11 +39,14 @@ def test_each_cell_is_generates_reply_with_one_load_and_one_audit(model, mode, m
 
 
 def test_a_cell_that_fails_in_a_batch_is_judged_by_its_exact_run(model, monkeypatch):
-    settings, real = {"prompts": PROMPTS, "max_new_tokens": 6}, SharedStep._forward
+    def broken(step, live):
+        if live:
+            raise RuntimeError("only in a batch")
+        return take(step, live)
+
+    settings, take = {"prompts": PROMPTS, "max_new_tokens": 6}, FixedStep.take
     exact = workbench.test(case(model, **settings)).results
-    monkeypatch.setattr(
-        SharedStep, "_forward", lambda step, rows: real(step, rows) * (float("nan") if step._steps > 1 else 1)
-    )
+    monkeypatch.setattr(FixedStep, "take", broken)
     fast = workbench.test(case(model, mode="fast", **settings)).results
     assert [(each.text, each.passed) for each in fast] == [(each.text, each.passed) for each in exact]
     assert any(each.failed_only_when_fast for each in fast)

@@ -13,6 +13,11 @@ from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
 
 
+def base_of(model: Any) -> Any:
+    """The model under peft's wrapper."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
 def check_adapter(checkpoint: Checkpoint) -> None:
     if checkpoint.has("adapter_config.json"):
         return
@@ -37,10 +42,11 @@ def virtual_tokens(adapters: list[Checkpoint]) -> int:
     return sum(adapter.json("adapter_config.json").get("num_virtual_tokens") or 0 for adapter in adapters)
 
 
-def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
+def leaves_base_alone(checkpoint: Checkpoint, weights: Path, *, offloaded: bool) -> bool:
     """Whether loading this adapter writes to none of the base's tensors, so that the two can share them.
 
     Saved embeddings, trained biases and initialisers such as PiSSA all overwrite base weights.
+    DoRA reads them, which it cannot do while they are offloaded.
     """
     config = checkpoint.json("adapter_config.json")
     plain = config.get("peft_type") == "LORA" and config.get("init_lora_weights", True) in (
@@ -48,7 +54,7 @@ def leaves_base_alone(checkpoint: Checkpoint, weights: Path) -> bool:
         False,
         "gaussian",
     )
-    if not plain or weights.suffix != ".safetensors":
+    if not plain or weights.suffix != ".safetensors" or (offloaded and config.get("use_dora")):
         return False
     with (
         loading(f"the adapter {checkpoint.name}", "Save or copy it again."),

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from workbench.checkpoints.cache_folder import without_cache_paths
 from workbench.checkpoints.hardware import MEMORY_HINT, is_out_of_memory
-from workbench.schema.errors import WorkbenchError
+from workbench.schema.errors import OUT_OF_MEMORY, WorkbenchError
 from workbench.text.display import one_line
 
 _LONGEST_SUMMARY = 400
@@ -28,7 +28,7 @@ def loading(what: str, hint: str) -> Iterator[None]:
         raise
     except Exception as error:
         if is_out_of_memory(error):
-            raise OutOfMemoryError(f"Out of memory while loading {what}. {MEMORY_HINT}") from None
+            raise OutOfMemoryError(f"{OUT_OF_MEMORY} while loading {what}. {MEMORY_HINT}") from None
         if "trust_remote_code" in str(error):
             raise WorkbenchError(needs_remote_code(what)) from error
         if isinstance(error, ImportError):
@@ -47,5 +47,5 @@ def crash_message(error: Exception) -> str:
     if isinstance(error, WorkbenchError):
         return str(error)
     if is_out_of_memory(error):
-        return f"Out of memory. {MEMORY_HINT}"
+        return f"{OUT_OF_MEMORY}. {MEMORY_HINT}"
     return f"{summary(error)}."

@@ -3,29 +3,31 @@
 import json
 import os
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoProcessor
 
-from workbench.checkpoints.adapters import apply_adapters, check_adapter, check_combination, leaves_base_alone
+from workbench.checkpoints import hardware
+from workbench.checkpoints.adapters import apply_adapters, base_of, check_adapter, check_combination, leaves_base_alone
 from workbench.checkpoints.cache_folder import file_identity
+from workbench.checkpoints.cloning import clone_sharing_weights, reconfigured
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
 from workbench.checkpoints.gguf.opening import fetch_gguf, open_gguf
-from workbench.checkpoints.hardware import choose_device
 from workbench.checkpoints.model_cache import ModelCache
 from workbench.checkpoints.model_class import is_multimodal, overridden_config, wants_text_only
 from workbench.checkpoints.models import (
     LoadOptions,
     bytes_needed,
-    clone_sharing_weights,
     dtype_name,
     load_model,
     read_config,
-    reconfigured,
+    saved_quantization,
 )
+from workbench.checkpoints.placement import SPREAD, WEIGHTS_SHARE, as_if_loaded, gpu_room, spread
 from workbench.checkpoints.planting import find_planted
 from workbench.checkpoints.tensors import tensor_names
 from workbench.checkpoints.tokenizer import Tokenizer, load_tokenizer
@@ -46,6 +48,7 @@ class Loader:
     trust_remote_code: bool
     on_progress: OnProgress
     found: dict[tuple[str, str | None], Checkpoint] = field(default_factory=dict)
+    may_offload: bool = True
 
     def checkpoint(self, settings: Settings) -> Checkpoint:
         return self._find(settings.model or "", settings.revision, "model")
@@ -84,7 +87,7 @@ class Loader:
             raise WorkbenchError(f"{settings.model} cannot take an image here: {why}. Remove the image.")
         overridden_config(config, settings.config or {})
         dtype = settings.dtype if settings.dtype not in (None, "auto") else config.dtype or "auto"
-        device = choose_device(settings.device)
+        device = hardware.choose_device(settings.device)
         return LoadOptions(
             dtype_name(dtype),
             settings.quantization,
@@ -100,28 +103,66 @@ class Loader:
 
     def model(self, settings: Settings, options: LoadOptions) -> Any:
         checkpoint, adapters = self.checkpoint(settings), self.adapters(settings)
-        base_key, merge = (checkpoint.fingerprint(), options), bool(settings.merge_adapter)
+        merge = bool(settings.merge_adapter)
 
-        def base() -> Any:
-            self._admit_weights(needed := self.bytes_needed(settings, options), checkpoint.name)
-            self.cache.make_room(needed, options.device, checkpoint.name)
-            return load_model(checkpoint, options, self.on_progress)
+        def key(placed: LoadOptions, *, adapted: bool) -> Hashable:
+            changes = (merge, *(each.fingerprint() for each in adapters)) if adapted else ()
+            return checkpoint.fingerprint(), placed, *changes
+
+        def is_loaded(placed: LoadOptions) -> bool:
+            return any(self.cache.peek(key(placed, adapted=each)) for each in (False, True))
+
+        spread_out = replace(options, device=SPREAD)
+        if settings.device in (None, "auto") and not is_loaded(options):
+            options = spread_out if is_loaded(spread_out) or self._must_spread(settings, options) else options
+
+        def base(placed: LoadOptions = options) -> Any:
+            self._admit_weights(needed := self.bytes_needed(settings, placed), checkpoint.name)
+            if placed.device == SPREAD:
+                self.cache.evict_idle()
+            else:
+                self.cache.make_room(needed, placed.device, checkpoint.name)
+            return load_model(checkpoint, placed, self.on_progress)
 
         def shared() -> Any:
-            # Experiments try many configs on one set of weights.
-            plain = self.cache.peek((checkpoint.fingerprint(), replace(options, config="{}")))
-            return (plain and reconfigured(plain, options.config_of(checkpoint))) or base()
+            # Experiments try many configs, and eager attention, on one set of weights.
+            attentions = (options.attention, None) if options.attention == "eager" else (options.attention,)
+            plainer = (key(replace(options, config="{}", attention=each), adapted=False) for each in attentions)
+            plain = next(filter(None, map(self.cache.peek, plainer)), None)
+            return (plain and reconfigured(plain, options.config_of(checkpoint), options.attention)) or base()
 
-        def adapted() -> Any:
+        def with_adapters() -> Any:
             files = [(each, each.weights(ADAPTER_WEIGHTS, self.on_progress)[0]) for each in adapters]
             self._admit_weights(sum(file.stat().st_size for _, file in files), adapters[0].name)
-            can_share = not merge and all(leaves_base_alone(*file) for file in files)
-            modules = clone_sharing_weights(self.cache.get(base_key, shared)) if can_share else None
-            return apply_adapters(modules or base(), adapters, merge, self.on_progress)
+            offloads = options.device == SPREAD and self._offloads(settings, options)
+            if not merge and all(leaves_base_alone(*file, offloaded=offloads) for file in files):
+                with as_if_loaded(
+                    modules := clone_sharing_weights(self.cache.get(key(options, adapted=False), shared))
+                ):
+                    return apply_adapters(modules, adapters, merge, self.on_progress)
+            # This adapter needs the base's own weights, so they are offloaded only once it has been applied.
+            model = apply_adapters(
+                base(replace(options, device="cpu")) if offloads else base(), adapters, merge, self.on_progress
+            )
+            if offloads:
+                spread(base_of(model))
+            return model
 
-        if not adapters:
-            return self.cache.get(base_key, shared)
-        return self.cache.get((base_key, merge, *(each.fingerprint() for each in adapters)), adapted)
+        return self.cache.get(key(options, adapted=bool(adapters)), with_adapters if adapters else shared)
+
+    def _must_spread(self, settings: Settings, options: LoadOptions) -> bool:
+        """Whether its device could not hold the model even with no other model on it."""
+        device, checkpoint = options.device, self.checkpoint(settings)
+        room = hardware.free_bytes(device) + self.cache.held_bytes(device)
+        if device == "mps" or self.bytes_needed(settings, options) <= room * WEIGHTS_SHARE:
+            return False
+        # Packed weights cannot be offloaded, and a GGUF file's are all in the host's memory as it loads.
+        is_packed = options.quantization or saved_quantization(options.config_of(checkpoint))
+        can_offload = self.may_offload and not is_packed and not (checkpoint.gguf and device == "cpu")
+        return can_offload or not self._offloads(settings, options)
+
+    def _offloads(self, settings: Settings, options: LoadOptions) -> bool:
+        return self.bytes_needed(settings, options) > sum(gpu_room().values()) + self.cache.held_bytes("cuda")
 
     def adapters(self, settings: Settings) -> list[Checkpoint]:
         adapters = [self._find(name, None, "adapter") for name in settings.adapters]

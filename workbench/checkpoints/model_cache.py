@@ -10,6 +10,7 @@ import torch
 
 from workbench.checkpoints import hardware
 from workbench.checkpoints.failures import OutOfMemoryError
+from workbench.schema.errors import OUT_OF_MEMORY
 
 # Room for the cache and activations, on top of the weights.
 _HEADROOM = 1.25
@@ -27,7 +28,7 @@ class ModelCache:
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
         """What `load` returns, kept under `key` and safe from eviction until `release`."""
         if key not in self._entries:
-            self._entries[key] = self._load(load)
+            self._entries[key] = self.with_room(load)
         self._entries.move_to_end(key)
         self._in_use.add(key)
         return cast(T, self._entries[key])
@@ -38,10 +39,10 @@ class ModelCache:
     def make_room(self, needed: int, device: str, what: str) -> None:
         while hardware.free_bytes(device) < needed * _HEADROOM and self._evict_one():
             pass
-        # A GPU raises when it is full, and several can spill to the host. The kernel would kill us instead.
+        # A GPU raises when it is full. The kernel would kill us instead.
         if device in ("cpu", "mps") and (free := hardware.free_bytes(device)) < needed:
             raise OutOfMemoryError(
-                f"Out of memory: {what} needs about {needed / 2**30:.1f} GiB and {free / 2**30:.1f} GiB is "
+                f"{OUT_OF_MEMORY}: {what} needs about {needed / 2**30:.1f} GiB and {free / 2**30:.1f} GiB is "
                 f"free. {hardware.MEMORY_HINT}"
             )
 
@@ -50,15 +51,16 @@ class ModelCache:
         while self.held_bytes() + needed > budget:
             if not self._evict_one():
                 raise OutOfMemoryError(
-                    f"Out of memory: with {what}, this run would pass the {budget / 1e9:g} GB that this workbench "
+                    f"{OUT_OF_MEMORY}: with {what}, this run would pass the {budget / 1e9:g} GB that this workbench "
                     f"keeps for models. {hardware.MEMORY_HINT}"
                 )
 
-    def held_bytes(self) -> int:
+    def held_bytes(self, device: str | None = None) -> int:
         """Weights that several entries share count once."""
         models = (entry for entry in self._entries.values() if isinstance(entry, torch.nn.Module))
         tensors = {id(each): each for model in models for each in chain(model.parameters(), model.buffers())}
-        return sum(each.nbytes for each in tensors.values() if not each.is_meta)
+        held = (each for each in tensors.values() if not each.is_meta)
+        return sum(each.nbytes for each in held if device is None or str(each.device).startswith(device))
 
     def release(self, most_idle: int = _MOST_IDLE) -> None:
         """The run is over: everything may be evicted again."""
@@ -67,21 +69,23 @@ class ModelCache:
             self._entries.popitem(last=False)
 
     def evict_idle(self) -> bool:
+        """Whether there was any."""
         idle = self._entries.keys() - self._in_use
         for key in idle:
             del self._entries[key]
         hardware.release_memory()
         return bool(idle)
 
-    def _load(self, load: Callable[[], T]) -> T:
+    def with_room(self, work: Callable[[], T]) -> T:
+        """If `work` runs out of memory, it is tried again without the idle models."""
         try:
-            return load()
-        except OutOfMemoryError:
-            if not self._entries.keys() - self._in_use:
+            return work()
+        except Exception as error:
+            if not (hardware.is_out_of_memory(error) and self.evict_idle()):
                 raise
-        # Outside the handler, whose traceback would keep the half-loaded model alive.
-        self.evict_idle()
-        return load()
+        # Outside the handler, whose traceback holds what the failed attempt had made.
+        hardware.release_memory()
+        return work()
 
     def _evict_one(self) -> bool:
         idle = next((key for key in self._entries if key not in self._in_use), None)

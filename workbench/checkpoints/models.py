@@ -1,18 +1,14 @@
 """Check that a checkpoint is a causal language model, and load it."""
 
-import copy
 import json
 import math
 import re
-from collections import OrderedDict
 from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from safetensors import safe_open
 from transformers import (
     CONFIG_MAPPING,
@@ -25,7 +21,9 @@ from transformers import (
 from workbench.checkpoints.failures import loading, needs_remote_code
 from workbench.checkpoints.finding import Checkpoint, listing, not_a_checkpoint
 from workbench.checkpoints.gguf.header import UnsupportedGgufError, read_header
+from workbench.checkpoints.hardware import has_fp8
 from workbench.checkpoints.model_class import auto_class, overridden_config, why_not_a_generator
+from workbench.checkpoints.placement import SPREAD, OffloadFolder, room
 from workbench.checkpoints.progress import reporting_load
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress
@@ -107,11 +105,19 @@ def bytes_needed(weights: list[Path], options: LoadOptions) -> int:
             total += file.stat().st_size
             continue
         with safe_open(file, framework="pt") as tensors:
-            for view in map(tensors.get_slice, tensors.keys()):
-                stored = int("".join(filter(str.isdigit, view.get_dtype().split("_")[0])) or 8) / 8
-                is_float = view.get_dtype() in ("F64", "F32", "F16", "BF16")
-                total += math.prod(view.get_shape()) * (width if is_float else stored)
+            for name in tensors.keys():  # noqa: SIM118 (not a dict)
+                view = tensors.get_slice(name)
+                total += math.prod(view.get_shape()) * _loaded_width(name, view.get_dtype(), width, options.device)
     return int(total)
+
+
+def _loaded_width(name: str, stored_as: str, width: float, device: str) -> float:
+    """transformers unpacks FP8 and MXFP4 where it has no kernels for them."""
+    if stored_as in ("F64", "F32", "F16", "BF16") or (stored_as.startswith("F8") and not has_fp8(device)):
+        return width
+    if stored_as == "U8" and name.endswith("_blocks") and not (device.startswith("cuda") and find_spec("kernels")):
+        return 2 * width
+    return int("".join(filter(str.isdigit, stored_as.split("_")[0])) or 8) / 8
 
 
 def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProgress) -> Any:
@@ -126,6 +132,8 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
         config.quantization_config["bnb_4bit_compute_dtype"] = options.dtype
     if checkpoint.gguf:
         arguments["state_dict"] = checkpoint.gguf.state_dict(config, getattr(torch, options.dtype), on_progress)
+    if folder := OffloadFolder() if options.device == SPREAD else None:
+        arguments |= {"max_memory": room(), "offload_folder": folder.path}
     with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress):
         model: Any = _loading_class(checkpoint, config, options).from_pretrained(
             None if checkpoint.gguf else str(checkpoint.folder),
@@ -135,6 +143,8 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
             trust_remote_code=options.trust_remote_code,
             **arguments,
         )
+    if folder:
+        model.offload_folder = folder
     for weight in model.parameters():
         if is_recast and type(weight) is torch.nn.Parameter and weight.is_floating_point():
             weight.data = weight.data.to(getattr(torch, options.dtype))
@@ -185,51 +195,6 @@ def _quantization(options: LoadOptions) -> BitsAndBytesConfig:
         bnb_4bit_quant_type="nf4" if options.quantization == "nf4" else "fp4",
         bnb_4bit_compute_dtype=getattr(torch, options.dtype, torch.float32),
     )
-
-
-def clone_sharing_weights(model: Any) -> Any | None:
-    """New modules over the same weights, or `None` where the model cannot be copied cheaply.
-
-    Modules keep state between steps (dynamic RoPE, recurrent layers) and adapters rewrite them, so each
-    user of a model needs its own.
-    """
-    if any(weight.is_meta for weight in model.parameters()):
-        return None
-    shared: dict[int, object] = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
-    # Each module has a dozen empty tables of hooks, and `deepcopy` would spend most of its time on those.
-    held = (value for module in model.modules() for value in vars(module).values())
-    shared |= {id(value): type(value)() for value in held if type(value) in (OrderedDict, dict, set) and not value}
-    if getattr(model, "hf_quantizer", None):
-        # A quantized layer repacks its weights on first use, so it must stay one with them.
-        leaves = (module for module in model.modules() if not any(module.children()))
-        shared |= {id(leaf): leaf for leaf in leaves if leaf.state_dict()}
-    try:
-        return copy.deepcopy(model, shared)
-    except (TypeError, RuntimeError, copy.Error):
-        return None
-
-
-def reconfigured(model: Any, config: Any) -> Any | None:
-    """The same weights under another config, with no copy. `None` where they do not fit it, or are packed or spread."""
-    if getattr(model, "hf_quantizer", None) or {weight.device for weight in model.parameters()} != {model.device}:
-        return None
-    with init_empty_weights(include_buffers=False):
-        other = type(model)._from_config(
-            config, dtype=model.dtype, attn_implementation=model.config._attn_implementation
-        )
-    weights, same_tying = (
-        model.state_dict(keep_vars=True),
-        len({getattr(each, "tie_word_embeddings", None) for each in (config, model.config)}) == 1,
-    )
-    if not same_tying or _shapes(other.state_dict()) != _shapes(weights):
-        return None
-    other.load_state_dict(weights, assign=True)
-    other.generation_config = model.generation_config
-    return other.to(model.device).eval()
-
-
-def _shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
-    return {name: each.shape for name, each in weights.items()}
 
 
 def find_layers(model: Any) -> dict[str, torch.nn.Module]:

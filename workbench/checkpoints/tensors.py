@@ -52,14 +52,17 @@ def _slice(name: str, shape: list[int], start: int, values: torch.Tensor) -> Sli
 def _safetensors_slices(file: Path, report: Callable[[float], None]) -> Iterator[Slice]:
     with safe_open(file, "pt") as opened:
         shapes = {name: opened.get_slice(name).get_shape() for name in opened.keys()}  # noqa: SIM118 (not a dict)
-    for done, (name, shape) in enumerate(shapes.items()):
-        if done % 16 == 0:
-            report(done / len(shapes))
-        for start in (starts := row_starts(shape)):
-            # Mapped pages count as ours until the file is closed, so it is opened for each slice.
-            with safe_open(file, "pt") as opened:
-                whole = len(starts) == 1
-                values = opened.get_tensor(name) if whole else opened.get_slice(name)[start : start + starts.step]
+    parts = [(name, shape, start) for name, shape in shapes.items() for start in row_starts(shape)]
+    done = 0
+    while done < len(parts):
+        report(done / len(parts))
+        # Mapped pages count as ours until the file is closed, so it is opened again every so often.
+        with safe_open(file, "pt") as opened:
+            touched = 0
+            while done < len(parts) and touched < _VALUES_PER_MAPPING:
+                (name, shape, start), starts = parts[done], row_starts(parts[done][1])
+                values = opened.get_slice(name)[start : start + starts.step] if starts[1:] else opened.get_tensor(name)
+                done, touched = done + 1, touched + values.numel()
                 yield _slice(name, shape, start, values)
 
 

@@ -7,15 +7,19 @@ from workbench.analysis.reproduction import gives_output
 from workbench.diagnosis.fault import Fault, Overrides
 from workbench.diagnosis.trials import Trial
 from workbench.schema.audit import Audit
+from workbench.schema.errors import OUT_OF_MEMORY
 from workbench.schema.settings import TRAITS
 from workbench.schema.trace import Finding, LaneTrace
 
 # Two runs whose likely tokens stay this close in logprob differ only by rounding.
 _ROUNDING_NATS = 1.0
+DID_NOT_FIT = "it did not fit in memory"
 
 
 def why_not_run(fault: Fault, overrides: Overrides, trial: Trial) -> str | None:
     """Why the trial is not the experiment that was asked for."""
+    if trial.did_not_fit and OUT_OF_MEMORY not in (fault.lane.error or ""):
+        return DID_NOT_FIT
     if (lane := trial.lane) is None:
         return f"it could not be run: {trial.refusal}"
     for name, wanted in overrides.items():

@@ -5,6 +5,7 @@ from workbench.analysis.kind import Nature
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.decoder import tried_decoder
 from workbench.diagnosis.defects import Defect, defects_behind
+from workbench.diagnosis.evidence import DID_NOT_FIT
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.locate import Location, locate
@@ -54,6 +55,8 @@ class LocalInvestigation(Investigation):
         if self._location:
             result.where = result.where or self._location.where
             result.explanation.insert(1, self._location.sentence)
+        if too_large := [each.name for each in self.search.log if each.detail == DID_NOT_FIT]:
+            result.explanation.append(f"These experiments did not fit in memory: {'; '.join(too_large)}.")
         if result.cause == Cause.PARSER and (misparsed := in_the_answer(self.fault)):
             result.explanation.insert(0, misparsed.sentence)
             result.advice = [misparsed.advice(None)]

@@ -28,9 +28,13 @@ def locate(fault: Fault, runner: TrialRunner) -> Location | None:
     )
     if peaks is None:
         return None
-    wide = None
-    if lane.settings.get("dtype") == "float16":
-        wide = getattr(runner.run("the same tokens in float32", same_tokens | {"dtype": "float32"}).lane, "peaks", None)
+    wide, dtype = None, ""
+    # bfloat16 has float32's range, and fits wherever the lane does.
+    for dtype in ("float32", "bfloat16") if lane.settings.get("dtype") == "float16" else ():
+        if wide := getattr(
+            runner.run(f"the same tokens in {dtype}", same_tokens | {"dtype": dtype}).lane, "peaks", None
+        ):
+            break
     if not peaks.origin:
         return Location(
             None, "One pass over these tokens finds no NaN in any module, so it depends on how they are run."
@@ -40,17 +44,17 @@ def locate(fault: Fault, runner: TrialRunner) -> Location | None:
     if wide and not wide.origin and (large := wide.first_beyond_float16) and large.value:
         same = (large.module, large.position) == (origin.module, origin.position)
         place = "that value" if same else f"{large.module} at {wide.place_of(large)}"
-        sentence += f" In float32 {place} is {large.value:,.0f}, and float16 ends at {FLOAT16_MAX:,}."
+        sentence += f" In {dtype} {place} is {large.value:,.0f}, and float16 ends at {FLOAT16_MAX:,}."
         return Location(_plain(origin.module), sentence + _whose(origin, fault), overflows=True)
     if wide and wide.origin:
         same = (wide.origin.module, wide.origin.position) == (origin.module, origin.position)
         sentence += (
-            " It is there in float32 too."
+            f" It is there in {dtype} too."
             if same
-            else f" In float32 that value is finite, and the first is in {wide.origin.module}."
+            else f" In {dtype} that value is finite, and the first is in {wide.origin.module}."
         )
     elif wide:
-        sentence += " In float32 no module's output is too large."
+        sentence += f" In {dtype} no module's output is too large."
     return Location(_plain(origin.module), sentence + _whose(origin, fault))
 
 

@@ -9,7 +9,7 @@ from workbench.diagnosis.fault import Overrides
 from workbench.engines.interface import RunContext, RunOptions, StoppedError
 from workbench.inputs.rerunning import variant
 from workbench.runner import stream
-from workbench.schema.errors import WorkbenchError
+from workbench.schema.errors import OUT_OF_MEMORY, WorkbenchError
 from workbench.schema.progress import Progress
 from workbench.schema.server import Failure
 from workbench.schema.settings import Settings
@@ -27,6 +27,10 @@ class Trial:
     @property
     def is_whole(self) -> bool:
         return self.lane is not None and self.lane.finish != "cancelled"
+
+    @property
+    def did_not_fit(self) -> bool:
+        return OUT_OF_MEMORY in ((self.lane.error or "") if self.lane and not self.lane.server else self.refusal)
 
 
 def faults_of(trace: Trace, lane: str) -> list[Finding]:
@@ -54,7 +58,10 @@ class TrialRunner:
         whole_key = json.dumps([overrides, prompt_ids], sort_keys=True)
         key = whole_key + (f"{watching.code} {watching.start}" if watching else "")
         if whole_key not in self._done and key not in self._done:
-            (trial,) = self._run(title, [overrides], watching, RunOptions(prompt_ids=prompt_ids, measure=self.measure))
+            # Offloaded, one experiment on wider weights would take the time of all the others.
+            widens = overrides.get("dtype") == "float32" or "quantization" in overrides
+            options = RunOptions(prompt_ids=prompt_ids, measure=self.measure, may_offload=not widens)
+            (trial,) = self._run(title, [overrides], watching, options)
             self._done[whole_key if trial.is_whole else key] = trial
         return self._done.get(whole_key) or self._done[key]
 
@@ -75,7 +82,7 @@ class TrialRunner:
             for trace in stream(variant(self.settings, *lanes), context, options):  # noqa: B007 (`should_stop` reads it)
                 pass
         except WorkbenchError as error:
-            return [Trial(None, [], str(error).splitlines()[0])] * len(lanes)
+            return [Trial(None, [], _reason(error))] * len(lanes)
         if trace is None or self.context.should_stop():
             raise StoppedError
         return [self._trial(trace, lane) for lane in trace.lanes]
@@ -86,6 +93,11 @@ class TrialRunner:
         if failure and turned_away and not (own and (own.kind, own.status) == (failure.kind, failure.status)):
             return Trial(None, [], failure.message)
         return Trial(lane, faults_of(trace, lane.name))
+
+
+def _reason(error: WorkbenchError) -> str:
+    lines = str(error).splitlines()
+    return next((each for each in lines if each.startswith(OUT_OF_MEMORY)), lines[0])
 
 
 def horizon(finding: Finding) -> int:

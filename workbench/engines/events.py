@@ -53,8 +53,8 @@ class TokenMade:
 
 
 @dataclass(frozen=True)
-class ServerInfoUpdated:
-    """Fields of a server lane that only its server could tell."""
+class LaneUpdated:
+    """Fields of a lane that were not known when it started: what its server told, or its weights' audit."""
 
     lane: str
     fields: Mapping[str, object]
@@ -88,7 +88,7 @@ class Heartbeat:
     """Nothing is arriving, so whatever came last should be shown now."""
 
 
-Event = Started | TokenMade | Heartbeat | ServerInfoUpdated | LaneEnded | Measured
+Event = Started | TokenMade | Heartbeat | LaneUpdated | LaneEnded | Measured
 
 
 class NanInBatchError(WorkbenchError):

@@ -28,8 +28,10 @@ class RunOptions:
     audit_only: bool = False
     # Sent in place of each lane's own prompt.
     prompt_ids: list[int] | None = None
-    # Whether the pass that follows the run is made: the peaks, and an adapter's effect on the logits.
+    # Whether the lanes are looked into: the peaks, and an adapter's effect on the logits.
     measure: bool = True
+    # Whether a model that fits no device may lie in the host's memory or on disk, where it runs far slower.
+    may_offload: bool = True
     # The tokenizer of each model that runs locally, which gives the bytes of a server's ids for the same model.
     tokenizers: dict[str | None, str | None] = field(default_factory=dict)
     # What each lane's `trained_on` holds, by lane name.

@@ -1,7 +1,7 @@
 """Write a lane's events into its trace."""
 
 from workbench.analysis.reply_parts import split_reply
-from workbench.engines.events import Event, LaneEnded, Measured, ServerInfoUpdated, Started, TokenMade
+from workbench.engines.events import Event, LaneEnded, LaneUpdated, Measured, Started, TokenMade
 from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.streamers import make_streamer
 
@@ -30,7 +30,7 @@ class Recorder:
         if self._streamer:
             self._show(self._streamer.put(b"" if token.special else token.data))
 
-    def learn(self, learned: ServerInfoUpdated) -> None:
+    def learn(self, learned: LaneUpdated) -> None:
         for name, value in learned.fields.items():
             setattr(self._lane, name, value)
 
@@ -69,7 +69,7 @@ class RunRecorder:
             self._lanes = {lane.name: Recorder(lane, event.releases_words) for lane in event.lanes}
         elif isinstance(event, TokenMade):
             self._lanes[event.lane].add(event)
-        elif isinstance(event, ServerInfoUpdated):
+        elif isinstance(event, LaneUpdated):
             self._lanes[event.lane].learn(event)
         elif isinstance(event, LaneEnded):
             self._lanes[event.lane].end(event)

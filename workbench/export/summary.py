@@ -25,6 +25,8 @@ def lane_facts(trace: Trace, lane: LaneTrace) -> list[str]:
     facts += ["the reference"] if any(each.reference == lane.name for each in trace.lanes) else []
     if lane.server:
         facts.append(f"{lane.server.software or 'server'} at {lane.server.url.partition('//')[2].partition('/')[0]}")
+    if lane.placement.keys() - {"cpu"}:
+        facts.append(f"on {' + '.join(lane.placement)}")
     if lane.settings.get("mode") == "fast":
         facts.append("fast")
     facts += _differences(trace, lane)
@@ -49,6 +51,9 @@ def lane_asides(lane: LaneTrace) -> list[str]:
     """What a reader must know to read the lane rightly."""
     asides = [f"Fast mode was not used: {lane.fallback.rstrip('.')}."] if lane.fallback else []
     asides += [f"Step times are shared with {', '.join(lane.shared_steps_with)}."] if lane.shared_steps_with else []
+    if len(lane.placement) > 1:
+        shares = ", ".join(f"{_size(size)} on {place}" for place, size in lane.placement.items())
+        asides.append(f"The model does not fit one device. Its weights lie in several places: {shares}.")
     served, asked = lane.server.models if lane.server else [], str(lane.settings.get("model"))
     if len(lane.tokens) and served and not {asked, f"{asked}:latest"} & set(served):
         asides.append(
@@ -56,6 +61,10 @@ def lane_asides(lane: LaneTrace) -> list[str]:
         )
     asides += [f"Not observed: {', '.join(lane.unobserved)}."] if lane.unobserved else []
     return list(map(escape_controls, asides))
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
 
 
 def format_rows(lane: LaneTrace) -> list[tuple[str, str, str]]:

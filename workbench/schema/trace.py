@@ -125,6 +125,8 @@ class LaneTrace(Record):
     tool_calls: list[CallMade] = Field(default_factory=list)
     # Files of the model or its adapters that were written while the lane ran.
     changed_on_disk: list[str] = Field(default_factory=list)
+    # The bytes of weights on each device, and on "disk".
+    placement: dict[str, Count] = Field(default_factory=dict)
     # Why fast mode was asked for and not used.
     fallback: str | None = None
     shared_steps_with: list[str] = Field(default_factory=list)

@@ -22,19 +22,17 @@ from workbench.schema.settings import Settings
 from workbench.text.vocabulary import Vocabulary
 
 
-def audit_files(
-    settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]
-) -> tuple[Audit, Skeleton]:
+def audit_files(settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]) -> Audit:
     """Raises `WorkbenchError` for files that cannot be read at all, and adds other gaps to `unobserved`."""
     files = (loader.checkpoint(settings), loader.tokenizer_files(settings), *loader.adapters(settings))
     key = ("audit", options, *((each.name, each.fingerprint()) for each in files))
     gaps: list[str] = []
-    (audit, skeleton), gaps = loader.cache.get(key, lambda: (_audit(settings, options, loader, gaps), gaps))
+    audit, gaps = loader.cache.get(key, lambda: (_audit(settings, options, loader, gaps), gaps))
     unobserved += gaps
-    return audit.model_copy(deep=True), skeleton
+    return audit.model_copy(deep=True)
 
 
-def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]) -> tuple[Audit, Skeleton]:
+def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved: list[str]) -> Audit:
     checkpoint = loader.checkpoint(settings)
     audit, (files, stats, skeleton) = Audit(named_base=named_base(checkpoint)), saved_model(checkpoint, options, loader)
     if checkpoint.gguf:
@@ -57,7 +55,15 @@ def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved:
         with _never_stopping(f"the audit of {adapter.name}", unobserved):
             audit.adapters.append(audit_adapter(adapter, own, skeleton, stats, (checkpoint, files), dtype))
     audit.adapters = [each.model_copy(update={"text_only": options.text_only}) for each in audit.adapters]
-    return audit, skeleton
+    return audit
+
+
+def outline(checkpoint: Checkpoint, options: LoadOptions, loader: Loader) -> Skeleton:
+    """The model's modules, which a lane needs before its first token. No tensor's values are read."""
+    if checkpoint.gguf:
+        return gguf_skeleton(options.config_of(checkpoint), {})
+    checkpoint.weights(MODEL_WEIGHTS, loader.on_progress)
+    return _skeleton(checkpoint, options, loader)
 
 
 def saved_model(checkpoint: Checkpoint, options: LoadOptions, loader: Loader) -> tuple[list[Path], Stats, Skeleton]:

@@ -20,6 +20,8 @@ from workbench.schema.progress import OnProgress, Progress
 
 # Raise it when `TensorStats` changes, so that older cache entries are not read.
 _CACHE_VERSION = 2
+# So many values, widened to float32, stay in the processor's cache for all that is asked of them.
+_PIECE_VALUES = 2**19
 
 
 @dataclass
@@ -92,15 +94,22 @@ def _cached(files: Sequence[Path], slices: Callable[[], Iterator[Slice]]) -> Sta
 def _add(stats: TensorStats, values: torch.Tensor) -> None:
     if not values.is_floating_point() or not values.numel():
         return
-    stats.is_float, values = True, values.float()
-    if not math.isfinite(peak := float(values.abs().max())):
+    stats.is_float = True
+    for piece in values.flatten().split(_PIECE_VALUES):
+        _add_piece(stats, piece.float())
+
+
+def _add_piece(stats: TensorStats, values: torch.Tensor) -> None:
+    low, high = values.aminmax()
+    if not math.isfinite(peak := max(-float(low), float(high))):
         stats.nonfinite += int((~values.isfinite()).sum())
         values = values.nan_to_num(0, 0, 0)
         peak = float(values.abs().max())
     if peak > FLOAT16_MAX:
         stats.beyond_float16 += int(values.half().isinf().sum())
-    stats.peak = max(stats.peak, peak)
-    stats.norm = math.hypot(stats.norm, float(torch.linalg.vector_norm(values / peak)) * peak if peak else 0)
+    # Squares far from 1 would leave float32's range.
+    values = values if 1e-12 < peak < 1e12 else values.double()
+    stats.peak, stats.norm = max(stats.peak, peak), math.hypot(stats.norm, math.sqrt(values.dot(values)))
 
 
 def digest(stats: Stats) -> str:

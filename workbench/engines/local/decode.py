@@ -1,65 +1,140 @@
-"""The decode loop: one lane, one token a turn, on the lane's own clock. Exact and fast differ only in the stepper."""
+"""One lane as it decodes: a token a turn, on the lane's own clock, until something ends it."""
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from time import perf_counter
+from typing import Protocol
 
 import torch
 
-from workbench.engines.events import NAN_TOKENS, TokenMade, TokenStats
+from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.hardware import is_out_of_memory
+from workbench.engines.events import NAN_TOKENS, Event, LaneEnded, TokenMade, TokenStats
 from workbench.engines.local import probes
 from workbench.engines.local.model_limits import ModelLimits
+from workbench.engines.local.peaks import PromptPeaks
 from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.stepper import Stepper
 from workbench.schema.trace import Finish
 from workbench.text.vocabulary import Vocabulary
 
-TokenStream = Generator[TokenMade, None, Finish]
+
+class Runner(Protocol):
+    """What takes turns in a run: a lane, a replay, or a batch of lanes."""
+
+    @property
+    def has_ended(self) -> bool: ...
+
+    def turn(self) -> list[Event]: ...
+
+    def end(self, finish: Finish) -> list[Event]: ...
 
 
-def decode(
-    name: str, stepper: Stepper, plan: GenerationPlan, limits: ModelLimits, vocabulary: Vocabulary
-) -> TokenStream:
-    with closing(stepper):
-        limits.check_prompt()
-        clock_ms, broken_steps, index = 0.0, 0, 0
-        finish: Finish | None = None if limits.allows(0) else "length"
-        while finish is None:
-            forced = plan.forced[index] if index < len(plan.forced) else None
-            began = perf_counter()
-            token, stats, stopped = _step(stepper, forced)
-            clock_ms += (perf_counter() - began + stepper.shared_s) * 1000
-            index += 1
-            broken_steps = broken_steps + 1 if stats.entropy is None and forced is None else 0
-            if token is None or broken_steps == NAN_TOKENS:
-                finish = "collapsed"
-            elif stopped or (plan.ends_with_forced and index == len(plan.forced)):
-                finish = "stop"
-            elif index == plan.in_effect["max_new_tokens"] or not limits.allows(index):
-                finish = "length"
-            if finish:
-                # Before the yield, or a neighbour's turn would take this lane one step past its end.
-                stepper.close()
-            yield token_made(name, token, stats, vocabulary, round(clock_ms, 3))
-        return finish
+@dataclass(eq=False)
+class Lane:
+    """`free_memory` frees what the run does not need, and says whether there was any."""
+
+    name: str
+    stepper: Stepper
+    plan: GenerationPlan
+    limits: ModelLimits
+    vocabulary: Vocabulary
+    free_memory: Callable[[], bool]
+    prompt_peaks: PromptPeaks | None = None
+    made: int = 0
+    has_ended: bool = False
+    _clock_ms: float = 0.0
+    _broken_steps: int = 0
+
+    @property
+    def forced(self) -> int | None:
+        return self.plan.forced[self.made] if self.made < len(self.plan.forced) else None
+
+    @property
+    def most_tokens(self) -> int:
+        limit: int = self.plan.in_effect["max_new_tokens"]
+        return min(limit, len(self.plan.forced)) if self.plan.ends_with_forced else limit
+
+    def turn(self) -> list[Event]:
+        try:
+            return self._step()
+        except Exception as error:
+            # Watching the prompt must never be what ends a lane.
+            may_work = self.make_room() if is_out_of_memory(error) else not self.made and self._stop_watching()
+            if not may_work:
+                return self.fail(error)
+        self.stepper.rewind()
+        return []
+
+    def make_room(self) -> bool:
+        """Whether any memory was freed."""
+        return self._stop_watching() | self.free_memory()
+
+    def _stop_watching(self) -> bool:
+        return bool(self.prompt_peaks and self.prompt_peaks.give_up())
+
+    # Grad mode belongs to a thread, so it is not held between turns.
+    @torch.no_grad()
+    def _step(self) -> list[Event]:
+        self.limits.check_prompt()
+        if not self.limits.allows(self.made):
+            return self.end("length")
+        if self.stepper.is_behind:
+            self.stepper.logits()
+            return []
+        began = perf_counter()
+        with self.prompt_peaks.watching(self.stepper) if self.prompt_peaks and not self.made else nullcontext():
+            logits = self.stepper.logits()
+        tokens = self.stepper.pick(logits, self.forced)
+        stats = probes.read(logits[0], None if tokens is None else int(tokens[0]))
+        return self.take(tokens, stats, perf_counter() - began)
+
+    def take(self, tokens: torch.Tensor | None, stats: TokenStats, seconds: float) -> list[Event]:
+        """The outcome of a step, whoever took it. `tokens` is `None` where there was nothing to sample from."""
+        is_forced, token = self.forced is not None, None if tokens is None else int(tokens[0])
+        stopped = tokens is not None and self.stepper.append(tokens, forced=is_forced)
+        self.made += 1
+        self._clock_ms += seconds * 1000
+        self._broken_steps = self._broken_steps + 1 if stats.entropy is None and not is_forced else 0
+        made = token_made(self.name, token, stats, self.vocabulary, round(self._clock_ms, 3))
+        if token is None or self._broken_steps == NAN_TOKENS:
+            return [made, *self.end("collapsed")]
+        if stopped or (self.plan.ends_with_forced and self.made == len(self.plan.forced)):
+            return [made, *self.end("stop")]
+        if self.made == self.plan.in_effect["max_new_tokens"] or not self.limits.allows(self.made):
+            return [made, *self.end("length")]
+        return [made]
+
+    def end(self, finish: Finish, error: Exception | None = None) -> list[Event]:
+        self.has_ended = True
+        self.stepper.close()
+        return [LaneEnded(self.name, finish, *((crash_message(error), type(error).__name__) if error else ()))]
+
+    def fail(self, error: Exception) -> list[Event]:
+        return self.end("error", error)
 
 
-# Grad mode belongs to a thread, so it must not be held across a yield.
-@torch.no_grad()
-def _step(stepper: Stepper, forced: int | None) -> tuple[int | None, TokenStats, bool]:
-    """The token, what the raw logits say of it, and whether it stops the lane."""
-    logits = stepper.logits()
-    tokens = stepper.pick(logits, forced)
-    token = None if tokens is None else int(tokens[0])
-    stats = probes.read(logits[0], token)
-    return token, stats, tokens is not None and stepper.append(tokens, forced=forced is not None)
-
-
-def replay(name: str, forced: list[int], limit: int, vocabulary: Vocabulary) -> TokenStream:
+@dataclass
+class Replay:
     """Forced tokens with no model behind them: bytes, and nothing else."""
-    for token in forced[:limit]:
-        yield token_made(name, token, TokenStats(), vocabulary)
-    return "stop" if len(forced) <= limit else "length"
+
+    name: str
+    forced: list[int]
+    limit: int
+    vocabulary: Vocabulary
+    has_ended: bool = False
+    _made: int = 0
+
+    def turn(self) -> list[Event]:
+        if self._made == min(len(self.forced), self.limit):
+            return self.end("stop" if len(self.forced) <= self.limit else "length")
+        self._made += 1
+        return [token_made(self.name, self.forced[self._made - 1], TokenStats(), self.vocabulary)]
+
+    def end(self, finish: Finish) -> list[Event]:
+        self.has_ended = True
+        return [LaneEnded(self.name, finish)]
 
 
 def token_made(

@@ -9,7 +9,7 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.prompt_ids import render, template_in_effect
-from workbench.engines.local.setup import audit_lane
+from workbench.engines.local.setup import audit_lane, audit_weights
 from workbench.schema.conversation import conversation
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
@@ -46,6 +46,7 @@ class Description:
 def describe(settings: Settings, loader: Loader) -> Description:
     header = blank_lane("", settings)
     lane, checkpoint = audit_lane(header, settings, loader, 0), loader.checkpoint(settings)
+    audit_weights(header, settings, loader)
     hf, config = lane.tokenizer.hf, lane.options.config_of(checkpoint)
     packing = getattr(config, "quantization_config", None)
     # On top of that, the same model may be in memory in its own dtype.

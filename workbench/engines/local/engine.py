@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from workbench.checkpoints import hardware
 from workbench.checkpoints.failures import OutOfMemoryError, crash_message
@@ -18,14 +17,21 @@ from workbench.checkpoints.model_cache import ModelCache
 from workbench.checkpoints.progress import Stopped
 from workbench.checkpoints.public.loader import loader_for
 from workbench.checkpoints.tokenizer import streamer_releases_words
-from workbench.engines.events import Event, LaneEnded, NothingLoadedError, Started, TokenMade
+from workbench.engines.events import Event, Heartbeat, LaneEnded, LaneUpdated, NothingLoadedError, Started, TokenMade
 from workbench.engines.interface import Events, Planted, RunContext, RunOptions, StoppedError
 from workbench.engines.lane_record import blank_lane, fall_back
-from workbench.engines.local.decode import TokenStream
-from workbench.engines.local.measure import MadeTokens, measure_check, measure_run, parse_response
+from workbench.engines.local.decode import Lane, Runner
+from workbench.engines.local.measure import MadeTokens, as_a_gap, measure_check, measure_run, parse_response
 from workbench.engines.local.prompt_ids import PromptError
 from workbench.engines.local.scoring import score_reply
-from workbench.engines.local.setup import Audited, audit_lane, audit_without_model, start_lane, start_replay
+from workbench.engines.local.setup import (
+    Audited,
+    audit_lane,
+    audit_weights,
+    audit_without_model,
+    start_lane,
+    start_replay,
+)
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
 from workbench.schema.settings import Settings
@@ -41,10 +47,13 @@ T = TypeVar("T")
 @dataclass
 class _Prepared:
     audited: list[Audited] = field(default_factory=list)
-    running: dict[str, TokenStream] = field(default_factory=dict)
-    fast: list[tuple[LaneTrace, Settings, Any]] = field(default_factory=list)
+    running: list[Runner] = field(default_factory=list)
+    # The lanes that asked for fast mode. None of them is in `running` yet.
+    fast: list[tuple[LaneTrace, Audited, Lane]] = field(default_factory=list)
     # What happened before the stream opened.
     early: list[Event] = field(default_factory=list)
+    # Their weights are audited once every lane has its first token.
+    unread: list[tuple[LaneTrace, Settings]] = field(default_factory=list)
     # Their models do not fit in memory beside those of the others.
     waiting: list[tuple[LaneTrace, Audited]] = field(default_factory=list)
 
@@ -54,7 +63,7 @@ class LocalEngine:
     context: RunContext
 
     def stream(self, lanes: dict[str, Settings], options: RunOptions) -> Events:
-        loader = replace(loader_for(self.context.access, _MODELS, self._report), found=options.found)
+        loader = replace(self._loader, found=options.found, may_offload=options.may_offload)
         should_stop = self.context.should_stop
         headers = [blank_lane(name, settings) for name, settings in lanes.items()]
         with ExitStack() as held:
@@ -62,7 +71,7 @@ class LocalEngine:
                 held.enter_context(_sole_use(self._report))
                 prepared = _prepare(headers, lanes, loader, options)
                 if prepared.fast:
-                    _start_batches(prepared, options, self._report, should_stop)
+                    _start_batches(prepared, loader, options, should_stop)
             except Stopped:
                 prepared = _Prepared(early=[LaneEnded(name, "cancelled") for name in lanes])
             yield Started(hardware.environment(), headers, streamer_releases_words())
@@ -72,7 +81,7 @@ class LocalEngine:
                 return
             yield from _run(prepared, loader, options, should_stop)
             while prepared.waiting:
-                prepared = _start_waiting(prepared.waiting, loader)
+                prepared = _start_waiting(prepared.waiting, loader, options)
                 yield from _run(prepared, loader, options, should_stop)
 
     def score(self, settings: Settings, reply: LaneTrace) -> LaneTrace | None:
@@ -84,7 +93,7 @@ class LocalEngine:
         try:
             with _sole_use(self._report):
                 self._report(Progress("Comparing"))
-                return work(self._loader)
+                return _MODELS.with_room(partial(work, self._loader))
         except Stopped:
             raise StoppedError from None
         except Exception as error:
@@ -117,18 +126,8 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
     run_seed = secrets.randbelow(2**31)
     for header, settings in zip(headers, lanes.values(), strict=True):
         try:
-            if not settings.model:
-                prepared.running[header.name] = start_replay(header, settings, loader)
-                continue
-            prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed, options.prompt_ids))
-            if not options.audit_only:
-                prepared.running[header.name], stepper = start_lane(header, lane, loader)
-                if settings.mode == "fast":
-                    prepared.fast.append((header, settings, stepper))
+            _prepare_lane(prepared, header, settings, loader, options, run_seed)
         except Exception as error:
-            if isinstance(error, OutOfMemoryError) and prepared.running and prepared.audited[-1].name == header.name:
-                prepared.waiting.append((header, prepared.audited.pop()))
-                continue
             if isinstance(error, UnsupportedGgufError) and options.audit_only:
                 audit_without_model(header, settings, loader, str(error))
                 continue
@@ -140,7 +139,43 @@ def _prepare(headers: list[LaneTrace], lanes: dict[str, Settings], loader: Loade
     return prepared
 
 
-def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader) -> _Prepared:
+def _prepare_lane(
+    prepared: _Prepared, header: LaneTrace, settings: Settings, loader: Loader, options: RunOptions, run_seed: int
+) -> None:
+    if not settings.model:
+        prepared.running.append(start_replay(header, settings, loader))
+        return
+    try:
+        prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed, options.prompt_ids))
+        if not options.audit_only:
+            _start_or_wait(prepared, header, lane, loader, options)
+    except Exception:
+        # The audit may know why, and a file that it cannot read is the better reason.
+        if header.audit:
+            audit_weights(header, settings, loader)
+        raise
+    # An experiment may stop at its first token, and is judged by the audit too.
+    if options.audit_only or not options.measure:
+        audit_weights(header, settings, loader)
+    else:
+        prepared.unread.append((header, settings))
+
+
+def _start_or_wait(prepared: _Prepared, header: LaneTrace, lane: Audited, loader: Loader, options: RunOptions) -> None:
+    try:
+        started = start_lane(header, lane, loader, watched=options.measure)
+    except OutOfMemoryError:
+        if not prepared.running and not prepared.fast:
+            raise
+        prepared.waiting.append((header, prepared.audited.pop()))
+        return
+    if lane.settings.mode == "fast":
+        prepared.fast.append((header, lane, started))
+    else:
+        prepared.running.append(started)
+
+
+def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader, options: RunOptions) -> _Prepared:
     """The first of them, now that the lanes before it have ended and their models can be freed."""
     _MODELS.release()
     (header, lane), *rest = waiting
@@ -148,9 +183,7 @@ def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader) -> 
     if lane.settings.mode == "fast":
         fall_back(header, "Its model does not fit in memory beside the others.")
     try:
-        prepared.running[lane.name], _ = start_lane(
-            header, replace(lane, settings=lane.settings.model_copy(update={"mode": None})), loader
-        )
+        prepared.running.append(start_lane(header, lane, loader, watched=options.measure))
     except Stopped:
         prepared.early.append(LaneEnded(lane.name, "cancelled"))
     except Exception as error:
@@ -158,57 +191,50 @@ def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader) -> 
     return prepared
 
 
+def _start_batches(prepared: _Prepared, loader: Loader, options: RunOptions, should_stop: Callable[[], bool]) -> None:
+    """This comes before the first event, which says what path each lane takes."""
+    # Fast mode leans on transformers' internals, and a moved name there must not stop exact lanes.
+    from workbench.engines.local.fast.batching import FastLane, form_batches
+
+    loader.on_progress(Progress("Checking the batch against each lane alone"))
+    lanes = [
+        FastLane(header, lane.settings, started, partial(start_lane, header, lane, loader, watched=options.measure))
+        for header, lane, started in prepared.fast
+    ]
+    prepared.running += form_batches(lanes, _CHECKED_PROMPTS if options.of_one_lane else len(lanes), should_stop)
+    prepared.early += [event for each in lanes for event in each.events]
+    prepared.fast.clear()
+
+
 def _run(prepared: _Prepared, loader: Loader, options: RunOptions, should_stop: Callable[[], bool]) -> Iterator[Event]:
     replies, audited = defaultdict[str, MadeTokens](MadeTokens), {each.name: each for each in prepared.audited}
-    for event in chain(prepared.early, _take_turns(prepared.running, should_stop)):
+    for event in _take_turns(prepared, loader, should_stop):
         if isinstance(event, TokenMade):
             replies[event.lane].add(event)
         elif isinstance(event, LaneEnded) and event.lane in replies and event.lane in audited:
             event = replace(event, parsed=parse_response(audited[event.lane], replies[event.lane].ids))
         yield event
-    # These hold their models.
-    prepared.fast.clear()
     for lane in (each for each in prepared.audited if each.name in replies):
         others = [each for each in prepared.audited if each is not lane]
         yield measure_run(lane, replies[lane.name], others, loader, options)
 
 
-def _start_batches(
-    prepared: _Prepared, options: RunOptions, report: OnProgress, should_stop: Callable[[], bool]
-) -> None:
-    """This comes before the first event, which says what path each lane takes."""
-    # Fast mode leans on transformers' internals, and a moved name there must not stop exact lanes.
-    from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS
-    from workbench.engines.local.fast.batching import FastLane, form_batches
-
-    report(Progress("Checking fast mode against the exact path"))
-    checked = prepared.fast[:_CHECKED_PROMPTS] if options.of_one_lane else prepared.fast
-    for turn in range(EXACT_TOKENS):
-        names = [
-            header.name for header, _, _ in (checked if turn else prepared.fast) if header.name in prepared.running
-        ]
-        prepared.early += [_turn(name, prepared.running, should_stop) for name in names]
-    form_batches([FastLane(*lane) for lane in prepared.fast])
+def _take_turns(prepared: _Prepared, loader: Loader, should_stop: Callable[[], bool]) -> Iterator[Event]:
+    yield from prepared.early
+    yield from _round(prepared.running, should_stop)
+    for header, settings in prepared.unread:
+        # The first tokens are shown before the wait.
+        yield Heartbeat()
+        with as_a_gap("the weights' audit", header.unobserved):
+            audit_weights(header, settings, loader)
+        yield LaneUpdated(header.name, {"audit": header.audit, "unobserved": header.unobserved})
+    while prepared.running:
+        yield from _round(prepared.running, should_stop)
 
 
-def _take_turns(running: dict[str, TokenStream], should_stop: Callable[[], bool]) -> Iterator[Event]:
-    while running:
-        for name in list(running):
-            yield _turn(name, running, should_stop)
-
-
-def _turn(name: str, running: dict[str, TokenStream], should_stop: Callable[[], bool]) -> Event:
-    """A lane that ends is taken out of `running`."""
-    if should_stop():
-        ended = LaneEnded(name, "cancelled")
-    else:
-        try:
-            return next(running[name])
-        except StopIteration as end:
-            ended = LaneEnded(name, end.value)
-        except Exception as error:
-            ended = LaneEnded(name, "error", crash_message(error), type(error).__name__)
-            if hardware.is_out_of_memory(error):
-                _MODELS.evict_idle()
-    running.pop(name).close()
-    return ended
+def _round(running: list[Runner], should_stop: Callable[[], bool]) -> Iterator[Event]:
+    """What ends is taken out of `running`, and lets go of its model."""
+    for runner in list(running):
+        yield from runner.end("cancelled") if should_stop() else runner.turn()
+        if runner.has_ended:
+            running.remove(runner)

@@ -1,22 +1,57 @@
 """Linear layers for several rows on a CPU, where torch's own cost nearly as much as each row alone."""
 
+import math
 from functools import partial
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
-from workbench.checkpoints.models import clone_sharing_weights
+from workbench.checkpoints import hardware
+from workbench.checkpoints.cloning import clone_sharing_weights
+from workbench.checkpoints.placement import is_in_one_place
 
 # So many weights, widened to float32, stay in the processor's cache until they are used.
 _BLOCK = 2**20
+# Up to so many rows, MKL is quicker with the weights on the left, where it reads them once for all rows.
+_FEW_ROWS = 7
+# For each matrix: its packed copy and the factor on that, or `None` where float16 cannot hold it.
+_PACKED: Any = WeakIdKeyDictionary()
 
 
-def tune_linear_layers(model: Any) -> None:
-    if model.device.type != "cpu" or not torch.backends.mkl.is_available():
+def tune_linear_layers(model: Any, *, pack: bool = False) -> None:
+    """With `pack`, keeps a float16 copy of each matrix that fits one exactly, if there is memory to spare."""
+    if model.device.type != "cpu" or not torch.backends.mkl.is_available() or not is_in_one_place(model):
         return
-    for module in model.modules():
-        if type(module) is torch.nn.Linear and (fewest := _fewest_rows(module.weight.dtype)):
-            vars(module)["forward"] = partial(_linear, module.weight, module.bias, fewest)
+    layers = [each for each in model.modules() if type(each) is torch.nn.Linear and _fewest_rows(each.weight.dtype)]
+    needed = sum(2 * each.weight.numel() for each in layers if each.weight not in _PACKED)
+    pack = pack and "fbgemm" in torch.backends.quantized.supported_engines and 4 * needed < hardware.free_bytes("cpu")
+    for layer in layers:
+        if pack and layer.weight not in _PACKED:
+            _PACKED[layer.weight] = _packed(layer.weight)
+        if pack and (packed := _PACKED[layer.weight]):
+            vars(layer)["forward"] = partial(_packed_linear, packed[0], packed[1], layer.bias)
+        else:
+            vars(layer)["forward"] = partial(_linear, layer.weight, layer.bias, _fewest_rows(layer.weight.dtype) or 0)
+
+
+@torch.no_grad()
+def _packed(weight: torch.Tensor) -> tuple[Any, float] | None:
+    """Scaled to the top of float16's range, a bfloat16 matrix loses nothing above a billionth of its peak."""
+    low, high = weight.aminmax()
+    if not 2**-64 < (peak := float(torch.maximum(-low, high))) < 2**64:
+        return None
+    factor = 2.0 ** (math.frexp(peak)[1] - 15)
+    scaled = weight.float() / factor
+    if weight.dtype == torch.float32 and (scaled - scaled.half()).abs().max() > 2**-24:
+        return None
+    return torch.ops.quantized.linear_prepack_fp16(scaled, None), factor
+
+
+def _packed_linear(packed: Any, factor: float, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
+    """FBGEMM widens each weight as it multiplies, and sums in float32."""
+    outputs: torch.Tensor = torch.ops.quantized.linear_dynamic_fp16(inputs.float(), packed).mul_(factor)
+    return (outputs if bias is None else outputs + bias).to(inputs.dtype)
 
 
 def _fewest_rows(dtype: torch.dtype) -> int | None:
@@ -30,21 +65,17 @@ def _fewest_rows(dtype: torch.dtype) -> int | None:
 
 def _linear(weight: torch.Tensor, bias: torch.Tensor | None, fewest: int, inputs: torch.Tensor) -> torch.Tensor:
     """Sums in float32 and rounds once, as torch does, so that the same values overflow."""
-    if inputs.numel() < fewest * weight.shape[1]:
+    rows = inputs.numel() // weight.shape[1]
+    if rows < fewest or (rows > _FEW_ROWS and weight.dtype == torch.float32):
         return torch.nn.functional.linear(inputs, weight, bias)
-    # With the weights on the left, MKL reads them once for all rows.
-    columns = inputs.reshape(-1, weight.shape[1]).float().T
-    if weight.dtype == torch.float32 or weight.numel() <= _BLOCK:
-        product = torch.mm(weight.float(), columns)
-    else:
-        blocks = weight.split(max(_BLOCK // weight.shape[1], 1))
-        product = torch.cat([torch.mm(block.float(), columns) for block in blocks])
-    outputs = product.T if bias is None else product.T + bias
-    return outputs.to(inputs.dtype, memory_format=torch.contiguous_format, copy=True).view(*inputs.shape[:-1], -1)
+    wide = inputs.reshape(rows, -1).float()
+    blocks = [weight] if weight.dtype == torch.float32 else weight.split(max(_BLOCK // weight.shape[1], 1))
+    products = [torch.mm(each.float(), wide.T).T if rows <= _FEW_ROWS else wide @ each.float().T for each in blocks]
+    outputs = products[0] if len(products) == 1 else torch.cat(products, dim=1)
+    return (outputs if bias is None else outputs + bias).to(inputs.dtype).contiguous().view(*inputs.shape[:-1], -1)
 
 
 def for_measuring(model: Any) -> Any:
-    """Its own modules, for passes that make no tokens. Not in float16, where one rounding decides an overflow."""
-    if (own := clone_sharing_weights(model)) is not None and own.dtype == torch.bfloat16:
-        tune_linear_layers(own)
-    return own or model
+    """Its own modules, for passes that make no tokens, and so need not round as `generate` does."""
+    tune_linear_layers(own := clone_sharing_weights(model))
+    return own

@@ -9,6 +9,7 @@ from typing import TypeVar
 from workbench.chat.openai import read_turn
 from workbench.chat.parts import Turn
 from workbench.checkpoints.cache_folder import file_identity
+from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import crash_message
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.progress import Stopped
@@ -53,29 +54,26 @@ def measure_run(
 
     def peaks() -> Peaks | None:
         report(0)
-        return record_peaks(
-            for_measuring(loader.model(lane.settings, lane.options)),
-            lane.batch,
-            reply.ids[:-1],
-            reply.first_broken,
-            report,
-        )
+        # One rounding can decide an overflow, so a NaN that is still to be found needs the lane's own kernels.
+        is_sought = reply.first_broken is not None and (reply.first_broken > 0 or not lane.prompt_peaks.cache)
+        model = (clone_sharing_weights if is_sought else for_measuring)(loader.model(lane.settings, lane.options))
+        return record_peaks(model, lane.batch, reply.ids[:-1], reply.first_broken, lane.prompt_peaks, report)
 
     gaps: list[str] = []
     changed = [file.name for file, identity in lane.files.items() if not _is_unchanged(file, identity)]
     if changed or not options.measure:
         # Loading again would measure other weights than the reply came from.
         return Measured(lane.name, None, None, [_PEAKS], changed)
-    inside = _attempt(_PEAKS, peaks, gaps)
+    inside = _attempt(_PEAKS, lambda: loader.cache.with_room(peaks), gaps)
     shift = _attempt(_SHIFT, lambda: _shift(lane, loader), gaps) if lane.settings.adapters else None
     if reply.first_broken is not None:
         return Measured(lane.name, inside, shift, gaps)
     predicts = training = None
     # A reference tells more than this check does.
     if not lane.settings.reference:
-        with _as_a_gap(_PREDICTING, gaps):
+        with as_a_gap(_PREDICTING, gaps):
             predicts = predicting(lane, loader)
-    with _as_a_gap(_TRAINING, gaps):
+    with as_a_gap(_TRAINING, gaps):
         training = check_training(lane, reply.ids, others, options.rows.get(lane.name), loader)
     return Measured(lane.name, inside, shift, gaps, predicting=predicts, training=training)
 
@@ -108,7 +106,7 @@ def _shift(lane: Audited, loader: Loader) -> LogitShift:
 
 
 def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T | None:
-    with _as_a_gap(what, gaps):
+    with as_a_gap(what, gaps):
         if (value := measure()) is not None:
             return value
         gaps.append(what)
@@ -116,7 +114,7 @@ def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T |
 
 
 @contextmanager
-def _as_a_gap(what: str, gaps: list[str]) -> Iterator[None]:
+def as_a_gap(what: str, gaps: list[str]) -> Iterator[None]:
     """A measurement that fails is a gap, never the end of a run that has its tokens."""
     try:
         yield

@@ -1,51 +1,82 @@
-"""The largest value inside each layer at each position, from one pass over the finished sequence."""
+"""The largest value inside each layer at each position: the prompt's as the lane reads it, and the reply's after."""
 
+import copy
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from workbench.checkpoints.adapters import base_of
 from workbench.checkpoints.models import find_layers
-from workbench.engines.local.chunks import base_of, forward_in_chunks
+from workbench.engines.local.chunks import can_follow_the_prefill, forward_in_chunks
 from workbench.engines.local.prompt_ids import Batch
+from workbench.engines.local.stepper import Stepper, is_plain_cache
 from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
 _INPUT = " (input)"
 
 
+class PromptPeaks:
+    """The peaks of a lane's own prefill, and the cache that it left. They spare a second pass over the prompt."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._is_wanted = batch, True
+        self.recorder: _Recorder | None = None
+        self.cache: dict[str, Any] = {}
+
+    @contextmanager
+    def watching(self, stepper: Stepper) -> Iterator[None]:
+        if not (self._is_wanted and can_follow_the_prefill(stepper.model, self._batch)):
+            yield
+            return
+        self.recorder = recorder = _Recorder(stepper.model)
+        with recorder.watching(stepper.model):
+            yield
+        if recorder.calls != 1 or not is_plain_cache(stepper.cache):
+            self.give_up()
+            return
+        # A plain cache grows by replacing its tensors, so these stay as they are.
+        self.cache = {stepper.cache_name: (kept := copy.copy(stepper.cache))}
+        kept.layers = list(map(copy.copy, kept.layers))
+
+    def give_up(self) -> bool:
+        """Whether anything was being watched or kept."""
+        was_watching, self._is_wanted = self.recorder is not None, False
+        self.recorder, self.cache = None, {}
+        return was_watching
+
+
 def record_peaks(
-    model: Any, batch: Batch, reply: list[int], first_broken: int | None, report: Callable[[float], None]
+    model: Any,
+    batch: Batch,
+    reply: list[int],
+    first_broken: int | None,
+    prompt: PromptPeaks,
+    report: Callable[[float], None],
 ) -> Peaks | None:
     """`None` for a model with no stack of layers. `reply` holds the tokens that the model was fed back."""
-    base = base_of(model)
-    layers = find_layers(base)
-    if not layers:
+    recorder, cache = prompt.recorder or _Recorder(model), prompt.cache
+    # The pass below uses them up, so a second attempt starts from the beginning.
+    prompt.give_up()
+    if not recorder.layers:
         return None
-    recorder = _Recorder(list(layers), base.dtype)
     is_own = [bool(flag) for flag in batch.mask[0]] + [True] * len(reply)
-    with ExitStack() as hooks:
-        for number, layer in enumerate(layers.values()):
-            for hook in recorder.watch(number, layer):
-                hooks.callback(hook.remove)
-        inside = tuple(f"{name}." for name in layers)
-        for name, module in base.named_modules():
-            if not any(module.children()) and not name.startswith(inside) and "lora_" not in name:
-                hooks.callback(recorder.watch_outside(name, module).remove)
-        if base.config._attn_implementation == "eager":
-            hooks.enter_context(_Products(recorder.note_scores))
-        # Attention spreads a NaN to the positions before it in the same call, which were healthy when they ran.
-        # The head is computed at a call's last position only, so the broken step also ends one.
-        after = len(batch.rows[0]) + (first_broken or 0)
-        cuts = set() if first_broken is None else {after - bool(first_broken), after}
-        for positions, _ in forward_in_chunks(model, batch, reply, cuts):
+    if cache:
+        recorder.close_chunk(torch.tensor(is_own[: len(batch.rows[0])]))
+    # Attention spreads a NaN to the positions before it in the same call, which were healthy when they ran.
+    # The head is computed at a call's last position only, so the broken step also ends one.
+    after = len(batch.rows[0]) + (first_broken or 0)
+    cuts = set() if first_broken is None else {after - bool(first_broken), after}
+    with recorder.watching(model):
+        for positions, _ in forward_in_chunks(model, batch, reply, cuts, after_prompt=cache):
             recorder.close_chunk(torch.tensor(is_own[positions.start : positions.stop]))
             report(positions.stop / len(is_own))
     return Peaks(
         prompt_length=len(batch.prompt_ids),
-        layers=list(layers),
+        layers=recorder.layers,
         modules=list(recorder.modules),
         values=[[float(f"{value:.5g}") if math.isfinite(value) else None for value in row] for row in recorder.values],
         where=recorder.where,
@@ -68,24 +99,41 @@ class _Products(TorchFunctionMode):
 
 
 class _Recorder:
-    def __init__(self, layers: list[str], dtype: torch.dtype) -> None:
+    def __init__(self, model: Any) -> None:
+        layers = find_layers(base_of(model))
+        self.calls = 0
         self.origin: Origin | None = None
         self.first_beyond: Origin | None = None
-        self._layers = layers
+        self.layers = list(layers)
         self.modules: dict[str, int] = {}
         self.values: list[list[float]] = [[] for _ in layers]
         self.where: list[list[int]] = [[] for _ in layers]
-        self._dtype = dtype
+        self._dtype = base_of(model).dtype
         self._length = 0
         self._after_layers: list[tuple[str, torch.Tensor]] = []
         self._awaits_scores: int | None = None
         self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in layers]
 
-    def watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
+    @contextmanager
+    def watching(self, model: Any) -> Iterator[None]:
+        base, inside = base_of(model), tuple(f"{name}." for name in self.layers)
+        with ExitStack() as hooks:
+            for number, name in enumerate(self.layers):
+                for hook in self._watch(number, base.get_submodule(name)):
+                    hooks.callback(hook.remove)
+            for name, module in base.named_modules() if self.layers else ():
+                if not name.startswith(inside) and "lora_" not in name and not any(module.children()):
+                    hooks.callback(self._watch_outside(name, module).remove)
+            if base.config._attn_implementation == "eager":
+                hooks.enter_context(_Products(self._note_scores))
+            yield
+
+    def _watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
         def note_length(_module: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
             hidden = args[0] if args else options["hidden_states"]
             self._length, self._awaits_scores = hidden.shape[1], number
             if number == 0:
+                self.calls += 1
                 self._note(number, _INPUT, hidden)
 
         hooks = [layer.register_forward_pre_hook(note_length, with_kwargs=True)]
@@ -95,7 +143,7 @@ class _Recorder:
                 hooks.append(module.register_forward_hook(self._hook(number, f".{name}" if name else "")))
         return hooks
 
-    def watch_outside(self, name: str, module: torch.nn.Module) -> Any:
+    def _watch_outside(self, name: str, module: torch.nn.Module) -> Any:
         """The final norm and the head, at the last position. They can be an origin, but have no row."""
 
         def hook(_module: Any, _args: Any, output: Any) -> None:
@@ -104,7 +152,7 @@ class _Recorder:
 
         return module.register_forward_hook(hook)
 
-    def note_scores(self, product: torch.Tensor) -> None:
+    def _note_scores(self, product: torch.Tensor) -> None:
         # The product that gives rotary angles has positions last; the scores have them in both last axes.
         if (
             self._awaits_scores is not None
@@ -130,14 +178,15 @@ class _Recorder:
         if tensor.shape[0] != 1 and tensor.shape[0] != self._length:
             return
         by_position = tensor.movedim(tensor.shape.index(self._length), 0).reshape(self._length, -1)
-        peak = by_position.abs().amax(1).float()
+        # Unlike `abs`, this makes no copy of the tensor.
+        peak = torch.maximum(by_position.amax(1), -by_position.amin(1))
         self._seen[layer].append((self.modules.setdefault(name, len(self.modules)), peak))
 
     def close_chunk(self, is_own: torch.Tensor) -> None:
         """`is_own` is false at padding, which is left out, so that positions count from the lane's own prompt."""
         names = list(self.modules)
-        for layer, seen, values, where in zip(self._layers, self._seen, self.values, self.where, strict=True):
-            peaks = torch.stack([peak.cpu() for _, peak in seen])[:, -len(is_own) :]
+        for layer, seen, values, where in zip(self.layers, self._seen, self.values, self.where, strict=True):
+            peaks = torch.stack([peak.cpu() for _, peak in seen]).float()[:, -len(is_own) :]
             self._note_first(peaks, [layer + names[module] for module, _ in seen], len(values), is_own)
             peaks = peaks[:, is_own].nan_to_num(nan=math.inf, posinf=math.inf)
             values += peaks.amax(0).tolist()

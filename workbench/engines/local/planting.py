@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from workbench.analysis.storage import usual_error
+from workbench.checkpoints.adapters import base_of
 from workbench.checkpoints.diff.weights import lane_weights, text_model_name
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
 from workbench.engines.interface import Planted, Rounding
-from workbench.engines.local.chunks import base_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 

@@ -7,11 +7,12 @@ import torch
 from pydantic import TypeAdapter
 
 from workbench.analysis.detectors.weights import DAMAGED_BITS
+from workbench.checkpoints.adapters import base_of
 from workbench.checkpoints.cache_folder import cached_on_disk
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
 from workbench.checkpoints.tokenizer import Tokenizer
-from workbench.engines.local.chunks import base_of, forward_in_chunks
+from workbench.engines.local.chunks import forward_in_chunks
 from workbench.engines.local.linear import for_measuring
 from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.setup import Audited

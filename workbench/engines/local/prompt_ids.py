@@ -8,6 +8,7 @@ from workbench.chat.named_templates import Piece, named_template
 from workbench.chat.openai import mapping, read_turn
 from workbench.checkpoints.failures import loading, summary
 from workbench.checkpoints.jinja import apply_template
+from workbench.checkpoints.placement import input_device
 from workbench.engines.images import image_bytes, open_image
 from workbench.schema.conversation import conversation, conversations, images_of, raw_text, user_turn
 from workbench.schema.errors import WorkbenchError
@@ -32,7 +33,7 @@ class Batch:
 
     def inputs_for(self, model: Any) -> dict[str, Any]:
         return {
-            name: value.to(model.device, model.dtype if value.is_floating_point() else None)
+            name: value.to(input_device(model), model.dtype if value.is_floating_point() else None)
             for name, value in self.inputs.items()
         }
 

@@ -9,15 +9,16 @@ from typing import Any
 
 import torch
 
-from workbench.checkpoints.adapters import virtual_tokens
+from workbench.checkpoints.adapters import base_of, virtual_tokens
+from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.loader import Loader
-from workbench.checkpoints.models import clone_sharing_weights, find_layers
+from workbench.checkpoints.models import find_layers
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.events import TokenStats
 from workbench.engines.interface import Planted
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.local import probes
-from workbench.engines.local.chunks import base_of, forward_in_chunks
+from workbench.engines.local.chunks import forward_in_chunks
 from workbench.engines.local.decode import token_made
 from workbench.engines.local.model_limits import find_limits
 from workbench.engines.local.planting import plant
@@ -69,8 +70,7 @@ def score_reply(
     settings = planted.applied_to(settings).model_copy(update=dict.fromkeys(("force", "prefix", "mode")))
     options, tokenizer = loader.options(settings), loader.tokenizer(settings)
     batch = lane_batch(settings, tokenizer, loader, planted.prompt_ids)
-    model = loader.model(settings, options)
-    model = clone_sharing_weights(model) or model
+    model = clone_sharing_weights(loader.model(settings, options))
     limits = find_limits(base_of(model), batch, virtual_tokens(loader.adapters(settings)))
     limits.check_prompt()
     ids = list(takewhile(lambda token: token < limits.embedding_rows, _own_ids(reply, tokenizer)))

@@ -3,23 +3,26 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from workbench.checkpoints.adapters import virtual_tokens
-from workbench.checkpoints.audit.auditor import audit_files, audit_unsupported_gguf
+from workbench.checkpoints.adapters import base_of, virtual_tokens
+from workbench.checkpoints.audit.auditor import audit_files, audit_unsupported_gguf, outline
+from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_class import is_multimodal
-from workbench.checkpoints.models import LoadOptions, clone_sharing_weights, dtype_name, read_generation_config
+from workbench.checkpoints.models import LoadOptions, dtype_name, read_generation_config
+from workbench.checkpoints.placement import SPREAD, bytes_by_place, is_in_one_place
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import record_settings
-from workbench.engines.local.decode import TokenStream, decode, replay
+from workbench.engines.local.decode import Lane, Replay
 from workbench.engines.local.model_limits import ModelLimits, find_limits
+from workbench.engines.local.peaks import PromptPeaks
 from workbench.engines.local.plan import GenerationPlan, forced_ids, make_plan, new_token_limit
 from workbench.engines.local.prompt_audit import audit_prompt, audit_template_failure
 from workbench.engines.local.prompt_ids import Batch, PromptError, batch_with_images, build_batch, template_in_effect
 from workbench.engines.local.stepper import Stepper
 from workbench.engines.local.training.brought import brought_format
+from workbench.schema.audit import Audit
 from workbench.schema.conversation import images_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
@@ -45,12 +48,13 @@ class Audited:
     # The tokens that end a turn, the template's first.
     ends: tuple[int, ...]
     brought: BroughtFormat | None
+    prompt_peaks: PromptPeaks
 
 
 def audit_lane(
     header: LaneTrace, settings: Settings, loader: Loader, run_seed: int, prompt_ids: list[int] | None = None
 ) -> Audited:
-    """Fills `header` as it goes, so that what was learnt stays if a later step raises."""
+    """All but the weights. Fills `header` as it goes, so that what was learnt stays if a later step raises."""
     options, tokenizer = loader.options(settings), _tokenizer(header, settings, loader)
     checkpoint = loader.checkpoint(settings)
     batch: Batch | PromptError
@@ -60,7 +64,7 @@ def audit_lane(
         # A failing template is a finding, so the files are audited all the same.
         batch = error
     files = loader.file_identities(settings)
-    header.audit, skeleton = audit_files(settings, options, loader, header.unobserved)
+    header.audit, skeleton = Audit(), outline(checkpoint, options, loader)
     record_settings(
         header,
         revision=checkpoint.commit,
@@ -93,7 +97,26 @@ def audit_lane(
     brought = brought_format(settings, loader, plan.in_effect["stop"])
     header.training = Training(brought=brought) if brought else None
     distinct_ends = tuple(dict.fromkeys(each for each in ends if isinstance(each, int)))
-    return Audited(header.name, settings, options, tokenizer, batch, plan, limits, files, distinct_ends, brought)
+    return Audited(
+        header.name,
+        settings,
+        options,
+        tokenizer,
+        batch,
+        plan,
+        limits,
+        files,
+        distinct_ends,
+        brought,
+        PromptPeaks(batch),
+    )
+
+
+def audit_weights(header: LaneTrace, settings: Settings, loader: Loader) -> None:
+    """The slow part of the audit, which reads every value."""
+    prompt = header.prompt_audit
+    header.audit = audit_files(settings, loader.options(settings), loader, header.unobserved)
+    header.audit.prompt = prompt
 
 
 def lane_batch(settings: Settings, tokenizer: Tokenizer, loader: Loader, prompt_ids: list[int] | None) -> Batch:
@@ -127,33 +150,28 @@ def _not_applied(settings: Settings) -> Iterator[str]:
         yield "the effect of extra_body (it is for servers)"
 
 
-def start_lane(header: LaneTrace, lane: Audited, loader: Loader) -> tuple[TokenStream, Stepper]:
-    model = own_model(lane, loader)
+def start_lane(header: LaneTrace, lane: Audited, loader: Loader, *, watched: bool) -> Lane:
+    """With `watched`, the lane records the peaks of its prompt as it reads it."""
+    model = clone_sharing_weights(loader.model(lane.settings, lane.options))
     record_settings(header, dtype=dtype_name(model.dtype), attention=model.config._attn_implementation)
-    kind = Stepper
-    if lane.settings.mode == "fast":
-        from workbench.engines.local.fast.batched_stepper import BatchedStepper
-
-        kind = BatchedStepper
-    stepper = kind(model, lane.tokenizer.hf, lane.batch, lane.plan)
+    header.placement = bytes_by_place(base_of(model))
+    if not is_in_one_place(model):
+        record_settings(header, device=SPREAD)
+    stepper = Stepper(model, lane.tokenizer.hf, lane.batch, lane.plan)
     # An adapter may have brought a larger embedding.
     limits = replace(lane.limits, embedding_rows=len(model.get_input_embeddings().weight))
-    return decode(header.name, stepper, lane.plan, limits, lane.tokenizer.vocabulary), stepper
+    peaks = lane.prompt_peaks if watched else None
+    return Lane(header.name, stepper, lane.plan, limits, lane.tokenizer.vocabulary, loader.cache.evict_idle, peaks)
 
 
-def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> TokenStream:
+def start_replay(header: LaneTrace, settings: Settings, loader: Loader) -> Replay:
     tokenizer = _tokenizer(header, settings, loader)
     forced = forced_ids(settings, tokenizer)
     limit = new_token_limit(settings, len(forced))
     record_settings(header, max_new_tokens=limit)
     header.forced = len(forced)
     header.unobserved += _NEEDS_A_MODEL
-    return replay(header.name, forced, limit, tokenizer.vocabulary)
-
-
-def own_model(lane: Audited, loader: Loader) -> Any:
-    model = loader.model(lane.settings, lane.options)
-    return clone_sharing_weights(model) or model
+    return Replay(header.name, forced, limit, tokenizer.vocabulary)
 
 
 def _tokenizer(header: LaneTrace, settings: Settings, loader: Loader) -> Tokenizer:

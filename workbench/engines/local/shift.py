@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 
+from workbench.checkpoints.placement import input_device
 from workbench.schema.audit import LogitShift
 
 
 def logit_shift(adapted: Any, base: Any, prompt_ids: list[int]) -> LogitShift:
     options = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
-    ids = torch.tensor([prompt_ids], device=base.device)
+    ids = torch.tensor([prompt_ids], device=input_device(base))
     with torch.no_grad():
         moved, still = (
             model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **options).logits[0, -1].cpu()

@@ -10,7 +10,7 @@ import httpx
 
 from workbench.analysis.asked import typed_prompt
 from workbench.chat.openai import cut_off_by
-from workbench.engines.events import Event, LaneEnded, ServerInfoUpdated
+from workbench.engines.events import Event, LaneEnded, LaneUpdated
 from workbench.engines.server import about, request
 from workbench.engines.server.assembler import ReplyAssembler
 from workbench.engines.server.connection import Connection, whole_body
@@ -206,4 +206,4 @@ class Exchange:
             "tool_calls": reply.tool_calls,
             "unobserved": not_observed(lane, self.served, self._ignored, reply if ended else None, bool(ids)),
         }
-        self._emit(ServerInfoUpdated(lane.name, facts))
+        self._emit(LaneUpdated(lane.name, facts))

@@ -1,87 +1,116 @@
 """Put the lanes that share weights into one batch, or record why not."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 
 import torch
 
+from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import summary
-from workbench.checkpoints.models import clone_sharing_weights
+from workbench.engines.events import Event
 from workbench.engines.lane_record import fall_back
-from workbench.engines.local.fast.batched_stepper import CHECKED_STEPS, EXACT_TOKENS, BatchedStepper
-from workbench.engines.local.fast.check import disagreement
-from workbench.engines.local.fast.lora import Factors, factors_of, strip_adapters, weight_identities
-from workbench.engines.local.fast.obstacles import why_not_batchable
-from workbench.engines.local.fast.step import BatchSlot, SharedStep
+from workbench.engines.local.decode import Lane, Runner
+from workbench.engines.local.fast.check import CHECKED_STEPS, disagreement
+from workbench.engines.local.fast.lora import Factors, factors_of, weight_identities
+from workbench.engines.local.fast.obstacles import obstacle_at_the_start, obstacle_once_started
+from workbench.engines.local.fast.runner import BatchRunner
+from workbench.engines.local.fast.step import BatchModel, FixedStep, Row
+from workbench.engines.local.linear import tune_linear_layers
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 
+# Packing the weights for a CPU costs about as much as this many steps save.
+_PACKING_PAYS = 48
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class FastLane:
+    """`restart` gives the lane anew. `events` and `logits` are those of the steps that it took alone."""
+
     header: LaneTrace
     settings: Settings
-    stepper: BatchedStepper
+    lane: Lane
+    restart: Callable[[], Lane]
+    events: list[Event] = field(default_factory=list)
+    logits: list[torch.Tensor] = field(default_factory=list)
+
+    def start(self, tokens: int, should_stop: Callable[[], bool]) -> None:
+        tune_linear_layers(self.lane.stepper.model)
+        while not self.lane.has_ended and (made := self.lane.made) < tokens:
+            self.events += self.lane.end("cancelled") if should_stop() else self.lane.turn()
+            self.logits += [self.lane.stepper.last_logits.clone()] if self.lane.made > made else []
+
+    def go_exact(self, why: str) -> Lane:
+        fall_back(self.header, why)
+        if self.events:
+            self.lane.stepper.close()
+            self.lane, self.events = self.restart(), []
+        return self.lane
+
+    def row(self, factors: Factors, made: int, forced: list[int], limit: int) -> Row:
+        stepper = self.lane.stepper
+        states = [(layer.keys, layer.values) for layer in stepper.cache.layers]
+        return Row(stepper, factors, stepper.ids[0, : stepper.prompt_length + made].tolist(), states, forced, limit)
 
 
-def form_batches(candidates: list[FastLane]) -> None:
-    """Each has made its exact tokens. One that joins no batch goes on as it is."""
+def form_batches(lanes: list[FastLane], most_checked: int, should_stop: Callable[[], bool]) -> list[Runner]:
+    """The batches, and the lanes that joined none. Up to `most_checked` lanes check each batch."""
+    runners: list[Runner] = []
     batches: dict[Hashable, dict[Hashable, list[FastLane]]] = defaultdict(lambda: defaultdict(list))
-    for lane in candidates:
-        if why := why_not_batchable(lane.settings, lane.stepper):
-            fall_back(lane.header, why)
-        else:
-            base, adapters = weight_identities(lane.stepper.model)
-            batches[base][adapters].append(lane)
-    for by_adapter in batches.values():
+    for each in lanes:
+        if not (why := obstacle_at_the_start(each.settings, each.lane)):
+            base, adapters = weight_identities(each.lane.stepper.model)
+            is_checked = sum(map(len, batches[base].values())) < most_checked
+            each.start(1 + CHECKED_STEPS if is_checked else 1, should_stop)
+            if each.lane.has_ended:
+                continue
+            if not (why := obstacle_once_started(each.lane)):
+                batches[base][adapters].append(each)
+                continue
+        runners.append(each.go_exact(why))
+    for by_adapter in filter(None, batches.values()):
+        members = [each for each in lanes if any(each in alike for alike in by_adapter.values())]
         try:
-            why = _join(list(by_adapter.values()))
+            batch = _join(list(by_adapter.values()))
         except Exception as error:
-            why = f"The model failed in a batch ({summary(error)})."
-        lanes = [lane for lane in candidates if any(lane in alike for alike in by_adapter.values())]
-        for lane in lanes:
-            if why:
-                fall_back(lane.header, why)
-            else:
-                lane.header.shared_steps_with = [other.header.name for other in lanes if other is not lane]
+            batch = f"The model failed in a batch ({summary(error)})."
+        if isinstance(batch, str):
+            runners += [each.go_exact(batch) for each in members]
+            continue
+        runners.append(batch)
+        for each in members:
+            each.header.shared_steps_with = [other.header.name for other in members if other is not each]
+    return runners
 
 
 @torch.no_grad()
-def _join(by_adapter: list[list[FastLane]]) -> str | None:
+def _join(by_adapter: list[list[FastLane]]) -> BatchRunner | str:
     factors: dict[FastLane, Factors] = {}
     for alike in by_adapter:
-        factors |= dict.fromkeys(alike, factors_of(alike[0].stepper.model))
+        factors |= dict.fromkeys(alike, factors_of(alike[0].lane.stepper.model))
     # A model without adapters is the quickest to copy.
-    plainest = min(factors, key=lambda lane: len(factors[lane])).stepper
-    models = [clone_sharing_weights(plainest.model) for _ in ("to check with", "to go on with")]
-    if None in models:
-        return "The model's modules cannot be copied for a batch."
-
-    def batch_of(lengths: dict[FastLane, int], model: Any) -> tuple[SharedStep, dict[FastLane, BatchSlot]]:
-        rows = {lane: BatchSlot(length, factors[lane], lane.stepper.token(0)) for lane, length in lengths.items()}
-        states = {row: lane.stepper.states(row.prompt_length) for lane, row in rows.items()}
-        return SharedStep(strip_adapters(model), plainest.cache_name or "", states), rows
-
-    checked = {lane: lane.stepper.prompt_length for lane in factors if len(lane.stepper.exact_logits) == EXACT_TOKENS}
-    if not checked:
-        return "The prompts that were to check the batch ended too soon."
-    if why := _check(*batch_of(checked, models[0])):
+    plainest = min(factors, key=lambda each: len(factors[each])).lane.stepper
+    limits = {each: each.lane.most_tokens for each in factors}
+    own = clone_sharing_weights(plainest.model)
+    tune_linear_layers(own, pack=max(limits.values()) >= _PACKING_PAYS)
+    model = BatchModel(own, plainest.cache_name, list(factors.values()))
+    if why := _check(model, {each: held for each, held in factors.items() if len(each.logits) > CHECKED_STEPS}):
         return why
-    step, rows = batch_of({lane: lane.stepper.cached_length for lane in factors}, models[1])
-    for lane, row in rows.items():
-        lane.stepper.join(step, row)
-    return None
+    rows = {each.row(factors[each], each.lane.made, each.lane.plan.forced, limits[each]): each.lane for each in factors}
+    for lane in rows.values():
+        lane.stepper.leave_to_a_batch()
+    return BatchRunner(model, rows)
 
 
-def _check(step: SharedStep, rows: dict[FastLane, BatchSlot]) -> str | None:
-    for index in range(CHECKED_STEPS):
-        for lane, row in rows.items():
-            row.token = lane.stepper.token(index)
-        step.advance(apart_on_failure=False)
-        for lane, row in rows.items():
-            exact, dtype = lane.stepper.exact_logits[index + 1], lane.stepper.model.dtype
-            if how := disagreement(exact, step.logits(row)[0], dtype):
-                return f'The batch disagreed with the exact path at token {index + 1} of "{lane.header.name}": {how}.'
+def _check(model: BatchModel, lanes: dict[FastLane, Factors]) -> str | None:
+    """The batch repeats the steps that the lanes took alone, on the same tokens."""
+    replies = {each: each.lane.stepper.ids[0, each.lane.stepper.prompt_length :].tolist() for each in lanes}
+    rows = [each.row(lanes[each], 1, reply, len(reply)) for each, reply in replies.items()]
+    step = FixedStep(model, rows)
+    for index in range(1, 1 + CHECKED_STEPS):
+        step.take([])
+        for each, logits in zip(lanes, step.logits, strict=True):
+            if how := disagreement(each.logits[index][0], logits, each.lane.stepper.model.dtype):
+                return f'The batch disagreed with the lane alone at token {index} of "{each.header.name}": {how}.'
     return None

@@ -1,21 +1,17 @@
 """LoRA on some rows of a batch. An adapter never touches another row, not even times zero, which would pass NaN on."""
 
 from collections.abc import Hashable
-from functools import partial
 from itertools import groupby
 from typing import Any
 
 import torch
-from peft import PeftModel
 from peft.tuners import lora
 from torch.nn.functional import linear
 
+from workbench.checkpoints.adapters import base_of
+
 # For each adapted module's name: A, B, B's bias and the scale of every active adapter.
 Factors = dict[str, list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None, float]]]
-
-
-def without_peft(model: Any) -> Any:
-    return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
 def factors_of(model: Any) -> Factors:
@@ -23,47 +19,52 @@ def factors_of(model: Any) -> Factors:
 
 
 def weight_identities(model: Any) -> tuple[Hashable, Hashable]:
-    """What tells one base in memory from another, and one set of adapters from another."""
-    named = [(name, id(weight)) for name, weight in without_peft(model).named_parameters(remove_duplicate=False)]
+    """What tells one base from another, and one set of adapters from another. Two configs can share weights."""
+    config = base_of(model).config
+    named = [(name, id(weight)) for name, weight in base_of(model).named_parameters(remove_duplicate=False)]
     base = frozenset((name.replace(".base_layer.", "."), weight) for name, weight in named if ".lora_" not in name)
-    return base, tuple(weight for name, weight in named if ".lora_" in name)
-
-
-def strip_adapters(model: Any) -> Any:
-    """Changes `model` in place."""
-    base = without_peft(model)
-    for name, layer in _lora_layers(base).items():
-        base.set_submodule(name, layer.base_layer)
-    return base
+    return (base, config.to_json_string(), config._attn_implementation), tuple(
+        weight for name, weight in named if ".lora_" in name
+    )
 
 
 class RowAdapters:
-    """Adds each row's adapters to the outputs of a base model's modules."""
+    """Puts a module that adds each row's adapters in place of every adapted one. `base` is changed in place."""
 
     def __init__(self, base: Any, rows: list[Factors]) -> None:
-        self.assign(rows)
+        self.spans: list[tuple[slice, Factors]] = []
+        for name, layer in _lora_layers(base).items():
+            base.set_submodule(name, layer.base_layer)
         for name in {name for factors in rows for name in factors}:
-            base.get_submodule(name).register_forward_hook(partial(self._add, name))
+            base.set_submodule(name, _RowLora(name, base.get_submodule(name), self))
 
     def assign(self, rows: list[Factors]) -> None:
         """Neighbours with the same factors are multiplied together."""
-        self._spans: list[tuple[slice, Factors]] = []
-        self._rows = 0
+        self.spans, start = [], 0
         for _, group in groupby(rows, id):
             alike = list(group)
-            self._spans.append((slice(self._rows, self._rows + len(alike)), alike[0]))
-            self._rows += len(alike)
+            self.spans.append((slice(start, start := start + len(alike)), alike[0]))
 
-    def _add(self, name: str, _module: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
-        if len(output) != self._rows:
-            raise ValueError(f"{name} does not take one row a lane")
-        for rows, factors in self._spans:
-            for down, up, bias, scale in factors.get(name, ()):
-                output[rows].add_(linear(linear(inputs[0][rows].to(down.dtype), down), up, bias), alpha=scale)
+
+class _RowLora(torch.nn.Module):
+    def __init__(self, name: str, base_layer: Any, adapters: RowAdapters) -> None:
+        super().__init__()
+        self._name, self.base_layer, self._adapters = name, base_layer, adapters
+        # Some models look at a layer's weight to learn its dtype.
+        self.weight, self.bias = base_layer.weight, base_layer.bias
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = self.base_layer(inputs)
+        if len(outputs) != self._adapters.spans[-1][0].stop:
+            raise ValueError(f"{self._name} does not take one row a lane")
+        for rows, factors in self._adapters.spans:
+            for down, up, bias, scale in factors.get(self._name, ()):
+                outputs[rows].add_(linear(linear(inputs[rows].to(down.dtype), down), up, bias), alpha=scale)
+        return outputs
 
 
 def _lora_layers(model: Any) -> dict[str, Any]:
-    return {name: each for name, each in without_peft(model).named_modules() if isinstance(each, lora.Linear)}
+    return {name: each for name, each in base_of(model).named_modules() if isinstance(each, lora.Linear)}
 
 
 def _active_factors(layer: Any) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | None, float]]:

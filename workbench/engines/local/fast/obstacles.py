@@ -4,23 +4,44 @@ from typing import Any
 
 from peft import PeftModel
 from peft.tuners import lora
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicSlidingWindowLayer
+from transformers.generation import logits_process
 
-from workbench.engines.local.fast.batched_stepper import EXACT_TOKENS, BatchedStepper
-from workbench.engines.local.fast.lora import without_peft
+from workbench.checkpoints.adapters import base_of
+from workbench.checkpoints.placement import is_in_one_place
+from workbench.engines.local.decode import Lane
+from workbench.engines.local.fast.check import CHECKED_STEPS
+from workbench.engines.local.stepper import Penalties, Stepper, is_plain_cache
 from workbench.schema.conversation import images_of
 from workbench.schema.settings import Settings
 
+# These need neither the length nor the order of the tokens so far.
+_BATCHED_PROCESSORS = (
+    Penalties,
+    logits_process.RepetitionPenaltyLogitsProcessor,
+    logits_process.SuppressTokensLogitsProcessor,
+    logits_process.TemperatureLogitsWarper,
+    logits_process.TopKLogitsWarper,
+    logits_process.TopPLogitsWarper,
+    logits_process.MinPLogitsWarper,
+    logits_process.TypicalLogitsWarper,
+)
 
-def why_not_batchable(settings: Settings, stepper: BatchedStepper) -> str | None:
-    """Call it once the lane has made its exact tokens."""
+
+def obstacle_at_the_start(settings: Settings, lane: Lane) -> str | None:
     if settings.batch_with:
         return "`batch_with` already gives the lane a batch of its own."
     if images_of(settings):
         return "A lane with an image is not batched."
-    if not stepper.running:
-        return f"The lane ended within its first {EXACT_TOKENS} tokens, which always take the exact path."
-    return _in_model(without_peft(stepper.model)) or _in_adapter(stepper.model) or _in_cache(stepper)
+    if lane.most_tokens <= 1 + CHECKED_STEPS:
+        return f"The lane ends within its first {1 + CHECKED_STEPS} tokens, which are never batched."
+    return _in_model(base_of(lane.stepper.model)) or _in_adapter(lane.stepper.model)
+
+
+def obstacle_once_started(lane: Lane) -> str | None:
+    if other := next((each for each in lane.stepper.processors if type(each) not in _BATCHED_PROCESSORS), None):
+        return f"The generation config asks for {type(other).__name__}, which is not batched."
+    return _in_cache(lane.stepper, lane.most_tokens)
 
 
 def _in_adapter(model: Any) -> str | None:
@@ -31,7 +52,7 @@ def _in_adapter(model: Any) -> str | None:
             return f"The adapter is {getattr(config.peft_type, 'value', '')}, and only plain LoRA is batched."
         if getattr(config, "use_dora", False):
             return "The adapter is DoRA, and only plain LoRA is batched."
-    for name, module in without_peft(model).named_modules():
+    for name, module in base_of(model).named_modules():
         if not type(module).__module__.startswith("peft."):
             continue
         # An expert sees the rows that were routed to it, not one row a lane.
@@ -45,7 +66,7 @@ def _in_adapter(model: Any) -> str | None:
 def _in_model(model: Any) -> str | None:
     if getattr(model, "hf_quantizer", None):
         return "The model is quantized, and quantized kernels change with the size of the batch."
-    if len({weight.device for weight in model.parameters()}) > 1:
+    if not is_in_one_place(model):
         return "The model is spread over several devices, or offloaded."
     if (attention := model.config._attn_implementation) not in ("sdpa", "eager"):
         return f"The attention is {attention}, and only sdpa and eager are batched."
@@ -57,19 +78,15 @@ def _in_model(model: Any) -> str | None:
     return None
 
 
-def _in_cache(stepper: BatchedStepper) -> str | None:
-    cache = stepper.cache
-    if cache is None:
+def _in_cache(stepper: Stepper, most_tokens: int) -> str | None:
+    if (cache := stepper.cache) is None:
         return "The lane runs without a cache of keys and values."
-    if type(cache) is not DynamicCache or cache.offloading:
-        return f"The lane's cache is a {type(cache).__name__}, and only the plain one in memory is batched."
-    longest = stepper.prompt_length + stepper.limit
-    for layer in stepper.cache.layers:
+    longest = stepper.prompt_length + most_tokens
+    for layer in getattr(cache, "layers", ()):
         if type(layer) is DynamicSlidingWindowLayer and longest > layer.sliding_window:
             return (
                 f"Prompt and reply can reach {longest:,} tokens, past the sliding window of {layer.sliding_window:,}."
             )
-        plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-        if not plain or layer.get_seq_length() != stepper.cached_length:
-            return "The model keeps recurrent or other state, not only one key and value a token."
+    if not is_plain_cache(cache) or any(each.get_seq_length() != stepper.ids.shape[1] - 1 for each in cache.layers):
+        return "The lane's cache is static, or keeps recurrent or other state, not only one key and value a token."
     return None

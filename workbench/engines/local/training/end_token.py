@@ -10,6 +10,7 @@ import torch
 
 from workbench.analysis.detectors.training import ENDS_AT_ALL
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS
+from workbench.checkpoints.placement import input_device
 from workbench.checkpoints.tensors import tensor_names
 from workbench.engines.local.training.answers import EndRating, Rater
 from workbench.engines.local.training.brought import own_settings
@@ -88,7 +89,7 @@ def _generated(rater: Rater, prompt: list[int], limit: int) -> list[int]:
 
     key = ("generated", *prompt, limit, *rater.ends)
     if key not in rater.remembered:
-        ids = torch.tensor([prompt], device=rater.model.device)
+        ids = torch.tensor([prompt], device=input_device(rater.model))
         greedy = {"do_sample": False, "num_beams": 1, "eos_token_id": list(rater.ends), "pad_token_id": rater.ends[0]}
         made = rater.model.generate(
             input_ids=ids,

@@ -1,0 +1,66 @@
+"""New modules over the same weights.
+
+Modules keep state between steps (dynamic RoPE, recurrent layers) and adapters rewrite them, so each user of a model
+needs its own.
+"""
+
+import copy
+from collections import OrderedDict
+from itertools import chain
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+
+from workbench.checkpoints.placement import is_in_one_place, offload_stores
+
+_UNCHANGING = (type(None), bool, int, float, str)
+_CONTAINERS = (OrderedDict, dict, set)
+
+
+def clone_sharing_weights(model: Any) -> Any:
+    """`deepcopy` alone takes as long as several tokens, most of it on each module's empty tables of hooks."""
+    modules = list(model.modules())
+    tensors = chain.from_iterable((*each._parameters.values(), *each._buffers.values()) for each in modules)
+    copies: dict[int, Any] = {id(each): each for each in (*tensors, *offload_stores(model))}
+    if getattr(model, "hf_quantizer", None):
+        # A quantized layer repacks its weights on first use, so it must stay one with them.
+        copies |= {id(each): each for each in modules if not each._modules and each.state_dict()}
+    modules = [each for each in modules if id(each) not in copies]
+    copies |= {id(each): object.__new__(type(each)) for each in modules}
+    for module in modules:
+        vars(copies[id(module)]).update({name: _copied(value, copies) for name, value in vars(module).items()})
+    return copies[id(model)]
+
+
+def _copied(value: Any, copies: dict[int, Any]) -> Any:
+    if type(value) in _UNCHANGING:
+        return value
+    if type(value) in _CONTAINERS and not value:
+        return type(value)()
+    try:
+        return copy.deepcopy(value, copies)
+    except (TypeError, RuntimeError, copy.Error):
+        # A kernel's handle or a lock.
+        return value
+
+
+def reconfigured(model: Any, config: Any, attention: str | None) -> Any | None:
+    """The same weights under another config, with no copy. `None` where they do not fit it, or are packed or spread."""
+    if getattr(model, "hf_quantizer", None) or not is_in_one_place(model):
+        return None
+    with init_empty_weights(include_buffers=False):
+        other = type(model)._from_config(
+            config, dtype=model.dtype, attn_implementation=attention or model.config._attn_implementation
+        )
+    weights = model.state_dict(keep_vars=True)
+    same_tying = len({getattr(each, "tie_word_embeddings", None) for each in (config, model.config)}) == 1
+    if not same_tying or _shapes(other.state_dict()) != _shapes(weights):
+        return None
+    other.load_state_dict(weights, assign=True)
+    other.generation_config = model.generation_config
+    return other.to(model.device).eval()
+
+
+def _shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: each.shape for name, each in weights.items()}

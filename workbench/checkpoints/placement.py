@@ -1,0 +1,106 @@
+"""Where weights lie when one device cannot hold them: on several GPUs, then in the host's memory, then on disk."""
+
+import shutil
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from accelerate import dispatch_model, infer_auto_device_map
+
+from workbench.checkpoints import hardware
+from workbench.checkpoints.cache_folder import cache_folder
+
+# A `device_map` for transformers.
+SPREAD = "auto"
+# The rest of a device's memory is left for the cache and the activations.
+WEIGHTS_SHARE = 0.9
+
+
+def gpu_room() -> dict[int | str, int]:
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    return {index: int(hardware.free_bytes(f"cuda:{index}") * WEIGHTS_SHARE) for index in gpus}
+
+
+def room() -> dict[int | str, int]:
+    return gpu_room() | {"cpu": int(hardware.free_bytes("cpu") * WEIGHTS_SHARE)}
+
+
+class OffloadFolder:
+    """For weights that cannot be read from the checkpoint as they are. It goes with the last model that holds it."""
+
+    def __init__(self) -> None:
+        cache_folder("offload").mkdir(parents=True, exist_ok=True)
+        self.path = tempfile.mkdtemp(dir=cache_folder("offload"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def spread(model: Any) -> None:
+    """For a model that was put together in the host's memory."""
+    model.offload_folder, layers = OffloadFolder(), list(model._no_split_modules or ())
+    places = infer_auto_device_map(model, room(), no_split_module_classes=layers)
+    # A layer is fetched whole, since some adapters read their base layer's weight without calling it.
+    dispatch_model(
+        model,
+        places,
+        offload_dir=model.offload_folder.path,
+        skip_keys=model._skip_keys_device_placement,
+        preload_module_classes=layers,
+    )
+
+
+def is_in_one_place(model: Any) -> bool:
+    return len({weight.device for weight in model.parameters()}) == 1 and model.device.type != "meta"
+
+
+def input_device(model: Any) -> torch.device:
+    """An offloaded weight has no device until its module runs."""
+    if model.device.type != "meta":
+        device: torch.device = model.device
+        return device
+    return torch.device(next(_offloading(model))[1].execution_device)
+
+
+def bytes_by_place(model: Any) -> dict[str, int]:
+    places, held = getattr(model, "hf_device_map", {}), Counter[str]()
+    for name, weight in model.named_parameters():
+        place = next(to for key, to in places.items() if f"{name}.".startswith(f"{key}.")) if weight.is_meta else None
+        held[str(place or weight.device)] += weight.nbytes
+    return dict(held)
+
+
+def offload_stores(model: Any) -> list[object]:
+    """What holds the offloaded weights, which every copy of the modules shares."""
+    hooks = [hook for _, hook in _offloading(model)]
+    folders = [vars(each)["offload_folder"] for each in model.modules() if "offload_folder" in vars(each)]
+    return [*folders, *(hook.weights_map for hook in hooks), *(hook.tied_params_map for hook in hooks)]
+
+
+@contextmanager
+def as_if_loaded(model: Any) -> Iterator[None]:
+    """peft puts a LoRA's factors where the base weight is, and rewrites the files of a model that it sees offloaded.
+
+    So it is shown stand-ins that take no memory, on the device where each layer runs.
+    """
+    places = vars(model).pop("hf_device_map", None)
+    absent = [
+        (module, name, weight, hook.execution_device)
+        for module, hook in _offloading(model)
+        for name, weight in module.named_parameters(recurse=False)
+    ]
+    for module, name, weight, device in absent:
+        stand_in = torch.zeros((), dtype=weight.dtype, device=device).expand(weight.shape)
+        setattr(module, name, torch.nn.Parameter(stand_in, requires_grad=False))
+    yield
+    for module, name, weight, _ in absent:
+        setattr(module, name, weight)
+    vars(model).update({} if places is None else {"hf_device_map": places})
+
+
+def _offloading(model: Any) -> Iterator[tuple[Any, Any]]:
+    for module in model.modules():
+        hook = vars(module).get("_hf_hook")
+        yield from ((module, each) for each in getattr(hook, "hooks", [hook]) if getattr(each, "offload", False))
