@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 CONDA := micromamba create --yes --quiet --channel conda-forge --prefix
 OLDEST := .cache/oldest-transformers
 
-.PHONY: install servers run test test-quick test-oldest lint bench accuracy docs
+.PHONY: install servers run test test-quick test-oldest test-gpu lint bench accuracy docs
 
 install: $(INSTALLED)
 
@@ -35,6 +35,12 @@ test-oldest: install
 		"transformers==5.17.0" "huggingface-hub<2"
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -p xdist -n 2 -k "not smol and not gpt2 and not qwen" $(ARGS) \
 		tests/local_engine/test_exactness.py tests/local_engine/test_fast.py tests/checkpoints/test_weights.py tests/checkpoints/test_peaks.py tests/text/test_streamers.py
+
+# Installs nothing, and needs neither a network nor gradio. PYTHON names an interpreter that has the rest.
+test-gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest --noconftest -k cuda $(ARGS) tests/local_engine/test_devices.py
+	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.speed gpu
 
 lint: install
 	$(BIN)/ruff check .

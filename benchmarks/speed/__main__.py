@@ -13,7 +13,11 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.speed.table import GOALS, Figure, UnsoundError, line
 
-_MODULES = {"gpu": "decoding", "fast": "decoding", "exact": "decoding", "attached": "page", "trace": "traces"}
+_MODULES = (
+    dict.fromkeys(("fast", "exact", "peer"), "decoding")
+    | dict.fromkeys(("scoring", "audit", "diagnosis"), "waiting")
+    | {"attached": "page", "first": "page", "trace": "traces"}
+)
 
 
 def machine() -> str:
@@ -22,7 +26,7 @@ def machine() -> str:
     described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     processor = named[1] if (named := re.search(r"model name\s*: (.*)", described)) else platform.machine()
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft", "gradio"))
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
     return (
         f"{os.cpu_count()} cores of {processor} ({torch.get_num_threads()} for torch), {gpu}.\n"
         f"Python {platform.python_version()}, {libraries}."

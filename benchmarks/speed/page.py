@@ -7,9 +7,11 @@ from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 from unittest.mock import patch
 
 import torch
+from huggingface_hub import constants
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.speed import long_run
@@ -19,6 +21,7 @@ from benchmarks.speed.timeline import timeline
 from tests.support import models
 from tests.support.browser import PATIENCE_MS, Workbench
 from tests.support.command import free_port, write_case
+from tests.support.deployment import deployed
 from workbench import Case
 from workbench.cli.live import run_with_progress
 from workbench.engines.local import engine
@@ -46,21 +49,27 @@ _WATCH = """(tokens) => {
 
 
 @contextmanager
+def _tab(url: str):
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+        tab = playwright.chromium.launch(executable_path=path, args=quiet).new_page()
+        tab.set_viewport_size({"width": 1440, "height": 1100})
+        tab.goto(url)
+        bench = Workbench(tab)
+        bench.wait_for("[data-ready]")
+        yield bench
+
+
+@contextmanager
 def opened(case: Case, folder: Path):
     """The page, with this case in its form."""
     os.environ["WORKBENCH_DATA"] = str(folder / "data")
     server = launch(PageServer(Access(), folder / "scratch"), ServerConfig(Access()), free_port())
     try:
-        with sync_playwright() as playwright:
-            quiet = ["--disable-background-networking", "--disable-component-update"]
-            path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-            tab = playwright.chromium.launch(executable_path=path, args=quiet).new_page()
-            tab.set_viewport_size({"width": 1440, "height": 1100})
-            tab.goto(server.local_url)
-            bench = Workbench(tab)
-            bench.wait_for("[data-ready]")
+        with _tab(server.local_url) as bench:
             bench.upload("Open", write_case(folder, **case.model_dump(mode="json")))
-            expect(tab.locator(".wb-status")).to_contain_text("is in the form")
+            expect(bench.page.locator(".wb-status")).to_contain_text("is in the form")
             yield bench
     finally:
         server.close(verbose=False)
@@ -89,6 +98,25 @@ def attached(folder: Path) -> list[Figure]:
     finally:
         torch.set_num_threads(threads)
     return [Figure(f"{ratio:.2f} ({spread})", ratio <= 1.1)]
+
+
+def first(folder: Path) -> list[Figure]:
+    """A new server each time, with the model on disk and nothing else cached."""
+
+    hub = {name: value for name, value in os.environ.items() if name.startswith(("HF_", "SSL_"))}
+    hub |= {"HF_HUB_CACHE": constants.HF_HUB_CACHE, "OMP_NUM_THREADS": str(torch.get_num_threads())}
+
+    def wait(turn: int) -> float:
+        (home := folder / str(turn)).mkdir()
+        with deployed(home, "-m", "workbench", "serve", **hub) as server, _tab(server.address) as bench:
+            bench.page.wait_for_timeout(15_000)
+            began = perf_counter()
+            bench.button("Run").click()
+            bench.page.wait_for_function("document.querySelector('.wb-token')", polling=20, timeout=PATIENCE_MS)
+            return perf_counter() - began
+
+    waits = sorted(map(wait, range(3)))
+    return [Figure(f"{waits[1]:.1f} s ({waits[0]:.1f}–{waits[2]:.1f})", waits[1] < 2)]
 
 
 def page(folder: Path) -> list[Figure]:

@@ -11,8 +11,16 @@ GOALS = {
         ("GPU, a step at token 12,000 against one at token 500", "at most 1.25"),
         ("GPU, set-up before the first fast token", "under 1 s"),
     ],
-    "fast": [("CPU, SmolLM2-135M, 4 fast lanes against 4 `generate` calls", "at least 2 times faster")],
-    "exact": [("An exact lane with all probes against `generate`", "at most 1.05")],
+    "exact": [
+        ("A 32-token run, from the call to the verdict, against `generate`", "at most 1.1"),
+        ("The same with a prompt of 1,856 tokens", "at most 1.1"),
+    ],
+    "fast": [("4 fast lanes, to the verdict, against 4 `generate` calls", "at least 2.5 times faster")],
+    "peer": [("One lane's step, beside llama.cpp and one read of the weights", "none")],
+    "scoring": [("Scoring 256 given tokens against one forward pass", "at most 1.5")],
+    "audit": [("The first audit, beside two plain passes over the file", "at most 0.4 s a GB")],
+    "diagnosis": [("`diagnose --example flip`, less start-up", "at most 7 s")],
+    "first": [("From Run to the first token, in a page that has been open for 15 s", "under 2 s")],
     "attached": [("Generation with the page attached against the terminal", "at most 1.1")],
     "page": [
         ("Page with 4 lanes of 12,000 tokens arriving at 1,600 a second", "under 250 ms behind at the end"),

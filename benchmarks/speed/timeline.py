@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import perf_counter
 from unittest.mock import patch
 
@@ -15,17 +15,18 @@ class Timeline:
     """Seconds from the call of the engine. `rounds[n]` is when the last lane had its token n."""
 
     started: float = 0.0
+    ended: float = 0.0
     rounds: list[float] = field(default_factory=list)
 
 
 @contextmanager
 def timeline():
-    """Times the one run inside it, and leaves out the pass that records peaks afterwards."""
+    """Times the one run inside it."""
     generate, times = engine.LocalEngine.stream, Timeline()
 
     def timed(self, lanes, options):
         called, counts = perf_counter(), defaultdict(int)
-        for event in generate(self, lanes, replace(options, measure=False)):
+        for event in generate(self, lanes, options):
             if isinstance(event, Started):
                 times.started = perf_counter() - called
             elif isinstance(event, TokenMade):
@@ -33,5 +34,7 @@ def timeline():
                 counts[event.lane] += 1
             yield event
 
+    began = perf_counter()
     with patch.object(engine.LocalEngine, "stream", timed):
         yield times
+    times.ended = perf_counter() - began

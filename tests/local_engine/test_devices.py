@@ -10,6 +10,8 @@ from transformers.cache_utils import Cache
 
 from tests.support import models, shapes
 from tests.support.stock import Stock, faults, run
+from workbench.checkpoints import hardware
+from workbench.engines.local import engine
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 SAMPLED = {"temperature": 0.9, "top_p": 0.9, "seed": 7}
@@ -23,7 +25,7 @@ def device(request):
 
 @pytest.fixture(scope="module")
 def saved(device, tmp_path_factory):
-    return shapes.model_and_adapter(tmp_path_factory.mktemp(device), device, models.SMOL)
+    return shapes.model_and_adapter(tmp_path_factory.mktemp(device), device)
 
 
 @pytest.fixture
@@ -46,6 +48,19 @@ def test_exact_lanes_equal_generate(device, saved, run_here):
             lanes.append({"adapter": adapter, **sampler})
             expected.append(stock.generate(**sampler))
     assert [each.tokens.id for each in run_here(lanes=lanes).lanes] == expected
+
+
+def test_a_model_that_does_not_fit_its_device_gives_the_same_reply_offloaded(device, saved, run_here, monkeypatch):
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("`device: auto` takes the GPU")
+    (whole,), free_bytes = run_here(adapter=saved[1], max_new_tokens=4).lanes, hardware.free_bytes
+    engine._MODELS.release(most_idle=0)
+    hardware.release_memory()
+    room = sum(whole.placement.values()) * 9 // 10
+    monkeypatch.setattr(hardware, "free_bytes", lambda place: room if place.startswith(device) else free_bytes(place))
+    (spread,) = run(saved[0], adapter=saved[1], max_new_tokens=4, device="auto").lanes
+    engine._MODELS.release(most_idle=0)
+    assert (spread.tokens.id, len(spread.placement) > 1) == (whole.tokens.id, True)
 
 
 def test_fast_lanes_score_a_reply_as_exact_lanes_do(saved, run_here):

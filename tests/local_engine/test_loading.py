@@ -135,7 +135,7 @@ def test_idle_models_are_freed_only_when_memory_is_short(tiny, tiny_nan, loads, 
     run(tiny), run(tiny_nan), run(tiny)
     assert loads == [tiny, tiny_nan]
     monkeypatch.setattr(hardware, "free_bytes", lambda _: size)
-    run(tiny, dtype="bfloat16"), run(tiny_nan)
+    run(tiny, attention="sdpa"), run(tiny_nan)
     assert loads == [tiny, tiny_nan, tiny, tiny_nan]
 
 

@@ -1,5 +1,6 @@
 """Start the page's server."""
 
+import gc
 import os
 import signal
 import sys
@@ -56,14 +57,21 @@ def serve(config: ServerConfig | None = None, *, port: int | None = None, open_b
         Thread(target=_keep_tidy, args=[server], daemon=True).start()
         config.hosts.extend([urlsplit(page.share_url).netloc] if page.share_url else [])
         _announce(page, config)
-        # Import torch while the visitor reads the page, not after they press Run.
-        Thread(target=import_module, args=[_ENGINE], name=WORKER, daemon=True).start()
+        Thread(target=_warm_up, name=WORKER, daemon=True).start()
         page.block_thread()
         _stop_runs(server)
     if any(thread.name == WORKER for thread in threading.enumerate()):
         # Python's own exit would abort in a thread that is inside torch.
         sys.stdout.flush()
         os._exit(0)
+
+
+def _warm_up() -> None:
+    """While the visitor reads the page, and not after they press Run."""
+    for module in (_ENGINE, "transformers.models.llama.modeling_llama"):
+        import_module(module)
+    # Or each full collection would walk all that the libraries hold, which takes as long as several tokens.
+    gc.freeze()
 
 
 def _send_no_token() -> None:

@@ -17,7 +17,7 @@ from workbench.checkpoints.model_cache import ModelCache
 from workbench.checkpoints.progress import Stopped
 from workbench.checkpoints.public.loader import loader_for
 from workbench.checkpoints.tokenizer import streamer_releases_words
-from workbench.engines.events import Event, Heartbeat, LaneEnded, LaneUpdated, NothingLoadedError, Started, TokenMade
+from workbench.engines.events import Event, LaneEnded, LaneUpdated, NothingLoadedError, Started, TokenMade
 from workbench.engines.interface import Events, Planted, RunContext, RunOptions, StoppedError
 from workbench.engines.lane_record import blank_lane, fall_back
 from workbench.engines.local.decode import Lane, Runner
@@ -223,8 +223,8 @@ def _take_turns(prepared: _Prepared, loader: Loader, should_stop: Callable[[], b
     yield from prepared.early
     yield from _round(prepared.running, should_stop)
     for header, settings in prepared.unread:
-        # The first tokens are shown before the wait.
-        yield Heartbeat()
+        # Unlike a token, this is shown at once, and the first tokens with it.
+        yield LaneUpdated(header.name, {})
         with as_a_gap("the weights' audit", header.unobserved):
             audit_weights(header, settings, loader)
         yield LaneUpdated(header.name, {"audit": header.audit, "unobserved": header.unobserved})
