@@ -72,6 +72,7 @@ QUICK = (
     "inputs",
     "issues",
     "regression",
+    "released",
     "server",
     "text",
 )

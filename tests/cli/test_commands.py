@@ -4,21 +4,15 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
-from tests.support.command import workbench, write_case
+from tests.support.command import invoke, workbench, write_case
 from tests.support.models import ROOT, SMOL
 from tests.support.traces import made_lane, made_trace
 from workbench import load_trace, save_trace
 from workbench.analysis.catalogue import KINDS
-from workbench.cli.commands import app
 from workbench.examples import EXAMPLES
 
 pytestmark = pytest.mark.slow
-
-
-def invoke(*arguments, **options):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
 
 
 def strict_json(text):

@@ -5,25 +5,13 @@ import json
 import pytest
 
 from tests.support.models import ROOT
-from tests.support.traces import made_lane, made_trace, spans, words
+from tests.support.traces import holds, made_lane, made_trace, spans, words
 from workbench import WorkbenchError, load_trace, save_trace
 from workbench.export.charts import heatmaps
 from workbench.export.table import token_table
 from workbench.text.spreadsheet import as_csv
 
 FORMAT_1 = ROOT / "assets" / "traces" / "four-lanes.json"
-
-
-def holds(whole, part):
-    if isinstance(part, dict):
-        return all(holds(whole[name], value) for name, value in part.items())
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(holds, whole, part))
-    return whole == part
-
-
-def test_a_format_1_trace_opens_whole():
-    assert holds(load_trace(FORMAT_1).model_dump(mode="json"), json.loads(FORMAT_1.read_text(encoding="utf-8")))
 
 
 def test_a_trace_copied_from_a_comment_opens(tmp_path):

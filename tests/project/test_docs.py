@@ -4,12 +4,11 @@ import re
 import shlex
 
 import pytest
-from typer.testing import CliRunner
 
 from tests.support import stock, traces
+from tests.support.command import invoke
 from tests.support.models import ROOT
 from workbench.analysis import detect, kind, spans
-from workbench.cli.commands import app
 from workbench.diagnosis import experiments as changes
 from workbench.examples import EXAMPLES
 from workbench.export.manual import pages
@@ -17,6 +16,7 @@ from workbench.inputs.issues import draft
 from workbench.inputs.issues import reader as report
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = "tests/released/manual.md"
 
 
 def text(name):
@@ -37,19 +37,20 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_manuals_commands_and_the_python_sample_run(tmp_path, monkeypatch, capsys):
+def test_the_commands_and_the_python_sample_of_this_manual_and_the_released_one_run(tmp_path, monkeypatch, capsys):
     (tmp_path / "assets").symlink_to(ROOT / "assets")
     monkeypatch.chdir(tmp_path)
-    lines = [line for page in PAGES for line in re.findall(r"(?m)^workbench (.*)$", page.read_text(encoding="utf-8"))]
-    # Recording an example again is the README's first command under another name.
+    lines = [line for page in (RELEASED, *PAGES) for line in re.findall(r"(?m)^workbench (.*)$", text(page))]
+    # Recording an example again is the first command under another name.
     for command in [shlex.split(line) for line in dict.fromkeys(lines) if "recordings" not in line]:
-        result = CliRunner().invoke(app, command, catch_exceptions=False)
+        result = invoke(*command)
         has_faults = command[0] in ("diagnose", "compare", "report") or (
             command[0] == "scan" and "--row" not in command
         )
         assert result.exit_code == has_faults, (command, result.stderr)
-    exec(re.search(r"(?s)```python\n(.*?)```", text("docs/usage.md"))[1], {})
-    assert "error split-character strict" in capsys.readouterr().out
+    for sample in {re.search(r"(?s)```python\n(.*?)```", text(page))[1] for page in (RELEASED, "docs/usage.md")}:
+        exec(sample, {})
+        assert "error split-character strict" in capsys.readouterr().out
 
 
 def test_the_contributing_pages_samples_pass_with_their_entries(request, monkeypatch, tiny_nan, tiny_lora):

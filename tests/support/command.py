@@ -6,11 +6,19 @@ import subprocess
 import sys
 
 import yaml
+from typer.testing import CliRunner
+
+from workbench.cli.commands import app
 
 
 def workbench(*arguments, env=None, cwd=None):
     command = [sys.executable, "-m", "workbench", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd, timeout=600)
+
+
+def invoke(*arguments, **options):
+    """In this process, which saves the time of a start."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
 
 
 def write_case(folder, **settings):

@@ -38,6 +38,15 @@ def found(pieces, **options):
     return made_trace(made_lane(pieces, **options)).findings
 
 
+def holds(whole, part):
+    """Every value of `part` is in `whole`, which may have more fields."""
+    if isinstance(part, dict):
+        return all(holds(whole[name], value) for name, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
 def spans(findings):
     """The errors and warnings."""
     return [(each.code, each.start, each.end) for each in findings if each.severity != "note"]
