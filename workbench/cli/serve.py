@@ -9,7 +9,7 @@ from workbench.cli.outcome import refusals
 from workbench.schema.limits import PUBLIC_MODEL_GB
 from workbench.web.hosting.config import read_server_config
 
-_MODEL_HELP = "In public mode: a model, adapter or tokenizer that visitors may load, such as config/*. Repeatable."
+_MODEL_HELP = "In public mode: a model, adapter or tokenizer that visitors may load, such as team/*. Repeatable."
 _CAP_HELP = f"In public mode: the size cap for a checkpoint's weights. Default: {PUBLIC_MODEL_GB}."
 _ENDPOINT_HELP = "In public mode: a server that visitors may contact. Repeatable. Default: none."
 _HOST_HELP = "A name under which the page is reached, such as that of a proxy. Repeatable."
