@@ -60,7 +60,7 @@ REPETITION_LOOP = Kind(
     "Distribution",
     "error",
     _BAD_TOKENS | Nature.PROVISIONAL,
-    meaning="The reply says the same thing over and over.",
+    meaning="The reply repeats the same text again and again.",
     rule="An error when a text of up to 2,048 characters repeats until the reply is cut off: 16 times, or 4 times "
     "over 32 tokens, or 2.5 times over 64 (32 if that is the whole reply). A warning when the model gets out of "
     "the loop, or the text was forced; "
@@ -274,7 +274,7 @@ STREAM_BUFFERED = Kind(
     rule="After a silence of 0.9 s, 32 tokens arrive at once; or twice, after 1.5 s, 8 frames do. Also one JSON "
     "document in answer to a request for a stream.",
     causes="A proxy that buffers or compresses (`proxy_buffering` in nginx), a gateway that does not stream.",
-    next_step="Add a lane whose `endpoint` is the server itself, and turn buffering off in what stands between.",
+    next_step="Add a lane whose `endpoint` is the server itself, and turn buffering off in the proxy.",
     absorbs=("slow-step",),
     reported_as=_HANGS,
 )
@@ -299,7 +299,7 @@ SLOW_STEP = Kind(
     rule="One step of 1.5 s, or steps of 250 ms in a row that lose 3 s together, each at 8 times the median "
     "of the 32 ordinary steps before. The first token, which includes the prompt, is never judged.",
     causes="Another process on the device, swapping or offloading, recompiling, thermal throttling.",
-    next_step="Run it again. A stall at the same token belongs to the model; one that moves, to the machine.",
+    next_step="Run it again. If the stall moves to another token, the machine causes it, not the model.",
     reported_as=_HANGS,
 )
 TEXT_HELD_BACK = Kind(
@@ -537,7 +537,7 @@ ADAPTER_OVERPOWERING = Kind(
     "Weights",
     "warning",
     Nature.NONE,
-    meaning="The adapter's update is so large that it swamps the weights under it.",
+    meaning="The adapter's update is too large for the weights that it changes.",
     rule="A LoRA update's norm reaches that of its base weight in one module, or half of it in the median module.",
     causes="`lora_alpha` or `r` edited after training, a learning rate far too high.",
     next_step="Check `lora_alpha` and `r` in adapter_config.json, and compare with a lane that has `adapter: null`.",
@@ -553,7 +553,7 @@ WEIGHTS_CHANGED = Kind(
     "are there now.",
     rule="A file's size or modification time after the run differs from that before it was loaded.",
     causes="Training that saves into the same folder, a copy or a download that is still going on.",
-    next_step="Run again once nothing writes to the folder.",
+    next_step="Run again when nothing writes to the folder.",
     proves=Cause.BAD_WEIGHTS,
 )
 
@@ -576,7 +576,7 @@ END_TOKEN_UNLEARNED = Kind(
     "Training",
     "error",
     Nature.NEEDS_THE_END,
-    meaning="The fine-tune does not end its turn where it should, so it rambles or loops to the limit.",
+    meaning="The fine-tune does not end its turn where it should, so it goes on until the token limit.",
     rule="After the answers in `trained_on`, the end token has under 5% and is not among the three likeliest; a "
     "warning if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three "
     "short answers, and the reply to a short question does not end within 256 tokens.",
@@ -627,6 +627,6 @@ LANES_DIVERGE = Kind(
     Nature.NONE,
     meaning="Where a lane's reply first diverges from the first lane's.",
     rule="It is a near-tie when each lane has the other's pick among its top 5, within 1 nat of its own.",
-    causes="Any difference in prompt or settings. Rounding between dtypes is enough to tip a near-tie.",
+    causes="Any difference in prompt or settings. Rounding alone can decide between two almost equal tokens.",
     next_step="Inspect that token in both lanes and compare their alternatives.",
 )

@@ -11,7 +11,6 @@ from workbench.analysis.catalogue import KINDS, Kind
 from workbench.analysis.verdict import MARKS, Verdict, lane_verdict, run_verdict
 from workbench.analysis.wording import logit_shift
 from workbench.export.audit_lines import audit_lines, peak_line, settings_in_effect
-from workbench.export.manual import sections
 from workbench.export.stage_lines import stage_rows
 from workbench.export.summary import call_line, fix_text, format_rows, lane_asides, lane_facts, sweep_line
 from workbench.schema.diagnosis import Diagnosis
@@ -171,7 +170,8 @@ def _diagnosis(diagnosis: Diagnosis) -> Text:
 
 def explanation(kind: Kind) -> Group:
     opening = Text.assemble((f"{kind.severity}[{kind.code}]", _TONES[kind.severity]), f"\n{kind.meaning}")
-    return Group(opening, *(Text.assemble((f"\n{title}: ", "bold"), text) for title, text in sections(kind).items()))
+    sections = {"Rule": kind.rule, "Usual causes": kind.causes, "Next": kind.next_step}
+    return Group(opening, *(Text.assemble((f"\n{title}: ", "bold"), text) for title, text in sections.items()))
 
 
 def catalogue(kinds: Iterable[Kind]) -> Table:

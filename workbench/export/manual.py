@@ -4,7 +4,7 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
-from workbench.analysis.catalogue import KINDS, Kind
+from workbench.analysis.catalogue import KINDS
 from workbench.schema.settings import TRAITS, choices_of
 from workbench.schema.traits import OnServer
 
@@ -13,16 +13,19 @@ _OPENING = """\
 
 <!-- Generated from workbench/analysis/catalogue.py by `make docs`. -->
 
-An **error** means that the reader gets a broken reply, a **warning** that something is probably wrong, and a
-**note** that it is worth knowing. What follows from a symptom, such as the loop after a NaN, is listed under
-that symptom's `folded` and not on its own. `workbench explain CODE` prints the same text.
+Look up a finding's code here to see what it means and what to do. `workbench explain CODE` adds the exact rule,
+with its thresholds.
+
+An **error** means that the reply is broken, a **warning** that something is probably wrong, and a **note** is only
+information. Each heading gives the usual severity. A fault that follows from another, such as the loop after a NaN, is
+listed under that other finding.
 """
 _SETTINGS_OPENING = """\
 # Settings
 
 <!-- Generated from workbench/schema/settings.py by `make docs`. -->
 
-Each can stand in a [case](cases.md) or in one of its lanes.
+Write these in a [case](cases.md) or in one of its lanes. An empty last column means that a server lane takes it too.
 
 | Setting | Meaning | Default | On a [server lane](servers.md) |
 |---|---|---|---|
@@ -35,25 +38,23 @@ _ON_A_SERVER = {
 }
 
 
-def sections(kind: Kind) -> dict[str, str]:
-    return {"Rule": kind.rule, "Usual causes": kind.causes, "Next": kind.next_step}
-
-
 def findings_page() -> str:
     parts = [_OPENING]
     for family, kinds in groupby(KINDS.values(), key=lambda kind: kind.family):
         parts.append(f"## {family}\n")
         for kind in kinds:
             parts.append(f"### `{kind.code}` ({kind.severity})\n\n{kind.meaning}\n")
-            parts.append("".join(f"- **{title}:** {text}\n" for title, text in sections(kind).items()))
+            parts.append(f"**Causes:** {kind.causes}\n\n**Next:** {kind.next_step}\n")
     return "\n".join(parts)
 
 
 def settings_page() -> str:
     rows = []
     for name, traits in TRAITS.items():
-        choices = ", ".join(f"`{choice}`" for choice in choices_of(name))
-        meaning = f"{traits.meaning}. Values: {choices}" if choices else traits.meaning
+        meaning = traits.meaning
+        if others := choices_of(name):
+            values = dict.fromkeys([traits.default.split()[0], *others])
+            meaning += f". Values: {', '.join(f'`{value}`' for value in values)}"
         rows.append(f"| `{name}` | {meaning} | {traits.default} | {_ON_A_SERVER[traits.on_server]} |\n")
     return _SETTINGS_OPENING + "".join(rows)
 

@@ -32,7 +32,7 @@ class Sweep(Record):
 
 
 class Diagnosis(Record):
-    """`fix` holds settings to override. `verified` means that they ran for the lane's full length."""
+    """`fix` holds settings to override. `verified` means that the symptom was gone from a full run with them."""
 
     lane: str
     finding: str

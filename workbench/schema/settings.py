@@ -66,7 +66,7 @@ def _sampler(sent_as: str, meaning: str, default: float) -> Traits:
 
 
 def _penalty(sent_as: str, when: str) -> Traits:
-    return Traits(f"taken from a logit {when}", "0", is_sampler=True, sent_as=sent_as, box=Box.NUMBER)
+    return Traits(f"subtracted from a logit {when}", "0", is_sampler=True, sent_as=sent_as, box=Box.NUMBER)
 
 
 def _data(meaning: str, sent_as: str | None, box: Box, default: str = "") -> Traits:
@@ -139,7 +139,7 @@ class Settings(BaseModel):
     config: Annotated[
         Data | None,
         Traits(
-            "values laid over the checkpoint's config, such as `{rope_theta: 100000}`",
+            "values that override the checkpoint's config, such as `{rope_theta: 100000}`",
             is_data=True,
             on_server=OnServer.FIXED,
             box=Box.PAIRS,
@@ -159,7 +159,8 @@ class Settings(BaseModel):
         str | None, Traits("with `force` and no `model`, replays a reply without weights", "the model's")
     ] = None
     dtype: Annotated[
-        Dtype | None, Traits("`auto` is the checkpoint's", "auto", on_server=OnServer.FIXED, box=Box.CHOICE)
+        Dtype | None,
+        Traits("the type to compute in; `auto` is the checkpoint's", "auto", on_server=OnServer.FIXED, box=Box.CHOICE),
     ] = None
     quantization: Annotated[
         Quantization | None,
@@ -171,7 +172,7 @@ class Settings(BaseModel):
         ),
     ] = None
     attention: Annotated[
-        Attention | None, Traits("the implementation", "auto", on_server=OnServer.FIXED, box=Box.CHOICE)
+        Attention | None, Traits("the attention implementation", "auto", on_server=OnServer.FIXED, box=Box.CHOICE)
     ] = None
     device: Annotated[
         str | None,
@@ -187,7 +188,7 @@ class Settings(BaseModel):
     ] = None
 
     system: Annotated[
-        str | None, Traits("replaces a system prompt in `messages`", "none", is_text=True, box=Box.TEXT)
+        str | None, Traits("the system prompt; it replaces one in `messages`", "none", is_text=True, box=Box.TEXT)
     ] = None
     prompt: Annotated[str | None, Traits("one user turn", is_text=True, excludes="messages", box=Box.TEXT)] = None
     messages: Annotated[
@@ -209,7 +210,7 @@ class Settings(BaseModel):
     ] = None
     tool_choice: Annotated[
         Literal["auto", "none", "required"] | Data | None,
-        _data("or one function, as in a request. Only a server can force a call", "tool_choice", Box.CHOICE, "auto"),
+        _data("may also name one function. Only a server can force a call", "tool_choice", Box.CHOICE, "auto"),
     ] = None
     chat_template_kwargs: Annotated[
         Data | None,
@@ -218,7 +219,12 @@ class Settings(BaseModel):
 
     max_new_tokens: Annotated[
         Annotated[int, Field(ge=1, le=MAX_NEW_TOKENS), _Number] | None,
-        Traits("with `force`, its length by default", f"{_ITS_OWN}, else 256", sent_as="max_tokens", box=Box.NUMBER),
+        Traits(
+            "the token limit; with `force`, that text's length",
+            f"{_ITS_OWN}, else 256",
+            sent_as="max_tokens",
+            box=Box.NUMBER,
+        ),
     ] = None
     temperature: Annotated[Annotated[float, Field(ge=0), _Number] | None, _sampler("temperature", "0 is greedy", 0)] = (
         None
@@ -229,11 +235,13 @@ class Settings(BaseModel):
         Annotated[float, Field(gt=0), _Number] | None, _sampler("repetition_penalty", "1 is off", 1)
     ] = None
     min_p: Annotated[Annotated[float, Field(ge=0, le=1), _Number] | None, _sampler("min_p", "0 is off", 0)] = None
-    presence_penalty: Annotated[_Penalty | None, _penalty("presence_penalty", "once a token is in the reply")] = None
-    frequency_penalty: Annotated[_Penalty | None, _penalty("frequency_penalty", "for each time that it is")] = None
+    presence_penalty: Annotated[_Penalty | None, _penalty("presence_penalty", "once its token is in the reply")] = None
+    frequency_penalty: Annotated[
+        _Penalty | None, _penalty("frequency_penalty", "each time that its token is in the reply")
+    ] = None
     seed: Annotated[
         Annotated[int, Field(ge=0, lt=2**64), _Number] | None,
-        Traits("as `torch.manual_seed`; the trace records a drawn one", "random", sent_as="seed", box=Box.NUMBER),
+        Traits("as `torch.manual_seed`; a random one is recorded", "random", sent_as="seed", box=Box.NUMBER),
     ] = None
     stop: Annotated[
         list[TokenId | Annotated[str, Field(strict=True, min_length=1)]] | None,
@@ -251,7 +259,8 @@ class Settings(BaseModel):
         ),
     ] = None
     padding_side: Annotated[
-        Literal["left", "right"] | None, Traits("in that batch", "left", on_server=OnServer.IGNORED, box=Box.CHOICE)
+        Literal["left", "right"] | None,
+        Traits("the side on which `batch_with` pads", "left", on_server=OnServer.IGNORED, box=Box.CHOICE),
     ] = None
     force: Annotated[
         str | list[TokenId] | None, _forced("text or ids that the model must emit, and then stop", "prefix")
@@ -272,7 +281,7 @@ class Settings(BaseModel):
     api_key_env: Annotated[str | None, Traits("the environment variable that holds the server's key")] = None
     stream: Annotated[bool | None, Traits("whether the server streams", "true", box=Box.FLAG)] = None
     extra_body: Annotated[
-        Data | None, _data("laid over the request. `null` removes a field that would be sent", None, Box.PAIRS)
+        Data | None, _data("overrides fields of a server request; `null` removes one", None, Box.PAIRS)
     ] = None
     timeout: Annotated[
         Annotated[float, Field(gt=0, le=MAX_SERVER_IDLE_S), _Number] | None,
@@ -280,9 +289,9 @@ class Settings(BaseModel):
             "seconds that a server may be silent", f"{SERVER_START_S} at first, then {SERVER_IDLE_S}", box=Box.NUMBER
         ),
     ] = None
-    reference: Annotated[
-        str | None, Traits("the name of the lane that is known to be good. Every other lane is compared with it")
-    ] = None
+    reference: Annotated[str | None, Traits("the lane that is known to be good. All others are compared with it")] = (
+        None
+    )
     trained_on: Annotated[
         str | list[Data | str] | None,
         Traits(
