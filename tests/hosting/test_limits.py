@@ -1,4 +1,4 @@
-"""The limits, their table, and any text as a case."""
+"""The limits, their page in the manual, and any text as a case."""
 
 import json
 import os
@@ -24,9 +24,9 @@ from workbench.schema import limits
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
-def test_the_table_lists_every_limit_with_its_value():
+def test_the_manual_lists_every_limit_with_its_value():
     page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
-    rows = re.findall(r"(?m)^\|[^|]+\| ([\d,.]+) ?(\w*)[^|]*\| `(\w+)` \|$", page)
+    rows = re.findall(r"(?m)^- .+: ([\d,.]+) ?(\w*).*\(`(\w+)`\)$", page)
     listed = {name: float(number.replace(",", "")) * UNITS.get(unit, 1) for number, unit, name in rows}
     assert listed == {name: value for name, value in vars(limits).items() if name.isupper()}
 
