@@ -50,10 +50,10 @@ def test_an_installed_copy_runs_the_page_and_compare(package, visit, tmp_path):
         serving([*command, "serve"], cwd=tmp_path, env=env) as address,
     ):
         bench = visit(address)
+        expect(bench.page.locator(".wb-welcome")).to_be_visible()
         bench.set({"model": good, "force": "All is well."})
         bench.run()
         expect(bench.lane("lane 2").locator(".wb-reply")).to_contain_text("All is well.")
-        expect(visit(address).page.locator(".wb-welcome")).to_be_visible()
         diagnoses = json.load(comparing.stdout)["diagnoses"]
     assert comparing.returncode == 1
     assert ("config", "hidden_act", True) in [(each["cause"], each["where"], each["verified"]) for each in diagnoses]
