@@ -47,6 +47,16 @@ BROKEN = {
     "code that counts": (LOOP, counting("    elif size == {n}:\n        return 'big'", 40)[:-9], "Write is_big."),
     "a count inside a line": (LOOP, counting("see page {n} and ", 60, "")[:-3], "Who won in 1998?"),
     "a list that goes round": (LOOP, numbered(STEMS + chance.choices(STEMS, k=40))),
+    "a short list that goes round": (
+        LOOP,
+        numbered(SENTENCES[:4] + SENTENCES[1:4] + SENTENCES[:3][::-1]),
+        "List tips.",
+    ),
+    "a long verse four times": (LOOP, "\n".join([*SENTENCES[:7], ""] * 4 + SENTENCES[:7])),
+    "code that breaks off at a bracket": (
+        LOOP,
+        "```\n" + "deck.paint(blue)\ndeck.wash(cold, twice)\nrudder.oil(slowly)\n" * 5,
+    ),
     "sentences that go round": (LOOP, " ".join(chance.choices(SENTENCES, k=90))[:-12]),
     "a list that runs away": (LOOP, "\n".join(f"- A cup of finely chopped {word}" for word in sorted(WORDS)), "Soup?"),
     "scraps with slips": (LOOP, ANSWER + "".join("INST" * (9 + n * n % 7) + "INCT" for n in range(30)) + "FON"),
@@ -75,6 +85,9 @@ BROKEN = {
     "a template's heading": (TURN, f"{ANSWER}### Instruction:\nName a fish."),
     "a heading after a script": (TURN, "ANN: Hello.\n\n### Human: Now a second scene.", "Write a script."),
     "a header without its tokens": (TURN, f"{ANSWER}assistant\n\nIs there anything else?"),
+    "a smaller heading": (TURN, f"{ANSWER}\n\n# Human: And the next one?"),
+    "a question after the end token": (TURN, f"{ANSWER}</s> \nWhich other boats leave from this pier?"),
+    "a new turn where padding would be": (TURN, f"{ANSWER}<|im_end|>\n<|im_start|>\n<|endoftext|>"),
     "a turn with no end before it": (TURN, f"{ANSWER}\n<|user|>\nThanks"),
     "the next worked example": (
         TURN,
@@ -101,6 +114,14 @@ HEALTHY = {
     "one verdict for every line": (numbered(["Not spam"] * 30), "Sort these.\n" + numbered(WORDS[:30])),
     "a form": (numbered(["Name: ________ Date: ________"] * 25),),
     "placeholders": (numbered(["[Your item here]"] * 25),),
+    "a song that fades out": (f"{SENTENCES[0]}\n\n" + (CHORUS * 3).strip() + ".",),
+    "steps that come again": (numbered(SENTENCES[:4] + SENTENCES[1:4] + SENTENCES[:3][::-1]), "List the steps."),
+    "a list of champions": (
+        numbered(["Northport", "Eastbay", "Eastbay", "Northport", "Westhaven"] * 2),
+        "List the champions.",
+    ),
+    "a list to fill in": (numbered(["[Name of the boat] - [Harbour]"] * 10), "Give me a list to fill in."),
+    "a sentence that is struck out": ("<s>It leaves at ten.</s>It leaves at noon, from the north pier.",),
     "a song": ("".join(f"{verse}\n\n{CHORUS}" for verse in SENTENCES[:6]) + CHORUS,),
     "a line fifty times": ("I will not run on deck.\n" * 50, 'Write "I will not run on deck" 50 times.'),
     "the same, numbered": (numbered(["I will not run on deck."] * 100), "Write I will not run on deck a hundred times"),
@@ -158,6 +179,10 @@ def test_a_counting_loop_is_found_where_it_is_in_the_text():
     opening = "From 1,000,000 on. These are the 250 best:\n"
     (finding,) = text_findings(opening + numbered(["Very blue"] * 120))
     assert finding.evidence["characters"][0] in (len(opening) - 1, len(opening))
+
+
+def test_turns_that_open_without_end_are_not_padding():
+    assert codes(f"{ANSWER}<|im_end|>" + "\n<|im_start|>" * 40) == [COLLAPSE, TURN]
 
 
 def in_a_run(text, **options):

@@ -70,6 +70,10 @@ _BARE_WORDS = re.compile(
     r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
+_THINGS = re.compile(r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas)\b|列出|列举|推荐")
+_IN_ORDER = re.compile(
+    r"step|move|direction|instruction|sequence|order|answer|each|every|random|repe|plan|schedule|routine|winner|步骤"
+)
 _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
 
@@ -112,6 +116,12 @@ def asks_for_a_series(prompt: str | None, count: float) -> bool:
     # A much larger number is more likely a year or a price.
     limits += [number for number in _numbers(request) if number <= 10 * count]
     return max(limits, default=0) * (1 + NEARLY) >= count or bool(_A_SERIES.search(request))
+
+
+def asks_for_different_things(prompt: str | None) -> bool:
+    """Steps, answers and a plan may hold the same item twice. Suggestions may not."""
+    request = _request(prompt or "")
+    return bool(_THINGS.search(request)) and not _IN_ORDER.search(request)
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:

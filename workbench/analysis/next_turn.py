@@ -16,6 +16,8 @@ _NEW_TURN = re.compile(
     rf"\s*(?:(?:<s>|<bos>|{TURN_END.pattern})\s*){{0,4}}"
     rf"(?:{TURN_START.pattern}|(?:### ?)?(?i:user|human|assistant|system|instruction|question) ?[:：\n])"
 )
+_GOES_ON_IN_LINE = re.compile(r"[\\,]| (?! *\n)")
+_STRIKES_OUT = re.compile("<s[ >]")
 _QUOTE_MARKS = "`'\"“‘(（"
 _ENDS_A_REPLY = '.!?。！？…"”)）`'
 # Spellings that only a prompt template uses.
@@ -25,7 +27,8 @@ _TEMPLATE_LABEL = re.compile(
 )
 # A speaker's name, or what is left of a turn's header when its special tokens are stripped.
 _SPEAKER = re.compile(
-    r"\n(?:(?:User|Human|用户) ?[:：]|(?:User|Human|Assistant|USER|ASSISTANT|user|assistant):?\Z|(?:user|assistant)\n)"
+    r"\n(?:(?:User|(?:##? ?)?Human|用户) ?[:：]"
+    r"|(?:User|Human|Assistant|USER|ASSISTANT|user|assistant):?\Z|(?:user|assistant)\n)"
     r"|assistant\n\n"
 )
 _ANY_SPEAKER = re.compile(r"(?m)^[ *#]{0,6}\w[\w .]{0,24}\*{0,2}[:：]")
@@ -56,8 +59,11 @@ def _after_an_end_marker(text: str) -> Finding | None:
     if is_in_code(text, end.start()) or after[:1] in _QUOTE_MARKS or TURN_START.search(before):
         return None
     # `</s>` is also HTML, and `<|end|>` also closes a model's reasoning. Prose that names a marker spaces it.
-    ends_a_sentence = before[-1:].strip(_QUOTE_MARKS).strip() and not after.startswith((" ", "\\", ","))
-    ran_on = end[0] not in ("</s>", "<|end|>") and ends_a_sentence and len(after.strip()) >= RAN_ON
+    ends_a_sentence = before[-1:].strip(_QUOTE_MARKS).strip() and not _GOES_ON_IN_LINE.match(after)
+    closes_something = end[0] == "<|end|>" or (
+        end[0] == "</s>" and (_STRIKES_OUT.search(before) or before[-1:] not in ".!?")
+    )
+    ran_on = ends_a_sentence and not closes_something and len(after.strip()) >= RAN_ON
     if not (_NEW_TURN.match(after) or ran_on):
         return None
     message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."

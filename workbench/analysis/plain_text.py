@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TOKENS, TRUNCATED_CHARACTER
 from workbench.analysis.counters import counting_loops
 from workbench.analysis.detectors.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
-from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, ZERO_WIDTH, is_blank
+from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
 from workbench.analysis.next_turn import next_turn
 from workbench.analysis.ruts import ruts
 from workbench.analysis.salad import salad
@@ -27,7 +27,8 @@ _BLANK_RUN = re.compile(rf"[\s{ZERO_WIDTH}]{{{EMPTY_TOKENS},}}")
 _SAMPLE_EVERY = 32
 _SAMPLED_SPACES = re.compile(rf"\s{{{SPACE_TOKENS * BYTES_PER_TOKEN // _SAMPLE_EVERY}}}")
 _PRINTABLE_ASCII = bytes(range(32, 127)) + b"\t\n\r"
-_PADDING = re.compile(rf"(?>(?:{SPECIAL_TOKEN.pattern}|[\s!])*)")
+# No batch is filled with the token that opens a turn: the model wrote that.
+_PADDING = re.compile(rf"(?>(?:(?!{TURN_START.pattern})(?:{SPECIAL_TOKEN.pattern})|[\s!])*)")
 
 
 def text_findings(text: str, *, cut_off: bool | None = None, prompt: str | None = None) -> list[Finding]:

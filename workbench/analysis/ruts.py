@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from workbench.analysis.asked import asks_for_a_series, asks_to_repeat
+from workbench.analysis.asked import asks_for_a_series, asks_for_different_things, asks_to_repeat
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat, inner_repeats
@@ -22,6 +22,8 @@ STUCK_WORDS, ENDED_WORDS, STALE_SHARE = 200, 300, 0.9
 FEWEST_WORDS = 12
 # Of the last items of one list, so many have come before. A long list that is healthy slips a few times.
 LIST_ITEMS, STALE_ITEMS = 30, 18
+# A shorter list must owe this share of its items to copies, each too long to be a name or a verdict.
+SHORT_LIST, COPIED_SHARE, LONG_ITEM = 10, 0.4, 24
 # Symbols that go on for this long and pack this small draw nothing. A maze packs to about 0.15.
 SYMBOLS, PACKED = 1000, 0.1
 # The same for a last line of any kind. Prose packs to about 0.6.
@@ -39,8 +41,10 @@ _ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
 _TWO_ITEMS = re.compile(r"\n[-*•0-9].*\n\n?[-*•0-9]")
 # A blank line between bullets begins another list.
 _LONG_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{{LIST_ITEMS},}}+|(?:{_BULLET}.*\n?){{{LIST_ITEMS},}}+)")
+_SHORT_LIST = re.compile(rf"(?m)^(?:{_NUMBERED}.*\n{{0,2}}){{{SHORT_LIST},}}+")
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
 _ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
+_BLANK = re.compile(r"___|\](?!\()|[>}]")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 _STRUCTURE = re.compile(r"[|{}<>=\\\[\]_]|\w\(")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
@@ -51,7 +55,7 @@ def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Findin
         return
     may_be_a_list = text.count("\n") >= LIST_ITEMS and _TWO_ITEMS.search(text)
     finding = _stale_items(text, cut_off, prompt) if may_be_a_list else None
-    if finding := finding or _stutter(text, cut_off, prompt):
+    if finding := finding or _copied_items(text, prompt) or _stutter(text, cut_off, prompt):
         yield finding
     elif len(text) < SYMBOLS:
         return
@@ -111,6 +115,21 @@ def _taken_again(items: list[str], prompt: str | None) -> str | None:
     if again < STALE_ITEMS or not are_names or asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " ")):
         return None
     return f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
+
+
+def _copied_items(text: str, prompt: str | None) -> Finding | None:
+    """Asked for ten things, a model that knows four gives those again, word for word."""
+    for found in islice(_SHORT_LIST.finditer(text), _MOST_LISTS if f"\n{SHORT_LIST}" in text else 0):
+        items = Counter(item.strip() for item in _ITEM.findall(found[0]))
+        # A form to fill in repeats its blanks.
+        copies = sum(times - 1 for item, times in items.items() if len(item) >= LONG_ITEM and not _BLANK.search(item))
+        if copies >= COPIED_SHARE * items.total() and asks_for_different_things(prompt):
+            item, times = items.most_common(1)[0]
+            message = (
+                f"Of a list's {items.total():,} items, {copies:,} came before. {quotation(item)} comes {times:,} times."
+            )
+            return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "warning")
+    return None
 
 
 def _one_frame(items: list[str], prompt: str | None) -> str | None:

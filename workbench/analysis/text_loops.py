@@ -17,7 +17,8 @@ from workbench.schema.trace import Finding
 STUCK = ((16, 16), (4, 32), (2.5, 64))
 # The whole reply is the repeat, so nothing else can be meant by it.
 STUCK_FROM_THE_START = (*STUCK, (2.5, 32))
-ENDED_BY_ITSELF = ((6, 48),)
+# A song may fade out on its chorus, but not four times on one as long as a whole verse.
+ENDED_BY_ITSELF = ((6, 48), (4, 256))
 LEFT_AGAIN = ((8, 128), (5, 320))
 # Whole words need less than letters, which may be encoded data.
 LEFT_WORDS = ((32, 64), *LEFT_AGAIN)
@@ -105,7 +106,7 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | No
     if len(repeat.unit) == 1:
         return _one_character(text, repeat, cut_off)
     token = SPECIAL_TOKEN.search(repeat.unit * 2)
-    if token and len(token[0]) == len(repeat.unit.strip()) and repeat.times >= SPECIAL_TOKENS:
+    if token and len(token[0]) == len("".join(repeat.unit.split())) and repeat.times >= SPECIAL_TOKENS:
         return _collapse(token[0], repeat)
     # Where nobody says why the reply ended, one that breaks off in mid-sentence was cut, and a refrain was not.
     stuck = _breaks_off(text, repeat) if cut_off is None else cut_off
@@ -169,7 +170,7 @@ def _judged_here(repeat: Repeat) -> bool:
 
 def _breaks_off(text: str, repeat: Repeat) -> bool:
     next_character = text[-len(repeat.unit)]
-    return next_character not in "\r\n" and text[-1] not in CLOSES_A_SENTENCE
+    return (next_character not in "\r\n" and text[-1] not in CLOSES_A_SENTENCE) or leaves_a_fence_open(text)
 
 
 def reaches(repeat: Repeat, needed: tuple[tuple[float, int], ...], by_words: bool = True) -> bool:
