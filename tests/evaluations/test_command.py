@@ -75,6 +75,14 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, arguments, c
     assert path.read_text(encoding="utf-8") == FORMATS["pairs.jsonl"]
 
 
+@pytest.mark.parametrize("names", [("left", "right"), ("response", "prediction"), ("output", "heron")])
+def test_doubt_about_the_reply_column_names_the_option_that_ends_it(tmp_path, names):
+    path = saved(tmp_path, jsonl([{"prompt": "When?", **dict.fromkeys(names, "At noon.")}]))
+    assert "--reply-column" in scan(path).output
+    chosen = scan(path, "--reply-column", names[1])
+    assert (chosen.exit_code, "--reply-column" in chosen.output) == (0, False)
+
+
 def test_text_stays_text_in_the_terminal_and_the_spreadsheet(tmp_path):
     rows = [("id", "prompt", "reply"), ("@id", "=1+1", "+\x1b[2J[bold]\ufffd."), ("\x1b[2J",)]
     result = scan(saved(tmp_path, table(rows), "\x1b[2J.csv"), "-o", tmp_path / "faults.csv")

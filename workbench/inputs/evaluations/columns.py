@@ -27,6 +27,8 @@ PROMPT_NAMES = (
 )
 _GIVEN_TO_THE_MODEL = re.compile(r"system.*|context|passage|document|doc|article|choices|options|labels?|solution|.*id")
 _LISTED = 20
+# The page shows the same messages, and has a field of that name.
+AS_THE_REPLY_COLUMN = "as the reply column (in the terminal, `--reply-column NAME`)"
 
 
 def plain_name(name: str) -> str:
@@ -87,7 +89,7 @@ def reply_column(names: Sequence[str]) -> str | None:
         if len(found) > 1:
             raise WorkbenchError(
                 f"{' and '.join(f'`{name}`' for name in found[:_LISTED])} could each hold the model's reply. "
-                "Name one as the reply column."
+                f"Name one {AS_THE_REPLY_COLUMN}."
             )
         if found:
             return found[0]

@@ -64,7 +64,7 @@ def _chosen(names: list[str], sample: list[dict[str, Any]], given: Columns) -> t
     if not reply:
         raise WorkbenchError(
             f"No column is named like a model's reply. {columns.listing(names)} "
-            "If one holds replies, name it as the reply column."
+            f"If one holds replies, name it {columns.AS_THE_REPLY_COLUMN}."
         )
     return prompt, reply
 
@@ -98,9 +98,12 @@ def _notes(rivals: list[str], chosen: Columns) -> tuple[str, ...]:
     notes = []
     if rivals:
         others = ", ".join(f"`{name[:40]}`" for name in rivals[:8])
-        notes.append(f"`{chosen.reply}` was taken as the reply. Also checked: {others}.")
+        notes.append(
+            f"`{chosen.reply}` was taken as the reply. Also checked: {others}. "
+            f"You can name another {columns.AS_THE_REPLY_COLUMN}."
+        )
     if not chosen.prompt:
-        notes.append("No column is named like a prompt, so prompts are unknown.")
+        notes.append("No column is named like a prompt, so prompts are unknown. `--prompt-column NAME` names one.")
     return tuple(notes)
 
 
