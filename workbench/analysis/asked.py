@@ -101,6 +101,11 @@ def asks_to_repeat(prompt: str | None, repeat: Repeat) -> bool:
         exact += map(int, re.findall(rf"(\d{{1,9}}) [\"'`]?{re.escape(mark.lower()[:8])}(?:['\"`s]|\W|$)", request))
     if any(_is_nearly(repeat.times, count) for count in exact):
         return True
+    # "Twenty letters, A and B in turn" counts the letters, and not the turns.
+    letters = _LETTERS.findall(repeat.unit)
+    take_turns = len(set(letters)) > 1 and all(len(letter) == 1 and letter.isascii() for letter in letters)
+    if take_turns and repeat.times * len(letters) <= max(_counts(_MARKS, request), default=0) * MISCOUNT:
+        return True
     if not _REPEAT.search(request):
         return False
     # "Twenty lines about cats" asks for different lines, so these count only if the prompt gives the words.

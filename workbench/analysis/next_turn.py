@@ -60,10 +60,8 @@ def _after_an_end_marker(text: str) -> Finding | None:
         return None
     # `</s>` is also HTML, and `<|end|>` also closes a model's reasoning. Prose that names a marker spaces it.
     ends_a_sentence = before[-1:].strip(_QUOTE_MARKS).strip() and not _GOES_ON_IN_LINE.match(after)
-    closes_something = end[0] == "<|end|>" or (
-        end[0] == "</s>" and (_STRIKES_OUT.search(before) or before[-1:] not in ".!?")
-    )
-    ran_on = ends_a_sentence and not closes_something and len(after.strip()) >= RAN_ON
+    may_be_html = end[0] == "</s>" and (_STRIKES_OUT.search(before) or not before.endswith((".", "!", "?")))
+    ran_on = ends_a_sentence and not may_be_html and end[0] != "<|end|>" and len(after.strip()) >= RAN_ON
     if not (_NEW_TURN.match(after) or ran_on):
         return None
     message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."
