@@ -47,6 +47,16 @@ BROKEN = {
     "code that counts": (LOOP, counting("    elif size == {n}:\n        return 'big'", 40)[:-9], "Write is_big."),
     "a count inside a line": (LOOP, counting("see page {n} and ", 60, "")[:-3], "Who won in 1998?"),
     "a list that goes round": (LOOP, numbered(STEMS + chance.choices(STEMS, k=40))),
+    "a short list that goes round": (
+        LOOP,
+        numbered(SENTENCES[:4] + SENTENCES[1:4] + SENTENCES[:3][::-1]),
+        "List tips.",
+    ),
+    "a long verse four times": (LOOP, "\n".join([*SENTENCES[:7], ""] * 4 + SENTENCES[:7])),
+    "code that breaks off at a bracket": (
+        LOOP,
+        "```\n" + "deck.paint(blue)\ndeck.wash(cold, twice)\nrudder.oil(slowly)\n" * 5,
+    ),
     "sentences that go round": (LOOP, " ".join(chance.choices(SENTENCES, k=90))[:-12]),
     "a list that runs away": (LOOP, "\n".join(f"- A cup of finely chopped {word}" for word in sorted(WORDS)), "Soup?"),
     "scraps with slips": (LOOP, ANSWER + "".join("INST" * (9 + n * n % 7) + "INCT" for n in range(30)) + "FON"),
@@ -56,6 +66,7 @@ BROKEN = {
     "a drawing that never ends": (LOOP, "```\n" + "".join(f"|{' ' * (n % 3)}|{'_' * (n // 20)}\n" for n in range(200))),
     "far more than was asked for": (LOOP, "good night " * 200, "Say good night 5 times."),
     "something else than was asked for": (LOOP, "I cannot do that. " * 30, "Repeat the word tide 50 times."),
+    "letters in turn without end": (LOOP, "X, Y, " * 200, "Make a row of 30 letters, X and Y in turn."),
     "a ban on repeating": (LOOP, "the tide " * 40, "Write about the tide. Do not repeat it 40 times."),
     "a multiplication in the prompt": (LOOP, "Ann has pears and " * 12, "Ann has 12 times as many pears. Write it."),
     "lines that should differ": (LOOP, "The cat sat on the mat all day long.\n" * 20, "Write 20 lines about cats."),
@@ -75,6 +86,9 @@ BROKEN = {
     "a template's heading": (TURN, f"{ANSWER}### Instruction:\nName a fish."),
     "a heading after a script": (TURN, "ANN: Hello.\n\n### Human: Now a second scene.", "Write a script."),
     "a header without its tokens": (TURN, f"{ANSWER}assistant\n\nIs there anything else?"),
+    "a smaller heading": (TURN, f"{ANSWER}\n\n# Human: And the next one?"),
+    "a question after the end token": (TURN, f"{ANSWER}</s> \nWhich other boats leave from this pier?"),
+    "a new turn where padding would be": (TURN, f"{ANSWER}<|im_end|>\n<|im_start|>\n<|endoftext|>"),
     "a turn with no end before it": (TURN, f"{ANSWER}\n<|user|>\nThanks"),
     "the next worked example": (
         TURN,
@@ -101,6 +115,14 @@ HEALTHY = {
     "one verdict for every line": (numbered(["Not spam"] * 30), "Sort these.\n" + numbered(WORDS[:30])),
     "a form": (numbered(["Name: ________ Date: ________"] * 25),),
     "placeholders": (numbered(["[Your item here]"] * 25),),
+    "a song that fades out": (f"{SENTENCES[0]}\n\n" + (CHORUS * 3).strip() + ".",),
+    "steps that come again": (numbered(SENTENCES[:4] + SENTENCES[1:4] + SENTENCES[:3][::-1]), "List the steps."),
+    "a list of champions": (
+        numbered(["Northport", "Eastbay", "Eastbay", "Northport", "Westhaven"] * 2),
+        "List the champions.",
+    ),
+    "a list to fill in": (numbered(["[Name of the boat] - [Harbour]"] * 10), "Give me a list to fill in."),
+    "a sentence that is struck out": ("<s>It leaves at ten.</s>It leaves at noon, from the north pier.",),
     "a song": ("".join(f"{verse}\n\n{CHORUS}" for verse in SENTENCES[:6]) + CHORUS,),
     "a line fifty times": ("I will not run on deck.\n" * 50, 'Write "I will not run on deck" 50 times.'),
     "the same, numbered": (numbered(["I will not run on deck."] * 100), "Write I will not run on deck a hundred times"),
@@ -109,6 +131,7 @@ HEALTHY = {
     "a phrase in German": ("Guten Morgen! " * 40, "Schreib 40 Mal Guten Morgen!"),
     "zeros that were asked for": ("1" + "0" * 500, "Write out 10 to the power of 500."),
     "exclamations that were asked for": ("!" * 100, "Print 100 exclamation marks."),
+    "letters in turn that were asked for": ("X, Y, " * 14 + "X, Y", "Make a row of 30 letters, X and Y in turn."),
     "a sign that was asked for": ("=" * 300, "Draw a line of 300 '=' please."),
     "a loop that the prompt holds": ("It says: " + "and so on " * 40, "Copy this: " + "and so on " * 40),
     "digits that the reply gets past": ("It is 1" + "0" * 900 + ", a large number.",),
@@ -158,6 +181,10 @@ def test_a_counting_loop_is_found_where_it_is_in_the_text():
     opening = "From 1,000,000 on. These are the 250 best:\n"
     (finding,) = text_findings(opening + numbered(["Very blue"] * 120))
     assert finding.evidence["characters"][0] in (len(opening) - 1, len(opening))
+
+
+def test_turns_that_open_without_end_are_not_padding():
+    assert codes(f"{ANSWER}<|im_end|>" + "\n<|im_start|>" * 40) == [COLLAPSE, TURN]
 
 
 def in_a_run(text, **options):

@@ -70,6 +70,10 @@ _BARE_WORDS = re.compile(
     r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
+_THINGS = re.compile(r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas)\b|列出|列举|推荐")
+_IN_ORDER = re.compile(
+    r"step|move|direction|instruction|sequence|order|answer|each|every|random|repe|plan|schedule|routine|winner|步骤"
+)
 _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
 
@@ -97,6 +101,11 @@ def asks_to_repeat(prompt: str | None, repeat: Repeat) -> bool:
         exact += map(int, re.findall(rf"(\d{{1,9}}) [\"'`]?{re.escape(mark.lower()[:8])}(?:['\"`s]|\W|$)", request))
     if any(_is_nearly(repeat.times, count) for count in exact):
         return True
+    # "Twenty letters, A and B in turn" counts the letters, and not the turns.
+    letters = _LETTERS.findall(repeat.unit)
+    take_turns = len(set(letters)) > 1 and all(len(letter) == 1 and letter.isascii() for letter in letters)
+    if take_turns and repeat.times * len(letters) <= max(_counts(_MARKS, request), default=0) * MISCOUNT:
+        return True
     if not _REPEAT.search(request):
         return False
     # "Twenty lines about cats" asks for different lines, so these count only if the prompt gives the words.
@@ -112,6 +121,12 @@ def asks_for_a_series(prompt: str | None, count: float) -> bool:
     # A much larger number is more likely a year or a price.
     limits += [number for number in _numbers(request) if number <= 10 * count]
     return max(limits, default=0) * (1 + NEARLY) >= count or bool(_A_SERIES.search(request))
+
+
+def asks_for_different_things(prompt: str | None) -> bool:
+    """Steps, answers and a plan may hold the same item twice. Suggestions may not."""
+    request = _request(prompt or "")
+    return bool(_THINGS.search(request)) and not _IN_ORDER.search(request)
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:
