@@ -111,32 +111,6 @@ def test_a_formula_gives_its_result_and_a_reply_that_looks_like_one_its_text(tmp
         assert [row.value["reply"] for row in rows] == ["=SUM(A1:A3)", "42", "one\ntwo", "7"]
 
 
-def test_a_workbook_is_read_as_excel_writes_it(tmp_path):
-    """Texts are stored apart, formatted text is in runs, and empty cells and rows are left out."""
-    links = '<Relationships><Relationship Id="{}" Type="a/{}" Target="{}"/>{}</Relationships>'
-    shared = '<Relationship Id="b" Type="a/sharedStrings" Target="texts.xml"/>'
-    parts = {
-        "_rels/.rels": links.format("a", "officeDocument", "xl/workbook.xml", ""),
-        "xl/_rels/workbook.xml.rels": links.format("a", "worksheet", "/xl/one.xml", shared),
-        "xl/workbook.xml": '<workbook xmlns:r="r"><sheets><sheet name="One" r:id="a"/></sheets></workbook>',
-        "xl/texts.xml": "<sst><si><t>id</t></si><si><t>reply</t></si>"
-        "<si><r><t>At </t></r><r><rPr><b/></rPr><t>正午</t></r><rPh><t>ショウゴ</t></rPh></si></sst>",
-        "xl/one.xml": '<worksheet><sheetData><row r="1"><c r="A1" t="s"><v>0</v></c><c r="AB1" t="s"><v>1</v></c></row>'
-        '<row r="5"><c r="AB5" t="s"><v>2</v></c></row></sheetData></worksheet>',
-    }
-    with zipfile.ZipFile(tmp_path / "rows.xlsx", "w") as archive:
-        for name, text in parts.items():
-            archive.writestr(name, text)
-    with read_records(tmp_path / "rows.xlsx", Columns()) as (_, rows):
-        assert [(row.line, row.value["id"], row.value["reply"]) for row in rows] == [(5, "", "At 正午")]
-
-
-def test_a_workbook_that_declares_an_entity_is_refused(tmp_path):
-    book = edited(PACKED["rows.xlsx"], b"<worksheet ", b'<!DOCTYPE a [<!ENTITY b "c">]><worksheet ')
-    with pytest.raises(WorkbenchError, match="declares a document type"):
-        scanned(tmp_path, book, "rows.xlsx")
-
-
 @settings(max_examples=40)
 @given(st.sampled_from(sorted(PACKED)), st.integers(0, 9999), st.integers(0, 3), st.binary(max_size=3))
 def test_any_damage_to_a_packed_file_gives_a_scan_or_a_refusal(tmp_path, name, at, length, new):

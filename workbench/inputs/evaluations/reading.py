@@ -25,7 +25,6 @@ from workbench.inputs.evaluations.rows import (
 )
 from workbench.inputs.evaluations.source import JSON_SUFFIXES, as_text, encoding_problem, opened
 from workbench.inputs.evaluations.turns import is_chat
-from workbench.inputs.evaluations.workbook import workbook_records
 from workbench.schema.errors import WorkbenchError
 
 _HEAD = 2**17
@@ -51,12 +50,14 @@ def read_rows(path: Path, given: Columns, max_bytes: int | None = None) -> Itera
 def read_records(path: Path, given: Columns, max_bytes: int | None = None) -> Iterator[tuple[str, Records]]:
     """The format's name, and each record as the file has it. `max_bytes` holds before and after unpacking."""
     with opened(path, max_bytes) as content:
+        # Their libraries are slow to import.
         if content.begins_with(b"PAR1"):
-            # Its library is slow to import.
             from workbench.inputs.evaluations.parquet import parquet_records
 
             yield "Parquet", parquet_records(content)
         elif content.begins_with(b"PK\x03\x04"):
+            from workbench.inputs.evaluations.workbook import workbook_records
+
             yield workbook_records(content, given)
         else:
             with as_text(content) as file:
