@@ -4,7 +4,7 @@ import time
 
 import pytest
 import torch
-from transformers import LlamaForCausalLM
+from transformers import Cache, LlamaForCausalLM
 
 from tests.support import models
 from tests.support.stock import Stock, faults, only, run
@@ -82,10 +82,15 @@ def test_a_stall_is_blamed_on_its_own_lane(tiny, meddle):
     [(lambda: torch.empty(2**60, dtype=torch.uint8), "Out of memory. Use a smaller"), (lambda: 1 / 0, "ZeroDivision")],
 )
 def test_a_crash_ends_one_lane_and_keeps_its_tokens(tiny, meddle, crash, words):
-    expected = Stock(tiny).generate()
-    meddle(lambda step, _: crash() if step == 6 else None)
-    trace = run(tiny, lanes=[{}, {}])
-    assert [(each.tokens.id, each.finish) for each in trace.lanes] == [(expected[:3], "error"), (expected, "length")]
+    stock, longer = Stock(tiny), "Be brief. " * 12
+    cut, whole, length = stock.generate()[:3], stock.generate(system=longer), len(stock.prompt_ids()) + 3
+    meddle(
+        lambda _, outputs: [
+            crash() for each in outputs.values() if isinstance(each, Cache) and each.get_seq_length() == length
+        ]
+    )
+    trace = run(tiny, lanes=[{}, {"system": longer}])
+    assert [(each.tokens.id, each.finish) for each in trace.lanes] == [(cut, "error"), (whole, "length")]
     assert faults(trace) == ["lane-failed"]
     assert words in trace.findings[0].message
 

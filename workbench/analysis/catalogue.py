@@ -66,7 +66,8 @@ REPETITION_LOOP = Kind(
     "the loop, or the text was forced; "
     "that needs a longer loop. Digits, empty values, table rows and emoji need a longer loop too, because "
     "healthy text repeats them. Also a loop in which only a number counts up, and an ending of 200 words that were "
-    "all said twice before. What the prompt asks for is healthy. A run and a scan use this same rule.",
+    "all said twice before. A warning too when copies make up 40% of a numbered list of ten or more things that "
+    "should differ. What the prompt asks for is healthy. A run and a scan use this same rule.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
     absorbs=("text-held-back",),

@@ -71,7 +71,7 @@ class LocalEngine:
                 held.enter_context(_sole_use(self._report))
                 prepared = _prepare(headers, lanes, loader, options)
                 if prepared.fast:
-                    _start_batches(prepared, loader, options, should_stop)
+                    _start_batches(prepared, loader, options, self.context)
             except Stopped:
                 prepared = _Prepared(early=[LaneEnded(name, "cancelled") for name in lanes])
             yield Started(hardware.environment(), headers, streamer_releases_words())
@@ -191,7 +191,7 @@ def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader, opt
     return prepared
 
 
-def _start_batches(prepared: _Prepared, loader: Loader, options: RunOptions, should_stop: Callable[[], bool]) -> None:
+def _start_batches(prepared: _Prepared, loader: Loader, options: RunOptions, context: RunContext) -> None:
     """This comes before the first event, which says what path each lane takes."""
     # Fast mode leans on transformers' internals, and a moved name there must not stop exact lanes.
     from workbench.engines.local.fast.batching import FastLane, form_batches
@@ -201,7 +201,9 @@ def _start_batches(prepared: _Prepared, loader: Loader, options: RunOptions, sho
         FastLane(header, lane.settings, started, partial(start_lane, header, lane, loader, watched=options.measure))
         for header, lane, started in prepared.fast
     ]
-    prepared.running += form_batches(lanes, _CHECKED_PROMPTS if options.of_one_lane else len(lanes), should_stop)
+    checked = _CHECKED_PROMPTS if options.of_one_lane else len(lanes)
+    # A packed copy of the weights would lie outside a public workbench's budget of memory.
+    prepared.running += form_batches(lanes, checked, context.should_stop, may_pack=not context.access.public)
     prepared.early += [event for each in lanes for event in each.events]
     prepared.fast.clear()
 

@@ -54,7 +54,9 @@ class FastLane:
         return Row(stepper, factors, stepper.ids[0, : stepper.prompt_length + made].tolist(), states, forced, limit)
 
 
-def form_batches(lanes: list[FastLane], most_checked: int, should_stop: Callable[[], bool]) -> list[Runner]:
+def form_batches(
+    lanes: list[FastLane], most_checked: int, should_stop: Callable[[], bool], *, may_pack: bool
+) -> list[Runner]:
     """The batches, and the lanes that joined none. Up to `most_checked` lanes check each batch."""
     runners: list[Runner] = []
     batches: dict[Hashable, dict[Hashable, list[FastLane]]] = defaultdict(lambda: defaultdict(list))
@@ -72,7 +74,7 @@ def form_batches(lanes: list[FastLane], most_checked: int, should_stop: Callable
     for by_adapter in filter(None, batches.values()):
         members = [each for each in lanes if any(each in alike for alike in by_adapter.values())]
         try:
-            batch = _join(list(by_adapter.values()))
+            batch = _join(list(by_adapter.values()), may_pack)
         except Exception as error:
             batch = f"The model failed in a batch ({summary(error)})."
         if isinstance(batch, str):
@@ -85,7 +87,7 @@ def form_batches(lanes: list[FastLane], most_checked: int, should_stop: Callable
 
 
 @torch.no_grad()
-def _join(by_adapter: list[list[FastLane]]) -> BatchRunner | str:
+def _join(by_adapter: list[list[FastLane]], may_pack: bool) -> BatchRunner | str:
     factors: dict[FastLane, Factors] = {}
     for alike in by_adapter:
         factors |= dict.fromkeys(alike, factors_of(alike[0].lane.stepper.model))
@@ -93,7 +95,7 @@ def _join(by_adapter: list[list[FastLane]]) -> BatchRunner | str:
     plainest = min(factors, key=lambda each: len(factors[each])).lane.stepper
     limits = {each: each.lane.most_tokens for each in factors}
     own = clone_sharing_weights(plainest.model)
-    tune_linear_layers(own, pack=max(limits.values()) >= _PACKING_PAYS)
+    tune_linear_layers(own, pack=may_pack and max(limits.values()) >= _PACKING_PAYS)
     model = BatchModel(own, plainest.cache_name, list(factors.values()))
     if why := _check(model, {each: held for each, held in factors.items() if len(each.logits) > CHECKED_STEPS}):
         return why
