@@ -64,6 +64,7 @@ def test_only_the_start_of_a_large_file_is_read(tmp_path):
     [
         (b'{"label": 1}\n', "fields are: label"),
         (b'{"prompt": "Hi', "Line 1"),
+        (b'{"prompt": "a", "completion": "b"}\n{"prompt": "Hi\n{"prompt": "c", "completion": "d"}\n', "Line 2"),
         (b"PAR1\xff\xfe\x80", "not UTF-8"),
         (b"", "no row"),
     ],

@@ -8,7 +8,7 @@ from workbench.chat.openai import read_turn
 from workbench.diagnosis.fault import Overrides
 from workbench.diagnosis.search import Search, Steps
 from workbench.inputs.rerunning import variant
-from workbench.schema.conversation import conversation, raw_text
+from workbench.schema.conversation import conversation, opens_with_system, raw_text
 
 Place = Literal["prompt", "system"]
 Unit = Literal["tokens", "words", "characters"]
@@ -56,7 +56,7 @@ class Prober:
 
     def other(self, wording: int, size: int) -> Steps[Point | None]:
         overrides: Overrides = {self.place: _words(wording, size)}
-        if self.place == "prompt" and conversation(self.search.runner.settings)[0]["role"] == "system":
+        if self.place == "prompt" and opens_with_system(conversation(self.search.runner.settings)):
             overrides["system"] = _OTHER_SYSTEM
         return self.probe(overrides, own_wording=False, size=size)
 

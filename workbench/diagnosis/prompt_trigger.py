@@ -9,7 +9,7 @@ from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
 from workbench.diagnosis.trials import faults_of, horizon
 from workbench.inputs.rerunning import lane_settings
 from workbench.schema.causes import Cause
-from workbench.schema.conversation import conversation
+from workbench.schema.conversation import conversation, opens_with_system
 from workbench.schema.diagnosis import Experiment, Probe, Sweep
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace, Trace
@@ -50,7 +50,7 @@ def healthy_neighbour(trace: Trace, fault: Fault) -> Settings | None:
 def wording_or_length(search: Search, healthy: Settings | None) -> Steps[PromptTrigger | None]:
     """`healthy` is a lane that differs only in its prompt, and does not have the fault."""
     turns, result = conversation(search.runner.settings), None
-    places: list[Place] = ["prompt", "system"] if turns[0]["role"] == "system" else ["prompt"]
+    places: list[Place] = ["prompt", "system"] if opens_with_system(turns) else ["prompt"]
     if healthy and conversation(healthy)[1:] == turns[1:]:
         places.reverse()
     for place in places:

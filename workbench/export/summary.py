@@ -86,9 +86,10 @@ def sweep_line(sweep: Sweep) -> str:
 
 
 def fix_text(fix: dict[str, JsonValue]) -> str:
-    """As it would be written in a case. A whole template is cut, since the trace and the comment hold it."""
+    """As it would be written in a case. A whole template is only named, since the trace and the comment hold it."""
     written = {name: json.dumps(value, ensure_ascii=False) for name, value in fix.items()}
-    written |= {"template": shortened(written["template"], 2 * _LONGEST_VALUE)} if "template" in fix else {}
+    if len(written.get("template", "")) > 2 * _LONGEST_VALUE:
+        written["template"] = f"a template of {len(str(fix['template'])):,} characters"
     return escape_controls(", ".join(f"{name}: {value}" for name, value in written.items()))
 
 

@@ -58,10 +58,10 @@ def sample_records(path: Path) -> list[Any]:
     except UnicodeDecodeError:
         raise WorkbenchError(f"{path.name} is not UTF-8 text. Save a few of its rows as JSONL.") from None
     records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
-    if damaged := next((each for each in records[:1] if isinstance(each, BadRow)), None):
-        raise WorkbenchError(f"Line {damaged.line} of {path.name} cannot be read: {damaged.problem}.")
     # The last may have been cut with the sample.
     whole = records[:-1] if len(data) == TRAINING_SAMPLE_BYTES and records[1:] else records
+    if damaged := next((each for each in whole[:TRAINING_ROWS] if isinstance(each, BadRow)), None):
+        raise WorkbenchError(f"Line {damaged.line} of {path.name} cannot be read: {damaged.problem}.")
     return [each for each in whole if not isinstance(each, BadRow)]
 
 

@@ -24,10 +24,18 @@ def user_turn(text: str) -> TurnJson:
     return {"role": "user", "content": text}
 
 
+def opens_with_system(turns: list[TurnJson]) -> bool:
+    return bool(turns[0]["role"] == "system")
+
+
+def without_system(turns: list[TurnJson]) -> list[TurnJson]:
+    return [turn for turn in turns if turn["role"] != "system"]
+
+
 def with_system(turns: list[TurnJson], system: str | None) -> list[TurnJson]:
     if system is None:
         return turns
-    return [{"role": "system", "content": system}, *(turns[1:] if turns[0]["role"] == "system" else turns)]
+    return [{"role": "system", "content": system}, *(turns[1:] if opens_with_system(turns) else turns)]
 
 
 def raw_text(turns: list[TurnJson]) -> str:

@@ -177,7 +177,7 @@ class Settings(BaseModel):
     device: Annotated[
         str | None,
         Traits(
-            "`cpu`, `mps`, `xpu`, `cuda` or `cuda:N`; `auto` takes one GPU, and spreads or offloads the model if it must",
+            "`cpu`, `mps`, `xpu`, `cuda` or `cuda:N`; `auto` spreads or offloads a model that fits no one GPU",
             "auto",
             on_server=OnServer.IGNORED,
         ),

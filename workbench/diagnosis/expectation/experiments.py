@@ -10,7 +10,7 @@ from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
 from workbench.diagnosis.trials import faults_of
 from workbench.inputs.rerunning import lane_settings
 from workbench.schema.causes import Cause
-from workbench.schema.conversation import conversation
+from workbench.schema.conversation import conversation, opens_with_system
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import Trace
 
@@ -98,7 +98,7 @@ def sampler(fault: Fault) -> Changes:
 
 def system_prompt(fault: Fault) -> Changes:
     turns, facts = conversation(fault.given), fault.lane.prompt_audit
-    if turns[0]["role"] == "system" and turns[1:]:
+    if opens_with_system(turns) and turns[1:]:
         without: Overrides = {"system": None} | ({"messages": turns[1:]} if fault.given.messages else {})
         return [Change("no system prompt", Cause.PROMPT_WORDING, without, masks=True)]
     if facts and facts.injected_system:

@@ -11,7 +11,7 @@ from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.model_limits import ModelLimits
 from workbench.engines.local.prompt_ids import Batch, PromptError, render, template_in_effect
 from workbench.schema.audit import PromptAudit
-from workbench.schema.conversation import conversation
+from workbench.schema.conversation import conversation, opens_with_system, without_system
 from workbench.schema.settings import Settings
 
 # Digits pass unchanged through a template that trims, escapes or changes case.
@@ -27,8 +27,8 @@ _EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "co
 
 def audit_template_failure(error: PromptError, settings: Settings, tokenizer: Tokenizer) -> PromptAudit:
     turns = conversation(settings)
-    without_system = [turn for turn in turns if turn["role"] != "system"]
-    refused = without_system != turns and _rendered(without_system, settings, tokenizer) is not None
+    others = without_system(turns)
+    refused = others != turns and _rendered(others, settings, tokenizer) is not None
     return PromptAudit(template_error=str(error), system="refused" if refused else "none")
 
 
@@ -91,7 +91,7 @@ def _drops(role: str, turns: Turns, settings: Settings, tokenizer: Tokenizer) ->
 
 def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> str | None:
     """The text that stands where a system prompt would, when none is given."""
-    has_system = turns[0]["role"] == "system"
+    has_system = opens_with_system(turns)
     if named := named_template(settings.template):
         return None if has_system and turns[0]["content"] else named.default_system.strip() or None
     if has_system or settings.tools:

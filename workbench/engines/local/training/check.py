@@ -12,7 +12,7 @@ from workbench.engines.local.training.answers import Rater
 from workbench.engines.local.training.brought import with_its_stop
 from workbench.engines.local.training.end_token import along_the_reply, at_the_rows, likely_reasons, without_rows
 from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows
-from workbench.schema.conversation import conversation, images_of
+from workbench.schema.conversation import conversation, images_of, without_system
 from workbench.schema.settings import Settings
 from workbench.schema.training import FormatScore, Training, TrainingRows
 
@@ -59,7 +59,7 @@ def _score(form: Form, tuned: Rater, base: Rater | None, rows: TrainingRows) -> 
     own, theirs = loss(tuned, rows.rows, form), loss(base, rows.rows, form) if base else math.inf
     lane, settings = tuned.lane, form.for_row(rows.rows[0])
     if settings.get("system", "") is None and lane.settings.messages:
-        settings["messages"] = [turn for turn in conversation(lane.settings) if turn["role"] != "system"]
+        settings["messages"] = without_system(conversation(lane.settings))
     settings = {name: value for name, value in settings.items() if value != getattr(lane.settings, name)}
     fix = with_its_stop(settings, lane.settings, tuned.loader, lane.plan.in_effect["stop"]) if settings else {}
     base_loss = round(theirs, 3) if math.isfinite(theirs) else None
