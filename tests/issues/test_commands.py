@@ -185,3 +185,33 @@ def test_prompts_are_followed_through_a_comprehension_and_a_function():
 
 def test_an_encoder_decoder_model_is_said_not_to_run():
     assert "encoder-decoder" in told('m = T5ForConditionalGeneration.from_pretrained("o/m")', "Ignored")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('.\\main.exe -t 4 --model a.gguf -p "Hi"', {"model": "a.gguf", "prompt": "Hi", "template": "raw"}),
+        ("server.exe -c 64 -m a.gguf", {"model": "a.gguf", "reference": "local"}),
+        ("llama-mtmd-cli -m a.gguf -p Hi", {"model": "a.gguf", "prompt": "Hi"}),
+        ("python /x/vllm/entrypoints/openai/api_server.py --model o/m", {"model": "o/m", "reference": "local"}),
+        ("My model runs in the vllm/vllm-openai:v0.8.5 Docker.", {"model": None, "endpoint": None}),
+        ("vllm serve --model <your model> --dtype half", {"model": None}),
+        ("""curl localhost:1/completion -d '{"prompt": "Hi"}'""", {"prompt": "Hi", "template": "raw"}),
+        ('{"prompt": text, "n_predict": 3}', {"prompt": None, "max_new_tokens": 3}),
+        ('{"model": "m", "prompt": """Hi""", "stop": ["", "a"]}', {"prompt": "Hi", "stop": ["a"]}),
+        ('{"model": "m", "prompt": "Hi"}\n\nIt differs at https://api.openai.com/v1', {"endpoint": None}),
+        ("vllm serve /m/a\n\nIt is o/b-7b.\n\nc.completions.create(model=name, prompt='Hi')", {"model": "/m/a"}),
+        (
+            'e = Engine.from_engine_args(EngineArgs("o/m"))\ne.generate("B", SamplingParams(max_tokens=5))',
+            {"max_new_tokens": 5},
+        ),
+        ('e = LLM("o/m")\nrun(e)', {"model": "o/m", "max_new_tokens": None}),
+    ],
+)
+def test_old_names_are_read_and_placeholders_are_no_values(text, expected):
+    holds(case(text), **expected)
+
+
+def test_a_call_of_transformers_is_not_given_to_the_vllm_model_before_it():
+    text = 'e = LLM("o/n")\ne.generate("B")\nmodel.generate(**inputs, max_new_tokens=9)'
+    assert (len(lanes(text)), "`model.generate` with max_new_tokens" in told(text, "Ignored")) == (1, True)

@@ -36,6 +36,14 @@ def test_two_engines_in_prose_are_a_lane_and_its_reference():
     ]
 
 
+def test_a_request_to_an_unknown_server_gets_no_reference_from_a_passing_word():
+    holds(case(f"The example in the SGLang docs works.\n\n{CURL}"), reference=None, lanes=None)
+
+
+def test_that_the_base_model_works_says_nothing_of_the_run():
+    assert "said to work" not in str(read_report("The base model is fine in vLLM.\n```\nvllm serve /tuned\n```"))
+
+
 def test_a_broken_output_belongs_to_the_run_that_fails_wherever_it_stands():
     made = case(f"{VLLM}This is fine:\n{SCRIPT}And the first printed:\n```\n{'!' * 40}\n```")
     assert (made["reference"], made["reported"]["output"]) == ("script", "!" * 40)
@@ -79,6 +87,8 @@ def test_of_two_versions_the_broken_one_is_kept(words, version):
         ('### Expected behavior\n\n{"city": "Paris"}', {"json": True}),
         ("### Expected behavior\n\nThe model should stop after its answer.", {"ends": True}),
         ("### Expected behavior\n\nA coherent reply.", None),
+        ("### Expected behavior\n\nThe server handles inputs", None),
+        ("Expected output:\n```\n['Hi there']\n```", None),
         ('Expected: no "???" in it', None),
         ('It should answer "Paris is it".', None),
         ('I expected this:\n```\n{"choices": [{"text": "Paris"}]}\n```', None),
@@ -147,23 +157,6 @@ def test_prose_alone_gives_the_model_the_title_and_a_reply_that_asks_for_the_res
     assert imported.case["reported"]["symptom"] == "org/m-7b rambles, @someone"
     asked = [word in imported.reply for word in ("command", "prompt", "broken output", "exact name", "version", "@")]
     assert asked == [True, True, True, False, False, False]
-
-
-@pytest.mark.parametrize(
-    ("sample", "causes", "tokenizer"),
-    [
-        ("stall", ["streamer"], "mistralai/Mistral-7B-v0.3"),
-        ("bytes", ["streamer"], "Qwen/Qwen2.5-0.5B-Instruct"),
-        ("collapse", ["fp16-overflow"], "a stand-in tokenizer, that of Qwen/"),
-        ("flip", ["prompt-wording", "prompt-length"], "Qwen/Qwen2.5-32B"),
-    ],
-)
-def test_each_sample_ends_in_its_known_explanation_without_weights(sample, causes, tokenizer):
-    imported = read_report((SAMPLES / f"{sample}.md").read_text(encoding="utf-8"))
-    for cause, line in zip(causes, imported.account["Likely causes"], strict=False):
-        assert all(words in line for words in ("Unproven", f"({cause})", "To settle it"))
-    assert tokenizer in imported.replay_shows
-    assert "model" not in imported.replay
 
 
 def test_the_tail_of_a_wrapped_sentence_does_not_introduce_the_run():

@@ -120,3 +120,41 @@ def test_the_symptom_is_the_prose_without_the_forms_boilerplate():
 )
 def test_the_gpu(line, gpu):
     assert case(f"{line}\n\n{YAML}").get("reported", {}).get("gpu") == gpu
+
+
+@pytest.mark.parametrize(
+    ("words", "model"),
+    [
+        ("The model hangs on GPU-12ab34cd-56ef-7b-90.", None),
+        ("# phi3 rambles\n\nOllama 0.3 was fine.", "phi3"),
+        ("The model rambles in Ollama 2.", None),
+        ("It rambles: https://huggingface.co/org/wren-plus", "org/wren-plus"),
+        ("# Gemma 3 rambles\n\norg/wren-2b is fine, and org/gemma-3-4b-GGUF:Q4_0 is not.", "org/gemma-3-4b-GGUF:Q4_0"),
+    ],
+)
+def test_the_model_that_prose_names(words, model):
+    assert case(words).get("model") == model
+
+
+def test_a_wrapped_sentence_gets_no_full_stop_in_the_symptom():
+    assert case("My model answers\nwell at first\nThen it stops")["reported"]["symptom"] == (
+        "My model answers well at first. Then it stops"
+    )
+
+
+def test_a_setting_in_prose_keeps_all_its_digits_and_the_titles_counts():
+    text = "# org/m-7b varies at temperature=0\n\nI set temperature = 0, seed = 4294967295 and tool_choice=required."
+    holds(case(text), temperature=0, seed=4294967295)
+    assert "tool_choice required" in told(text, "Ignored")
+
+
+@pytest.mark.parametrize(
+    ("words", "prompt"),
+    [
+        ('I ask "Name a river" and it answers correctly.', None),
+        ("```\nUser: Hi\nEve: Hello\nUser: Bye\n```", "Hi"),
+        ("```\nUser:\n[1700000000] eval: n_past = 3, n_left = 1\n```", None),
+    ],
+)
+def test_a_prompt_is_not_one_that_works_nor_a_log_nor_anothers_turn(words, prompt):
+    assert case(YAML + words).get("prompt") == prompt

@@ -1,13 +1,12 @@
 """Bare JSON: request bodies and fragments of them, servers' answers, and rows of an evaluation's predictions."""
 
 import re
-from itertools import islice
 from typing import Any
 
 from workbench.analysis.plain_text import text_to_check
 from workbench.chat.openai import first_choice, items, mapping, read_choice
 from workbench.chat.opencompass import as_sent
-from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request
+from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request, first_matches
 from workbench.inputs.issues.flags import flat
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
@@ -20,11 +19,13 @@ _START = re.compile(
 )
 # Part of a body that is still inside a shell's double quotes.
 _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
+_OF_LLAMA_CPP = {"id_slot", "tokens_predicted", "generation_settings"}
+_WRAPPED = {"prediction", "choices"}
 _BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
 
 
 def read_bodies(paste: Paste, draft: ParseState) -> None:
-    for part in islice(_ESCAPED.finditer(paste.rest()), MOST_KEPT):
+    for part in first_matches(_ESCAPED, paste.rest()):
         if _request(members_at(as_windows_reads(part[1]), 0, paste.effort)[0], part.start(), False, False, draft):
             paste.take(*part.span())
     text, at = paste.rest(), 0
@@ -37,7 +38,7 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
         at, closed = max(at, start.start() + 1), bool(start["brace"]) and text[at - 1] == "}"
         # A log line or a file of rows may have wrapped what is of use.
         inner = (
-            each for each in found.values() if isinstance(each, dict) and (is_request(each) or "prediction" in each)
+            each for each in found.values() if isinstance(each, dict) and (is_request(each) or each.keys() & _WRAPPED)
         )
         if _read(found, start.start(), closed, goes_on, draft) or sum(
             _read(each, start.start(), True, False, draft) for each in inner
@@ -51,12 +52,17 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
         draft.reported.setdefault("error", message)
     elif not (reply := _reply(value, at, draft)):
         return len(draft.requests) < MOST_KEPT and _request(value, at, closed, goes_on, draft)
-    elif goes_on and draft.replies and (last := draft.replies[-1]).source == reply.source == "stream":
+    elif draft.replies and _continues(last := draft.replies[-1], reply, goes_on):
         last.text, last.calls_a_tool = last.text + reply.text, last.calls_a_tool or reply.calls_a_tool
         last.cut_off = last.cut_off if reply.cut_off is None else reply.cut_off
     elif len(draft.replies) < MOST_KEPT:
         draft.replies.append(reply)
     return True
+
+
+def _continues(last: QuotedReply, frame: QuotedReply, follows_at_once: bool) -> bool:
+    """A log may put its own lines between the frames of a stream that has not ended."""
+    return last.source == frame.source == "stream" and (follows_at_once or last.cut_off is None)
 
 
 def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:
@@ -80,7 +86,10 @@ def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | N
         asked = value.get("origin_prompt")
         return QuotedReply(at, "prediction", text, turns=as_sent([asked] if isinstance(asked, str) else items(asked)))
     shapes = {"choices": list, "message": dict, "response": str, "generated_text": str}
-    if value.get("role") != "assistant" and not any(isinstance(value.get(name), each) for name, each in shapes.items()):
+    # SGLang's and llama.cpp's own APIs.
+    is_native = {"text", "meta_info"} <= value.keys() or ("content" in value and value.keys() & _OF_LLAMA_CPP)
+    is_an_answer = any(isinstance(value.get(name), each) for name, each in shapes.items())
+    if not (is_native or is_an_answer or value.get("role") == "assistant"):
         return None
     draft.answered_by = value["model"] if isinstance(value.get("model"), str) else draft.answered_by
     choice = read_choice(first_choice(value))

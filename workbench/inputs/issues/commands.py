@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from workbench.chat.openai import items, mapping
-from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, Request
+from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState, Request, first_matches
 from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
@@ -21,7 +21,7 @@ from workbench.inputs.issues.tools import ENGINES, OLLAMA, TOOLS, Tool
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
 # Prose names these programs too, so a flag must follow, or what looks like a model or an address.
-_A_MODEL = r"""[\w.~-]{0,99}[/:\\$"'<\d^]|[\w.-]++(?:$|[`=]| +["'-]| \w+=)"""
+_A_MODEL = r"""[\w.~-]{0,99}[/:\\$"'<\d^]|[\w.-]++(?<!\.)(?:$|[`=]| +["'-]| \w+=)"""
 _THEN = rf"""(?:\.exe)?["']?(?={_GAP}(?:--?[A-Za-z]|{_A_MODEL}))"""
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _TAKE_SEVERAL = ("stop_words", "adapters", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token")
@@ -43,7 +43,7 @@ class Command(NamedTuple):
 
 def _starts(text: str, program: str, paste: Paste, draft: ParseState) -> Iterator[re.Match[str]]:
     """`# ` is also root's prompt and a title's mark, so a report's only run is read in spite of it."""
-    found = list(islice(re.finditer(rf"(?m)(?<![A-Za-z0-9_-])(?:{program}){_THEN}", text), MOST_KEPT))
+    found = first_matches(rf"(?m)(?<![A-Za-z0-9_-])(?:{program}){_THEN}", text)
     marks = [
         re.match(r"\s*(?:#+|//|REM |::) ?", text[max(0, each.start() - 200) : each.start()].rpartition("\n")[2])
         for each in found
@@ -95,7 +95,7 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
                 url = next(
                     (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word)), None
                 )
-                if is_request(body) or "model" in body:
+                if is_request(body) or "model" in body or ("prompt" in body and "/completion" in str(url)):
                     draft.requests.append(Request(found.start(), "curl command", body, url))
                     paste.take(found.start(), done := end)
                 break
@@ -110,7 +110,7 @@ def _body(data: str, paste: Paste) -> dict[str, Any]:
 
 
 def read_commands(paste: Paste, draft: ParseState) -> None:
-    for found in islice(_CONTAINERS.finditer(paste.rest()), 8):
+    for found in first_matches(_CONTAINERS, paste.rest(), 8):
         for line in _as_docker_commands(found[0][: 4 * _REACH]):
             if _read_tools(line, found.start(), paste, draft):
                 paste.take(*found.span())

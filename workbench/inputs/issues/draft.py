@@ -1,6 +1,8 @@
 """What the readers have found so far."""
 
+import re
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from workbench.chat.named_templates import Release, release_of
@@ -14,6 +16,10 @@ MOST_KEPT = 64
 LOCAL = "transformers"
 NO_VALUE, NO_SETTING = "the report does not give its value", "no setting of a case matches"
 NO_STREAMER = "the reply is decoded whole, so no streamer holds text back"
+
+
+def first_matches(pattern: re.Pattern[str] | str, text: str, most: int = MOST_KEPT) -> list[re.Match[str]]:
+    return list(islice(re.finditer(pattern, text), most))
 
 
 @dataclass
@@ -95,6 +101,8 @@ class ParseState:
     launches: list[LaneDraft] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     replies: list[QuotedReply] = field(default_factory=list)
+    # What was typed in a terminal and got no reply.
+    unanswered: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)
     # The model that a server's answer names.
     answered_by: str | None = None

@@ -1,11 +1,13 @@
 """The reporter's versions and GPU, from a package list, a tool's own printout, or prose."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from workbench.inputs.issues.draft import ParseState
-from workbench.inputs.issues.judgements import Said, clauses
+from workbench.inputs.issues.draft import ParseState, first_matches
+from workbench.inputs.issues.judgements import Said, clauses, said
+from workbench.inputs.issues.keywords import UNCHANGED
 from workbench.inputs.issues.paste import Paste
 
 # Those that bear on generation. The rest of a package list is left out.
@@ -19,7 +21,7 @@ _VERSION = re.compile(
     rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|\[[\w,]{{1,40}}\])?"
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
     r"""|版本[是为号]?|的|バージョン|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
-    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?(?>(?:[.+]?[a-z][a-z0-9]{0,16}|\+[a-z0-9]{1,16}){0,4}))(?![a-z0-9])",
+    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:[.+]?[a-z][a-z0-9]{0,16}|\+[a-z0-9]{1,16}){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
 )
 _CARD = (
@@ -41,58 +43,79 @@ _NOT_THEIRS = re.compile(
     r"|^[-*] \[[ xX]\].*"
 )
 _PACKAGE_OR_NUMBER = re.compile(
-    rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b|v?(\d{{1,3}}(?:\.\d{{1,3}}){{1,2}}(?:\.post\d)?)(?![\w%]|\.\d))", re.ASCII
+    rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b"
+    r"|v?(b\d{4}|\d{1,3}(?:\.\d{1,3}){1,3}(?:\.?post\d)?)(?![\w%]|\.\d))",
+    re.ASCII,
 )
-_BUILD = re.compile(r"(?m)^\s{0,8}(?:version|build): (\d{3,5}) \([0-9a-f]{7,12}\)")
-_BEFORE_A_VERSION = rf"(?i)(?:{_PACKAGES}|\b(?:to|in|on|with|from|since|version)|^|到)\W*$"
+# As llama.cpp prints its build, or as people name it.
+_BUILD = re.compile(r"(?:version:|build(?::| =)) (\d{3,5}) \([0-9a-f]{7,12}\)|(?<![\w/.:-])b(\d{4})(?![\w-])")
+_NAMES_A_VERSION = re.compile(rf"(?i)(?:{_PACKAGES}|version)\W*$")
+_BEFORE_A_VERSION = re.compile(r"(?i)(?:\b(?:to|in|on|with|from|since)|^|[从到])\W*$")
 _MOST_LINES = 1_000
-_BEFORE_A_CHANGE = re.compile(r"(?i)(?:from|从) ?(?:[\w-]+[ =]{1,2})?$")
+_MOVES = re.compile(r"(?i)(?P<back>downgrad|revert|roll\w* back|降级|回退)|upgrad|updat|switch|升级|更新")
+_FROM, _TO = (re.compile(rf"(?i)(?:{word}) ?`?(?:[\w-]+[ =:]{{1,2}})?$") for word in (r"\bfrom|从", r"\bto|到"))
+# A version that stands by itself is most likely of one of these.
+_ENGINES = ("sglang", "vllm", "ollama", "transformers")
 
 
 def _package(name: str) -> str:
     return _SPELLINGS.get(name := re.sub("[_ .]", "-", name.lower()), name)
 
 
-def _judged_versions(line: str) -> Iterator[tuple[str, str, Said]]:
+def _after_a_move(before: str, after: str, is_left: bool) -> Said | None:
+    """Of a version that someone left, or moved to. What they say next is about the one that they moved to."""
+    goes_back = any(each["back"] for each in _MOVES.finditer(before))
+    outcome = next((each for words in (after, before) for _, each in clauses(words) if each), None)
+    outcome = outcome or (None if goes_back else Said.FAILS)
+    if not is_left:
+        return outcome
+    was_broken = goes_back or outcome is Said.WORKS or re.search(UNCHANGED, after)
+    return Said.FAILS if was_broken else Said.WORKS
+
+
+def _judged_versions(line: str, package: str) -> Iterator[tuple[str, str, Said | None]]:
     """A bare number belongs to the package that the line named last."""
-    package = ""
-    for words, said in clauses(line):
+    at = 0
+    for words, meaning in clauses(line):
+        at, is_named = line.find(words, at), False
         for found in _PACKAGE_OR_NUMBER.finditer(words):
-            package, before = _package(found[1]) if found[1] else package, words[: found.start()]
-            # "other==1.2.3" is the version of a package that is not kept.
-            package = (
-                "" if found[2] and re.search(r"\w==$", before) and not re.search(_BEFORE_A_VERSION, before) else package
+            before, number = words[: found.start()], found[2]
+            if not number:
+                package, is_named = _package(found[1]), True
+                continue
+            sentence, after = line[: at + found.start()].rpartition(". ")[2], line[at + found.end() :][:400]
+            # "0.7" is as often a temperature.
+            is_shaped = number.count(".") != 1 or found[0][0] == "v" or (_MOVES.search(sentence) and is_named)
+            is_placed = _BEFORE_A_VERSION.search(before) or (
+                is_named and not re.search(r"(?:==|--[\w-]+[ =])$", before)
             )
-            is_a_version = found[2] and (found[2].count(".") > 1 or re.search(_BEFORE_A_VERSION, before))
-            if package and is_a_version and _BEFORE_A_CHANGE.search(before):
-                yield package, found[2], Said.FAILS if said is Said.WORKS else Said.WORKS
-            elif package and is_a_version and (said or re.search(r"(?i)(?:grad|updat).*to \S*$|升级到", before)):
-                yield package, found[2], said or Said.FAILS
+            if _NAMES_A_VERSION.search(before) or (is_shaped and is_placed):
+                is_left = bool(_FROM.search(before) and re.match(r"\W{0,2}(?:to|\w{0,2}到)", after))
+                moves = is_left or (_TO.search(before) and (_MOVES.search(sentence) or "from" in sentence))
+                judged = _after_a_move(sentence, after, is_left) if moves else meaning
+                yield "llama.cpp" if number[0] == "b" else package, number, judged
 
 
 def _versions(text: str, draft: ParseState) -> dict[str, str]:
     """Of each package, the one that fails. One that is said to work stays only if the report also states it."""
-    seen, working = dict[str, list[str]](), dict[str, list[str]]()
-    blamed = set()
+    seen, judged = defaultdict[str, list[str]](list), list[tuple[str, str, Said | None]]()
     # A listing is surer than a sentence.
-    for found in sorted(
-        islice(_VERSION.finditer(text), _MOST_LINES), key=lambda each: each["between"] in ("", " ", "-")
-    ):
-        seen.setdefault(_package(found[1]), []).append(found[3])
-    for line in islice((each for each in text.split("\n") if re.search(r"\d\.\d", each)), _MOST_LINES):
-        for package, version, said in _judged_versions(line):
-            known = seen.setdefault(package, [])
-            # "Ubuntu 22.04.1" after "vLLM 0.6.3" is no release of vLLM.
-            if known and abs(int(version.partition(".")[0]) - int(known[0].partition(".")[0])) > 1:
-                continue
-            if said is Said.WORKS:
-                working.setdefault(package, []).append(version)
-            elif said is Said.FAILS:
-                known.append(version)
-                blamed.add((package, version))
-    versions = {"llama.cpp": f"b{build[1]}"} if (build := _BUILD.search(text)) else {}
-    for package, known in seen.items():
-        good = [each for each in working.get(package, []) if (package, each) not in blamed]
+    for found in sorted(first_matches(_VERSION, text, _MOST_LINES), key=lambda each: each["between"] in ("", " ", "-")):
+        seen[_package(found[1])].append(found[3])
+    for found in sorted(first_matches(_BUILD, text), key=lambda each: not each[1]):
+        seen["llama.cpp"].append(build := f"b{found[1] or found[2]}")
+        lead = text[max(0, found.start() - 200) : found.start()].rstrip("`\n ").rpartition("\n")[2]
+        judged += [("llama.cpp", build, said(lead))] * lead.endswith(":")
+    engine = next((each for each in _ENGINES if each in seen), "")
+    for line in islice((each for each in text.split("\n") if re.search(r"\d\.\d|b\d{4}", each)), _MOST_LINES):
+        judged += _judged_versions(line, engine)
+    versions: dict[str, str] = {}
+    for package in filter(None, dict.fromkeys([*seen, *(each[0] for each in judged)])):
+        good, bad = (
+            [each for name, each, said in judged if (name, said) == (package, meaning) and _is_near(each, seen[name])]
+            for meaning in (Said.WORKS, Said.FAILS)
+        )
+        known, good = seen[package] + bad, [each for each in good if each not in bad]
         failing = [each for each in known if each not in good or (set(known) == {each} and len(known) > len(good))]
         versions |= {package: failing[0]} if failing else {}
         if good := [each for each in dict.fromkeys(good) if each not in failing]:
@@ -100,10 +123,14 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
             draft.compared.append(f"{package} {', '.join(good)} is said to work. {fails}")
             draft.signs |= {"release"} if failing else set()
         if others := ", ".join(sorted({each for each in failing if not failing[0].startswith(each)})):
-            draft.assumed.append(
-                f"{package} {failing[0]} is taken for the one that fails. The report also has {others}."
-            )
+            draft.assumed.append(f"Of {package} {failing[0]} and {others}, the first is taken for the one that fails.")
     return versions
+
+
+def _is_near(version: str, known: list[str]) -> bool:
+    """The 22.04.1 of an Ubuntu after "vLLM 0.6.3" is no release of vLLM."""
+    majors = [int(each.partition(".")[0]) for each in (version, *known[:1]) if "." in each]
+    return not majors or max(majors) - min(majors) <= 1
 
 
 def read_environment(paste: Paste, draft: ParseState) -> None:

@@ -114,7 +114,7 @@ def set_flags(setup: LaneDraft, given: dict[str, Any], own: dict[str, str] | Non
         point_out(setup, flag, name, value)
         is_unknown = (
             isinstance(value, str)
-            and re.fullmatch(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|[\w./-]+\w-|\.{3}", value)
+            and re.fullmatch(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|<\w+|[\w./-]+\w-|\.{3}", value)
             and name != "stop"
         )
         if name and (is_unknown or (name not in SPELLINGS and name not in _REASONS and not is_plain(value))):
@@ -139,7 +139,7 @@ def _set(setup: LaneDraft, setting: str, value: Any) -> None:
     if setting == "stop":
         stops = [*setup.settings.get("stop", []), *(value if isinstance(value, list) else [value])]
         setup.ignore([] if is_plain(stops) else ["a stop token"], NO_VALUE)
-        value = list(filter(is_plain, stops))
+        value = [each for each in stops if is_plain(each) and each != ""]
     # Tools take -1 for "off", "no limit" and "any".
     elif value in (-1, "-1") and setting in ("top_k", "max_new_tokens", "seed"):
         value = 0 if setting == "top_k" else None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from workbench.inputs.issues.keywords import FAILING, NO_FAULT, WISHING, WORKING
+from workbench.inputs.issues.keywords import FAILING, NO_FAULT, OF_ANOTHER_MODEL, WISHING, WORKING
 from workbench.inputs.issues.passages import is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
@@ -12,7 +12,7 @@ _CONTRAST = re.compile(
     r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而|(?<=正常) "
 )
 _PART = re.compile(r"[,，]|\band\b")
-_LONGEST_LINE, _LOOK_BACK = 1_000, 6_000
+_LONGEST_LINE, _LOOK_BACK, _CAPTION_LENGTH = 1_000, 6_000, 16
 
 
 class Said(Enum):
@@ -54,13 +54,14 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         meanings = [meaning for _, meaning in clauses(words) if meaning]
         # The tail of a wrapped sentence is short too.
         is_a_tail = words[0].islower() and re.search(rf"[a-z,] ?\n{re.escape(line[:200])}", paste.text[start:at])
-        is_short = len(words) < 40 and not is_a_tail
+        is_short = len(words) < 40 and not (is_a_tail or OF_ANOTHER_MODEL.search(words))
         introduces = words.endswith((":", "：")) or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
         if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
             # Only the last sentence introduces what follows.
-            return meanings[-1] if said(re.split(r"[.。!?] ", words)[-1]) or len(words) < 80 else None
+            last = re.split(r"[.。!?] ", words)[-1]
+            return meanings[-1] if said(last) or (len(words) < 80 and len(last) < _CAPTION_LENGTH) else None
         # A caption such as "Output:" belongs to the sentence above it.
-        is_a_caption = len(words) < 16 and not re.match(r"(?i)actual|got|but|instead|实际", words)
+        is_a_caption = len(words) < _CAPTION_LENGTH and not re.match(r"(?i)actual|got|but|instead|实际", words)
         if not (is_a_caption or re.match(r"\s*(?:#|//)[^#]", line)):
             return None
     return None

@@ -3,7 +3,7 @@
 import re
 
 _PROMPT_LABELS = (
-    "user|human|prompt|input|question|query|q|用户|用戶|输入|輸入|问题|問題|提问|问|提示词|ユーザー?|入力|質問|プロンプト|사용자|입력|질문"
+    "user|human|prompt|input|instruction|question|query|q|用户|用戶|输入|輸入|问题|問題|提问|问|提示词|ユーザー?|入力|質問|プロンプト|사용자|입력|질문"
     "|프롬프트|benutzer|eingabe|frage|usuario|usuário|entrada|pregunta|pergunta|utilisateur|entrée|domanda|вопрос|запрос|промпт"
 )
 _OUTPUT_LABELS = (
@@ -13,13 +13,13 @@ _OUTPUT_LABELS = (
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
-    rf"(?im)^[ \t*_>-]{{0,6}}(?:(?:my|the|model|actual|sample|generated|模型|实际|我的) ?){{0,2}}"
+    rf"(?im)^(?:### |[ \t*_>-]{{0,6}})(?:(?:my|the|model|actual|sample|generated|模型|实际|我的) ?){{0,2}}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
     r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
 )
 # In a report's prose these head a problem or a query to the maintainers as often as a prompt.
 AMBIGUOUS_LABEL = re.compile(
-    r"(?i)q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
+    r"(?i).*behaviou?r|q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
 )
 ASKING = re.compile(
     r"(?i)\b(?:ask|prompt|input|typ(?:e|ing)\b|send|sent\b|quer[yi]|frag|eingabe|eingeb|pregunt|pid[oe]\b|escrib|pergunt"
@@ -47,28 +47,32 @@ DESCRIBING = re.compile(
     r"|gibberish|nonsense|empty|blank|nothing|error|see|it)\b|正常|应|输出|回答|一致"
 )
 WORKING = re.compile(
-    r"(?i)\b(?:work(?:s|ed|ing)?|fine(?![- ]?tun)|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
-    r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|downgrad\w+"
-    r"|revert\w*|roll\w* back)\b|正常|正确|降级|回退|✅"
+    r"(?i)(?<![/\\=-])\b(?:work(?:s|ed)?(?!/)|(?<!am )(?<!'m )working(?! dir)|fine(?![- ]?tun)"
+    r"|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
+    r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|helps)\b|正常|正确|✅"
 )
 NO_FAULT = re.compile(
     r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
-    r"|没有?(?:这个|任何)?问题|不会出现"
+    r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)|(?:goes|went) away"
+    r"|没有?(?:这个|任何)?问题|不会出现|就好了"
 )
+OF_ANOTHER_MODEL = re.compile(r"(?i)\b(?:original|base|other) models?\b|(?:原始?|其[他它]|基座)模型")
+UNCHANGED = r"\bstill\b(?! work)|\bsame (?:issue|problem|error)|\bpersists|\bno luck|仍然|依然"
 FAILING = re.compile(
     r"(?i)(?:\bnot|n't|never|no longer|stop(?:s|ped))\b(?: \w+)? ?"
-    r"(?:work|good|correct|help|fix|stop|end|in\b|with\b|on\b|under|$)"
+    r"(?:work|good|correct|help|fix|(?:re)?solve|stop|end|in\b|with\b|on\b|under|$)"
     r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
     r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug)"
+    rf"|\b(?:only|this|it) (?:happens|occurs)|\bsince (?:\S+ )?v?\d+\.\d|{UNCHANGED}"
     r"|不正[常确]|不对|不行|乱|异常|错|重复|变差|❌"
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
-    "collapse": r"!{4}|\W!\W|exclamation|叹号|\bNaN\b|only prints|JSON compliant",
+    "collapse": r"""!{4}|["'“`]!|(?<!\w)([a-z1-9])\1{5}|exclamation|叹号|\bNaN\b|only prints|JSON compliant""",
     "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|random (?:char|tok|text|word)|乱",
     "loop": r"repe[at]|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
     "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停",
-    "empty": r"\bempty|\bblank|nothing back|为空",
+    "empty": r"\bempty|\bblank|nothing|\bno (?:output|response|reply)|为空|空[值白]",
     "worse": r"worse|wrong|incorrect|degrad|disagree|differen|no effect|变差|不一致",
     "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",
     "bytes": r"\ufffd|broken char",
@@ -80,7 +84,7 @@ SYMPTOMS = {
 # A text with none of these, and no model, version or output, is not about generation.
 OF_GENERATION = re.compile(
     r"(?i)model|llm|\bbot\b|chat|token|prompt|output|repl[yi]|respon|answer|generat|inferen"
-    r"|garb|gibberish|nonsens|[^\0-ӿ -⁯]{4}"
+    r"|garb|gibberish|nonsens|repe[at]|[^\0-ӿ -⁯]{4}"
     r"|ausgabe|antwort|salida|respuesta|sortie|répon|модел|ответ"
 )
 STALLING = re.compile(SYMPTOMS["stall"], re.IGNORECASE)

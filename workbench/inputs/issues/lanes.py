@@ -41,9 +41,12 @@ def checked(settings: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
 
 def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None, draft: ParseState) -> None:
     """Fills in what a set-up lacks and another part of the report holds."""
-    rows = [LaneDraft(each.at, "quoted conversation", "") for each in draft.replies if each.turns]
-    for row, turns in zip(rows, filter(None, (each.turns for each in draft.replies)), strict=True):
-        set_turns(row, turns)
+    rows = []
+    for reply in (each for each in (*draft.replies, *draft.unanswered) if each.turns):
+        # vLLM prints a prompt as the model got it.
+        template = "raw" if reply.source == "printed reply" else None
+        rows.append(LaneDraft(reply.at, "quoted conversation", "", {"template": template}))
+        set_turns(rows[-1], reply.turns)
     for setup in (*setups, *rows):
         setup.settings = checked(setup.settings, setup)
     lender = next((each for each in (*rows, *setups) if each.settings.keys() & _ASKED), None)
@@ -54,7 +57,7 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
             same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
             setup.assume(f"as in the {shown.source}", model=(shown.settings | shown.checkpoint).get("model"), **same)
         if lender and not setup.settings.keys() & _ASKED:
-            lent = TALK if rows and lender is rows[0] else _ASKED
+            lent = (*TALK, "template") if rows and lender is rows[0] else _ASKED
             setup.assume(f"the {lender.source} asks it", **{name: lender.settings.get(name) for name in lent})
         elif prompt and not setup.settings.keys() & _ASKED:
             setup.assume(prompt.why or "the report labels it so", prompt=prompt.text)

@@ -45,6 +45,8 @@ def _join(launch: LaneDraft, request: LaneDraft, line: int) -> None:
     for name in request.assumed.keys() & launch.settings.keys() - {"messages"}:
         if launch.settings[name] is not None and (name != "endpoint" or _port(request) != _port(launch)):
             del request.settings[name]
+    if not isinstance(request.settings.get("model"), str):
+        request.settings.pop("model", None)
     request.assume(why, **launch.settings)
     request.engine, request.risks = launch.engine, launch.risks | request.risks
     request.ignored, request.checkpoint = launch.ignored | request.ignored, dict(launch.checkpoint)

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import yaml
 
 from workbench.chat.named_templates import NAMES, OLDEST_READ, named_template
 from workbench.inputs.issues.commands import commands_in
-from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.flags import LOOSE, plain_name, set_flags
 from workbench.inputs.issues.paste import Paste
 from workbench.schema.reported import lacks_bfloat16
@@ -43,7 +42,7 @@ def read_llama_factory(paste: Paste, draft: ParseState) -> None:
 
 def _blocks(text: str) -> Iterator[tuple[int, int, dict[str, str]]]:
     start, end, values = 0, 0, dict[str, str]()
-    for entry in islice(_ENTRY.finditer(text), 16 * MOST_KEPT):
+    for entry in first_matches(_ENTRY, text, 16 * MOST_KEPT):
         if (
             not values
             or (entry[2] == _MODEL and _MODEL in values)

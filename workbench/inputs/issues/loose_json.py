@@ -11,7 +11,7 @@ from workbench.inputs.issues.work_budget import WorkBudget
 # A string ends at a quote that a separator follows, since people do not escape the quotes inside it.
 _TOKEN = re.compile(
     r"""(?P<gap>(?>(?:[\s,…]++|\.{3,}+|(?://|#)[^\n]*+|\\\n)*))(?:(?P<mark>[{}\[\]:])"""
-    r"""|(?P<quote>["'])(?P<text>(?>(?:\\.|(?!(?P=quote))[^\\])*))(?P=quote)(?=[ \t]*+(?:[,:}\]#`\n]|//|\Z))"""
+    r"""|(?P<quote>"{3}|["'])(?P<text>(?>(?:\\.|(?!(?P=quote))[^\\])*))(?P=quote)(?=[ \t]*+(?:[,:}\]#`\n]|//|\Z))"""
     r"""|["'“‘](?P<line>.*?)(?:(?<!\\)["'”’](?=[ \t]*+(?:[:}\]]|,?[ \t]*+\n|, ?["'“‘{]))|`?(?=\n|\Z))"""
     r"""|(?P<number>-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,30})?(?:e-?[0-9]{1,2})?)(?![\w.])|\$?(?P<word>[\w.]++))""",
     re.DOTALL,

@@ -1,16 +1,15 @@
 """Settings and flags that stand in no command, call or request. Each is used or listed."""
 
 import re
-from itertools import islice
 
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft
+from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, first_matches
 from workbench.inputs.issues.flags import LOOSE, SAMPLING, plain_name, point_out, set_flags
 from workbench.inputs.issues.paste import Paste
 
 _SETTING = re.compile(
     rf"""(?i)(?<![A-Za-z0-9_-])(?:--)?({"|".join(each.replace("_", "[-_ ]") for each in sorted(LOOSE))})"""
-    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |to )?|设?置?[为是])"""
-    r"""[`"']?(-?\d{1,9}(?:\.\d{1,9})?|true|false)(?![\w.]\w)"""
+    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |sets? )?(?:to )?|设?置?[为是])"""
+    r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+)?+|true|false)(?!\.?\w)"""
 )
 _FLAG = re.compile(
     r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =]([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
@@ -19,7 +18,8 @@ _NAMED = re.compile(r"""(?<![\w-])(\w{1,60}+)["']? {0,12}[=:] ?["']?([\w.-]{0,40
 _SHORT_FLAG = re.compile(r"""(?<=[`'"])(-[a-z]{1,4})(?:[`'"]| ([\w.]{1,20})(?=[` ]))""")
 _OF_AN_ENGINE = re.compile(r"\b((?:VLLM|SGLANG|OLLAMA|GGML|LLAMA_ARG)_\w{1,60})(?:=|: (?!no\b))[\"']?([\w./-]{1,80})")
 _OF_GENERATING = re.compile(
-    r"\w*dtype|quantization|template|padding_side|load_in_\w+|max_(?:\w+_)?len\w*|num_(?:ctx|beams)|\w+_(?:penalty|p|thinking)"
+    r"\w*dtype|quantization|template|padding_side|load_in_\w+|max_(?:\w+_)?len\w*|num_(?:ctx|beams)"
+    r"|\w+_(?:penalty|p|thinking|parallel_size|special_tokens)|tool_choice|enforce_eager|use_cache|response_format"
 )
 _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|np[mx]) |--version")
 _TRIED = re.compile(
@@ -35,9 +35,10 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
         return not (_TRIED.search(line) or line.lstrip().startswith("#"))
 
     values: dict[str, dict[str, bool]] = {}
-    for found in islice(_SETTING.finditer(text), 4 * MOST_KEPT):
+    for found in first_matches(_SETTING, text, 4 * MOST_KEPT):
         name = re.sub("[- ]", "_", found[1].lower())
-        values.setdefault(SAMPLING.get(name, name), {}).setdefault(found[2], is_in_use(found))
+        uses = values.setdefault(SAMPLING.get(name, name), {})
+        uses[found[2]] = uses.get(found[2]) or is_in_use(found)
     stated = LaneDraft(0, "", "")
     set_flags(stated, {name: next(iter(each)) for name, each in values.items() if list(each.values()) == [True]})
     used = set()
@@ -47,11 +48,11 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
                 setup.settings[name], setup.assumed[name] = value, "the report states it outside any call or command"
                 used |= {name, "do_sample"} if name == "temperature" and value == 0 else {name}
     unused = [f"{name} {' and '.join(each)}" for name, each in values.items() if name not in used]
-    flags = [*islice(_FLAG.finditer(text), 4 * MOST_KEPT), *islice(_SHORT_FLAG.finditer(text), MOST_KEPT)]
+    flags = [*first_matches(_FLAG, text, 4 * MOST_KEPT), *first_matches(_SHORT_FLAG, text)]
     flags = [each for each in flags if not _OF_ANOTHER_PROGRAM.search(paste.line_around(each.start())[0] + each[0])]
-    flags += islice(_OF_AN_ENGINE.finditer(paste.text), MOST_KEPT)
+    flags += first_matches(_OF_AN_ENGINE, paste.text)
     unused += [each[0].replace('"', "").rstrip("`'") for each in flags if plain_name(each[1]) not in LOOSE]
-    named = [each for each in islice(_NAMED.finditer(text), 16 * MOST_KEPT) if each[1] not in LOOSE]
+    named = [each for each in first_matches(_NAMED, text, 16 * MOST_KEPT) if each[1] not in LOOSE]
     for found in filter(is_in_use, (*flags, *(each for each in named if "_" in each[1]))):
         point_out(stated, found[1], plain_name(found[1]), found[2] or True)
     unused += [f"{each[1]} {each[2]}" for each in named if _OF_GENERATING.fullmatch(each[1])][:MOST_KEPT]

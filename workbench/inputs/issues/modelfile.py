@@ -1,9 +1,8 @@
 """Ollama's Modelfile."""
 
 import re
-from itertools import islice
 
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.flags import set_flags
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.tools import OLLAMA
@@ -17,7 +16,7 @@ _CREATED = re.compile(r"ollama create (?:-f \S{1,200} )?(\w[\w./:-]{0,99})")
 
 def read_modelfiles(paste: Paste, draft: ParseState) -> None:
     files: list[list[re.Match[str]]] = []
-    for line in islice(_LINE.finditer(paste.rest()), 4 * MOST_KEPT):
+    for line in first_matches(_LINE, paste.rest(), 4 * MOST_KEPT):
         if line["name"] == "FROM" or not files:
             files.append([])
         files[-1].append(line)

@@ -1,21 +1,28 @@
-"""The replies that a report quotes: where prose holds one, what is wrong with each, and which the report is about."""
+"""The replies that a report quotes: what is wrong with each, and which the report is about."""
 
 import re
-import textwrap
-from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import islice
 
-from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, REASONING_LEAKED, REPETITION_LOOP, TOOL_CALL_UNPARSED
+from workbench.analysis.catalogue import (
+    COLLAPSED_DISTRIBUTION,
+    GIBBERISH,
+    INVALID_UTF8,
+    REASONING_LEAKED,
+    REPETITION_LOOP,
+    TOOL_CALL_UNPARSED,
+)
+from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of, in_text, quotation
 from workbench.chat.reasoning import find_thinking
 from workbench.chat.tool_calls import find_calls
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, QuotedReply
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, QuotedReply
 from workbench.inputs.issues.judgements import Said, said_before
-from workbench.inputs.issues.passages import Passage, is_of_a_machine
+from workbench.inputs.issues.passages import Passage
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.quoted_output import Evidence, candidates
 from workbench.inputs.issues.reference import engines_in, judged_engines
 from workbench.schema.trace import Finding
 from workbench.text.display import one_line
@@ -23,14 +30,16 @@ from workbench.text.display import one_line
 # A terminal that shows special tokens shows the reply's own header too.
 _HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(?=assistant|model)")
 _SPEAKS_OF_TOOLS = re.compile(r"""(?i)tool.?call|["']tools["']|\btools=|工具调用""")
-# Rules, progress bars and ellipses are made of the others.
-_RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。])\1{15,}+")
+_REPLY_HEADER = (
+    r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]|<｜Assistant｜>)"
+)
+_FORMATTED_PROMPT = re.compile(
+    rf"(?s)\A.{{0,40}}?(?:>(?:system|user)\b|\[INST\]|<｜User｜>).{{0,8000}}?{_REPLY_HEADER}\s*"
+)
+_OPENS_A_TURN = re.compile(rf"""{_REPLY_HEADER}(?:\s|\\n|["',])*\Z""")
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
-_AFTER_A_REPLY = re.compile(r"\n{1,4}\[ Prompt: [^\n]{0,80}\Z")
+_AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|\^C)\Z")
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
-_CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
-_IN_A_SENTENCE = (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
-_OF_A_TERMINAL = (*prose.TEXT_LANGUAGES, "shell", "sh", "bash", "log")
 
 
 def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
@@ -50,12 +59,16 @@ def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
 
 
 def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> None:
-    """Leaves them in the state with their faults: the worst first, and failing that the last."""
+    """Leaves them in the state with their faults, the one that is likeliest to be broken first."""
     offers_tools, replies = bool(_SPEAKS_OF_TOOLS.search(paste.text)), []
+    is_empty = any(re.search(words.SYMPTOMS["empty"], each.text, re.I) for each in passages if not each.set_off)
     for reply in draft.replies:
-        where = f"The {reply.source} at line {paste.line_at(reply.at)}"
-        if reply.calls_a_tool and not reply.text.strip():
+        where, is_blank = paste.where(reply.source, reply.at), not reply.text.strip()
+        if is_blank and reply.calls_a_tool:
             draft.ignored.append(f"{where}: it only calls a tool, and has no text to check.")
+        elif is_blank and not is_empty and reply.cut_off is None and reply.source != "server's answer":
+            draft.ignored.append(f"{where}: it holds no text, and may not have been copied to its end.")
+            draft.unanswered.append(reply)
         elif said_before(paste, reply.at) is Said.WISHED and not _faults_in(reply):
             draft.ignored.append(f"{where}: it is what was expected.")
         else:
@@ -66,17 +79,19 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
     if output and (not replies or (_faults_in(output, offers_tools) and not any(map(_faults_in, replies)))):
         replies.append(output)
-    # A script's `decode` puts the prompt first.
-    echoes = [each.settings.get("prompt") for each in draft.setups if each.source.endswith("script")]
+    prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request]
     for reply in replies:
-        echo = next((each for each in echoes if isinstance(each, str) and reply.text[:-1].startswith(each)), "")
+        text = reply.text if reply.turns else _without_echo(reply.text, prompts)
         # A finding quotes part of its text, and part of a key could no longer be recognised.
-        reply.text = paste.redactor.masked(_without_ellipsis(reply.text.removeprefix(echo)))
+        reply.text = paste.redactor.masked(_without_ellipsis(text))
         reply.faults = _faults_in(reply, offers_tools)
-        if reply is output:
-            where = f'"{one_line(reply.text[:200], 40)}", at line {paste.line_at(reply.at)},'
-            draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it.")
-    draft.replies = sorted(replies, key=lambda each: (not each.faults, 0 if each.faults else -each.at))
+
+    def doubt(reply: QuotedReply) -> tuple[bool, bool, int]:
+        # People lead with what is broken, but a conversation goes on until it breaks.
+        is_blamed = bool(reply.faults) or said_before(paste, reply.at) is Said.FAILS
+        return not reply.faults, not is_blamed, 0 if reply.faults else -len(reply.turns or [])
+
+    draft.replies = sorted(replies, key=doubt)
     if sum(reply.source == "prediction" for reply in replies) > 1:
         draft.ignored.append("A lane asks one prediction's prompt. `workbench scan` reads a whole file of them.")
 
@@ -85,16 +100,33 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
     """It also gives each set-up the worst reply that follows it. One that is said to work has no broken reply."""
     broken = None
     for reply in draft.replies:
-        is_broken = bool(reply.faults) or reply.source == "quoted output"
-        askers = [each for each in setups if not (is_broken and each.works)] or setups
+        is_blamed = reply.source == "quoted output" and said_before(paste, reply.at) is Said.FAILS
+        is_broken = bool(reply.faults) or is_blamed
+        askers = [each for each in setups if not (each.works and (is_broken or each.is_named))] or setups
         asker = next((each for each in reversed(askers) if each.at <= reply.at), askers[0])
         asker.output = reply.text if asker.output is None else asker.output
-        if is_broken or not (asker.works or said_before(paste, reply.at, asker.at) is Said.WORKS):
+        # Beside another engine, transformers is what people compare with.
+        is_good = asker.works or (
+            asker.engine == LOCAL and any(each.engine != LOCAL and not each.works for each in setups)
+        )
+        is_praised = reply.source != "quoted output" and said_before(paste, reply.at, asker.at) is Said.WORKS
+        if is_broken or not (is_good or is_praised):
             broken = broken or reply
-    if broken and not broken.faults and broken.source not in ("quoted output", "escaped JSON"):
-        where = f"The {broken.source} at line {paste.line_at(broken.at)}"
-        draft.assumed.append(f"{where} is taken for the broken reply, though it shows no fault.")
+    if broken and broken.source in ("quoted output", "escaped JSON"):
+        where = f'"{one_line(broken.text[:200], 40)}", at line {paste.line_at(broken.at)},'
+        draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it.")
+    elif broken and not broken.faults:
+        others = " Check that it is not another of those quoted." * (len(draft.replies) > 1)
+        where = paste.where(broken.source, broken.at)
+        draft.assumed.append(f"{where} is taken for the broken reply, though it shows no fault.{others}")
     return broken
+
+
+def _without_echo(text: str, prompts: list[object]) -> str:
+    """A script's `decode` and llama.cpp write the prompt first, at times after a start token."""
+    bare = re.sub(rf"\A\s*+(?:{SPECIAL_TOKEN.pattern})? ?", "", text)
+    echoed = ((each, prompt) for prompt in prompts for each in (text, bare) if isinstance(prompt, str) and prompt)
+    return next((each[len(prompt) :] for each, prompt in echoed if each[:-1].startswith(prompt)), text)
 
 
 def _without_ellipsis(text: str) -> str:
@@ -115,53 +147,21 @@ def _stalled_text(passages: list[Passage]) -> QuotedReply | None:
 def _quoted_output(passages: list[Passage], offers_tools: bool) -> QuotedReply | None:
     """The first candidate that has a fault, or else the first that the report calls an output."""
     called = None
-    for at, text, is_called in islice(_candidates(passages), 4 * MOST_KEPT):
+    for at, found, evidence in islice(candidates(passages), 8 * MOST_KEPT):
+        # A formatted prompt is no reply, though one may follow it.
+        text = "" if _OPENS_A_TURN.search(found[-80:]) else _FORMATTED_PROMPT.sub("", found)
+        if not text.strip():
+            continue
         reply = QuotedReply(at, "quoted output", _without_ellipsis(_AFTER_A_REPLY.sub("", text)))
-        if text.strip() and _faults_in(reply, offers_tools):
+        faults = _faults_in(reply, offers_tools)
+        if any(evidence is not Evidence.SCRAP or _only_a_model_makes(each, text) for each in faults):
             return reply
-        called = called or (reply if is_called and text.strip() else None)
+        called = called or (reply if evidence is Evidence.CALLED else None)
     return called
 
 
-def _candidates(passages: list[Passage]) -> Iterator[tuple[int, str, bool]]:
-    """Each with its place, and whether the report calls it an output."""
-    yield from ((each.at, each.text, not each.why) for each in prose.labelled(passages, "output"))
-    for index, passage in enumerate(passages):
-        lead, lines, at = passage.lead[-200:], passage.lines, passage.at
-        is_a_block = passage.set_off or passage.is_introduced
-        is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
-        if ((is_a_block or passage.heading) and prose.is_of_what_works(lead)) or is_a_prompt:
-            continue
-        # A block that is partly a log is not the reply as a whole.
-        is_data = passage.text.lstrip().startswith(('{"', '["', "[{"))
-        is_clean = is_data or 5 * sum(map(is_of_a_machine, lines[:40])) < len(lines[:40])
-        if not passage.set_off:
-            # Nothing marks where a reply ends here, so the paragraphs that go on repeating belong to it.
-            texts = [each.text for each in passages[index : index + 12] if is_a_block and not each.set_off]
-            repeats = [end for end, text in enumerate(texts) if any(each.startswith(text) for each in texts[:end])]
-            yield from [(at, "\n\n".join(texts[: end + 1]), False) for end in repeats[-1:]]
-        if (
-            is_a_block
-            and is_clean
-            and not (passage.mixed or words.OF_THE_SET_UP.search(lead) or words.LABEL.search(passage.text))
-        ):
-            cued = words.ANSWERING.search(lead) and passage.language in prose.TEXT_LANGUAGES and passage.set_off
-            holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
-            # A wall of data after a colon is a quotation in any language.
-            dense = passage.is_introduced and '\\"' in passage.text
-            yield at, textwrap.dedent(passage.text), dense or bool(cued and not holds_several)
-        elif passage.set_off and passage.language in _OF_A_TERMINAL and "template" not in lead.lower():
-            yield from (
-                (at, "\n".join(run).strip(), False) for is_log, run in groupby(lines, is_of_a_machine) if not is_log
-            )
-        if not passage.set_off:
-            yield from ((at, text, False) for text in _in_sentences(passage, alone=len(passages) == 1))
-        yield from ((at, run[0], False) for run in map(_RUN.search, lines) if run)
-
-
-def _in_sentences(passage: Passage, alone: bool) -> Iterator[str]:
-    yield from (text for before, text, _ in prose.quotations(passage) if not prose.is_of_what_works(before))
-    if alone and not words.OF_GENERATION.search(passage.text[:80]):
-        yield passage.text
-    for line in (each for each in passage.lines[:MOST_KEPT] if not is_of_a_machine(each)):
-        yield from (line[slice(*characters_of(each))] for each in text_findings(line) if each.code in _IN_A_SENTENCE)
+def _only_a_model_makes(fault: Finding, text: str) -> bool:
+    """A log repeats whole lines, and holds chat templates."""
+    if fault.code == REPETITION_LOOP.code:
+        return any(each.code == fault.code for line in text.split("\n")[:MOST_KEPT] for each in text_findings(line))
+    return fault.code in (COLLAPSED_DISTRIBUTION.code, GIBBERISH.code, TOOL_CALL_UNPARSED.code, INVALID_UTF8.code)

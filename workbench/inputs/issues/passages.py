@@ -11,26 +11,41 @@ _HEADING = re.compile(r"#{2,6} .*|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
 _MARKUP = re.compile(
     r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
 )
-_OF_A_MACHINE = re.compile(
+_OF_A_TERMINAL = re.compile(
     r"""\s*+(?:
-      (?:\(\S{1,60}\)\ )?(?:\[?\S{1,60}@\S{1,80}(?:\ \S{1,80})?\ ?[$%\#]
-        |PS\ [^>]{0,120}>|[A-Z]:\\[^>]{0,120}>|[$%](?:\ |$))
+      (?:\(\S{1,60}\)\ )?(?:\[?[\w.-]{0,60}@[\w.-]{2,80}(?:[:\ ][\w~/.:-]{1,200})?\]?\ ?[$%\#]
+        |PS\ [^>]{0,120}>|[A-Z]:\\[^>]{0,120}>|[$%❯➜](?:\ |$))
       |(?:\w{1,40}=\S{1,200}\ ){0,6}(?:pip3?|python3?|conda|uv|curl|docker|vllm|ollama|llamafactory-cli|opencompass|cat
-        |export|git|cd|bash|torchrun|nvidia-smi)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
-      |['"].*\\n['"],?$|`?(?:from\ [\w.]+\ )?import\s
-      |(?:def|class|async|for|if|with|while|else|try|except|elif)\b.{0,200}(?::|\):)\s*$
-      |[\w.\[\]]{1,80}\ ?(?:=|\()\S.{0,400}(?<![.。])$|[\w.]{1,80}\ =\ |[{}\[\]()|+]|\#[^ \#]|-{1,2}[A-Za-z]
+        |export|git|cd|bash|torchrun|nvidia-smi|cmake)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
       |[\w.-]{1,60}(?:==|\ @\ |\s{1,60}v?\d+\.\d+\S{0,40}(?:\s{2}.*|\s*)$)|(?:[-*]\ )?.{1,40}[Vv]ersion\W{0,3}:
       |(?:[-*]\ )?`?(?:Platform|OS|Python|PyTorch|(?:[GNC]PU|CUDA|NVIDIA)[\w ]{0,12}|Package\s+Version)\b\s*(?::|$)
-      |['"][\w ,]{1,40}['"]:
-      |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\d{2,4}[-/]\d\d|.{0,80}\d%\||[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
-      |(?:\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$)
-      |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampler\ \w+|generate)\b[\w ]{0,30}:
-      |.{0,40}(?:Unsloth:|it/s\]|s/it\])
-      |(?:Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI)
+      |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\[?\d{2,4}[-/:]\d\d[-/:\ ]\d|.{0,80}\d%\||\(\w+\ pid=
+      |\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$|[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
+      |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampl(?:er|ing)|generate)\b[\w ]{0,30}:
+      |.{0,40}(?:Unsloth:|it/s\]|s/it\])|==\ Running|-\ (?:Press\ |To\ return|If\ you\ want\ to\ submit|Not\ using)
+      |Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI
     )""",
     re.VERBOSE,
 )
+# A reply may look like this too.
+_OF_CODE = re.compile(
+    r"""\s*+(?:['"].*\\n['"],?$|`?(?:from\ [\w.]+\ )?import\s|['"][\w ,]{1,40}['"]:
+      |(?:def|class|async|for|if|with|while|else|try|except|elif)\b.{0,200}(?::|\):)\s*$
+      |[\w.\[\]]{1,80}\ ?(?:=|\()\S.{0,400}(?<![.。])$|[\w.]{1,80}\ =\ |[{}\[\]()|+]|\#[^ \#]|-{1,2}[A-Za-z]
+    )""",
+    re.VERBOSE,
+)
+# A sentence may look like this too: an error, a measurement, a file's path, or a program's name before its message.
+_OF_A_LOG = re.compile(
+    r"""(?i:error\]?:|assert(?:ion)?\W|no\ such\ file|core\ dumped|panicked|\bwarning:)
+      |\d\ ?(?:ms|msec|[MG]i?B)\b|tok\w*/s\b
+      |\w\.(?:cpp|cu|so|py|exe|bin|gguf)\b|/[\w.-]+/[\w.-]+/[\w.-]+/|\w\ =\ [\d.]+,|HTTP/1|\b0x\w{8}|\#\d+:
+      |^\s*+(?:\d+\ ->\ '|\[\d+(?:/\d+|\d{9})\]|[A-Z_]{4,40}=|[\w\ ()]{1,40}:\ +[\d.]+\ ?\S*$
+      |(?!user|assistant|output|response|answer|prompt)[a-z][\w.\[\]-]{1,30}:\ |[|║].*[|║]$|={6,}\ \w|--\ )""",
+    re.VERBOSE,
+)
+# What `collect_env`, `lscpu` and `nvidia-smi` print. A list of a CPU's flags reads like word salad.
+_OF_THE_HARDWARE = re.compile(r"Is debug build|BogoMIPS|Flags: +fp|fpu vme|NUMA Affinity|CUDA available|NVIDIA-SMI")
 # A report is read from its top; past this it is a log.
 _MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
 
@@ -58,8 +73,13 @@ class Passage:
 
 
 def is_of_a_machine(line: str) -> bool:
-    """A shell's prompt, a command, code, a log line or an entry of a package list."""
-    return bool(_OF_A_MACHINE.match(line[:600]))
+    """Among prose: a shell's prompt, a command, code, a log line or an entry of a package list."""
+    return bool(_OF_A_TERMINAL.match(line[:600]) or _OF_CODE.match(line[:600]))
+
+
+def is_of_a_log(line: str) -> bool:
+    """In a block: what a program wrote, and no model."""
+    return bool(_OF_A_TERMINAL.match(line[:600]) or _OF_A_LOG.search(line[:200]))
 
 
 def passages_in(paste: Paste) -> list[Passage]:
@@ -91,4 +111,4 @@ def passages_in(paste: Paste) -> list[Passage]:
                 passages.append(Passage(start, lead, quoted))
             passages[-1].lines.append(line)
             lead = "" if quoted else line
-    return [each for each in passages if each.text.strip()][:_MOST_PASSAGES]
+    return [each for each in passages if each.text.strip() and not _OF_THE_HARDWARE.search(each.text)][:_MOST_PASSAGES]

@@ -54,6 +54,10 @@ class Paste:
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1
 
+    def where(self, what: str, at: int) -> str:
+        """To begin a sentence of the account."""
+        return f"The {what} at line {self.line_at(at)}"
+
     def line_around(self, at: int) -> tuple[str, str]:
         """What stands on the line before that place, and from it on."""
         return self.text[max(0, at - 200) : at].rpartition("\n")[2], self.text[at : at + 1_000].partition("\n")[0]

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues import keywords as words
-from workbench.inputs.issues.draft import MOST_KEPT
+from workbench.inputs.issues.draft import MOST_KEPT, first_matches
 from workbench.inputs.issues.judgements import Said, clauses
-from workbench.inputs.issues.passages import Passage, is_of_a_machine
+from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 from workbench.text.display import shortened
 
 _SYMPTOM_LENGTH = 500
@@ -17,20 +17,30 @@ TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "m
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
 _SIZE = r"\d[bBmM](?![a-z])"
 _OF_A_MODEL = rf"{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]?[a-z]?\d|\d-[a-zA-Z]|-\d"
-# Surest first: a Hub id, a GGUF file, a name in Ollama's library, and a name with a size in it.
+# Surest first: a Hub id or link, a GGUF file, a name in Ollama's library, and a name with a size in it.
 _MODELS = (
     r"(?:(?<![\w./@-])|(?<=huggingface\.co/)|(?<=hf\.co/))(?![\w-]{0,40}\d[bB]\b)[A-Za-z0-9][\w-]{1,40}+/"
     rf"(?=[A-Za-z][\w.-]{{0,80}}?(?:{_OF_A_MODEL}))[\w.-]{{2,95}}\w"
-    r"(?:/[\w./-]{1,200}\.gguf|(?![\w:-]|\.\w|/(?!tree|blob|\s)))",
+    r"(?:/[\w./-]{1,200}\.gguf|(?<=GGUF):\w{2,20}|(?![\w:-]|\.\w|/(?!tree|blob|\s)))",
+    r"(?<=huggingface\.co/)(?!docs|blog|spaces|datasets|papers|collections|api|settings)[\w-]{1,40}/[\w.-]{1,95}\w",
     r"(?<![\w./:\\-])[\w./-]{1,200}\.gguf\b|(?<=ollama\.com/library/)[\w.:-]{0,60}\w",
     rf"(?<![\w./:-])[a-z][a-z0-9.-]{{2,40}}+:(?:latest|[\w.-]{{0,20}}?{_SIZE}(?:[\w-]{{0,40}}\w)?)",
-    rf"(?<![\w./:-])[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
+    rf"(?<![\w./:-])(?!GPU-)[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
+)
+_STATED_MODEL = re.compile(
+    r"""(?im)^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| \()"""
+)
+_FAMILY = re.compile(
+    r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
+    r"[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?: \d{1,3}b\b)?(?!_)",
+    re.ASCII | re.IGNORECASE,
 )
 _COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 _TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
 _POINTS_ELSEWHERE = re.compile(
     r"(?i)see |\d+ tokens|as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
 )
+_OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
 _AROUND, _NEAR = 40, 28
 
 
@@ -49,11 +59,11 @@ def is_of_what_works(lead: str) -> bool:
     return bool(meanings) and meanings[-1] is not Said.FAILS and not contrasts
 
 
-def wished_for(passages: list[Passage]) -> str:
-    """What the report says that it expected."""
+def wished_for(passages: list[Passage]) -> tuple[str, bool]:
+    """What the report says that it expected, and whether that is a behaviour and so no reply's words."""
     labels = ((each, words.LABEL.fullmatch(each.lead.strip("#*: ") + ":")) for each in passages)
-    headed = (each.text for each, label in labels if label and label["wish"])
-    return next((each.text for each in labelled(passages, "wish")), None) or next(headed, "")
+    headed = ((each.text, "behav" in label[0].lower()) for each, label in labels if label and label["wish"])
+    return next(((each.text, bool(each.why)) for each in labelled(passages, "wish")), None) or next(headed, ("", False))
 
 
 def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -> Mention | None:
@@ -74,7 +84,7 @@ def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -
     quoted = [(each.at, *found) for each in passages if not each.set_off for found in quotations(each)]
     quoted = [each for each in quoted[:MOST_KEPT] if not text_findings(each[2])]
     for at, before, text, after in quoted:
-        if speaks_of_asking(before[-_NEAR:]) or words.ASKING.search(after[:8]):
+        if (speaks_of_asking(before[-_NEAR:]) or words.ASKING.search(after[:8])) and not is_of_what_works(after[:32]):
             return Mention(at, text, "the report quotes it where it speaks of asking")
     if len(quoted) == 1 and not words.ANSWERING.search(quoted[0][1]) and (has_an_error or quoted[0][2][-1] in "?？"):
         return Mention(quoted[0][0], quoted[0][2], "it is the one text that the report quotes")
@@ -90,17 +100,18 @@ def speaks_of_asking(lead: str) -> bool:
 def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
     for passage in (each for each in passages if not each.language.startswith("py")):
         text, lead = passage.text, passage.lead[-200:]
-        labels = list(islice(words.LABEL.finditer(text), MOST_KEPT))
+        labels = first_matches(words.LABEL, text)
         is_a_dialogue = {"prompt", "output"} <= {label.lastgroup for label in labels}
         for label, end in zip(labels, [*(each.start() for each in labels[1:]), None], strict=False):
             is_actual, said = "actual" in label[0].lower(), text[label.end() : end].strip()
             if not (label[kind] and said) or (kind == "output" and passage.set_off and is_of_what_works(lead)):
                 continue
-            if kind != "wish" and _POINTS_ELSEWHERE.match(said):
+            is_code = kind == "prompt" and (is_of_a_log(said.partition("\n")[0]) or _OF_A_PROGRAM.match(said))
+            if is_code or (kind != "wish" and _POINTS_ELSEWHERE.match(said)):
                 continue
             # A line that starts with another speaker's name ends a prompt.
-            if kind != "output" and not end:
-                said = re.split(r"\n\S{1,40}[:：] " if passage.set_off else "\n", said)[0]
+            if kind != "output":
+                said = re.split(r"\n\S{1,40}[:：] " if passage.set_off or end else "\n", said)[0]
             quoted = words.QUOTATION.fullmatch if passage.set_off or kind == "prompt" else words.QUOTATION.match
             whole = quoted(said) if kind != "wish" else None
             is_sure = is_a_dialogue or not words.AMBIGUOUS_LABEL.fullmatch(label[kind]) or is_actual or whole
@@ -113,24 +124,26 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
 def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
     """Each with the words before and after it."""
     for line in passage.lines[:MOST_KEPT]:
-        for found in () if is_of_a_machine(line) else islice(words.QUOTATION.finditer(line[:8_000]), 8):
+        for found in () if is_of_a_machine(line) else first_matches(words.QUOTATION, line[:8_000], 8):
             text = found[found.lastindex or 0]
             is_a_word = found[0][0] != "`" and text.isalpha()
             if is_a_word or not _NAME_LIKE.fullmatch(text):
                 yield line[max(0, found.start() - _AROUND) : found.start()], text, line[found.end() :][:_AROUND]
 
 
-def mentioned_model(text: str) -> str | None:
-    """One that is labelled, a Hub id, or failing that a GGUF file or a name in Ollama's library."""
+def mentioned_model(text: str, roughly: bool) -> str | None:
+    """One that is labelled, or else the surest name. `roughly` allows a family's release, such as "Gemma 3"."""
     text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), text)
     text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
-    stated = re.search(
-        r"""(?im)^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| \()""", text
-    )
+    stated = _STATED_MODEL.search(text)
     if stated and re.search(r"[\d/]", stated[1]) and "://" not in stated[1]:
         return stated[1]
-    found = (each for pattern in _MODELS for each in islice(re.finditer(pattern, text, re.ASCII), MOST_KEPT))
-    return next((each[0] for each in found if not each[0].endswith((".py", ".yaml", ".json", ".sh", ".jinja"))), None)
+    found = (each[0] for pattern in _MODELS for each in first_matches(re.compile(pattern, re.ASCII), text))
+    names = [each for each in found if not each.endswith((".py", ".yaml", ".json", ".sh", ".jinja"))]
+    # A report goes on to name models that work, or that only embed.
+    family = _FAMILY.search(text.lstrip().partition("\n")[0])
+    names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
+    return next(iter(names), None) or (release[0] if roughly and (release := _FAMILY.search(text)) else None)
 
 
 def prose_lines(passages: list[Passage]) -> list[str]:
@@ -158,5 +171,8 @@ def symptom(passages: list[Passage], output: str) -> str:
             if re.search(r"[^\W\d]{2}", text) and not (is_a_caption or is_code or words.LABEL.match(line)):
                 # A colon introduces something that is not kept here.
                 said.append(re.sub(" ?[:：]$", " …", text))
-    ended = [f"{each}." if each[-1:].isalnum() else each for each in said[:-1]]
+    # A line that goes on in small letters was only wrapped.
+    ended = [
+        f"{one}." if one[-1:].isalnum() and not next_one[:1].islower() else one for one, next_one in pairwise(said)
+    ]
     return shortened(" ".join([*ended, *said[-1:]]), _SYMPTOM_LENGTH)

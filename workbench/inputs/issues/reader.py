@@ -40,10 +40,10 @@ FORMATS = {
     "a curl command, in bash, cmd or PowerShell quoting": read_curl,
     "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, ms-swift or lm-eval, also in docker": read_commands,
     "a Modelfile": read_modelfiles,
+    "a chat in a terminal, or a reply that a program printed": read_transcripts,
     "a script for OpenAI's SDK, transformers, Unsloth or vLLM": read_scripts,
     "LLaMA-Factory YAML": read_llama_factory,
     "an OpenCompass model config": read_opencompass,
-    "a chat in a terminal": read_transcripts,
     "a request's JSON body, a server's answer, or a prediction": read_bodies,
 }
 _BY_OTHERS = re.compile(rf"(?ms)^{OTHER_COMMENT}$.*?(?=^{OWN_COMMENT}$|\Z)")
@@ -64,14 +64,15 @@ class Imported:
     reply: str | None = None
 
 
-def read_report(text: str) -> Imported:
-    """Raises `WorkbenchError` if there is nothing to use."""
+def read_report(text: str, stand_in: str | None = None) -> Imported:
+    """`stand_in` is a tokenizer for the replay. Raises `WorkbenchError` if there is nothing to use."""
     if len(text) > MAX_PASTE_BYTES or len(text.encode(errors="replace")) > MAX_PASTE_BYTES:
         raise WorkbenchError(f"The report is over the limit of {MAX_PASTE_BYTES // 2**20} MiB. Leave out its logs.")
     if issue_address(text):
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
     paste, draft = _read_thread(text)
-    passages, model = passages_in(paste), prose.mentioned_model(paste.rest()) or draft.answered_by
+    passages, model = passages_in(paste), prose.mentioned_model(paste.rest(), not (draft.setups or draft.answered_by))
+    model = model or draft.answered_by
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
@@ -93,8 +94,8 @@ def read_report(text: str) -> Imported:
         lines = ", ".join(str(paste.line_at(at)) for at in unread)
         draft.ignored.append(f"Blocks that gave no run, prompt or output, by line: {lines}.")
     complete(setups, prompt, model, draft)
-    offer_expectation(setups, prose.wished_for(passages), draft)
-    return _imported(distinct(setups, draft), model or "", paste, draft)
+    offer_expectation(setups, *prose.wished_for(passages), draft)
+    return _imported(distinct(setups, draft), model or "", stand_in, paste, draft)
 
 
 def _read_thread(text: str) -> tuple[Paste, ParseState]:
@@ -118,7 +119,9 @@ def _read_formats(text: str) -> tuple[Paste, ParseState]:
     return paste, draft
 
 
-def _imported(setups: list[LaneDraft], mentioned: str, paste: Paste, draft: ParseState) -> Imported:
+def _imported(
+    setups: list[LaneDraft], mentioned: str, stand_in: str | None, paste: Paste, draft: ParseState
+) -> Imported:
     output = draft.reported["output"]
     worst = min(setups, key=lambda each: (each.works, each.output != output))
     reference = choose_reference(setups, worst, draft)
@@ -130,7 +133,7 @@ def _imported(setups: list[LaneDraft], mentioned: str, paste: Paste, draft: Pars
     case = as_case(setups, output) | ({"reference": reference.name} if reference else {}) | kept
     codes = [fault.code for reply in draft.replies[:1] for fault in reply.faults]
     likely = suspects(worst, setups, codes, draft)
-    replay, shows = replay_case(worst, output, mentioned)
+    replay, shows = replay_case(worst, output, mentioned, stand_in)
     # Undoing a string's escapes can put together a key that the raw text did not show.
     shown = paste.redactor.masked_data([case, account(paste, draft, setups, likely), replay and replay | kept, shows])
     findings = tuple(fault for reply in draft.replies for fault in reply.faults or (None,))

@@ -5,6 +5,7 @@ from copy import deepcopy
 
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.judgements import Said, clauses, said_before
+from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.tools import ENGINES
 from workbench.inputs.issues.turns import TALK
@@ -28,6 +29,7 @@ def engines_in(words: str) -> list[str]:
 def judged_engines(lines: list[str]) -> tuple[list[str], list[str]]:
     """Those that are said to work, and those that are said to fail."""
     judged = [each for line in lines for each in clauses(line) if not _MAKES_THE_MODEL.search(each[0])]
+    judged = [each for each in judged if not OF_ANOTHER_MODEL.search(each[0])]
     good, bad = (
         list(dict.fromkeys(name for words, said in judged if said is meaning for name in engines_in(words)))
         for meaning in (Said.WORKS, Said.FAILS)
@@ -56,7 +58,14 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         setups[:] = [_named("Ollama", works=False)]
     failing = [each for each in setups if not each.works]
     others = [name for name in good if name not in {each.engine for each in setups}]
-    if others and failing and failing[0].source and len(failing) == len(setups):
+    # A request to an unknown server may be to the very engine that a sentence praises.
+    if (
+        others
+        and failing
+        and (failing[0].engine or bad or others[0] == LOCAL)
+        and failing[0].source
+        and len(failing) == len(setups)
+    ):
         draft.compared.append(f"It is said to work in {' and '.join(others)}, and the report shows no such run.")
         draft.signs.add("works-elsewhere")
         if not (failing[0].checkpoint or (others[0] == LOCAL and not failing[0].is_request)):

@@ -46,6 +46,8 @@ def endpoint_of(url: str) -> str | None:
 def requests_to_setups(paste: Paste, draft: ParseState) -> None:
     urls = ((each.start(), each[0].rstrip(".:]")) for each in _URL.finditer(paste.rest()))
     addresses = [(at, url) for at, url in urls if _NATIVE_PATH.search(url) or re.search(r"/(?:v1|completions)/?$", url)]
+    # Reports link to OpenAI's own API to say how a server should behave.
+    addresses = [(at, url) for at, url in addresses if "openai.com" not in url]
     before = Request(-1, "", {})
     for request in sorted(draft.requests, key=lambda each: each.at)[:MOST_KEPT]:
         setup = LaneDraft(request.at, request.source, "request", is_request=True)
@@ -54,7 +56,7 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         body = flat(request.body)
         if before.body and not request.whole:
             body = _completed(body, before.body)
-            where = f"The {request.source} at line {paste.line_at(request.at)}"
+            where = paste.where(request.source, request.at)
             draft.assumed.append(f"{where} is not whole, so the rest comes from the request before it.")
         setup.settings["endpoint"] = endpoint_of(url) if url else None
         if is_native := bool(_NATIVE_PATH.search(url[-40:])):
@@ -96,5 +98,5 @@ def _fill(setup: LaneDraft, body: dict[str, Any], url: str) -> None:
             prompt, *others = prompt
             setup.ignore(["the prompts after the first"] if others else [], "a lane sends one")
         # Ollama's own API applies the model's template unless it is told not to.
-        setup.settings |= {"prompt": prompt, "template": None if url.endswith("/api/generate") else "raw"}
+        body["prompt"], setup.settings["template"] = prompt, None if url.endswith("/api/generate") else "raw"
     set_flags(setup, body)

@@ -17,6 +17,7 @@ from workbench.inputs.issues.turns import set_turns
 _IMPORT = re.compile(r"from (\w++)[\w.]*+ import \(?([\w, ]{1,400})")
 _RUNS = re.compile(r"(?:stream_)?(?:generate|chat)|chat_stream|create_(?:chat_)?completion")
 _CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
+_ONLY_IN_TRANSFORMERS = {"**", "input_ids", "max_new_tokens", "max_length", "do_sample", "generation_config"}
 _ASKED = ("**", "input_ids", "inputs", "text_inputs", "prompts", "prompt", "messages", "query")
 # The readers below use these, or they change nothing in the tokens.
 _PLUMBING = dict.fromkeys((*_ASKED, "attention_mask", "pad_token_id", "streamer", "tokenizer", "lora_request"), "")
@@ -30,7 +31,7 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
     for script in paste.scripts:
         reading = _Reading(script, packages, paste, draft)
         calls = (each for each in script.calls if each.name not in script.functions)
-        unread += [each for each in calls if not (request_of(each, script, paste, draft) or reading.follow(each))]
+        unread += [each for each in calls if not (request_of(each, script, draft) or reading.follow(each))]
         if reading.last and not reading.has_run:
             reading.run(reading.last, None)
     for call in unread[: 16 * MOST_KEPT]:
@@ -50,7 +51,8 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
     left = {
         name: each for _, name, each in script.assignments if not (name in script.read or _ASSIGNED.fullmatch(name))
     }
-    unused = [name for name, each in left.items() if re.match(r"messages$|(?:model|tok)\w*\.|prompt", name)]
+    unused = [name for name, each in left.items() if re.match(r"messages$|(?:model|tok)\w*\.", name)]
+    unused += [name for name, each in left.items() if name.startswith("prompt") and isinstance(each, str | list)]
     if unused := unused + [name for name, each in left.items() if isinstance(each, dict) and each.keys() & LOOSE]:
         draft.ignored.append(f"{', '.join(unused)}: the script sets it, and no lane does.")
     if undecided := ", ".join(sorted(script.undecided)):
@@ -80,13 +82,15 @@ class _Reading:
         elif call.verb in ("set_seed", "manual_seed"):
             self._shared["seed"] = call.argument(0, "seed")
         elif _RUNS.fullmatch(call.verb) or (own and "." not in call.name and not call.on.verb.endswith("pretrained")):
-            # A model with no known source is the last one loaded.
-            if not (model := own or given or (self.last if isinstance(call.on, Symbol) and "." in call.name else None)):
+            # A model with no known source is the last one loaded, unless the call is another library's.
+            is_foreign = self.last and self.last.engine == "vLLM" and call.keywords.keys() & _ONLY_IN_TRANSFORMERS
+            is_last = isinstance(call.on, Symbol) and "." in call.name and not is_foreign
+            if not (model := own or given or (self.last if is_last else None)):
                 return False
             self.run(model, call)
         elif own:
             self._change(own, call)
-        elif given and call.verb in ("get_peft_model", "for_inference", "compile"):
+        elif given and call.verb in ("get_peft_model", "for_inference", "compile", "from_engine_args"):
             self._models[call] = given
         return call in self._models or bool(threaded or _RUNS.fullmatch(call.verb) or own)
 
@@ -192,7 +196,7 @@ def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
 
 
 def _assume_defaults(setup: LaneDraft, given: dict[str, Any], draft: ParseState) -> None:
-    if "sampling_params" not in setup.ignored:
+    if setup.is_whole and "sampling_params" not in setup.ignored:
         defaults = next((each.defaults for each in LOADERS if each.engine == setup.engine), {})
         setup.assume(f"{setup.engine}'s default", **defaults)
     if isinstance(streamer := given.get("streamer"), Call) and re.fullmatch("Text(?:Iterator)?Streamer", streamer.verb):

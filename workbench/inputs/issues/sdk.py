@@ -1,9 +1,8 @@
-"""Calls through OpenAI's SDK, `ollama`, `requests` or `httpx`, and the answers that the SDK prints."""
+"""Calls through OpenAI's SDK, `ollama`, `requests` or `httpx`."""
 
 import re
 
-from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request
-from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.draft import MOST_KEPT, ParseState, Request
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call
 from workbench.inputs.issues.requests import is_request
@@ -11,8 +10,8 @@ from workbench.inputs.issues.requests import is_request
 _CREATE = re.compile(r"(?:^|\.)(?:completions|ChatCompletion|Completion)\.(?:a?create|stream|parse)$")
 
 
-def request_of(call: Call, script: Script, paste: Paste, draft: ParseState) -> bool:
-    """Whether the call is a request or an answer. If so it is added."""
+def request_of(call: Call, script: Script, draft: ParseState) -> bool:
+    """Whether the call is a request. If so it is added."""
     body, url = call.keywords.get("json", call.keywords.get("data")), call.argument(0, "url")
     if _CREATE.search(call.name):
         client = call.on.keywords if isinstance(call.on, Call) else {}
@@ -20,9 +19,6 @@ def request_of(call: Call, script: Script, paste: Paste, draft: ParseState) -> b
     elif call.name in ("ollama.chat", "ollama.generate"):
         body = dict(zip(("model", "messages" if call.verb == "chat" else "prompt"), call.args, strict=False))
         url, body = f"http://localhost:11434/api/{call.verb}", body | call.keywords
-    elif call.name == "ChatCompletionMessage" and isinstance(text := call.keywords.get("content"), str):
-        draft.replies += [QuotedReply(call.at, "server's answer", text)] * (script is paste.scripts[0])
-        return True
     elif not (call.verb in ("post", "request", "stream") and isinstance(body, dict) and is_request(body)):
         return False
     elif call.verb != "post":

@@ -1,10 +1,9 @@
 """Tracebacks and error lines of known kinds."""
 
 import re
-from itertools import islice
 from typing import NamedTuple
 
-from workbench.inputs.issues.draft import MOST_KEPT, ParseState
+from workbench.inputs.issues.draft import ParseState, first_matches
 from workbench.inputs.issues.paste import Paste
 
 _FRAME = r"""[ \t]*+File ["“][^"”\n]{1,400}+["”], line \d"""
@@ -79,10 +78,10 @@ _KINDS = (
 
 
 def read_tracebacks(paste: Paste, draft: ParseState) -> None:
-    tracebacks = list(islice(_TRACEBACK.finditer(paste.text), MOST_KEPT))
+    tracebacks = first_matches(_TRACEBACK, paste.text)
     explained: set[int] = set()
     for kind in _KINDS:
-        for error in islice(re.finditer(kind.error, paste.text), MOST_KEPT):
+        for error in first_matches(kind.error, paste.text):
             frames = next((each[0] for each in tracebacks if each.start() <= error.start() < each.end()), error[0])
             paste.effort.spend(len(frames))
             asked_about = _IN_A_PROMPT.search(paste.text, max(0, error.start() - 400), error.start())

@@ -1,37 +1,47 @@
-"""A chat in a terminal: what was typed after the program's prompt, and what it printed."""
+"""What a program printed as a reply, and what was typed after its prompt."""
 
 import re
-from itertools import islice
 
-from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply
+from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
 from workbench.inputs.issues.loose_json import unescaped
-from workbench.inputs.issues.passages import is_of_a_machine
+from workbench.inputs.issues.passages import is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
 _CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start| run \S+\n")
-# As MLX prints a reply, and as vLLM's examples print a pair.
+# As MLX prints a reply.
 _BETWEEN_RULES = re.compile(r"(?m)^={10}\n(?:Prompt: .*\n)?((?s:.{1,50000}?))(?:\n={10}$|(?=\n```))")
-_PRINTED_PAIR = re.compile(
-    r"""(?m)^Prompt: +(['"])(?P<asked>.{0,8000}?)\1,?\s{1,4}(?:Generated text|Output): +(['"])(?P<said>.*)\3$"""
+# As vLLM's examples print one, and as Python prints the answers of vLLM and of the SDKs of OpenAI and Ollama.
+_PRINTED = re.compile(
+    r"""(?m)(?:^Prompt: +['"](?P<asked>.{0,8000}?)['"],?\s{1,4}(?:Generated text|Output): +|^Generated text: +"""
+    r"|Completion(?:Output|Choice)\([^()\n]{0,80}?text="
+    r"|(?P<sent>ChatCompletionMessage\(|Message\(role='assistant', )content=)"
+    r"""(?P<quote>['"])(?P<said>(?>(?:(?!(?P=quote))[^\\\n]|\\.)*))(?P=quote)"""
 )
 _NOT_TYPED = re.compile(
     r"/\w|  |(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
+    r"|(?:Install|Download|Creat|Add|Enabl)ing |```"
 )
 # What a program prints after a reply.
 _AFTERWARDS = re.compile(
     r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|-{50}$|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"
 )
+_CUTS = ("...", "....", "[...]", "<snip>")
 _MOST_LINES = 20_000
 
 
 def read_transcripts(paste: Paste, draft: ParseState) -> None:
-    for found in islice(_BETWEEN_RULES.finditer(paste.rest() if "mlx" in paste.text.lower() else ""), MOST_KEPT):
+    for found in first_matches(_BETWEEN_RULES, paste.rest() if "mlx" in paste.text.lower() else ""):
         draft.replies.append(QuotedReply(found.start(), "printed reply", found[1]))
         paste.take(*found.span())
-    for found in islice(_PRINTED_PAIR.finditer(paste.rest()), MOST_KEPT):
-        turn = {"role": "user", "content": unescaped(found["asked"])}
-        draft.replies.append(QuotedReply(found.start(), "printed reply", unescaped(found["said"]), turns=[turn]))
+    for found in first_matches(_PRINTED, paste.rest()):
+        turns = [{"role": "user", "content": unescaped(found["asked"])}] if found["asked"] else []
+        source = "server's answer" if found["sent"] else "printed reply"
+        draft.replies.append(QuotedReply(found.start(), source, unescaped(found["said"]), turns=turns))
         paste.take(*found.span())
+    _read_chat(paste, draft)
+
+
+def _read_chat(paste: Paste, draft: ParseState) -> None:
     lines = paste.rest().split("\n")[:_MOST_LINES] if _CHATS.search(paste.text) else []
     asked = {paste.line_at(each.at) - 1 for each in draft.setups if not each.is_whole and each.settings.get("prompt")}
     turns: list[dict[str, str]] = []
@@ -44,7 +54,12 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
             fenced or number not in paste.quotation_lines or re.search(r"\0$| run \S+$", lines[number - 1][-200:])
         )
         is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
-        typed = number in paste.typed_lines and may_be_typed and is_words and not is_of_a_machine(line)
+        typed = (
+            number in paste.typed_lines
+            and may_be_typed
+            and is_words
+            and not (is_of_a_machine(line) or is_of_a_log(line))
+        )
         if not (typed or (fenced and number in asked)) or len(draft.replies) >= MOST_KEPT:
             continue
         for end in range(number + 1, len(lines) + 1):
@@ -52,7 +67,9 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
             is_a_gap = not (fenced or after.strip() or end == number + 1)
             if end in paste.typed_lines or TAKEN in after or _AFTERWARDS.match(after) or is_a_gap:
                 break
-        printed = "\n".join(lines[number + 1 : end])
+        # A program that logs at once has died, or is no chat.
+        is_a_log = any(is_of_a_log(each) or each.strip() in _CUTS for each in lines[number + 1 : end][:2])
+        printed = "" if is_a_log else "\n".join(lines[number + 1 : end])
         if not typed and (not printed.strip() or any(map(is_of_a_machine, lines[number + 1 : end]))):
             continue
         turns = [*(turns if start == done else []), {"role": "user", "content": line.strip()}] if typed else []

@@ -1,0 +1,124 @@
+"""Which part of a whole issue, with its logs and printouts, is the model's reply."""
+
+import json
+
+import pytest
+
+from tests.support.reports import case, codes, holds, lanes, told
+from workbench.inputs.issues.reader import read_report
+
+TITLE = "# org/m-7b gives garbage\n\n"
+JUNK = "plo vex Tarn)( ilk oby"
+LOOP = "tide and " * 40 + "tide"
+CURL = """curl http://h/v1/completions -d '{"model": "m", "prompt": "Hi"}'\n\n"""
+CPU_FLAGS = " ".join(
+    f"{one}{other}_x{len(one + other)}" for one in ("av", "ss", "pm", "xs") for other in "abcdefghijklmnop" * 2
+)
+
+
+def output(text):
+    return case(text).get("reported", {}).get("output")
+
+
+def block(text, language=""):
+    return f"```{language}\n{text}\n```\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The output of my machine:\n" + block(f"Is debug build: False\nBogoMIPS:  1.0\nFlags:     fpu vme {CPU_FLAGS}"),
+        "It loads:\n"
+        + block(
+            "main: example_format: 'A<|im_end|>\n<|im_start|>user\nB<|im_end|>\n<|im_start|>assistant\n'\nmain: up"
+        ),
+        block("INFO starting\n" + "The pool has a leak, and is being refilled now.\n" * 12),
+        "I get:\n" + block("ValueError: the window is too small"),
+        "The results:\n" + block("Accuracy: 0.25\nLatency: 3.5 s"),
+        "The output:\n" + block("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant"),
+        "It returns:\n" + block('{"job": 1, "result": {"body": {"choices": 3}}}'),
+        "No tool_calls come for:\n" + block('[{"type": "function", "function": {"name": "f", "description": "F"}}]'),
+        block("$ ollama run q:7b\n>>> Hi\nError: the runner has stopped"),
+    ],
+    ids=["hardware", "template", "log", "error", "figures", "prompt", "envelope", "tools", "crash"],
+)
+def test_what_a_program_wrote_is_not_the_output(text):
+    assert output(TITLE + text) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "reply"),
+    [
+        ("I get this:\n" + block('{\n  "city":\n\n  "Gh ent"'), '{\n  "city":\n\n  "Gh ent"'),
+        ("The output is:\n" + block('{\n "a" : 1', "json"), '{\n "a" : 1'),
+        ("It prints:\n" + block("['one\\ntwo']", "python"), "one\ntwo"),
+        ("Output:\n" + block(JUNK, "shell"), JUNK),
+        ("Output:\n" + block(f"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n{JUNK}"), JUNK),
+        (f'It prints "{JUNK}" and other garbage.', JUNK),
+        (f"Then it starts to output gibberish like:\n{JUNK}", JUNK),
+        (f'It ends in this kind of output:\n\n"{JUNK}"', JUNK),
+        (f"Instruction: Sing.\nResponse: {JUNK}", JUNK),
+        ("### Relevant log output\n" + block(f"INFO up\n{LOOP}\nINFO down", "shell"), LOOP),
+        ("### Relevant log output\n" + block(f"main: ready\n<|A|>{'7' * 30}<|B|>", "shell"), "7" * 30),
+        (json.dumps({"text": JUNK, "meta_info": {"id": "a"}}), JUNK),
+        (json.dumps({"content": JUNK, "tokens_predicted": 9}), JUNK),
+        (json.dumps({"logged": {"choices": [{"message": {"content": JUNK}}]}}), JUNK),
+        (f"`[RequestOutput(prompt='Hi', outputs=[CompletionOutput(index=0, text='{JUNK}', token_ids=[1])])]`", JUNK),
+        (f"model='m' message=Message(role='assistant', content='{JUNK}', images=None)", JUNK),
+        (block("# 1.0, fine\ndo re") + block(f"# 2.0, broken\n{JUNK}"), JUNK),
+        (block(f"### Instruction:\nSing.\n### Response:\n{JUNK}"), JUNK),
+        ('Wren: "<unk><unk><unk>"', "<unk><unk><unk>"),
+        ("It works well in transformers. In Ollama today I get:\n" + block(f">>> Hi\n{JUNK}"), JUNK),
+        ("Generated text: 'one\\ntwo'", "one\ntwo"),
+    ],
+)
+def test_the_reply_is_found_in_data_a_log_or_a_sentence(text, reply):
+    assert output(TITLE + text) == reply
+
+
+def test_a_tool_call_in_a_block_is_kept_whole():
+    reply = 'One moment.\n<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
+    assert output("No tool_calls. It comes as text:\n" + block(reply)) == reply
+
+
+@pytest.mark.parametrize("start", ["", " ", "<s> "])
+@pytest.mark.parametrize("fence", ["", "```\n"])
+def test_llama_cpp_writes_the_prompt_and_then_the_reply(start, fence):
+    log = (
+        f"main: seed = 1\ngenerate: n_ctx = 64, n_batch = 8\n\n{start}Say it:{JUNK}^C\nllama_perf_context_print: 1 ms\n"
+    )
+    assert output(f'{TITLE}{fence}./llama-cli -m a.gguf -p "Say it:"\n{log}{fence}') == JUNK
+
+
+def test_a_chat_that_crashed_keeps_its_question_and_an_installer_asks_none():
+    text = block("$ ollama run q:7b\n>>> Downloading the bundle\nok\n>>> Hi\nError: the runner has stopped")
+    holds(case(text), prompt="Hi", messages=None)
+
+
+def test_a_blank_reply_in_a_terminal_counts_where_the_report_speaks_of_one():
+    chat = block("$ ollama run q:7b\n>>> Hi\n\n>>> /bye")
+    assert (output("It is slow.\n" + chat), output("The reply is empty.\n" + chat)) == (None, "")
+
+
+def test_the_frames_of_a_stream_are_joined_across_a_logs_own_lines():
+    frames = [{"choices": [{"delta": {"content": each}}]} for each in ("", "sol", " fa")]
+    imported = read_report(CURL + "".join(f"INFO sent {json.dumps(each)}\nINFO idle\n" for each in frames))
+    assert (imported.case["reported"]["output"], codes(imported)) == ("sol fa", [])
+
+
+def test_of_healthy_looking_replies_the_blamed_one_is_taken_or_else_the_first_with_a_warning():
+    one, other = (block(json.dumps({"choices": [{"text": each}]})) for each in ("do re", "sol fa"))
+    assert output(f"{CURL}On one card:\n{one}On two cards it is wrong:\n{other}") == "sol fa"
+    unjudged = f"{CURL}On two cards:\n{one}On one card:\n{other}"
+    assert (output(unjudged), "another of those quoted" in told(unjudged, "Assumed")) == ("do re", True)
+
+
+def test_what_transformers_gave_beside_a_server_is_not_the_broken_reply():
+    script = block('m = AutoModel.from_pretrained("o/m")\nm.generate(**tok("Hi"))', "python")
+    text = f"{CURL}For comparison I ran\n{script}Output:\n{block('do re')}"
+    assert (output(text), "broken reply" in told(text, "Assumed")) == (None, False)
+
+
+def test_a_prompt_that_vllm_printed_is_not_formatted_again():
+    text = "llm = LLM('o/m')\nllm.generate(load())\n\nPrompt: '[INST] Hi [/INST]', Generated text: 'sol fa'"
+    holds(lanes(text)[0], prompt="[INST] Hi [/INST]", template="raw")
