@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -64,13 +65,51 @@ def test_an_imported_case_runs_as_it_is_and_says_that_it_was_not_reproduced(tiny
     assert "transformers: 4.1.0 in the report" in result.stdout
 
 
-def test_the_stall_shows_in_a_replay_on_the_tokenizer_alone(tokenizers, tmp_path):
-    replay = json.loads(command("import", SAMPLES / "stall.md", "--json", "--replay").stdout)
-    holds(replay, tokenizer="mistralai/Mistral-7B-v0.3", model=None)
-    (tmp_path / "case.json").write_text(json.dumps(replay | {"tokenizer": tokenizers["mistral"]}))
-    trace = json.loads(command("run", tmp_path / "case.json", "--json").stdout)
-    assert trace["lanes"][0]["text"] == replay["reported"]["output"]
-    assert [each["code"] for each in trace["findings"]] == ["text-held-back"]
+@pytest.mark.parametrize(
+    ("sample", "whose", "family", "code", "seen", "causes"),
+    [
+        (
+            "stall",
+            "tokenizer of mistralai/Mistral-7B-v0.3",
+            "mistral",
+            "text-held-back",
+            "waits for a space",
+            ["streamer"],
+        ),
+        ("bytes", "a stand-in reply", "qwen", "split-character", "can't decode byte 0xe7", ["streamer"]),
+        ("collapse", "a stand-in tokenizer, that of Qwen/", "qwen", "collapsed-distribution", "NaN", ["fp16-overflow"]),
+        (
+            "flip",
+            "tokenizer of Qwen/Qwen2.5-32B",
+            "qwen",
+            "collapsed-distribution",
+            "NaN",
+            ["prompt-wording", "prompt-length"],
+        ),
+    ],
+)
+def test_the_four_reports_end_in_their_known_explanations_without_weights(
+    sample, whose, family, code, seen, causes, tokenizers, tmp_path
+):
+    report, replay = SAMPLES / f"{sample}.md", tmp_path / "replay.yaml"
+    offered = command("import", report, "--replay", "-o", replay).stderr
+    assert whose in offered
+    # The family's own tokenizer, and the one that the account offers in case that is out of reach.
+    for tokenizer, words in ((tokenizers[family], seen), (re.search(r"--tokenizer (\S+)\.", offered)[1], "")):
+        account = command("import", report, "--tokenizer", tokenizer, "-o", replay).stderr
+        assert f"a stand-in tokenizer, that of {tokenizer}" in account
+        assert re.findall(r"\d\. Unproven: .*?\((\S+)\)\..* To settle it: ", account)[: len(causes)] == causes
+        (finding,) = json.loads(command("run", replay, "--json").stdout)["findings"]
+        assert (finding["code"], words in finding["message"]) == (code, True)
+
+
+def test_a_stand_in_tokenizer_replaces_public_weights_too():
+    report = 'm = AutoModel.from_pretrained("o/m")\nm.generate(**tok("Hi"))\n\nOutput: sol fa'
+    replays = [
+        command("import", "-", "--json", *how, input=report).stdout for how in (["--replay"], ["--tokenizer", "o/t"])
+    ]
+    holds(json.loads(replays[0]), model="o/m", force="sol fa")
+    holds(json.loads(replays[1]), model=None, tokenizer="o/t", force="sol fa")
 
 
 def test_two_requests_run_as_server_lanes_and_only_running_contacts_the_server(tmp_path):
@@ -84,14 +123,6 @@ def test_two_requests_run_as_server_lanes_and_only_running_contacts_the_server(t
         trace = json.loads(command("run", tmp_path / "case.yaml", "--json").stdout)
     assert {each["lane"] for each in trace["findings"] if each["severity"] == "error"} == {"request 2"}
     assert set(stub.keys) == {None}
-
-
-def test_a_decoder_that_died_is_replayed_on_a_stand_in_reply(tokenizers, tmp_path):
-    result = command("import", SAMPLES / "bytes.md", "--json", "--replay")
-    assert "a stand-in reply" in result.stderr
-    (tmp_path / "case.json").write_text(json.dumps(json.loads(result.stdout) | {"tokenizer": tokenizers["qwen"]}))
-    trace = json.loads(command("run", tmp_path / "case.json", "--json").stdout)
-    assert "split-character" in [each["code"] for each in trace["findings"]]
 
 
 def test_the_reply_to_post_comes_with_the_account():

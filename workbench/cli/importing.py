@@ -19,24 +19,32 @@ def import_report(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the case here.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the case as one JSON document.")] = False,
     replay: Annotated[bool, typer.Option("--replay", help="Make a case that forces the quoted output.")] = False,
+    tokenizer: Annotated[
+        str | None, typer.Option("--tokenizer", metavar="NAME", help="Replay with no weights, on this stand-in.")
+    ] = None,
 ) -> None:
     """Turn a pasted report or config into a case to review. Nothing is run, and only an issue's URL is fetched."""
     from workbench.inputs.issues.github import fetch_issue, issue_address
     from workbench.inputs.issues.reader import read_report
+    from workbench.inputs.issues.replay import STAND_IN
 
+    replay = replay or bool(tokenizer)
     with refusals():
         path, address = Path(file), issue_address(file)
         if address:
-            imported = read_report(fetch_issue(address))
+            text = fetch_issue(address)
         elif file.startswith(("http://", "https://")):
             raise WorkbenchError("Only a GitHub issue can be fetched, such as https://github.com/owner/name/issues/1.")
         else:
-            imported = read_report(_standard_input() if file == "-" else read_text(path, MAX_PASTE_BYTES, any_encoding))
+            text = _standard_input() if file == "-" else read_text(path, MAX_PASTE_BYTES, any_encoding)
+        imported = read_report(text, tokenizer)
         if replay and not imported.replay:
             raise WorkbenchError("The report quotes no output, so there is nothing to replay. Leave out --replay.")
         case, sections = imported.replay if replay and imported.replay else imported.case, dict(imported.account)
         if imported.replay:
             sections["Replay"] = [f"{'This case' if replay else 'With --replay, the case'} {imported.replay_shows}."]
+        if replay and not tokenizer and case.get("tokenizer") != STAND_IN:
+            sections["Replay"].append(f"If those files are out of reach, import again with --tokenizer {STAND_IN}.")
         if replay:
             sections.pop("Still needed", None)
         lines = [line for title, items in sections.items() for line in (title, *(f"  - {each}" for each in items))]
