@@ -1,8 +1,6 @@
 import os
 from pathlib import Path
 
-from tests.support.gguf_file import write_gguf
-
 # Two workers with a thread each finish sooner than one with two, and never spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -10,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import models
+from tests.support.gguf_file import write_gguf
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

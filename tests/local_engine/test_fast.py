@@ -146,8 +146,10 @@ def test_lanes_with_another_config_on_the_same_weights_are_not_batched_together(
     assert [each.shared_steps_with for each in made] == [["lane 3"], [], ["lane 1"]]
 
 
-def test_a_lane_at_the_end_of_its_positions_leaves_before_the_next_step(tmp_path, monkeypatch):
-    model = models.tiny_model(tmp_path, "gpt2", models.SMOL, n_positions=16)
+@pytest.mark.parametrize(("kind", "window"), [("gpt2", "n_positions"), ("mpt", "max_seq_len")])
+def test_a_lane_at_the_end_of_its_positions_leaves_before_the_next_step(tmp_path, monkeypatch, kind, window):
+    model = models.tiny_model(tmp_path, kind, models.SMOL, use_cache=True, **{window: 16})
+    monkeypatch.setitem(step.BUCKET, "cpu", 64)
     lanes = [{"prompt": "one"}, {"prompt": "one two three four five six seven eight nine ten"}]
     exact = run(model, template="raw", lanes=lanes).lanes
     # On a GPU a lookup past the table ruins the process, so a retry would be no way out.
@@ -232,17 +234,20 @@ def test_a_crash_in_the_shared_step_or_in_a_sampler_ends_only_the_lane_that_caus
     assert "sampler" in made[2].error
 
 
-@pytest.mark.parametrize("failing", [{11}, {11, 12}])
+@pytest.mark.parametrize("failing", [False, True])
 def test_a_cache_that_cannot_grow_costs_only_a_lane_that_has_no_room_alone(tiny, monkeypatch, failing):
-    padded, calls, systems = cache._padded, count(), (LONG, "Hi", None)
+    padded, calls, systems = cache._padded, count(), (LONG * 3, "Hi", None)
 
-    def scarce(*given):
+    def scarce(rows, lengths, width):
         # Keys and values of two layers: call 11 is in the second layer of the third move.
-        return torch.empty(2**60, dtype=torch.uint8) if next(calls) in failing else padded(*given)
+        is_short = next(calls) >= 11 and (len(rows) == 3 or (failing and lengths[0] > long_prompt))
+        return torch.empty(2**60, dtype=torch.uint8) if is_short else padded(rows, lengths, width)
+
+    long_prompt = len(Stock(tiny).prompt_ids(system=LONG * 3))
 
     monkeypatch.setattr(cache, "_padded", scarce)
     made = fast(tiny, *({"system": system} for system in systems), max_new_tokens=30)
-    lost = len(failing) - 1
+    lost = int(failing)
     assert [each.error.startswith("Out of memory") for each in made if each.error] == [True] * lost
     assert ids(made[lost:]) == [Stock(tiny).generate(system=system, max_new_tokens=30) for system in systems[lost:]]
 
@@ -292,6 +297,7 @@ def test_a_replay_falls_back():
     ("words", "kind", "config"),
     [
         ("sliding window of 42", "mistral", {"sliding_window": 42}),
+        ("local attention", "gpt_neo", {"attention_types": [[["global", "local"], 1]], "num_layers": 2}),
         ("recurrent", "lfm2", {"layer_types": ["conv", "full_attention"]}),
         ("RoPE is dynamic", "llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}}),
     ],

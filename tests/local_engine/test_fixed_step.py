@@ -47,8 +47,8 @@ def test_a_recorded_step_replays_to_the_tokens_of_exact_lanes(kind, tmp_path, mo
     compute, graphs, replays = FixedStep.compute, {}, []
 
     def as_a_graph(step):
-        # The check, which comes first, reads the logits from Python.
-        if step.rows[0].limit < 4:
+        # The check, which starts at the first token, reads the logits from Python.
+        if step.rows[0].made == 1:
             return compute(step)
         if step not in graphs:
             assert not any(each._forward_hooks or each._forward_pre_hooks for each in step._model.base.modules())

@@ -216,3 +216,13 @@ def test_weights_that_are_unpacked_as_they_load_count_at_their_full_size(tmp_pat
     save_file({name: torch.zeros(100, dtype=dtype)}, tmp_path / "model.safetensors")
     options = LoadOptions("bfloat16", None, None, "cpu", False)
     assert bytes_needed([tmp_path / "model.safetensors"], options) == 100 * loaded
+
+
+def test_a_model_that_rescales_its_weights_on_first_use_gives_the_same_reply_every_time(tmp_path):
+    model = models.tiny_model(tmp_path, "rwkv", models.SMOL, rescale_every=1, attention_hidden_size=32)
+    assert [lane(model).tokens.id for _ in range(2)] == [Stock(model).generate()] * 2
+
+
+def test_measuring_leaves_a_quantized_model_as_it_was(tiny, tiny_lora):
+    first, second = (lane(tiny, adapter=tiny_lora, quantization="nf4", batch_with="Hi") for _ in range(2))
+    assert first.tokens.logprob == second.tokens.logprob

@@ -1,6 +1,8 @@
 """A machine that is too small: weights go to disk, idle models make way, and Diagnose says what did not fit."""
 
 import gc
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,11 @@ from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
 from workbench.checkpoints import hardware, loader
 from workbench.checkpoints.model_cache import ModelCache
-from workbench.engines.local import engine
+from workbench.engines.interface import Planted, RunContext
+from workbench.engines.local import engine, probes
+from workbench.engines.local.scoring import score_reply
 from workbench.export.summary import lane_asides
+from workbench.runner import stream
 
 SAMPLED = {"temperature": 0.9, "seed": 7}
 
@@ -123,3 +128,36 @@ def test_diagnose_says_what_did_not_fit_and_still_locates_an_overflow(deep, tmp_
     said = " ".join(found.explanation)
     assert "In bfloat16 that value is" in said
     assert "did not fit in memory: dtype → float32" in said
+
+
+def test_a_step_that_fails_after_it_has_sampled_is_taken_again_with_the_same_draw(tmp_path, monkeypatch):
+    rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}
+    model = models.tiny_model(tmp_path, "llama", models.SMOL, rope_parameters=rope, max_position_embeddings=16)
+    read, calls = probes.read, count()
+    monkeypatch.setattr(
+        probes, "read", lambda *given: torch.empty(2**60, dtype=torch.uint8) if next(calls) == 6 else read(*given)
+    )
+    assert lane(model, **SAMPLED).tokens.id == Stock(model).generate(**SAMPLED)
+
+
+def test_a_second_model_that_does_not_fit_waits_for_the_first(deep, tmp_path, monkeypatch):
+    other = models.altered(tmp_path, deep, lambda model: model.model.norm.weight.mul_(2))
+    with_room_for(monkeypatch, deep, 0.8)
+    first, second = run(deep, device="auto", lanes=[{}, {"model": other}]).lanes
+    assert (second.placement, second.tokens.id) == (first.placement, Stock(other).generate())
+
+
+def test_a_base_stays_loaded_while_its_adapter_is_in_use(tiny, tiny_lora):
+    run(tiny, adapter=tiny_lora)
+    held, cache = engine._MODELS.held_bytes(), engine._MODELS
+    for _ in stream(case(tiny, adapter=tiny_lora), RunContext()):
+        cache.evict_idle()
+    assert cache.held_bytes() == held
+
+
+def test_no_tensor_is_planted_in_an_offloaded_layer(deep, monkeypatch):
+    with_room_for(monkeypatch, deep, 0.8)
+    (settings,) = case(deep, device="auto").resolved().values()
+    planted = Planted(tensors=("model.layers.5.mlp.down_proj.weight",), donor=settings)
+    with pytest.raises(workbench.WorkbenchError, match="is offloaded"):
+        engine.LocalEngine(RunContext()).using(partial(score_reply, settings, lane(deep, device="auto"), planted))

@@ -7,11 +7,11 @@ from enum import Enum, auto
 from pydantic import ValidationError
 
 from workbench.analysis.asked import typed_prompt
-from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, KINDS, NONFINITE_LOGITS
-from workbench.analysis.kind import Kind
+from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, KINDS, NONFINITE_LOGITS, kind_of
+from workbench.analysis.kind import Kind, Nature
 from workbench.analysis.plain_text import text_findings
 from workbench.schema.reported import Reported
-from workbench.schema.trace import LaneTrace, Trace
+from workbench.schema.trace import Finding, LaneTrace, Trace
 
 # People quote the start of a long reply. Less than this is an opening that many replies share.
 _TELLING_CHARACTERS = 80
@@ -64,7 +64,8 @@ def _in_lane(trace: Trace, lane: LaneTrace) -> Reproduction | None:
     reported = reported_of(trace, lane)
     if not (reported.symptom or reported.output):
         return None
-    faults = [each for each in trace.findings if each.lane == lane.name and each.severity != "note"]
+    own = (each for each in trace.findings if each.lane == lane.name and each.severity != "note")
+    faults = [each for each in own if not _was_forced(each, lane)]
     sought = _faults_in(reported, typed_prompt(lane.settings))
     shown = [kind.code for kind in sought if kind.is_in(faults)]
     if gives_output(lane, reported.output):
@@ -77,10 +78,16 @@ def _in_lane(trace: Trace, lane: LaneTrace) -> Reproduction | None:
     return Reproduction(Seen.NOT_REPRODUCED if checked else Seen.NOT_CHECKED, checked)
 
 
+def _was_forced(finding: Finding, lane: LaneTrace) -> bool:
+    """A loop that the lane was made to write did not come again. A streamer's fault on that text did."""
+    is_in_the_picks = Nature.TOKEN_CHOICE in kind_of(finding.code).nature
+    return is_in_the_picks and bool(finding.span) and finding.span.stop <= lane.forced
+
+
 def _faults_in(reported: Reported, prompt: str | None) -> list[Kind]:
     quoted = [KINDS[each.code] for each in text_findings(reported.output, prompt=prompt)] if reported.output else []
     if COLLAPSED_DISTRIBUTION in quoted:
         quoted.append(NONFINITE_LOGITS)
-    words = reported.symptom or ""
+    words = f"{reported.symptom or ''}\n{reported.error or ''}"
     named = [kind for kind in KINDS.values() if kind.reported_as and re.search(kind.reported_as, words, re.IGNORECASE)]
     return list(dict.fromkeys([*quoted, *named]))

@@ -47,7 +47,11 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
 
 def reconfigured(model: Any, config: Any, attention: str | None) -> Any | None:
     """The same weights under another config, with no copy. `None` where they do not fit it, or are packed or spread."""
-    if getattr(model, "hf_quantizer", None) or not is_in_one_place(model):
+    if (
+        getattr(model, "hf_quantizer", None)
+        or hasattr(model.base_model, "_rescale_layers")
+        or not is_in_one_place(model)
+    ):
         return None
     with init_empty_weights(include_buffers=False):
         other = type(model)._from_config(

@@ -49,6 +49,10 @@ def _check_kernels(index: int) -> None:
     )
 
 
+def gpus() -> list[str]:
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+
+
 def has_fp8(device: str) -> bool:
     return device.startswith("cuda") and torch.cuda.get_device_capability(device) >= (8, 9)
 
@@ -98,5 +102,5 @@ def environment() -> dict[str, str]:
         "peft": version("peft"),
         "tokenizers": version("tokenizers"),
     }
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    return facts | ({"gpu": ", ".join(gpus)} if gpus else {})
+    names = ", ".join(map(torch.cuda.get_device_name, gpus()))
+    return facts | ({"gpu": names} if names else {})

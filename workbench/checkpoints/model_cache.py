@@ -10,6 +10,7 @@ import torch
 
 from workbench.checkpoints import hardware
 from workbench.checkpoints.failures import OutOfMemoryError
+from workbench.checkpoints.placement import WEIGHTS_SHARE
 from workbench.schema.errors import OUT_OF_MEMORY
 
 # Room for the cache and activations, on top of the weights.
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 @dataclass
 class ModelCache:
+    # Each frees something that the run can do without, and says whether it held any.
+    spares: list[Callable[[], bool]] = field(default_factory=list)
     _entries: OrderedDict[Hashable, object] = field(default_factory=OrderedDict)
     _in_use: set[Hashable] = field(default_factory=set)
 
@@ -30,7 +33,7 @@ class ModelCache:
         if key not in self._entries:
             self._entries[key] = self.with_room(load)
         self._entries.move_to_end(key)
-        self._in_use.add(key)
+        self._in_use |= self._sharing_weights(key)
         return cast(T, self._entries[key])
 
     def peek(self, key: Hashable) -> Any:
@@ -55,16 +58,23 @@ class ModelCache:
                     f"keeps for models. {hardware.MEMORY_HINT}"
                 )
 
-    def held_bytes(self, device: str | None = None) -> int:
+    def held_bytes(self, device: str | None = None, *, in_use: bool = False) -> int:
         """Weights that several entries share count once."""
-        models = (entry for entry in self._entries.values() if isinstance(entry, torch.nn.Module))
+        entries = (entry for key, entry in self._entries.items() if key in self._in_use or not in_use)
+        models = (entry for entry in entries if isinstance(entry, torch.nn.Module))
         tensors = {id(each): each for model in models for each in chain(model.parameters(), model.buffers())}
         held = (each for each in tensors.values() if not each.is_meta)
-        return sum(each.nbytes for each in held if device is None or str(each.device).startswith(device))
+        return sum(each.nbytes for each in held if device in (None, str(each.device), each.device.type))
+
+    def room(self, devices: list[str], *, alone: bool) -> float:
+        """For more weights, once the idle models are freed. With `alone`, once all are."""
+        freed = (self.held_bytes(each) - (0 if alone else self.held_bytes(each, in_use=True)) for each in devices)
+        return (sum(map(hardware.free_bytes, devices)) + sum(freed)) * WEIGHTS_SHARE
 
     def release(self, most_idle: int = _MOST_IDLE) -> None:
         """The run is over: everything may be evicted again."""
         self._in_use.clear()
+        self.spares.clear()
         while len(self._entries) > most_idle:
             self._entries.popitem(last=False)
 
@@ -73,8 +83,9 @@ class ModelCache:
         idle = self._entries.keys() - self._in_use
         for key in idle:
             del self._entries[key]
+        spared = [free() for free in self.spares]
         hardware.release_memory()
-        return bool(idle)
+        return bool(idle) or any(spared)
 
     def with_room(self, work: Callable[[], T]) -> T:
         """If `work` runs out of memory, it is tried again without the idle models."""
@@ -87,9 +98,21 @@ class ModelCache:
         hardware.release_memory()
         return work()
 
+    def _sharing_weights(self, key: Hashable) -> set[Hashable]:
+        """Freeing one of these alone would free nothing, and have its weights loaded a second time."""
+
+        def embedding(entry: Any) -> object:
+            return entry.get_input_embeddings().weight if isinstance(entry, torch.nn.Module) else entry
+
+        own = embedding(self._entries[key])
+        return {key} | {
+            other for other, entry in self._entries.items() if torch.is_tensor(own) and embedding(entry) is own
+        }
+
     def _evict_one(self) -> bool:
         idle = next((key for key in self._entries if key not in self._in_use), None)
         if idle is not None:
-            del self._entries[idle]
+            for key in self._sharing_weights(idle):
+                del self._entries[key]
             hardware.release_memory()
         return idle is not None

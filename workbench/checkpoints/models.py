@@ -153,7 +153,9 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
             weight.data = weight.data.clone()
     if checkpoint.gguf:
         model.generation_config = read_generation_config(checkpoint, model)
-    return model.eval()
+    # RWKV divides its weights in place on its first call, and each copy of its modules would do so again.
+    getattr(model.eval().base_model, "_rescale_layers", lambda: None)()
+    return model
 
 
 def _loading_class(checkpoint: Checkpoint, config: Any, options: LoadOptions) -> Any:

@@ -12,6 +12,7 @@ import torch
 from accelerate import dispatch_model, infer_auto_device_map
 
 from workbench.checkpoints import hardware
+from workbench.checkpoints.adapters import base_of
 from workbench.checkpoints.cache_folder import cache_folder
 
 # A `device_map` for transformers.
@@ -20,13 +21,10 @@ SPREAD = "auto"
 WEIGHTS_SHARE = 0.9
 
 
-def gpu_room() -> dict[int | str, int]:
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    return {index: int(hardware.free_bytes(f"cuda:{index}") * WEIGHTS_SHARE) for index in gpus}
-
-
 def room() -> dict[int | str, int]:
-    return gpu_room() | {"cpu": int(hardware.free_bytes("cpu") * WEIGHTS_SHARE)}
+    """A `max_memory` for accelerate, which knows a GPU by its number."""
+    places: dict[int | str, str] = {**dict(enumerate(hardware.gpus())), "cpu": "cpu"}
+    return {key: int(hardware.free_bytes(device) * WEIGHTS_SHARE) for key, device in places.items()}
 
 
 class OffloadFolder:
@@ -38,8 +36,9 @@ class OffloadFolder:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-def spread(model: Any) -> None:
-    """For a model that was put together in the host's memory."""
+def spread(whole: Any) -> None:
+    """For a model that was put together in the host's memory, with its adapters."""
+    model = base_of(whole)
     model.offload_folder, layers = OffloadFolder(), list(model._no_split_modules or ())
     places = infer_auto_device_map(model, room(), no_split_module_classes=layers)
     # A layer is fetched whole, since some adapters read their base layer's weight without calling it.
@@ -50,6 +49,8 @@ def spread(model: Any) -> None:
         skip_keys=model._skip_keys_device_placement,
         preload_module_classes=layers,
     )
+    if virtual_tokens := getattr(whole, "prompt_encoder", None):
+        virtual_tokens.to(input_device(model))
 
 
 def is_in_one_place(model: Any) -> bool:
@@ -67,8 +68,8 @@ def input_device(model: Any) -> torch.device:
 def bytes_by_place(model: Any) -> dict[str, int]:
     places, held = getattr(model, "hf_device_map", {}), Counter[str]()
     for name, weight in model.named_parameters():
-        place = next(to for key, to in places.items() if f"{name}.".startswith(f"{key}.")) if weight.is_meta else None
-        held[str(place or weight.device)] += weight.nbytes
+        mapped = (to for key, to in places.items() if not key or f"{name}.".startswith(f"{key}."))
+        held[str(next(mapped) if weight.is_meta else weight.device)] += weight.nbytes
     return dict(held)
 
 

@@ -57,19 +57,16 @@ class Lane:
         return min(limit, len(self.plan.forced)) if self.plan.ends_with_forced else limit
 
     def turn(self) -> list[Event]:
+        random_state = self.stepper.random.get_state()
         try:
             return self._step()
         except Exception as error:
             # Watching the prompt must never be what ends a lane.
-            may_work = self.make_room() if is_out_of_memory(error) else not self.made and self._stop_watching()
+            may_work = self.free_memory() if is_out_of_memory(error) else not self.made and self._stop_watching()
             if not may_work:
                 return self.fail(error)
-        self.stepper.rewind()
+        self.stepper.rewind(random_state)
         return []
-
-    def make_room(self) -> bool:
-        """Whether any memory was freed."""
-        return self._stop_watching() | self.free_memory()
 
     def _stop_watching(self) -> bool:
         return bool(self.prompt_peaks and self.prompt_peaks.give_up())

@@ -41,6 +41,7 @@ _MODELS = ModelCache()
 # Runs that overlapped would share the processor, and each would see the other as a stall.
 _ONE_RUN = threading.Lock()
 _CHECKED_PROMPTS = 3
+_AUDIT = "the weights' audit"
 T = TypeVar("T")
 
 
@@ -74,6 +75,8 @@ class LocalEngine:
                     _start_batches(prepared, loader, options, self.context)
             except Stopped:
                 prepared = _Prepared(early=[LaneEnded(name, "cancelled") for name in lanes])
+                for header in filter(_is_unread, headers):
+                    header.unobserved.append(f"{_AUDIT} (stopped)")
             yield Started(hardware.environment(), headers, streamer_releases_words())
             if options.audit_only:
                 yield from prepared.early
@@ -147,18 +150,22 @@ def _prepare_lane(
         return
     try:
         prepared.audited.append(lane := audit_lane(header, settings, loader, run_seed, options.prompt_ids))
+        # An experiment may stop at its first token, and is judged by the audit too.
+        if options.audit_only or not options.measure:
+            audit_weights(header, settings, loader)
         if not options.audit_only:
             _start_or_wait(prepared, header, lane, loader, options)
     except Exception:
         # The audit may know why, and a file that it cannot read is the better reason.
-        if header.audit:
+        if _is_unread(header):
             audit_weights(header, settings, loader)
         raise
-    # An experiment may stop at its first token, and is judged by the audit too.
-    if options.audit_only or not options.measure:
-        audit_weights(header, settings, loader)
-    else:
+    if _is_unread(header):
         prepared.unread.append((header, settings))
+
+
+def _is_unread(header: LaneTrace) -> bool:
+    return header.audit is not None and header.audit.vocabulary is None
 
 
 def _start_or_wait(prepared: _Prepared, header: LaneTrace, lane: Audited, loader: Loader, options: RunOptions) -> None:
@@ -188,6 +195,8 @@ def _start_waiting(waiting: list[tuple[LaneTrace, Audited]], loader: Loader, opt
         prepared.early.append(LaneEnded(lane.name, "cancelled"))
     except Exception as error:
         prepared.early.append(LaneEnded(lane.name, "error", crash_message(error)))
+    changed = {name: getattr(header, name) for name in ("settings", "sources", "placement", "fallback")}
+    prepared.early.insert(0, LaneUpdated(lane.name, changed))
     return prepared
 
 
@@ -227,7 +236,7 @@ def _take_turns(prepared: _Prepared, loader: Loader, should_stop: Callable[[], b
     for header, settings in prepared.unread:
         # Unlike a token, this is shown at once, and the first tokens with it.
         yield LaneUpdated(header.name, {})
-        with as_a_gap("the weights' audit", header.unobserved):
+        with as_a_gap(_AUDIT, header.unobserved):
             audit_weights(header, settings, loader)
         yield LaneUpdated(header.name, {"audit": header.audit, "unobserved": header.unobserved})
     while prepared.running:

@@ -23,6 +23,9 @@ def tune_linear_layers(model: Any, *, pack: bool = False) -> None:
     """With `pack`, keeps a float16 copy of each matrix that fits one exactly, if there is memory to spare."""
     if model.device.type != "cpu" or not torch.backends.mkl.is_available() or not is_in_one_place(model):
         return
+    # The copies of a quantized model share their layers, so exact lanes would be changed too.
+    if getattr(model, "hf_quantizer", None):
+        return
     layers = [each for each in model.modules() if type(each) is torch.nn.Linear and _fewest_rows(each.weight.dtype)]
     needed = sum(2 * each.weight.numel() for each in layers if each.weight not in _PACKED)
     pack = pack and "fbgemm" in torch.backends.quantized.supported_engines and 4 * needed < hardware.free_bytes("cpu")

@@ -1,5 +1,6 @@
 """Where a model's embeddings end. A lookup past that crashes, and on CUDA it ruins the process."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,10 @@ class ModelLimits:
     prompt_length: int
     highest_prompt_id: int
 
+    @property
+    def hard_window(self) -> float:
+        return (self.window or 0) if self.window_is_hard else math.inf
+
     def check_prompt(self) -> None:
         if self.highest_prompt_id >= self.embedding_rows:
             raise WorkbenchError(
@@ -30,7 +35,7 @@ class ModelLimits:
             )
 
     def allows(self, index: int) -> bool:
-        return not (self.window_is_hard and self.prompt_length + index > (self.window or 0))
+        return self.prompt_length + index <= self.hard_window
 
 
 def find_limits(model: Any, batch: Batch, virtual_tokens: int) -> ModelLimits:

@@ -36,7 +36,8 @@ def plant(model: Any, settings: Settings, planted: Planted, loader: Loader, undo
             values = theirs.read(name)
             if (update := own.update(name)) is not None:
                 values = values - update * planted.strengths.get(name, 1)
-            old = getattr(module, attribute)
+            if (old := getattr(module, attribute)).is_meta:
+                raise WorkbenchError(f"{name} is offloaded, so no other values can be tried in it.")
             new = old.detach().clone()
             new[: len(values)] = values[: len(new)]
             undo.callback(setattr, module, attribute, old)

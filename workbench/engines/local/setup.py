@@ -6,7 +6,6 @@ from pathlib import Path
 
 from workbench.checkpoints.adapters import base_of, virtual_tokens
 from workbench.checkpoints.audit.auditor import audit_files, audit_unsupported_gguf, outline
-from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_class import is_multimodal
@@ -152,15 +151,16 @@ def _not_applied(settings: Settings) -> Iterator[str]:
 
 def start_lane(header: LaneTrace, lane: Audited, loader: Loader, *, watched: bool) -> Lane:
     """With `watched`, the lane records the peaks of its prompt as it reads it."""
-    model = clone_sharing_weights(loader.model(lane.settings, lane.options))
+    model = loader.model(lane.settings, lane.options)
     record_settings(header, dtype=dtype_name(model.dtype), attention=model.config._attn_implementation)
     header.placement = bytes_by_place(base_of(model))
-    if not is_in_one_place(model):
-        record_settings(header, device=SPREAD)
+    if not all(place.startswith(lane.options.device) for place in header.placement):
+        record_settings(header, device=str(model.device) if is_in_one_place(model) else SPREAD)
     stepper = Stepper(model, lane.tokenizer.hf, lane.batch, lane.plan)
     # An adapter may have brought a larger embedding.
     limits = replace(lane.limits, embedding_rows=len(model.get_input_embeddings().weight))
     peaks = lane.prompt_peaks if watched else None
+    loader.cache.spares.append(lane.prompt_peaks.give_up)
     return Lane(header.name, stepper, lane.plan, limits, lane.tokenizer.vocabulary, loader.cache.evict_idle, peaks)
 
 

@@ -13,6 +13,7 @@ from peft import PeftModel
 from transformers import LogitsProcessorList, StoppingCriteriaList, StopStringCriteria
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.placement import input_device
 from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
@@ -24,10 +25,10 @@ CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 class Stepper:
-    """One lane's cache, random state and rules. The lane is row 0 of its batch."""
+    """One lane's modules, cache, random state and rules. The lane is row 0 of its batch."""
 
     def __init__(self, model: Any, tokenizer: Any, batch: Batch, plan: GenerationPlan) -> None:
-        self.model = model
+        self._untouched, self.model = model, clone_sharing_weights(model)
         self.ids = torch.tensor(batch.rows, device=input_device(model))
         self.prompt_length = self.ids.shape[1]
         self._arguments = plan.arguments | {"attention_mask": torch.tensor(batch.mask, device=self.ids.device)}
@@ -39,7 +40,7 @@ class Stepper:
             self._arguments["stopping_criteria"] = StoppingCriteriaList([by_text])
         self.random = torch.Generator(self.ids.device).manual_seed(plan.in_effect["seed"] or 0)
         self._running = torch.ones(len(batch.rows), dtype=torch.bool, device=self.ids.device)
-        self._peft_arguments = _activated_lora_arguments(model, self.ids)
+        self._peft_arguments = _activated_lora_arguments(self.model, self.ids)
         # How many of `ids` the model has read.
         self._read = 0
         self._inputs: dict[str, Any] = {}
@@ -74,10 +75,11 @@ class Stepper:
         self.last_logits = logits
         return logits
 
-    def rewind(self) -> None:
+    def rewind(self, random_state: torch.Tensor) -> None:
         """A step that failed has left the cache half written. The same steps again give the same cache."""
         self.close()
-        self._read = 0
+        self._read, self.model = 0, clone_sharing_weights(self._untouched)
+        self.random.set_state(random_state)
 
     def leave_to_a_batch(self) -> None:
         """From here on only the stopping rules are used, and they run on the host."""

@@ -48,8 +48,8 @@ class FastLane:
             self.lane, self.events = self.restart(), []
         return self.lane
 
-    def row(self, factors: Factors, made: int, forced: list[int], limit: int) -> Row:
-        stepper = self.lane.stepper
+    def row(self, factors: Factors, made: int, forced: list[int]) -> Row:
+        stepper, limit = self.lane.stepper, self.lane.most_tokens
         states = [(layer.keys, layer.values) for layer in stepper.cache.layers]
         return Row(stepper, factors, stepper.ids[0, : stepper.prompt_length + made].tolist(), states, forced, limit)
 
@@ -92,14 +92,13 @@ def _join(by_adapter: list[list[FastLane]], may_pack: bool) -> BatchRunner | str
     for alike in by_adapter:
         factors |= dict.fromkeys(alike, factors_of(alike[0].lane.stepper.model))
     # A model without adapters is the quickest to copy.
-    plainest = min(factors, key=lambda each: len(factors[each])).lane.stepper
-    limits = {each: each.lane.most_tokens for each in factors}
-    own = clone_sharing_weights(plainest.model)
-    tune_linear_layers(own, pack=may_pack and max(limits.values()) >= _PACKING_PAYS)
-    model = BatchModel(own, plainest.cache_name, list(factors.values()))
+    plainest = min(factors, key=lambda each: len(factors[each])).lane
+    own = clone_sharing_weights(plainest.stepper.model)
+    tune_linear_layers(own, pack=may_pack and max(each.lane.most_tokens for each in factors) >= _PACKING_PAYS)
+    model = BatchModel(own, plainest.stepper.cache_name, list(factors.values()), plainest.limits.hard_window)
     if why := _check(model, {each: held for each, held in factors.items() if len(each.logits) > CHECKED_STEPS}):
         return why
-    rows = {each.row(factors[each], each.lane.made, each.lane.plan.forced, limits[each]): each.lane for each in factors}
+    rows = {each.row(factors[each], each.lane.made, each.lane.plan.forced): each.lane for each in factors}
     for lane in rows.values():
         lane.stepper.leave_to_a_batch()
     return BatchRunner(model, rows)
@@ -108,7 +107,7 @@ def _join(by_adapter: list[list[FastLane]], may_pack: bool) -> BatchRunner | str
 def _check(model: BatchModel, lanes: dict[FastLane, Factors]) -> str | None:
     """The batch repeats the steps that the lanes took alone, on the same tokens."""
     replies = {each: each.lane.stepper.ids[0, each.lane.stepper.prompt_length :].tolist() for each in lanes}
-    rows = [each.row(lanes[each], 1, reply, len(reply)) for each, reply in replies.items()]
+    rows = [each.row(lanes[each], 1, reply) for each, reply in replies.items()]
     step = FixedStep(model, rows)
     for index in range(1, 1 + CHECKED_STEPS):
         step.take([])

@@ -70,6 +70,8 @@ def _in_model(model: Any) -> str | None:
         return "The model is spread over several devices, or offloaded."
     if (attention := model.config._attn_implementation) not in ("sdpa", "eager"):
         return f"The attention is {attention}, and only sdpa and eager are batched."
+    if "local" in getattr(model.config, "attention_layers", ()):
+        return "The model measures its local attention from the end of the cache, which a batch leaves empty."
     for module in model.modules():
         kinds = getattr(module, "rope_type", None)
         for kind in kinds.values() if isinstance(kinds, dict) else [kinds]:

@@ -26,15 +26,14 @@ class BatchRunner:
 
     def turn(self) -> list[Event]:
         rows = list(self._lanes)
-        try:
-            return self._advance(rows)
-        except Exception as error:
-            needs_memory = is_out_of_memory(error)
-        # Outside the handler, whose traceback holds the failed step's memory.
-        if needs_memory:
-            for lane in self._lanes.values():
-                lane.make_room()
-        return [event for row in rows for event in self._advance_alone(row)]
+        while True:
+            try:
+                return self._advance(rows)
+            except Exception as error:
+                needs_memory = is_out_of_memory(error)
+            # Outside the handler, whose traceback holds the failed step's memory.
+            if not (needs_memory and self._lanes[rows[0]].free_memory()):
+                return [event for row in rows for event in self._advance_alone(row)]
 
     def end(self, finish: Finish) -> list[Event]:
         lanes, self._lanes, self._step = self._lanes.values(), {}, None

@@ -21,8 +21,8 @@ _NOT_FORCED = -1
 class BatchModel:
     """`model` has modules of its own, which are changed in place."""
 
-    def __init__(self, model: Any, cache_name: str, factors: list[Factors]) -> None:
-        self.base, self.cache_name = base_of(model), cache_name
+    def __init__(self, model: Any, cache_name: str, factors: list[Factors], hard_window: float) -> None:
+        self.base, self.cache_name, self.hard_window = base_of(model), cache_name, hard_window
         self.adapters = RowAdapters(self.base, factors)
         self.takes_positions = "position_ids" in inspect.signature(self.base.forward).parameters
         self.device, self.vocabulary_size = self.base.device, len(self.base.get_output_embeddings().weight)
@@ -63,7 +63,7 @@ class FixedStep:
         self._model, self.rows, device = model, rows, model.device
         lengths = [len(row.ids) - 1 for row in rows]
         bucket = max(BUCKET["cpu" if device.type == "cpu" else "gpu"], max(lengths) // 4)
-        self.steps_left = min(bucket, max(row.limit - row.made for row in rows))
+        self.steps_left = int(min(bucket, max(row.limit - row.made for row in rows), model.hard_window - max(lengths)))
         width, starts = max(lengths) + self.steps_left, [max(lengths) - length for length in lengths]
 
         self._column = torch.tensor([max(lengths)], device=device)
