@@ -83,8 +83,9 @@ def test_the_verdict_claims_only_what_was_checked(reported, pieces, ending):
     assert verdict(reported, pieces).text.endswith(ending)
 
 
-def test_a_forced_reply_reproduces_nothing():
-    lane = made_lane([ANSWER], forced=1, settings={"reported": {"output": ANSWER}})
+@pytest.mark.parametrize("pieces", [[ANSWER], ["!"] * 50])
+def test_a_forced_reply_reproduces_nothing(pieces):
+    lane = made_lane(pieces, forced=len(pieces), settings={"reported": {"output": "".join(pieces)}})
     assert run_verdict(made_trace(lane)).text.endswith("could not be checked")
 
 

@@ -88,6 +88,6 @@ def _faults_in(reported: Reported, prompt: str | None) -> list[Kind]:
     quoted = [KINDS[each.code] for each in text_findings(reported.output, prompt=prompt)] if reported.output else []
     if COLLAPSED_DISTRIBUTION in quoted:
         quoted.append(NONFINITE_LOGITS)
-    words = f"{reported.symptom or ''}\n{reported.error or ''}"
+    words = f"{reported.symptom or ''}\n{getattr(reported, 'error', '')}"
     named = [kind for kind in KINDS.values() if kind.reported_as and re.search(kind.reported_as, words, re.IGNORECASE)]
     return list(dict.fromkeys([*quoted, *named]))

@@ -102,7 +102,7 @@ class ModelCache:
         """Freeing one of these alone would free nothing, and have its weights loaded a second time."""
 
         def embedding(entry: Any) -> object:
-            return entry.get_input_embeddings().weight if isinstance(entry, torch.nn.Module) else entry
+            return entry.get_input_embeddings().weight if hasattr(entry, "get_input_embeddings") else entry
 
         own = embedding(self._entries[key])
         return {key} | {
