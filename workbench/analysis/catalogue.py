@@ -51,7 +51,8 @@ COLLAPSED_DISTRIBUTION = Kind(
     'to the end, 32 times, or 16 as the whole reply, or 4 if that is "!"; rules take 200 and digits 256, '
     'or 128 if the token limit cut them off. Before other text, "!" takes 8 at the start and 40 elsewhere.',
     causes="Zeroed, random or untrained weights, a diverged fine-tune, an adapter scaled far too high.",
-    next_step="Add a lane with `adapter: null`, and one with a checkpoint that is known to be healthy.",
+    next_step="Run the model in `dtype: float32`, and without its adapter, beside a checkpoint that is known to be "
+    "healthy.",
     margin=40,
     reported_as=_EXCLAMATIONS,
 )
