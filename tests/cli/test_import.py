@@ -40,7 +40,7 @@ def test_a_partial_case_from_standard_input_is_a_success_and_its_text_is_inert()
     report = 'model_name_or_path: "/m/\\x1b[2J\\nprompt: injected"\r\n'
     result = command("import", "-", input=report.encode("utf-16"))
     assert (result.exit_code, "\x1b" in result.output, "\nprompt:" in result.stdout) == (0, False, False)
-    assert "`prompt`: the report does not give one" in result.stderr
+    assert "`prompt`: none was found" in result.stderr
 
 
 def test_refusals_name_their_cause_and_keep_the_report(tmp_path):
@@ -127,4 +127,4 @@ def test_two_requests_run_as_server_lanes_and_only_running_contacts_the_server(t
 
 def test_the_reply_to_post_comes_with_the_account():
     result = command("import", "-", "--json", input="My model rambles.")
-    assert (result.exit_code, "could you add" in result.stderr) == (0, True)
+    assert (result.exit_code, "did not find them" in result.stderr) == (0, True)

@@ -131,7 +131,7 @@ def test_a_call_that_is_not_read_is_listed_with_its_settings():
 
 
 def test_a_block_that_gave_nothing_is_listed():
-    assert "line: 7" in told(f"{YAML}With this:\n\n```\n- '-c'\n- 9\n```", "Ignored")
+    assert "block at line 7" in told(f"{YAML}With this:\n\n```\n- '-c'\n- 9\n```", "Ignored")
 
 
 def test_a_block_with_a_log_in_it_is_not_the_output():

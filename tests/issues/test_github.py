@@ -64,10 +64,10 @@ def test_an_issue_is_fetched_with_its_comments_and_no_key(api, monkeypatch):
     assert {key for _, key in api.seen} == {None}
 
 
-def test_someone_elses_run_counts_only_where_the_reporter_shows_none(api):
+def test_someone_elses_run_is_not_the_reporters(api):
     api.answers |= {PATH: ISSUE, COMMENTS: [comment("lee", "ollama run other:1b")]}
-    assert case(text := github.fetch_issue(ADDRESS))["model"] == "other:1b"
-    assert "someone else's comment" in told(text, "Assumed")
+    text = "# My model loops\n" + github.fetch_issue(ADDRESS)
+    assert ("model" in case(text), "Other people's comments" in told(text, "Ignored")) == (False, True)
 
 
 def test_an_address_in_the_text_is_not_fetched(api):

@@ -59,7 +59,7 @@ def test_what_a_program_wrote_is_not_the_output(text):
         (f'It ends in this kind of output:\n\n"{JUNK}"', JUNK),
         (f"Instruction: Sing.\nResponse: {JUNK}", JUNK),
         ("### Relevant log output\n" + block(f"INFO up\n{LOOP}\nINFO down", "shell"), LOOP),
-        ("### Relevant log output\n" + block(f"main: ready\n<|A|>{'7' * 30}<|B|>", "shell"), "7" * 30),
+        ("### Relevant log output\n" + block(f"main: ready\n<|A|>{'7' * 30}<|B|>", "shell"), f"<|A|>{'7' * 30}<|B|>"),
         (json.dumps({"text": JUNK, "meta_info": {"id": "a"}}), JUNK),
         (json.dumps({"content": JUNK, "tokens_predicted": 9}), JUNK),
         (json.dumps({"logged": {"choices": [{"message": {"content": JUNK}}]}}), JUNK),

@@ -37,12 +37,9 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
         found, at = members_at(text, at, paste.effort)
         at, closed = max(at, start.start() + 1), bool(start["brace"]) and text[at - 1] == "}"
         # A log line or a file of rows may have wrapped what is of use.
-        inner = (
-            each for each in found.values() if isinstance(each, dict) and (is_request(each) or each.keys() & _WRAPPED)
-        )
-        if _read(found, start.start(), closed, goes_on, draft) or sum(
-            _read(each, start.start(), True, False, draft) for each in inner
-        ):
+        wrapped = [each for each in map(mapping, found.values()) if is_request(each) or each.keys() & _WRAPPED]
+        is_read = _read(found, start.start(), closed, goes_on, draft)
+        if is_read or sum(_read(each, start.start(), True, False, draft) for each in wrapped):
             paste.take(start.start(), at)
 
 

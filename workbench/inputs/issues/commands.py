@@ -24,6 +24,8 @@ _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
 _A_MODEL = r"""[\w.~-]{0,99}[/:\\$"'<\d^]|[\w.-]++(?<!\.)(?:$|[`=]| +["'-]| \w+=)"""
 _THEN = rf"""(?:\.exe)?["']?(?={_GAP}(?:--?[A-Za-z]|{_A_MODEL}))"""
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
+_COMMENT = re.compile(r"\s*(?:#+|//|REM |::) ?")
+_OF_A_MODEL = re.compile("^-[ma]$|model|hf|adapter|ckpt")
 _TAKE_SEVERAL = ("stop_words", "adapters", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token")
 _DATA = re.compile(r"(?:--data(?:-raw|-binary|-ascii)?|--json|-[sSkLvNi]{0,6}d)=?(\{.*)?", re.DOTALL)
 _ADDRESS = re.compile(r"https?://|[$%]|[\w.<>{}-]+:[\w<>{}]+/")
@@ -44,10 +46,7 @@ class Command(NamedTuple):
 def _starts(text: str, program: str, paste: Paste, draft: ParseState) -> Iterator[re.Match[str]]:
     """`# ` is also root's prompt and a title's mark, so a report's only run is read in spite of it."""
     found = first_matches(rf"(?m)(?<![A-Za-z0-9_-])(?:{program}){_THEN}", text)
-    marks = [
-        re.match(r"\s*(?:#+|//|REM |::) ?", text[max(0, each.start() - 200) : each.start()].rpartition("\n")[2])
-        for each in found
-    ]
+    marks = [_COMMENT.match(text[max(0, each.start() - 200) : each.start()].rpartition("\n")[2]) for each in found]
     for each, mark in zip(found, marks, strict=True):
         where = f"The command at line {paste.line_at(each.start())}"
         if mark and (mark[0] != "# " or not all(marks)):
@@ -92,9 +91,8 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
             data = next((option[1] or after for word, after in pairs if (option := _DATA.fullmatch(word))), "")
             # Before version 7.3, PowerShell gives a program its arguments with one more layer of quoting taken off.
             if body := _body(data, paste) or (shell is POWERSHELL and _body(as_windows_reads(data), paste)):
-                url = next(
-                    (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word)), None
-                )
+                urls = (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word))
+                url = next(urls, None)
                 if is_request(body) or "model" in body or ("prompt" in body and "/completion" in str(url)):
                     draft.requests.append(Request(found.start(), "curl command", body, url))
                     paste.take(found.start(), done := end)
@@ -127,11 +125,9 @@ def _as_docker_commands(block: str) -> Iterator[str]:
     for container in [*mapping(containers).values(), *items(containers)][:8]:
         parts = [mapping(container).get(key) for key in ("ports", "image", "entrypoint", "command", "args")]
         # A list holds one word in each item, though people also write a flag and its value as one.
-        listed = [
-            [each] if isinstance(each, str) else [word for word in items(each) if isinstance(word, str)]
-            for each in parts
-        ]
-        words = (shlex.quote(word) if word.startswith("{") else word for each in listed for word in each)
+        listed = [[each] if isinstance(each, str) else items(each) for each in parts]
+        texts = (word for each in listed for word in each if isinstance(word, str))
+        words = (shlex.quote(word) if word.startswith("{") else word for word in texts)
         yield re.sub(r"\\?\n", " ", " ".join(["docker run", *islice(words, 400)])[:_REACH])
 
 
@@ -141,9 +137,7 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
     for command in commands_in(text, "|".join(each.command for each in TOOLS), paste, draft):
         tool = next(each for each in TOOLS if re.compile(each.command).match(text, command.at))
         # A sentence may name a program and a flag. What really runs has a model, or more flags.
-        has_a_model = any(
-            re.search("^-[ma]$|model|hf|adapter|ckpt", flag) for flag, each in command.flags.items() if each
-        )
+        has_a_model = any(_OF_A_MODEL.search(flag) for flag, each in command.flags.items() if each)
         has_a_model |= len(command.flags) > 1 and all(len(each) < 3 for each in command.flags.values())
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
@@ -179,7 +173,7 @@ def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) 
         setup.settings["prompt"] = prompt.replace("\\n", "\n").replace("\\t", "\t")
     if url or tool.port:
         if "$" in f"{host}{port}":
-            host, port, setup.assumed["endpoint"] = None, None, "the report does not give its host or port"
+            host, port, setup.assumed["endpoint"] = None, None, "its host or port was not found"
         published = re.search(rf"(\d{{2,5}}):{re.escape(str(port := port or tool.port))}\b", docker)
         host = "localhost" if docker or host in (None, True, "0.0.0.0", "::") else host
         setup.is_request = True

@@ -14,7 +14,7 @@ from workbench.schema.traits import OnServer
 MOST_KEPT = 64
 # The engine of a local lane.
 LOCAL = "transformers"
-NO_VALUE, NO_SETTING = "the report does not give its value", "no setting of a case matches"
+NO_VALUE, NO_SETTING = "its value was not found", "no setting of a case matches"
 NO_STREAMER = "the reply is decoded whole, so no streamer holds text back"
 
 
@@ -101,6 +101,8 @@ class ParseState:
     launches: list[LaneDraft] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     replies: list[QuotedReply] = field(default_factory=list)
+    # What may be a reply in prose or a block, likeliest first.
+    candidates: list[QuotedReply] = field(default_factory=list)
     # What was typed in a terminal and got no reply.
     unanswered: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)
@@ -119,7 +121,10 @@ class ParseState:
 
     def tell_apart(self, kept: LaneDraft, other: LaneDraft) -> None:
         """Two commands that make one lane, since no setting tells them apart."""
-        if flags := [flag for flag in kept.typed | other.typed if kept.typed.get(flag) != other.typed.get(flag)]:
+        flags = [flag for flag in kept.typed | other.typed if kept.typed.get(flag) != other.typed.get(flag)]
+        # A copy that breaks off inside a flag's name is the same command.
+        shorter, longer = sorted((" ".join(kept.typed), " ".join(other.typed)), key=len)
+        if flags and not re.match(rf"{re.escape(shorter)}(?<=\w)[\w-]", longer):
             lane = "the one that is said to work is left out" if kept.works != other.works else "the first is the lane"
             self.compared.append(f"Of two runs of one model, {lane}. Flags that differ: {', '.join(flags)}.")
             self.signs.add("flags-differ")

@@ -86,9 +86,8 @@ def _judged_versions(line: str, package: str) -> Iterator[tuple[str, str, Said |
             sentence, after = line[: at + found.start()].rpartition(". ")[2], line[at + found.end() :][:400]
             # "0.7" is as often a temperature.
             is_shaped = number.count(".") != 1 or found[0][0] == "v" or (_MOVES.search(sentence) and is_named)
-            is_placed = _BEFORE_A_VERSION.search(before) or (
-                is_named and not re.search(r"(?:==|--[\w-]+[ =])$", before)
-            )
+            is_a_value = re.search(r"(?:==|--[\w-]+[ =])$", before)
+            is_placed = _BEFORE_A_VERSION.search(before) or (is_named and not is_a_value)
             if _NAMES_A_VERSION.search(before) or (is_shaped and is_placed):
                 is_left = bool(_FROM.search(before) and re.match(r"\W{0,2}(?:to|\w{0,2}到)", after))
                 moves = is_left or (_TO.search(before) and (_MOVES.search(sentence) or "from" in sentence))
@@ -111,10 +110,8 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
         judged += _judged_versions(line, engine)
     versions: dict[str, str] = {}
     for package in filter(None, dict.fromkeys([*seen, *(each[0] for each in judged)])):
-        good, bad = (
-            [each for name, each, said in judged if (name, said) == (package, meaning) and _is_near(each, seen[name])]
-            for meaning in (Said.WORKS, Said.FAILS)
-        )
+        near = [(each, said) for name, each, said in judged if name == package and _is_near(each, seen[name])]
+        good, bad = ([each for each, said in near if said is meaning] for meaning in (Said.WORKS, Said.FAILS))
         known, good = seen[package] + bad, [each for each in good if each not in bad]
         failing = [each for each in known if each not in good or (set(known) == {each} and len(known) > len(good))]
         versions |= {package: failing[0]} if failing else {}

@@ -1,10 +1,12 @@
-"""Named values as a lane's settings, whether a command, a config, a call or a request gives them."""
+"""Named values and chat turns as a lane's settings, whether a command, a config, a call or a request gives them."""
 
 import json
 import re
 from contextlib import suppress
 from typing import Any
 
+from workbench.chat.openai import read_turn
+from workbench.chat.parts import Text
 from workbench.inputs.issues.draft import NO_SETTING, NO_VALUE, LaneDraft
 from workbench.inputs.issues.python_values import Symbol, is_plain
 from workbench.schema.settings import TRAITS
@@ -46,37 +48,29 @@ WRAPPER = re.compile(
 _REASONS = {
     "trust_remote_code": "only whoever starts the workbench can allow that",
     **dict.fromkeys(("device", "device_map"), "this machine's devices serve"),
-    **dict.fromkeys(
-        ("stream", "stream_options", "logprobs", "top_logprobs"), "a lane streams and asks for logprobs by itself"
-    ),
+    **dict.fromkeys(("stream", "stream_options", "logprobs", "top_logprobs"), "a lane streams and asks for logprobs"),
 }
 
 # Flags that often cause faults: their names, and what goes wrong.
 RISKS = {
     "dtype": (r"(?:torch_)?dtype", "float16 can overflow in a model that was trained in bfloat16"),
     "cache": (r".*(?:kv_cache_(?:d?type)|cache_type_[kv]|kv_bits)", "a quantized KV cache loses precision"),
-    "context": (
-        r".*(?:max_model_len|context_length|ctx_size|n_ctx|num_ctx|max_seq_length|max_kv_size)",
-        "a longer conversation is cut or refused, and some servers cut it silently",
-    ),
-    "rope": (
-        r"rope_\w+|yarn_\w+|hf_overrides|json_model_override_args|override_kv",
-        "it overrides the model's RoPE or other config",
-    ),
-    "template": (
-        r"(?:chat_)?template(?:_file)?|chat_format|(?:no_)?jinja",
-        "the prompt's format may differ from the one that the model was trained on",
-    ),
+    "context": (r".*(?:max_model_len|context_length|ctx_size|n_ctx|num_ctx|max_seq_length|max_kv_size)",
+        "a longer conversation is cut or refused, and some servers cut it silently"),
+    "rope": (r"rope_\w+|yarn_\w+|hf_overrides|json_model_override_args|override_kv",
+        "it overrides the model's RoPE or other config"),
+    "template": (r"(?:chat_)?template(?:_file)?|chat_format|(?:no_)?jinja",
+        "the prompt's format may differ from the one that the model was trained on"),
     "parser": (r"(?:tool_call_|reasoning_)?parser|reasoning_format", "a parser fits one family of models"),
     "quantization": (r"quantization|quant_(?:bits|method)", "the method and its kernel must fit the checkpoint"),
-    "kernel": (
-        r"speculative_\w+|model_draft|draft_model|.*attention_backend|(?:ollama_)?flash_att\w+|split_mode",
-        "it swaps in other kernels or another decoding path",
-    ),
+    "kernel": (r"speculative_\w+|model_draft|draft_model|.*attention_backend|(?:ollama_)?flash_att\w+|split_mode",
+        "it swaps in other kernels or another decoding path"),
     "end": (r"ignore_eos", "the reply cannot end by itself"),
-}
+}  # fmt: skip
 _HARMLESS = ("auto", "bfloat16", "bf16", "float32", "f16", "none", "off", "false", "0")
+_PLACEHOLDER = re.compile(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|<\w+|[\w./-]+\w-|\.{3}")
 _DTYPES = {"float": "float32", "half": "float16", "None": None}
+TALK = ("system", "prompt", "messages")
 
 
 def plain_name(flag: str) -> str:
@@ -112,11 +106,7 @@ def set_flags(setup: LaneDraft, given: dict[str, Any], own: dict[str, str] | Non
     for flag, value in given.items():
         name = (own or {}).get(plain_name(flag), plain_name(flag))
         point_out(setup, flag, name, value)
-        is_unknown = (
-            isinstance(value, str)
-            and re.fullmatch(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|<\w+|[\w./-]+\w-|\.{3}", value)
-            and name != "stop"
-        )
+        is_unknown = isinstance(value, str) and name != "stop" and _PLACEHOLDER.fullmatch(value)
         if name and (is_unknown or (name not in SPELLINGS and name not in _REASONS and not is_plain(value))):
             setup.ignore([flag], NO_VALUE)
         elif name in SPELLINGS:
@@ -144,3 +134,28 @@ def _set(setup: LaneDraft, setting: str, value: Any) -> None:
     elif value in (-1, "-1") and setting in ("top_k", "max_new_tokens", "seed"):
         value = 0 if setting == "top_k" else None
     setup.settings[setting] = dtype_of(value) if setting == "dtype" else value
+
+
+def set_turns(setup: LaneDraft, given: Any) -> None:
+    turns = [_turn(each, setup) for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+    if turns and turns[0].get("role") in ("system", "developer"):
+        if isinstance(system := turns.pop(0).get("content"), str):
+            setup.settings["system"] = system
+        else:
+            setup.ignore(["the system prompt"], NO_VALUE)
+    if not turns or not is_plain(turns):
+        setup.ignore(["messages"], "their text was not found")
+    elif len(turns) == 1 and turns[0].keys() == {"role", "content"} and turns[0]["role"] == "user":
+        setup.settings["prompt"] = turns[0]["content"]
+    else:
+        setup.settings["messages"] = turns
+
+
+def _turn(turn: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
+    if not isinstance(turn.get("content"), list):
+        return turn
+    read = read_turn(turn | {"role": "user"})
+    if not read.images:
+        return turn | {"content": "\n".join(part.text for part in read.parts if isinstance(part, Text))}
+    setup.assumed["messages"] = "if its image is the reporter's file or address, put a copy in its place"
+    return turn

@@ -44,12 +44,12 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         return meaning
     lines = zip(paste.text[start:at].split("\n"), paste.rest()[start:at].split("\n"), strict=True)
     for line, unread in reversed(list(lines)):
+        # A title judges the report, and no one run in it.
+        if line.startswith("# ") and paste.text.startswith(f"{line}\n\n"):
+            return None
         words = unread.partition(TAKEN)[0].strip(" *_#/`")
-        if (
-            not re.search(r"\w", words)
-            or re.match(r"\s*(?:```|~~~|</?(?:details|p)\b)", line)
-            or is_of_a_machine(words)
-        ):
+        is_markup = re.match(r"\s*(?:```|~~~|</?(?:details|p)\b)", line)
+        if is_markup or not re.search(r"\w", words) or is_of_a_machine(words):
             continue
         meanings = [meaning for _, meaning in clauses(words) if meaning]
         # The tail of a wrapped sentence is short too.

@@ -13,7 +13,7 @@ _OUTPUT_LABELS = (
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
-    rf"(?im)^(?:### |[ \t*_>-]{{0,6}})(?:(?:my|the|model|actual|sample|generated|模型|实际|我的) ?){{0,2}}"
+    rf"(?im)^(?:### |[ \t*_>-]{{0,6}})(?:(?:my|the|model|actual|sample|generated|final|模型|实际|我的|最终) ?){{0,2}}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
     r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
 )
@@ -26,7 +26,7 @@ ASKING = re.compile(
     r"|demand|chied|vraag|pyta|hỏi|tanya|спр[ао]|запрос|промпт|ввож)|问(?!题)|問(?!題)|输入|輸入|提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
 )
 ANSWERING = re.compile(
-    r"(?i)\b(?:output|respon[sd]|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"
+    r"(?i)\b(?:output|respon|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"
     r"|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost|ответ|вывод|выда|результат)"
     r"|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
@@ -44,12 +44,13 @@ OF_THE_SET_UP = re.compile(
 DESCRIBING = re.compile(
     r"(?i)\b(?:should|model|output|respon\w+|repl\w+|answer|text|result|same|similar|coherent|normal\w*|correct\w*"
     r"|valid|proper\w*|sensible|reasonable|meaningful|readable|works?|generat\w+|tokens?|none|n/a|tool\w*|garb\w+"
-    r"|gibberish|nonsense|empty|blank|nothing|error|see|it)\b|正常|应|输出|回答|一致"
+    r"|gibberish|nonsense|empty|blank|nothing|error|see|it|attach\w*|screenshots?)\b|正常|应|输出|回答|一致|如[下图]"
 )
 WORKING = re.compile(
     r"(?i)(?<![/\\=-])\b(?:work(?:s|ed)?(?!/)|(?<!am )(?<!'m )working(?! dir)|fine(?![- ]?tun)"
     r"|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
     r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|helps)\b|正常|正确|✅"
+    r"|\bafter (?:a |the )?(?:downgrad|revert|roll)[^,:]{0,30}:$"
 )
 NO_FAULT = re.compile(
     r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
@@ -64,7 +65,7 @@ FAILING = re.compile(
     r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
     r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug)"
     rf"|\b(?:only|this|it) (?:happens|occurs)|\bsince (?:\S+ )?v?\d+\.\d|{UNCHANGED}"
-    r"|不正[常确]|不对|不行|乱|异常|错|重复|变差|❌"
+    r"|不正[常确]|不对|不行|不生效|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|❌"
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {

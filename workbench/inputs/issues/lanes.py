@@ -1,23 +1,28 @@
 """Set-ups as a case's lanes: each setting checked, gaps filled, and what they share said once."""
 
+import math
 import re
 from typing import Any
 
 from pydantic import ValidationError
 
 from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
-from workbench.inputs.issues.flags import SAMPLING
+from workbench.inputs.issues.flags import SAMPLING, TALK, set_turns
+from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
 from workbench.inputs.issues.prose import Mention
 from workbench.inputs.issues.python_values import is_plain
-from workbench.inputs.issues.turns import TALK, set_turns
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
 from workbench.schema.settings import Settings
+from workbench.text.display import one_line
 
 _ASKED = ("prompt", "messages")
 _OF_A_REQUEST = ("system", "template", "tools", "chat_template_kwargs", *SAMPLING.values())
 _STAND_IN = "Stand-in {}: say in a few words what this is about."
 _SENTENCE = " The river rose in the night, and by morning the lower road was closed to all traffic."
 _MOST_STAND_INS, _NAME_LENGTH = 7, 40
+_DENIES = re.compile(r"(?i)\b(?:not?|never|without|instead|rather|but|got)\b|n't|不|没")
+# A longer reply is never given twice in the same words.
+_LONGEST_EXPECTED = 40
 
 
 def checked(settings: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
@@ -49,15 +54,19 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
         set_turns(rows[-1], reply.turns)
     for setup in (*setups, *rows):
         setup.settings = checked(setup.settings, setup)
-    lender = next((each for each in (*rows, *setups) if each.settings.keys() & _ASKED), None)
     shown = next((each for each in setups if each.source and each.is_whole), setups[0])
     for setup in setups:
         # A lane that shows no request of its own runs what the report shows for another.
         if not shown.is_named and (setup.is_named or (shown.is_whole and setup.checkpoint and not setup.is_whole)):
             same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
-            setup.assume(f"as in the {shown.source}", model=(shown.settings | shown.checkpoint).get("model"), **same)
+            # An adapter names its own base, and the other run may load the merged model.
+            base = None if "adapter" in setup.checkpoint else (shown.settings | shown.checkpoint).get("model")
+            setup.assume(f"as in the {shown.source}", model=base, **same)
+        until = min((each.at for each in setups if each.at > setup.at), default=math.inf)
+        own = [each for each in rows if setup.at <= each.at < until and not (setup.works or setup.is_named)]
+        lender = next((each for each in (*own, *rows, *setups) if each.settings.keys() & _ASKED), None)
         if lender and not setup.settings.keys() & _ASKED:
-            lent = (*TALK, "template") if rows and lender is rows[0] else _ASKED
+            lent = (*TALK, "template") if lender in rows else _ASKED
             setup.assume(f"the {lender.source} asks it", **{name: lender.settings.get(name) for name in lent})
         elif prompt and not setup.settings.keys() & _ASKED:
             setup.assume(prompt.why or "the report labels it so", prompt=prompt.text)
@@ -114,3 +123,33 @@ def as_case(setups: list[LaneDraft], output: str | None) -> dict[str, Any]:
     for setup, lane in zip(setups, lanes, strict=True):
         lane |= {} if setup.output in (None, output) else {"reported": {"output": setup.output}}
     return case | ({"lanes": lanes} if others else {})
+
+
+def offer_expectation(setups: list[LaneDraft], wish: str, is_described: bool, draft: ParseState) -> None:
+    expect = _expectation(wish, is_described)
+    for setup in setups:
+        setup.assume("from what the report expected. Remove it if other replies would do", expect=expect)
+    if wish and not expect:
+        draft.ignored.append(f'What was expected, "{one_line(wish, 200)}": to check it, write it as `expect`.')
+
+
+def _expectation(words: str, is_described: bool) -> dict[str, Any] | None:
+    """`None` where the words give nothing that a program can check."""
+    quoted = [each[each.lastindex or 0] for each in re.finditer(r'"([^"\n])"|' + QUOTATION.pattern, words[:2_000])]
+    if words.startswith(("{", "[")):
+        return None if re.search(r"tool_calls|choices|role|arguments|\A\[\s*'", words) else {"json": True}
+    if _DENIES.search(QUOTATION.sub("", words[:2_000])):
+        return None
+    if quoted and all(
+        len(each) <= _LONGEST_EXPECTED and not re.search(r"[a-z]_[a-z]|[<=(]|--", each) for each in quoted
+    ):
+        either = len(quoted) > 1 and re.search(r"\bor\b|或", words)
+        return {"matches": "|".join(map(re.escape, quoted)).replace("\\ ", " ")} if either else {"contains": quoted[0]}
+    if re.search(r"(?i)valid json", words):
+        return {"json": True}
+    if re.search(r"(?i)\b(?:should|to) (?:stop|end|terminate)\b", words):
+        return {"ends": True}
+    is_literal = (
+        len(words) <= _LONGEST_EXPECTED and not (is_described or DESCRIBING.search(words)) and re.search(r"\w", words)
+    )
+    return {"contains": words.rstrip(".。")} if is_literal else None

@@ -16,6 +16,7 @@ from workbench.schema.reported import lacks_bfloat16
 _MODEL, _ADAPTER = "model_name_or_path", "adapter_name_or_path"
 _DEFAULTS = {"temperature": 0.95, "top_p": 0.7, "top_k": 50, "repetition_penalty": 1.0, "max_new_tokens": 1024}
 _KNOWN = {*LOOSE, _MODEL, _ADAPTER, "template", "finetuning_type", "infer_backend", "infer_dtype", "default_system"}
+_UNSET = ("", "null", "none", "~", "auto")
 _ATTENTION = {"fa2": "flash_attention_2", "fa3": "flash_attention_3", "disabled": "eager", "off": "eager"}
 _COMMAND = r"(?:llamafactory-cli|lmf) \w++(?: \S{1,200}?\.ya?ml(?= ))??|(?:\w+_demo|src/api|train_bash|src/train)\.py"
 # With the lines of a block scalar or a list. Each is parsed alone, so that one bad line does not lose the rest.
@@ -43,11 +44,8 @@ def read_llama_factory(paste: Paste, draft: ParseState) -> None:
 def _blocks(text: str) -> Iterator[tuple[int, int, dict[str, str]]]:
     start, end, values = 0, 0, dict[str, str]()
     for entry in first_matches(_ENTRY, text, 16 * MOST_KEPT):
-        if (
-            not values
-            or (entry[2] == _MODEL and _MODEL in values)
-            or not _BETWEEN_ENTRIES.fullmatch(text, end, entry.start())
-        ):
+        is_another = entry[2] == _MODEL and _MODEL in values
+        if not values or is_another or not _BETWEEN_ENTRIES.fullmatch(text, end, entry.start()):
             yield start, end, values
             start, values = entry.start(), {}
         typed, end = entry[3].strip().rstrip(",`").strip("“”")[:20_000], entry.end()
@@ -98,17 +96,13 @@ def _against_training(trained: dict[str, Any], asked: dict[str, Any], source: st
     compared |= {_MODEL: "base model"} if _ADAPTER in asked else {}
     values = {name: [str(each.get(name) or "not set").rstrip("/") for each in (trained, asked)] for name in compared}
     need = "A fine-tune needs the one that it was trained with"
-    return [
-        f'The {compared[name]} is "{one}" in {source}, and "{other}" for inference. {need}.'
-        for name, (one, other) in values.items()
-        if one != other
-    ] or [f"Inference has the same {', '.join(compared.values())} as {source}."]
+    odd = [(compared[name], one, other) for name, (one, other) in values.items() if one != other]
+    lines = [f'The {what} is "{one}" in {source}, and "{other}" for inference. {need}.' for what, one, other in odd]
+    return lines or [f"Inference has the same {', '.join(compared.values())} as {source}."]
 
 
 def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> LaneDraft:
-    given = {
-        name: value for name, value in config.items() if str(value).lower() not in ("", "null", "none", "~", "auto")
-    }
+    given = {name: value for name, value in config.items() if str(value).lower() not in _UNSET}
     setup = LaneDraft(at, source, "llama-factory", engine=LOCAL)
     _template(setup, str(given.pop("template", "")), draft)
     _weights(setup, given, _trains(config))
@@ -131,17 +125,15 @@ def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> L
 def _template(setup: LaneDraft, name: str, draft: ParseState) -> None:
     release = draft.release("llamafactory")
     if not name and release and release < (0, 9, 2):
-        name, setup.assumed["template"] = "empty", "before 0.9.2, LLaMA-Factory takes it where none is named"
+        name, setup.assumed["template"] = "empty", "none was found in the config, and this is the default before 0.9.2"
     if name not in NAMES:
-        why = f"The template {name} is not one of {', '.join(NAMES)}" if name else "No template is named"
+        why = f"The template {name} is not one of {', '.join(NAMES)}" if name else "No template was found in the config"
         draft.assumed.append(f"{why}, so the tokenizer's own is used.")
         return
     pinned = f"{name}@{'.'.join(map(str, release))}" if release else name
     setup.settings["template"] = name if named_template(pinned) == named_template(name) else pinned
     if not release:
-        draft.assumed.append(
-            f"With no LLaMA-Factory version, {name} has its newest form. An older one is {name}@0.9.1."
-        )
+        draft.assumed.append(f"No version was found, so {name} has its newest form. An older one is {name}@0.9.1.")
     elif release < OLDEST_READ:
         draft.assumed.append(f"The template {name} has its form of 0.8.0, the oldest that is known here.")
 
@@ -155,10 +147,8 @@ def _weights(setup: LaneDraft, given: dict[str, Any], trains: bool) -> None:
         made = "adapter" if tuning == "lora" else "model"
         given[made], setup.assumed[made] = given.pop("output_dir"), "the config trains, and saves it there"
     bits = {"4": "4bit" if given.get("quantization_type") == "fp4" else "nf4", "8": "8bit"}
-    if (
-        given.get("quantization_method", "bnb") in ("bnb", "bitsandbytes")
-        and str(given.get("quantization_bit")) in bits
-    ):
+    is_bnb = given.get("quantization_method", "bnb") in ("bnb", "bitsandbytes")
+    if is_bnb and str(given.get("quantization_bit")) in bits:
         settings["quantization"] = bits[str(given.pop("quantization_bit"))]
     if "adapter" in settings | given:
         merged = "quantization" not in settings

@@ -40,13 +40,13 @@ def taken_for_public(setup: LaneDraft) -> Iterator[str]:
 def needs(setup: LaneDraft) -> Iterator[str]:
     settings = setup.settings
     if not settings.get("model"):
-        yield "`model`: the report does not name one."
+        yield "`model`: none was found in the report."
     if not (settings.get("prompt", "").strip() or settings.get("messages")):
-        yield "`prompt`: the report does not give one."
+        yield "`prompt`: none was found in the report."
     if not setup.is_request and re.search(r"(?i)-gguf(?::\w+)?$", settings.get("model", "")):
         yield "`model`: name one file of that repository, as `owner/repository/file.gguf`."
     if setup.is_request and not settings.get("endpoint"):
-        yield "`endpoint`: the report gives no address that can be used. Without one, the model loads on this machine."
+        yield "`endpoint`: no usable address was found. Without one, the model loads on this machine."
     for setting, name in private_files(setup).items():
         is_a_path = re.search(r"[/\\]|\.gguf", name)
         what = "seems to exist only on the reporter's disk" if is_a_path else "is no Hub id, such as owner/name"
@@ -55,15 +55,10 @@ def needs(setup: LaneDraft) -> Iterator[str]:
 
 def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str]) -> str | None:
     """It holds none of the report's own text, so nothing in it can mention, link or leak."""
-    settings, private, is_shown = (
-        worst.settings,
-        " and ".join(private_files(worst)),
-        worst.source and not worst.is_named,
-    )
-    asks, has_a_launch = (
-        settings.get("prompt") or settings.get("messages"),
-        worst.checkpoint or worst.engine == "Ollama",
-    )
+    settings, private = worst.settings, " and ".join(private_files(worst))
+    is_shown = worst.source and not worst.is_named
+    asks = settings.get("prompt") or settings.get("messages")
+    has_a_launch = worst.checkpoint or worst.engine == "Ollama"
     wanted = {
         "the model's exact name, with its quantization if it has one": not settings.get("model"),
         f"a link to the {private}, or else the public model that it was made from": private,
@@ -75,5 +70,5 @@ def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str
     }
     parts = [f"My best guess, still unproven: {each.partition(': ')[2]}" for each in suspects[:1]]
     if missing := "".join(f"\n- {words}" for words, is_missing in wanted.items() if is_missing):
-        parts.append(f"To reproduce it, could you add:\n{missing}")
+        parts.append(f"To reproduce it I need these, and did not find them:\n{missing}")
     return "\n\n".join(["Thanks for the report.", *parts]) if parts else None

@@ -16,6 +16,8 @@ _LAST_IN_FLOAT16 = (0, 5, 3)
 def read_opencompass(paste: Paste, draft: ParseState) -> None:
     dicts = (each for script in paste.scripts for each in script.dicts if {"type", "path"} <= each[1].keys())
     configs = [(at, each) for at, each in dicts if not each.keys() & {"reader_cfg", "infer_cfg"}]
+    built = (each for each in paste.scripts[0].calls if each.verb.startswith("HuggingFace") and "path" in each.keywords)
+    configs += [(each.at, each.keywords | {"type": each.verb}) for each in built]
     for at, config in configs[:MOST_KEPT]:
         if "HuggingFace" in str(config["type"]) or config.keys() & {"max_out_len", "run_cfg", "batch_size"}:
             draft.setups.append(_setup(at, "OpenCompass config", config, draft))
@@ -31,9 +33,8 @@ def read_opencompass(paste: Paste, draft: ParseState) -> None:
 def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> LaneDraft:
     given = flat(config)
     kind, name = str(getattr(given["type"], "name", given["type"])).rpartition(".")[2], given.pop("abbr", None)
-    setup = LaneDraft(
-        at, source, name if isinstance(name, str) else "opencompass", is_request=kind.startswith("OpenAI")
-    )
+    setup = LaneDraft(at, source, name if isinstance(name, str) else "opencompass")
+    setup.is_request = kind.startswith("OpenAI")
     stock, size = kind.startswith("HuggingFace"), str(given.get("batch_size"))
     # The harness turns sampling off in the model, and lays `max_out_len` over the arguments.
     if stock and "do_sample" not in given:
@@ -44,9 +45,8 @@ def _setup(at: int, source: str, config: dict[str, Any], draft: ParseState) -> L
         given.pop("tokenizer_path", None)
     set_flags(setup, given, {"path": "model", "hf_path": "model", "type": "", "openai_api_base": ""})
     if setup.is_request:
-        setup.settings["endpoint"] = (
-            endpoint_of(base) if isinstance(base := given.get("openai_api_base"), str) else None
-        )
+        base = given.get("openai_api_base")
+        setup.settings["endpoint"] = endpoint_of(base) if isinstance(base, str) else None
         return setup
     setup.engine = LOCAL if stock else "vLLM" if kind.startswith("VLLM") else kind or "another engine"
     if stock and (draft.release("opencompass") or (0,)) > _LAST_IN_FLOAT16 and kind not in _UNBATCHED:

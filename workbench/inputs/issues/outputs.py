@@ -1,16 +1,10 @@
 """The replies that a report quotes: what is wrong with each, and which the report is about."""
 
 import re
-from itertools import islice
+from functools import cache
+from itertools import islice, takewhile
 
-from workbench.analysis.catalogue import (
-    COLLAPSED_DISTRIBUTION,
-    GIBBERISH,
-    INVALID_UTF8,
-    REASONING_LEAKED,
-    REPETITION_LOOP,
-    TOOL_CALL_UNPARSED,
-)
+from workbench.analysis import catalogue
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of, in_text, quotation
@@ -20,7 +14,8 @@ from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, QuotedReply
 from workbench.inputs.issues.judgements import Said, said_before
-from workbench.inputs.issues.passages import Passage
+from workbench.inputs.issues.loose_json import unescaped
+from workbench.inputs.issues.passages import Passage, is_of_a_log
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.quoted_output import Evidence, candidates
 from workbench.inputs.issues.reference import engines_in, judged_engines
@@ -39,6 +34,12 @@ _FORMATTED_PROMPT = re.compile(
 _OPENS_A_TURN = re.compile(rf"""{_REPLY_HEADER}(?:\s|\\n|["',])*\Z""")
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
 _AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|\^C)\Z")
+# As Python prints a text, or a batch of one.
+_PRINTED = re.compile(r"""\[?(['"])((?>(?:(?!\1)[^\\\n]|\\.)*))\1\]?\s*""")
+# These write the prompt before the reply.
+_ECHO = (LOCAL, "Unsloth", "llama.cpp")
+_MOST_CANDIDATES, _REACH = 12, 20_000
+_LOOP = catalogue.REPETITION_LOOP.code
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
 
 
@@ -47,14 +48,14 @@ def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
     if not found and reply.source == "quoted output":
         # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
-        found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == REPETITION_LOOP.code]
+        found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]
     for written in find_calls(text)[:1] if offers_tools and not reply.calls_a_tool else ():
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
-        found.append(in_text(TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
+        found.append(in_text(catalogue.TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
     if reply.source == "server's answer" and not found and (thinking := find_thinking(text)):
         message = "The answer begins with the model's reasoning."
-        found.append(in_text(REASONING_LEAKED, range(thinking.end), message, "reasoning in the answer"))
+        found.append(in_text(catalogue.REASONING_LEAKED, range(thinking.end), message, "reasoning in the answer"))
     return found
 
 
@@ -75,13 +76,16 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
             replies.append(reply)
     good = {*judged_engines(prose.prose_lines(passages))[0]}
     suspect = [each for each in passages if not (each.is_introduced and set() < {*engines_in(each.lead[-80:])} <= good)]
-    output = _quoted_output(suspect, offers_tools) or _stalled_text(passages)
+    draft.candidates = _quoted_outputs(suspect, offers_tools, paste)
+    output = next(iter(draft.candidates), None) or _stalled_text(passages)
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
     if output and (not replies or (_faults_in(output, offers_tools) and not any(map(_faults_in, replies)))):
         replies.append(output)
-    prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request]
+    prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request and each.engine in _ECHO]
     for reply in replies:
         text = reply.text if reply.turns else _without_echo(reply.text, prompts)
+        if text != reply.text:
+            draft.assumed.append(f"{paste.where(reply.source, reply.at)} starts with the prompt, taken for an echo.")
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(text))
         reply.faults = _faults_in(reply, offers_tools)
@@ -92,8 +96,6 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
         return not reply.faults, not is_blamed, 0 if reply.faults else -len(reply.turns or [])
 
     draft.replies = sorted(replies, key=doubt)
-    if sum(reply.source == "prediction" for reply in replies) > 1:
-        draft.ignored.append("A lane asks one prediction's prompt. `workbench scan` reads a whole file of them.")
 
 
 def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> QuotedReply | None:
@@ -105,16 +107,18 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
         askers = [each for each in setups if not (each.works and (is_broken or each.is_named))] or setups
         asker = next((each for each in reversed(askers) if each.at <= reply.at), askers[0])
         asker.output = reply.text if asker.output is None else asker.output
-        # Beside another engine, transformers is what people compare with.
-        is_good = asker.works or (
-            asker.engine == LOCAL and any(each.engine != LOCAL and not each.works for each in setups)
-        )
+        # Beside another engine that runs a model, transformers is what people compare with.
+        rivals = (each for each in setups if each.engine != LOCAL and (each.settings.get("model") or each.is_named))
+        is_good = asker.works or (asker.engine == LOCAL and any(not each.works for each in rivals))
         is_praised = reply.source != "quoted output" and said_before(paste, reply.at, asker.at) is Said.WORKS
         if is_broken or not (is_good or is_praised):
             broken = broken or reply
     if broken and broken.source in ("quoted output", "escaped JSON"):
         where = f'"{one_line(broken.text[:200], 40)}", at line {paste.line_at(broken.at)},'
-        draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it.")
+        is_fenced = re.search(r"```\w*\s*\Z", paste.text[: broken.at][-80:])
+        is_whole = is_fenced and paste.text[broken.at + len(broken.text) :].lstrip().startswith("```")
+        ends = "" if is_whole else f' Check where it starts and ends: its last words are "{broken.text[-24:]}".'
+        draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it.{ends}")
     elif broken and not broken.faults:
         others = " Check that it is not another of those quoted." * (len(draft.replies) > 1)
         where = paste.where(broken.source, broken.at)
@@ -126,7 +130,9 @@ def _without_echo(text: str, prompts: list[object]) -> str:
     """A script's `decode` and llama.cpp write the prompt first, at times after a start token."""
     bare = re.sub(rf"\A\s*+(?:{SPECIAL_TOKEN.pattern})? ?", "", text)
     echoed = ((each, prompt) for prompt in prompts for each in (text, bare) if isinstance(prompt, str) and prompt)
-    return next((each[len(prompt) :] for each, prompt in echoed if each[:-1].startswith(prompt)), text)
+    rests = ((each[len(prompt) :], prompt) for each, prompt in echoed if each[:-1].startswith(prompt))
+    # A prompt that comes again is the model's own repetition.
+    return next((rest for rest, prompt in rests if not "".join(rest.split()).startswith("".join(prompt.split()))), text)
 
 
 def _without_ellipsis(text: str) -> str:
@@ -144,24 +150,40 @@ def _stalled_text(passages: list[Passage]) -> QuotedReply | None:
     return next((QuotedReply(at, "escaped JSON", line.strip()) for at, line in lines if _WALL.match(line[:400])), None)
 
 
-def _quoted_output(passages: list[Passage], offers_tools: bool) -> QuotedReply | None:
-    """The first candidate that has a fault, or else the first that the report calls an output."""
-    called = None
+def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -> list[QuotedReply]:
+    """Each is one unbroken piece of the paste. First those with a fault, then those that the report calls outputs."""
+    replies: list[QuotedReply] = []
     for at, found, evidence in islice(candidates(passages), 8 * MOST_KEPT):
         # A formatted prompt is no reply, though one may follow it.
         text = "" if _OPENS_A_TURN.search(found[-80:]) else _FORMATTED_PROMPT.sub("", found)
-        if not text.strip():
+        if not text.strip() or (start := paste.text.find(text, at)) < 0 or len(replies) == _MOST_CANDIDATES:
             continue
-        reply = QuotedReply(at, "quoted output", _without_ellipsis(_AFTER_A_REPLY.sub("", text)))
+        if any(each.at <= start < each.at + len(each.text) and each.faults for each in replies):
+            continue
+        text = unescaped(printed[2]) if (printed := _PRINTED.fullmatch(text)) else _with_repeats(text, start, paste)
+        reply = QuotedReply(start, "quoted output", _without_ellipsis(_AFTER_A_REPLY.sub("", text)))
         faults = _faults_in(reply, offers_tools)
-        if any(evidence is not Evidence.SCRAP or _only_a_model_makes(each, text) for each in faults):
-            return reply
-        called = called or (reply if evidence is Evidence.CALLED else None)
-    return called
+        reply.faults = [each for each in faults if evidence is not Evidence.SCRAP or _only_a_model_makes(each, text)]
+        replies += [reply] * bool(reply.faults or evidence is Evidence.CALLED)
+    # A title, or a first mention, gives only a piece of what is quoted in full further on.
+    pieces = [each for each in replies if any(each.text in other.text != each.text for other in replies)]
+    faulty = [each.text for each in replies if each.faults]
+    return sorted(replies, key=lambda each: (not any(text in each.text for text in faulty), each in pieces))
+
+
+def _with_repeats(text: str, start: int, paste: Paste) -> str:
+    """Where no fence ends a reply, the lines after it that go on repeating belong to it."""
+    section = re.split(r"\n(?:```|~~~|#+ )|\0", paste.rest()[start : start + len(text) + _REACH])[0]
+    same_line, *lines = section[len(text) :].split("\n")
+    repeats = list(takewhile(cache(lambda line: section.count(line.strip()) > 1 and not is_of_a_log(line)), lines))
+    longer = "\n".join([text + same_line, *repeats]).rstrip()
+    goes_on = not same_line.strip() and sum(map(bool, repeats)) > 2
+    return longer if goes_on and text_findings(longer.rstrip(".!?。！？")) else text
 
 
 def _only_a_model_makes(fault: Finding, text: str) -> bool:
     """A log repeats whole lines, and holds chat templates."""
-    if fault.code == REPETITION_LOOP.code:
-        return any(each.code == fault.code for line in text.split("\n")[:MOST_KEPT] for each in text_findings(line))
-    return fault.code in (COLLAPSED_DISTRIBUTION.code, GIBBERISH.code, TOOL_CALL_UNPARSED.code, INVALID_UTF8.code)
+    if fault.code == _LOOP:
+        return any(each.code == _LOOP for line in text.split("\n")[:MOST_KEPT] for each in text_findings(line))
+    kinds = catalogue.COLLAPSED_DISTRIBUTION, catalogue.GIBBERISH, catalogue.TOOL_CALL_UNPARSED, catalogue.INVALID_UTF8
+    return any(fault.code == each.code for each in kinds)

@@ -8,6 +8,7 @@ from workbench.inputs.issues.paste import TAKEN, Paste
 from workbench.text.fences import fences_in
 
 _HEADING = re.compile(r"#{2,6} .*|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
+_INTRODUCES = re.compile(r"[:：][*_ ]*$")
 _MARKUP = re.compile(
     r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
 )
@@ -69,7 +70,7 @@ class Passage:
 
     @property
     def is_introduced(self) -> bool:
-        return self.lead.rstrip("* ").endswith((":", "："))
+        return bool(_INTRODUCES.search(self.lead[-20:]))
 
 
 def is_of_a_machine(line: str) -> bool:
@@ -107,7 +108,7 @@ def passages_in(paste: Paste) -> list[Passage]:
             lead = line if _HEADING.fullmatch(line) else "" if re.match(r"\s*(?:!\[|<img|_No r)", line) else lead
             passages.append(Passage(at, lead, heading=lead if _HEADING.fullmatch(lead) else ""))
         else:
-            if quoted != last.set_off or (not quoted and last.lines and lead.rstrip("* ").endswith((":", "："))):
+            if quoted != last.set_off or (not quoted and last.lines and _INTRODUCES.search(lead[-20:])):
                 passages.append(Passage(start, lead, quoted))
             passages[-1].lines.append(line)
             lead = "" if quoted else line

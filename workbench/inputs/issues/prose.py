@@ -28,11 +28,11 @@ _MODELS = (
     rf"(?<![\w./:-])(?!GPU-)[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
 )
 _STATED_MODEL = re.compile(
-    r"""(?im)^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| \()"""
+    r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model[ =])[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| [(\\-])"""
 )
 _FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
-    r"[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?: \d{1,3}b\b)?(?!_)",
+    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: \d{1,3}b\b)?(?!_)",
     re.ASCII | re.IGNORECASE,
 )
 _COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
@@ -41,6 +41,9 @@ _POINTS_ELSEWHERE = re.compile(
     r"(?i)see |\d+ tokens|as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
 )
 _OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
+_ONE_TURN = re.compile(r"""\[\{["']role["']: ?["']user["'], ?["']content["']: ?(["'])([^\\\n]{1,2000}?)\1\}\]""")
+# No name of a field or a file repeats like this.
+STUTTER = re.compile(r"([^\s\d.]{1,20}?)\1{3}|(<[^\s<>]{1,20}>)\2\2")
 _AROUND, _NEAR = 40, 28
 
 
@@ -73,16 +76,14 @@ def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -
         why = "the quoted output follows it. Earlier turns are left out"
         return earlier[-1]._replace(why=why) if len(earlier) > 1 else sure[0]
     for each in passages:
+        if (turn := _ONE_TURN.search(each.text)) and not is_of_what_works(each.lead[-200:]):
+            return Mention(each.at, turn[2], "the report shows it as a user's turn")
         plain = not each.mixed and each.language in TEXT_LANGUAGES and not is_of_a_machine(each.text)
-        if (
-            each.is_introduced
-            and each.set_off
-            and plain
-            and speaks_of_asking(re.split(r"[.。] ", each.lead[-120:])[-1])
-        ):
-            return Mention(each.at, each.text, "the line before it speaks of asking")
+        is_asked = each.is_introduced and speaks_of_asking(re.split(r"[.。] ", each.lead[-120:].strip("_"))[-1])
+        if plain and is_asked and (each.set_off or words.QUOTATION.fullmatch(each.lines[0])):
+            return Mention(each.at, each.text if each.set_off else each.lines[0][1:-1], "it follows a word for asking")
     quoted = [(each.at, *found) for each in passages if not each.set_off for found in quotations(each)]
-    quoted = [each for each in quoted[:MOST_KEPT] if not text_findings(each[2])]
+    quoted = [each for each in quoted[:MOST_KEPT] if not (text_findings(each[2]) or STUTTER.search(each[2]))]
     for at, before, text, after in quoted:
         if (speaks_of_asking(before[-_NEAR:]) or words.ASKING.search(after[:8])) and not is_of_what_works(after[:32]):
             return Mention(at, text, "the report quotes it where it speaks of asking")
@@ -104,7 +105,8 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
         is_a_dialogue = {"prompt", "output"} <= {label.lastgroup for label in labels}
         for label, end in zip(labels, [*(each.start() for each in labels[1:]), None], strict=False):
             is_actual, said = "actual" in label[0].lower(), text[label.end() : end].strip()
-            if not (label[kind] and said) or (kind == "output" and passage.set_off and is_of_what_works(lead)):
+            is_praised = (passage.set_off or passage.is_introduced) and not is_actual and is_of_what_works(lead)
+            if not (label[kind] and said) or (kind == "output" and is_praised):
                 continue
             is_code = kind == "prompt" and (is_of_a_log(said.partition("\n")[0]) or _OF_A_PROGRAM.match(said))
             if is_code or (kind != "wish" and _POINTS_ELSEWHERE.match(said)):
@@ -127,23 +129,21 @@ def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
         for found in () if is_of_a_machine(line) else first_matches(words.QUOTATION, line[:8_000], 8):
             text = found[found.lastindex or 0]
             is_a_word = found[0][0] != "`" and text.isalpha()
-            if is_a_word or not _NAME_LIKE.fullmatch(text):
+            if is_a_word or STUTTER.search(text) or not _NAME_LIKE.fullmatch(text):
                 yield line[max(0, found.start() - _AROUND) : found.start()], text, line[found.end() :][:_AROUND]
 
 
-def mentioned_model(text: str, roughly: bool) -> str | None:
-    """One that is labelled, or else the surest name. `roughly` allows a family's release, such as "Gemma 3"."""
+def mentioned_models(text: str, roughly: bool) -> list[str]:
+    """Those that are labelled, then the surest names. `roughly` allows a family's release, such as "Gemma 3"."""
     text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), text)
     text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
-    stated = _STATED_MODEL.search(text)
-    if stated and re.search(r"[\d/]", stated[1]) and "://" not in stated[1]:
-        return stated[1]
+    stated = [each[1] for each in first_matches(_STATED_MODEL, text) if re.match(r"(?!.*://).*[\d/]", each[1])]
     found = (each[0] for pattern in _MODELS for each in first_matches(re.compile(pattern, re.ASCII), text))
     names = [each for each in found if not each.endswith((".py", ".yaml", ".json", ".sh", ".jinja"))]
     # A report goes on to name models that work, or that only embed.
     family = _FAMILY.search(text.lstrip().partition("\n")[0])
     names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
-    return next(iter(names), None) or (release[0] if roughly and (release := _FAMILY.search(text)) else None)
+    return [*stated, *names, *(each[0] for each in first_matches(_FAMILY, text) if roughly)]
 
 
 def prose_lines(passages: list[Passage]) -> list[str]:
@@ -172,7 +172,5 @@ def symptom(passages: list[Passage], output: str) -> str:
                 # A colon introduces something that is not kept here.
                 said.append(re.sub(" ?[:：]$", " …", text))
     # A line that goes on in small letters was only wrapped.
-    ended = [
-        f"{one}." if one[-1:].isalnum() and not next_one[:1].islower() else one for one, next_one in pairwise(said)
-    ]
+    ended = [f"{one}." if one[-1:].isalnum() and not then[:1].islower() else one for one, then in pairwise(said)]
     return shortened(" ".join([*ended, *said[-1:]]), _SYMPTOM_LENGTH)

@@ -16,14 +16,13 @@ _HOLDS = re.compile(r"dict|(?:\w+\.)?(?:GenerationConfig.*|BitsAndBytesConfig|Sa
 _PASSES = re.compile(r"json\.dumps|torch\.tensor|.*\.convert_tokens_to_ids|os\.(?:getenv|environ\.get)")
 # What one value counts for, in characters.
 _NODE_COST = 8
+_Calls = dict[str, list[Call]]
 
 
 class Script:
     """`turn` picks the item of every loop, and the call of every function, that this reading follows."""
 
-    def __init__(
-        self, statements: list[Statement], effort: WorkBudget, turn: int, known: dict[str, list[Call]]
-    ) -> None:
+    def __init__(self, statements: list[Statement], effort: WorkBudget, turn: int, known: _Calls) -> None:
         self.statements, self._effort, self._turn, self._known, self.turns = statements, effort, turn, known, 1
         self.calls: list[Call] = []
         self.dicts: list[tuple[int, dict[str, Any]]] = []
@@ -48,10 +47,8 @@ class Script:
                 self._assign(target, self._value(value))
             case ast.AugAssign(target, operator, value):
                 self._assign(target, self._value(ast.BinOp(target, operator, value)))
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name() as target, verb)) as call) if after := _changed(
-                target, verb, call
-            ):
-                self._assign(target, self._value(after))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name() as to, verb)) as call) if after := _changed(to, verb, call):
+                self._assign(to, self._value(after))
             case ast.Expr(value) | ast.Return(ast.expr() as value) | ast.With([ast.withitem(value), *_]):
                 self._value(value)
             case ast.For(target, items) | ast.AsyncFor(target, items):
@@ -78,9 +75,8 @@ class Script:
                     self._assign(each, values[index] if index < len(values) else Symbol())
             case ast.Subscript(owner, key) if isinstance(whole := self._value(owner), dict | list):
                 name = self._value(key)
-                self._assign(
-                    owner, whole | {name: value} if isinstance(whole, dict) and isinstance(name, str) else Symbol()
-                )
+                changed = whole | {name: value} if isinstance(whole, dict) and isinstance(name, str) else Symbol()
+                self._assign(owner, changed)
             case ast.Attribute(owner, name) if isinstance(whole := self._value(owner), dict):
                 self._assign(owner, whole | {name: value})
             case ast.Name() | ast.Attribute():
@@ -129,11 +125,9 @@ class Script:
                 return self._combined(of(left), operator, of(right))
             case ast.JoinedStr(parts):
                 return _joined([of(part) for part in parts])
-            case (
-                ast.FormattedValue(inner, -1, None)
-                | ast.Await(inner)
-                | ast.DictComp(_, _, [ast.comprehension(_, inner)])
-            ):
+            case ast.FormattedValue(inner, -1, None) | ast.Await(inner):
+                return of(inner)
+            case ast.DictComp(_, _, [ast.comprehension(_, inner)]):
                 return of(inner)
         return Symbol()
 
@@ -210,7 +204,7 @@ def _changed(target: ast.Name, verb: str, call: ast.Call) -> ast.expr | None:
 
 
 def scripts_in(text: str, effort: WorkBudget) -> list[Script]:
-    statements, known = list(statements_in(text, effort)), dict[str, list[Call]]()
+    statements, known = list(statements_in(text, effort)), _Calls()
     # A function is defined before it is called, so one reading only collects the calls.
     for call in Script(statements, effort, 0, {}).calls:
         known.setdefault(call.name, []).append(call)

@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     r"""|"(?>(?:[^"\\\n]++|\\.)*)"?|'(?>(?:[^'\\\n]++|\\.)*)'?|(?P<gap>\\\n|#[^\n]*+|\.{3},?(?=\s))|[\w ]++|.""",
     re.DOTALL,
 )
+_CUT = re.compile(r",\s*+\w++=?\s*+\)$")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # The parser's own memory grows with a statement's tokens, and nothing of use has so many.
 _MOST_STATEMENTS, _MOST_TOKENS, _TOKEN_COST = 4_000, 20_000, 24
@@ -44,10 +45,10 @@ def statements_in(text: str, effort: WorkBudget) -> Iterator[Statement]:
         if else_indent is None or indent <= else_indent:
             else_indent = indent if found["head"] in ("else:", "elif ") else None
         source, end = _logical_line(text, found.start("head"), effort)
+        # A paste may break off inside a keyword's name.
+        node = _parsed(source + " 0" * source.endswith(":")) or _parsed(_CUT.sub(", cut_off_argument=_)", source))
         # A sentence names a function as `f()`.
-        if not (found[0].startswith("`") and source.endswith("()")) and (
-            node := _parsed(source + " 0" * source.endswith(":"))
-        ):
+        if node and not (found[0].startswith("`") and source.endswith("()")):
             at = end
             yield Statement(found.start("head"), end, node, indent, else_indent is not None)
 
@@ -57,12 +58,8 @@ def _logical_line(text: str, at: int, effort: WorkBudget) -> tuple[str, int]:
     parts, closers = list[str](), list[str]()
     for token in _TOKEN.finditer(text, at):
         effort.spend(_TOKEN_COST + len(piece := token[0]))
-        if (
-            piece in "`\0"
-            or (not closers and piece in "\n;)]}")
-            or len(closers) > MAX_DEPTH
-            or len(parts) > _MOST_TOKENS
-        ):
+        ends = piece in "`\0" or (not closers and piece in "\n;)]}")
+        if ends or len(closers) > MAX_DEPTH or len(parts) > _MOST_TOKENS:
             break
         if piece in _CLOSERS:
             closers.append(_CLOSERS[piece])

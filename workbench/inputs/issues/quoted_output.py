@@ -1,7 +1,6 @@
 """Where a report's prose and blocks hold what the model wrote."""
 
 import re
-import textwrap
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import groupby, islice
@@ -13,21 +12,22 @@ from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.draft import MOST_KEPT
 from workbench.inputs.issues.judgements import Said, said
-from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
 _RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<unused\d+>|\[PAD\])(?> ?\2){2,}")
+_SHORT_RUN = re.compile(r"(?i)(?:output|print|produce|generate|输出)\w{0,8} (?P<run>!{6,}+)")
+# A speaker's name, or the reporter's words, before a reply on the same line.
+_LEAD_IN = re.compile(r'(?:\S{1,20}?|.{0,120}?(?i:output|repl[yi]|respon|answer|输出|回答).{0,40}?)(?:: |：)[ `"“]*')
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
 # A list of tools, or what a server says about a reply.
 _OF_THE_API = re.compile(
     r"""(?s)\A\W*type["']: ["']function.*["']description["']:|["'](?:choices|prompt_tokens)["']:"""
 )
+_REPEATS = (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
 _SHELLS = ("shell", "sh", "bash", "log")
 # The last thing that llama.cpp logs before it writes.
 _BEFORE_A_REPLY = re.compile(r"generate: n_ctx|sampling parameters:|image decoded ")
-# As Python prints a text, or a batch of one.
-_PRINTED = re.compile(r"""\s*\[?(['"])((?>(?:(?!\1)[^\\\n]|\\.)*))\1\]?\s*""")
 _NAMES_A_FAULT = re.compile("|".join(words.SYMPTOMS[each] for each in ("collapse", "garbage", "loop")), re.IGNORECASE)
 
 
@@ -50,26 +50,20 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         text = "\n".join(next((run for is_log, run in _runs(each.text.split("\n"))[:1] if not is_log), []))
         yield each.at, text, Evidence.SET_APART if each.why else Evidence.CALLED
     names_a_fault = any(_NAMES_A_FAULT.search(each.text) for each in passages if not each.set_off)
-    for index, passage in enumerate(passages):
+    for passage in passages:
         lead, at, is_a_block = passage.lead[-200:], passage.at, passage.set_off or passage.is_introduced
         is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
         if ((is_a_block or passage.heading) and prose.is_of_what_works(lead)) or is_a_prompt:
             continue
         if _OF_THE_API.search(passage.text[:400]):
             continue
-        if is_a_block and not passage.set_off:
-            # Nothing marks where a reply ends here, so the paragraphs that go on repeating belong to it.
-            texts = [each.text for each in passages[index : index + 12] if not each.set_off]
-            repeats = [end for end, text in enumerate(texts) if any(each.startswith(text) for each in texts[:end])]
-            yield from [(at, "\n\n".join(texts[: end + 1]), Evidence.SET_APART) for end in repeats[-1:]]
         caption, _, rest = passage.text.partition("\n")
         # A comment may judge the rest of its block.
         judged = passage.set_off and caption.startswith("# ") and not rest.startswith("#") and said(caption)
         if judged and not is_of_a_machine(rest):
             yield from [(at, rest, Evidence.CALLED)] * (judged is Said.FAILS and not is_of_a_log(rest))
         elif is_a_block and (evidence := _as_a_whole(passage)):
-            printed = _PRINTED.fullmatch(text := textwrap.dedent(passage.text).strip("`“”"))
-            yield at, unescaped(printed[2]) if printed else text, evidence
+            yield at, passage.text.lstrip().strip("`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
             yield from _in_a_log(passage)
         if not passage.set_off:
@@ -77,14 +71,21 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         # A log may underline a warning with "!".
         if names_a_fault or not passage.set_off:
             evidence = Evidence.CALLED if names_a_fault else Evidence.SCRAP
-            yield from ((at, run[0], evidence) for run in map(_RUN.search, passage.lines) if run)
+            runs = filter(None, (_RUN.search(line) or _SHORT_RUN.search(line) for line in passage.lines))
+            yield from ((at, _around(run.string, *run.span(run.lastgroup or 0)), evidence) for run in runs)
+
+
+def _around(line: str, start: int, end: int) -> str:
+    """The whole reply that has a fault there: the line, less the words that the reporter or a log has on it."""
+    if is_of_a_log(line) or (start < 120 and words.ANSWERING.search(line[:start]) and not _LEAD_IN.match(line[:start])):
+        return line[start:end]
+    lead, is_commented = _LEAD_IN.match(line[:start]), re.match(r"""["'`”，]| \(""", line[end:])
+    return line[lead.end() if lead else 0 : end if is_commented else None].strip(' `"“”')
 
 
 def _runs(lines: list[str]) -> list[tuple[bool, list[str]]]:
     """Each after whether it is surely no reply."""
-    runs = groupby(
-        lines, lambda line: is_of_a_log(line) or bool((label := words.LABEL.match(line)) and label["prompt"])
-    )
+    runs = groupby(lines, lambda line: is_of_a_log(line) or bool((own := words.LABEL.match(line)) and own["prompt"]))
     return [(is_log, list(run)) for is_log, run in runs]
 
 
@@ -100,9 +101,11 @@ def _as_a_whole(block: Passage) -> Evidence | None:
         return None
     # Outside a block, a colon as often introduces a description.
     shows_a_fault = _NAMES_A_FAULT.search(lead[-40:]) and not words.DESCRIBING.search(text)
+    is_labelled = (label := words.LABEL.fullmatch(lead)) and not words.AMBIGUOUS_LABEL.fullmatch(label["output"] or "a")
     is_marked = block.set_off or words.QUOTATION.fullmatch(text) or shows_a_fault
+    is_marked = is_marked or (is_labelled and not words.DESCRIBING.search(text[:80]))
     holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
-    is_cued = words.ANSWERING.search(re.split(r"[.。] ", lead.rstrip(". "))[-1]) and is_marked and not holds_several
+    is_cued = words.ANSWERING.search(re.split(r"[.。] ", lead.strip("._ "))[-1]) and is_marked and not holds_several
     if is_code:
         return Evidence.SET_APART if is_cued else Evidence.SCRAP
     # A wall of data after a colon is a quotation in any language.
@@ -121,15 +124,13 @@ def _in_a_log(passage: Passage) -> Iterator[Candidate]:
 def _in_sentences(passage: Passage, alone: bool) -> Iterator[Candidate]:
     for before, text, after in prose.quotations(passage):
         # A word or two in quotation marks is as often the name of a field.
-        is_cued = words.ANSWERING.search(before[-20:]) and (text.count(" ") > 2 or re.search(r"(\S)\1{3}", text))
-        is_blamed = _NAMES_A_FAULT.search(passage.text) and not prose.is_of_what_works(after)
-        is_called = is_cued and is_blamed and not prose.speaks_of_asking(before)
+        is_blamed = prose.STUTTER.search(text) or (text.count(" ") > 2 and _NAMES_A_FAULT.search(passage.text))
+        is_cued = words.ANSWERING.search(before[-20:]) and not prose.speaks_of_asking(before)
+        is_called = is_cued and is_blamed and not prose.is_of_what_works(after)
         if not prose.is_of_what_works(before) and not is_of_a_log(text):
             yield passage.at, text, Evidence.CALLED if is_called else Evidence.SCRAP
     if alone and not words.OF_GENERATION.search(passage.text[:80]):
         yield passage.at, passage.text, Evidence.SET_APART
     for line in islice((each for each in passage.lines if not is_of_a_machine(each)), MOST_KEPT):
-        loops = (
-            each for each in text_findings(line) if each.code in (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
-        )
-        yield from ((passage.at, line[slice(*characters_of(each))], Evidence.SCRAP) for each in loops)
+        loops = (each for each in text_findings(line) if each.code in _REPEATS)
+        yield from ((passage.at, _around(line, *characters_of(each)), Evidence.SCRAP) for each in loops)

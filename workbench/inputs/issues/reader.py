@@ -9,14 +9,12 @@ from workbench.inputs.issues.bodies import read_bodies
 from workbench.inputs.issues.commands import read_commands, read_curl
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
 from workbench.inputs.issues.environment import read_environment
-from workbench.inputs.issues.expected import offer_expectation
 from workbench.inputs.issues.github import OTHER_COMMENT, OWN_COMMENT, issue_address
 from workbench.inputs.issues.keywords import OF_GENERATION
-from workbench.inputs.issues.lanes import as_case, complete, distinct
-from workbench.inputs.issues.launches import join_launches
+from workbench.inputs.issues.lanes import as_case, complete, distinct, offer_expectation
+from workbench.inputs.issues.launches import join_launches, read_modelfiles
 from workbench.inputs.issues.llama_factory import read_llama_factory
 from workbench.inputs.issues.loose_settings import read_loose_settings
-from workbench.inputs.issues.modelfile import read_modelfiles
 from workbench.inputs.issues.needs import private_files, reply_to_post
 from workbench.inputs.issues.opencompass import read_opencompass
 from workbench.inputs.issues.outputs import broken_reply, check_replies
@@ -30,6 +28,7 @@ from workbench.inputs.issues.summary import account
 from workbench.inputs.issues.suspects import suspects
 from workbench.inputs.issues.tracebacks import read_tracebacks
 from workbench.inputs.issues.transcripts import read_transcripts
+from workbench.inputs.issues.unused import list_unused
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_PASTE_BYTES
 from workbench.schema.trace import Finding
@@ -70,9 +69,9 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
         raise WorkbenchError(f"The report is over the limit of {MAX_PASTE_BYTES // 2**20} MiB. Leave out its logs.")
     if issue_address(text):
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
-    paste, draft = _read_thread(text)
-    passages, model = passages_in(paste), prose.mentioned_model(paste.rest(), not (draft.setups or draft.answered_by))
-    model = model or draft.answered_by
+    paste, draft = _read_formats(text)
+    passages, is_served = passages_in(paste), draft.answered_by or any(each.is_request for each in draft.setups)
+    model = next(iter(prose.mentioned_models(paste.rest(), roughly=not is_served)), draft.answered_by)
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
@@ -85,32 +84,18 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
     prompt = prose.quoted_prompt(passages, bool(draft.meanings), broken.at if broken else 0)
-    used = {
-        max((each.at for each in passages if each.at <= found.at), default=0)
-        for found in (*draft.replies, prompt)
-        if found
-    }
-    if unread := [each.at for each in passages if each.set_off and not each.mixed and each.at not in used][:MOST_KEPT]:
-        lines = ", ".join(str(paste.line_at(at)) for at in unread)
-        draft.ignored.append(f"Blocks that gave no run, prompt or output, by line: {lines}.")
     complete(setups, prompt, model, draft)
     offer_expectation(setups, *prose.wished_for(passages), draft)
-    return _imported(distinct(setups, draft), model or "", stand_in, paste, draft)
-
-
-def _read_thread(text: str) -> tuple[Paste, ParseState]:
-    """Other people's comments hold advice and their own set-ups, so they count only where the reporter shows none."""
-    own = _BY_OTHERS.sub(lambda comment: "\n" * comment[0].count("\n"), text)
-    paste, draft = _read_formats(own)
-    if own != text and not draft.setups and (whole := _read_formats(text))[1].setups:
-        whole[1].assumed.append("The reporter shows no run, so the one in someone else's comment is taken.")
-        return whole
-    draft.ignored += ["Other people's comments. Paste one by itself to read it."] * (own != text)
-    return paste, draft
+    setups = distinct(setups, draft)
+    list_unused(setups, passages, paste, draft)
+    return _imported(setups, model or "", stand_in, paste, draft)
 
 
 def _read_formats(text: str) -> tuple[Paste, ParseState]:
-    paste, draft = Paste(text), ParseState()
+    # Other people's comments hold advice and their own set-ups.
+    own = _BY_OTHERS.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    paste, draft = Paste(own), ParseState()
+    draft.ignored += ["Other people's comments. Paste one by itself to read it."] * (own != text)
     read_environment(paste, draft)
     for read in FORMATS.values():
         read(paste, draft)
@@ -119,9 +104,7 @@ def _read_formats(text: str) -> tuple[Paste, ParseState]:
     return paste, draft
 
 
-def _imported(
-    setups: list[LaneDraft], mentioned: str, stand_in: str | None, paste: Paste, draft: ParseState
-) -> Imported:
+def _imported(setups: list[LaneDraft], model: str, stand_in: str | None, paste: Paste, draft: ParseState) -> Imported:
     output = draft.reported["output"]
     worst = min(setups, key=lambda each: (each.works, each.output != output))
     reference = choose_reference(setups, worst, draft)
@@ -133,7 +116,7 @@ def _imported(
     case = as_case(setups, output) | ({"reference": reference.name} if reference else {}) | kept
     codes = [fault.code for reply in draft.replies[:1] for fault in reply.faults]
     likely = suspects(worst, setups, codes, draft)
-    replay, shows = replay_case(worst, output, mentioned, stand_in)
+    replay, shows = replay_case(worst, output, model, stand_in)
     # Undoing a string's escapes can put together a key that the raw text did not show.
     shown = paste.redactor.masked_data([case, account(paste, draft, setups, likely), replay and replay | kept, shows])
     findings = tuple(fault for reply in draft.replies for fault in reply.faults or (None,))

@@ -4,11 +4,11 @@ import re
 from copy import deepcopy
 
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
+from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
 from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.tools import ENGINES
-from workbench.inputs.issues.turns import TALK
 from workbench.schema.limits import MAX_LANES
 
 _ORDINALS = (
@@ -19,6 +19,7 @@ _ORDINALS = (
 _MAKES_THE_MODEL = re.compile(
     r"(?i)(?:convert|quantiz|train|download)\w* .{0,40}(?:with|using|by|from) |转为|转换|转成"
 )
+_OF_ANOTHER_RUN = re.compile(rf"{OF_ANOTHER_MODEL.pattern}|\d|\b(?:with|if|when)|如果")
 _OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
 
 
@@ -30,10 +31,8 @@ def judged_engines(lines: list[str]) -> tuple[list[str], list[str]]:
     """Those that are said to work, and those that are said to fail."""
     judged = [each for line in lines for each in clauses(line) if not _MAKES_THE_MODEL.search(each[0])]
     judged = [each for each in judged if not OF_ANOTHER_MODEL.search(each[0])]
-    good, bad = (
-        list(dict.fromkeys(name for words, said in judged if said is meaning for name in engines_in(words)))
-        for meaning in (Said.WORKS, Said.FAILS)
-    )
+    named = list(dict.fromkeys((name, said) for words, said in judged for name in engines_in(words)))
+    good, bad = ([name for name, said in named if said is meaning] for meaning in (Said.WORKS, Said.FAILS))
     return [each for each in good if each not in bad], bad
 
 
@@ -46,6 +45,12 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
         if len(setups) == 2:
             own = next((said for words, said in judged if re.search(_ORDINALS[index], words)), own)
+        if not own and index + 1 < len(setups):
+            # Between two runs, "That is fine. This is not" judges both.
+            between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
+            verdicts = [each for line in between if line in lines for each in clauses(line) if each[1]]
+            if len(verdicts) > 1 and (verdicts[0][1], verdicts[-1][1]) == (Said.WORKS, Said.FAILS):
+                own = None if engines_in(verdicts[0][0]) or _OF_ANOTHER_RUN.search(verdicts[0][0]) else Said.WORKS
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
         # "This works, but Ollama gives nonsense", beside a script for transformers.
@@ -59,14 +64,9 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     failing = [each for each in setups if not each.works]
     others = [name for name in good if name not in {each.engine for each in setups}]
     # A request to an unknown server may be to the very engine that a sentence praises.
-    if (
-        others
-        and failing
-        and (failing[0].engine or bad or others[0] == LOCAL)
-        and failing[0].source
-        and len(failing) == len(setups)
-    ):
-        draft.compared.append(f"It is said to work in {' and '.join(others)}, and the report shows no such run.")
+    is_known = failing and failing[0].source and (failing[0].engine or bad or others[:1] == [LOCAL])
+    if others and is_known and len(failing) == len(setups):
+        draft.compared.append(f"It is said to work in {' and '.join(others)}, and no such run was found.")
         draft.signs.add("works-elsewhere")
         if not (failing[0].checkpoint or (others[0] == LOCAL and not failing[0].is_request)):
             setups.append(_named(others[0], works=True))
@@ -83,21 +83,21 @@ def _named(engine: str, works: bool) -> LaneDraft:
 def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseState) -> LaneDraft | None:
     """It may add a lane. Lanes that ask different things are an experiment, and neither is a reference."""
     if worst.works:
-        draft.compared.append("The run that the report shows is said to work. Ask for the one that fails.")
+        draft.compared.append("The run that was found is said to work. Ask for the one that fails.")
     for setup in setups:
         same_talk = all(setup.settings.get(name) == worst.settings.get(name) for name in (*TALK, "batch_with"))
         if setup.works and not worst.works and (same_talk or setup.engine != worst.engine):
             draft.compared.append(f'"{setup.name}" is said to work, so it is the reference for "{worst.name}".')
             draft.signs.add("works-elsewhere")
             return setup
+    if len(setups) > 1 and not any(each.works for each in setups):
+        draft.compared.append("Which of the runs fail was not found, so each is a lane. One may be there to compare.")
     model = worst.checkpoint.get("model")
     if len(setups) == MAX_LANES or not isinstance(model, str) or re.search(r"(?i)-gguf(?::\w+)?$", model):
         return None
     shared = {name: value for name, value in deepcopy(worst.settings).items() if name not in _OF_A_SERVER}
     local = LaneDraft(worst.at, "", "local", shared | worst.checkpoint, engine=LOCAL)
     local.assumed = {name: why for name, why in worst.assumed.items() if name in shared}
-    draft.compared.append(
-        'The lane "local" loads the server\'s checkpoint here, as the reference. Remove it if the model is too large.'
-    )
+    draft.compared.append('The reference "local" loads the server\'s checkpoint here. Remove it if it is too large.')
     setups.append(local)
     return local

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request
-from workbench.inputs.issues.flags import SAMPLING, flat, point_out, set_flags
+from workbench.inputs.issues.flags import SAMPLING, flat, point_out, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.python_values import is_plain
+from workbench.inputs.issues.python_script import Script
+from workbench.inputs.issues.python_values import Call, is_plain
 from workbench.inputs.issues.shell_words import expanded
-from workbench.inputs.issues.turns import set_turns
 from workbench.schema.endpoints import parse_endpoint
 
 SETTINGS = {*SAMPLING, "model", "stop", "system", "tools", "tool_choice", "chat_template_kwargs", "stream"}
@@ -24,6 +24,7 @@ _URL = re.compile(
     r"(?:https?://|(?<![\w./@:-])(?=localhost:\d|[\d.]{7,15}:\d|\$\{?\w{1,60}+\}?/))[\w.:/@%~+=${}\[\]-]{1,500}+",
     re.ASCII,
 )
+_CREATE = re.compile(r"(?:^|\.)(?:completions|ChatCompletion|Completion)\.(?:a?create|stream|parse)$")
 
 
 def is_request(body: dict[str, Any]) -> bool:
@@ -100,3 +101,21 @@ def _fill(setup: LaneDraft, body: dict[str, Any], url: str) -> None:
         # Ollama's own API applies the model's template unless it is told not to.
         body["prompt"], setup.settings["template"] = prompt, None if url.endswith("/api/generate") else "raw"
     set_flags(setup, body)
+
+
+def request_of(call: Call, script: Script, draft: ParseState) -> bool:
+    """Whether it is a request through OpenAI's SDK, `ollama`, `requests` or `httpx`. If so it is added."""
+    body, url = call.keywords.get("json", call.keywords.get("data")), call.argument(0, "url")
+    if _CREATE.search(call.name):
+        client = call.on.keywords if isinstance(call.on, Call) else {}
+        url, body = client.get("base_url", script.variables.get("openai.api_base")), call.keywords
+    elif call.name in ("ollama.chat", "ollama.generate"):
+        body = dict(zip(("model", "messages" if call.verb == "chat" else "prompt"), call.args, strict=False))
+        url, body = f"http://localhost:11434/api/{call.verb}", body | call.keywords
+    elif not (call.verb in ("post", "request", "stream") and isinstance(body, dict) and is_request(body)):
+        return False
+    elif call.verb != "post":
+        url = call.argument(1, "url")
+    if len(draft.requests) < MOST_KEPT:
+        draft.requests.append(Request(call.at, "Python request", body, url if isinstance(url, str) else None))
+    return True

@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, NO_VALUE, LaneDraft, ParseState, Request
-from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags
+from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call, Symbol
-from workbench.inputs.issues.sdk import request_of
+from workbench.inputs.issues.requests import request_of
 from workbench.inputs.issues.tools import LOADERS, Tool
-from workbench.inputs.issues.turns import set_turns
 
 _IMPORT = re.compile(r"from (\w++)[\w.]*+ import \(?([\w, ]{1,400})")
 _RUNS = re.compile(r"(?:stream_)?(?:generate|chat)|chat_stream|create_(?:chat_)?completion")
@@ -43,15 +42,13 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
     script, last = paste.scripts[0], max((each.at for each in draft.requests[before[1] :]), default=len(paste.text))
     # Arguments that are shown again after the last request, without the call.
     if later := [each for each in script.assignments if each[0] > last and each[1] in {*LOOSE, "messages", "prompt"}]:
-        draft.requests.append(
-            Request(later[0][0], "part of a call", {name: each for _, name, each in later}, whole=False)
-        )
-        script.read.update(name for _, name, _ in later)
+        body = {name: each for _, name, each in later}
+        draft.requests.append(Request(later[0][0], "part of a call", body, whole=False))
+        script.read.update(body)
     paste.take_python()
-    left = {
-        name: each for _, name, each in script.assignments if not (name in script.read or _ASSIGNED.fullmatch(name))
-    }
-    unused = [name for name, each in left.items() if re.match(r"messages$|(?:model|tok)\w*\.", name)]
+    left = {name: each for _, name, each in script.assignments if name not in script.read}
+    left = {name: each for name, each in left.items() if not _ASSIGNED.fullmatch(name)}
+    unused = [name for name in left if re.match(r"messages$|(?:model|tok)\w*\.", name)]
     unused += [name for name, each in left.items() if name.startswith("prompt") and isinstance(each, str | list)]
     if unused := unused + [name for name, each in left.items() if isinstance(each, dict) and each.keys() & LOOSE]:
         draft.ignored.append(f"{', '.join(unused)}: the script sets it, and no lane does.")
@@ -104,9 +101,7 @@ class _Reading:
         setup = LaneDraft(call.at, f"{engine} script", "script" if engine == LOCAL else engine, engine=engine)
         if base := self._model(given.get("model")) or (self.last if "adapter" in tool.positional[1:] else None):
             setup, given = self._copied(base, call.at), given | {"model": None}
-        if engine == "Unsloth" and not any(
-            given.get(each) for each in ("load_in_8bit", "load_in_16bit", "full_finetuning")
-        ):
+        if engine == "Unsloth" and not any(map(given.get, ("load_in_8bit", "load_in_16bit", "full_finetuning"))):
             setup.assumed |= {} if "load_in_4bit" in given else {"quantization": "Unsloth's default"}
             given = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"} | given
         if re.search("Seq2Seq|(?:T5|Bart|Whisper|Marian|Pegasus|M2M100)(?:For|MT)", name):
@@ -141,9 +136,8 @@ class _Reading:
         skipped = 0 if not call else 2 if model.engine == "MLX" else is_stock and "chat" in call.verb
         args = [*(call.args[skipped:] if call else []), None, None]
         given |= flat({"sampling_params": args[1] if not is_stock else None} | (call.keywords if call else {}))
-        _ask(
-            setup, next((given[name] for name in _ASKED if name in given), args[0]), bool(call and "chat" in call.verb)
-        )
+        asked = next((given[name] for name in _ASKED if name in given), args[0])
+        _ask(setup, asked, bool(call and "chat" in call.verb))
         if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
             setup.assume("from `max_length`, which counts the prompt too", max_new_tokens=given.pop("max_length"))
         set_flags(setup, given, _PLUMBING)
@@ -171,11 +165,8 @@ def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
         if not isinstance(first, Call):
             break
         if first.verb == "apply_chat_template":
-            asked, chats, given = (
-                first.argument(0 if "." in first.name else 2, "conversation", "messages"),
-                True,
-                first.keywords,
-            )
+            asked = first.argument(0 if "." in first.name else 2, "conversation", "messages")
+            chats, given = True, first.keywords
             extra = {name: each for name, each in given.items() if re.search("thinking|reasoning", name)}
             setup.settings |= {"tools": given.get("tools"), "chat_template_kwargs": extra or None}
             setup.settings["template"] = given.get("chat_template")
@@ -209,4 +200,4 @@ def _assume_defaults(setup: LaneDraft, given: dict[str, Any], draft: ParseState)
         setup.assumed["temperature"] = "`do_sample` is not given, and it counts only if the checkpoint samples"
     if setup.engine == LOCAL:
         dtype = "float32" if (draft.release("transformers") or (5,)) < (5,) else "auto"
-        setup.assume("the script names none, and before version 5 transformers loads float32", dtype=dtype)
+        setup.assume("none was found, and before version 5 transformers loads float32", dtype=dtype)

@@ -3,19 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import (
-    COLLAPSED_DISTRIBUTION,
-    EMPTY_REPLY,
-    GIBBERISH,
-    INVALID_UTF8,
-    MISSED_STOP,
-    REASONING_LEAKED,
-    REPETITION_LOOP,
-    TOOL_CALL_UNPARSED,
-)
+from workbench.analysis import catalogue
 from workbench.inputs.issues.draft import LaneDraft, ParseState
+from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.keywords import SYMPTOMS
-from workbench.inputs.issues.turns import TALK
 from workbench.schema.causes import Cause
 from workbench.schema.reported import lacks_bfloat16
 
@@ -60,14 +51,14 @@ _SUSPECTS = (
     (Cause.BAD_WEIGHTS, "garbage|collapse", "Damaged weights give such text", "Run `workbench check` on them"),
 )  # fmt: skip
 _OF_A_FINDING = {
-    COLLAPSED_DISTRIBUTION.code: "collapse",
-    REPETITION_LOOP.code: "loop",
-    GIBBERISH.code: "garbage",
-    MISSED_STOP.code: "runs-on",
-    EMPTY_REPLY.code: "empty",
-    INVALID_UTF8.code: "bytes",
-    TOOL_CALL_UNPARSED.code: "tools",
-    REASONING_LEAKED.code: "reasoning",
+    catalogue.COLLAPSED_DISTRIBUTION.code: "collapse",
+    catalogue.REPETITION_LOOP.code: "loop",
+    catalogue.GIBBERISH.code: "garbage",
+    catalogue.MISSED_STOP.code: "runs-on",
+    catalogue.EMPTY_REPLY.code: "empty",
+    catalogue.INVALID_UTF8.code: "bytes",
+    catalogue.TOOL_CALL_UNPARSED.code: "tools",
+    catalogue.REASONING_LEAKED.code: "reasoning",
 }
 _QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")
 # Longer than any word or address.

@@ -25,6 +25,8 @@ _NOT_TYPED = re.compile(
 _AFTERWARDS = re.compile(
     r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|-{50}$|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"
 )
+_THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
+_A_COMMAND = re.compile(r"\0$| run \S+$")
 _CUTS = ("...", "....", "[...]", "<snip>")
 _MOST_LINES = 20_000
 
@@ -50,16 +52,10 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         start, at = at, at + len(line) + 1
         fenced ^= line.lstrip().startswith("```")
         # Outside a fence, ">" is Markdown's quotation, unless it follows a command.
-        may_be_typed = (
-            fenced or number not in paste.quotation_lines or re.search(r"\0$| run \S+$", lines[number - 1][-200:])
-        )
+        may_be_typed = fenced or number not in paste.quotation_lines or _A_COMMAND.search(lines[number - 1][-200:])
         is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
-        typed = (
-            number in paste.typed_lines
-            and may_be_typed
-            and is_words
-            and not (is_of_a_machine(line) or is_of_a_log(line))
-        )
+        typed = number in paste.typed_lines and may_be_typed and is_words
+        typed = typed and not (is_of_a_machine(line) or is_of_a_log(line))
         if not (typed or (fenced and number in asked)) or len(draft.replies) >= MOST_KEPT:
             continue
         for end in range(number + 1, len(lines) + 1):
@@ -67,6 +63,9 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
             is_a_gap = not (fenced or after.strip() or end == number + 1)
             if end in paste.typed_lines or TAKEN in after or _AFTERWARDS.match(after) or is_a_gap:
                 break
+        # What leads up to the next command, a caption or another program's lines, is no part of the reply.
+        while TAKEN in after and end < len(lines) and end > number + 2 and _leads_on(lines[end - 1]):
+            end -= 1
         # A program that logs at once has died, or is no chat.
         is_a_log = any(is_of_a_log(each) or each.strip() in _CUTS for each in lines[number + 1 : end][:2])
         printed = "" if is_a_log else "\n".join(lines[number + 1 : end])
@@ -74,5 +73,11 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
             continue
         turns = [*(turns if start == done else []), {"role": "user", "content": line.strip()}] if typed else []
         draft.replies.append(QuotedReply(start, "terminal's reply", printed.strip(), turns=turns or None))
-        turns, done = [*turns, {"role": "assistant", "content": printed.strip()}], at + len(printed) + 1
+        if (answer := _THINKING.sub("", printed.strip())) != printed.strip():
+            draft.assumed.append('"Thinking..." is the terminal\'s mark. It stays in an output, and no turn sends it.')
+        turns, done = [*turns, {"role": "assistant", "content": answer}], at + len(printed) + 1
         paste.take(start, done - 1)
+
+
+def _leads_on(line: str) -> bool:
+    return not line.strip() or is_of_a_log(line) or (len(line) < 80 and line.rstrip().endswith((":", "：")))

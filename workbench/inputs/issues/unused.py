@@ -1,0 +1,69 @@
+"""What was seen in a report and is not in its case, judged by the finished lanes and not by the rules behind them."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.inputs.issues import prose
+from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.judgements import Said, clauses
+from workbench.inputs.issues.passages import Passage
+from workbench.inputs.issues.paste import Paste
+from workbench.text.display import one_line
+
+_TUNING = re.compile(r"(?i)(?<![a-z])q?lora|adapter|fine-?tun|微调")
+_SETTING = re.compile(
+    r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt)"
+    r"|模板|量化|词表|(?<![A-Za-z_-])[A-Z]{3,}_[A-Z_]{3,}"
+)
+# One that begins with a contrast belongs to the sentence before it.
+_SENTENCE_END = re.compile(r"\n(?![a-z])|(?<=[.!?])\s++(?!But|However)|(?<=[。！？])(?!但)")
+_CODE_SPAN = re.compile(r"`[^`]{40,}+`?\s*$")
+_MOST_SENTENCES = 4
+
+
+def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, draft: ParseState) -> None:
+    held = [value for each in setups for value in (*(each.settings | each.checkpoint).values(), each.output)]
+    held += [turn.get("content") for each in setups for turn in each.settings.get("messages", [])]
+    kept = "\n".join(str(each) for each in (*held, draft.reported["output"]) if each)
+
+    names = {_squeezed(kept): ""}
+    for name in prose.mentioned_models(paste.rest(), roughly=True):
+        names |= {} if any(_squeezed(name) in each for each in names) else {_squeezed(name): name}
+    if others := ", ".join(filter(None, names.values())):
+        draft.ignored.append(f"Models that are named, and that no lane runs: {others}.")
+    has_an_adapter = any("adapter" in each.settings | each.checkpoint for each in setups)
+    if not has_an_adapter and (tuning := _TUNING.search(paste.rest())):
+        where = paste.where("adapter or fine-tuning", tuning.start())
+        draft.ignored.append(f"{where}: no lane loads an adapter, so check that the model is not only the base.")
+
+    lines = prose.prose_lines([each for each in passages if not prose.is_of_what_works(each.heading)])
+    own = "\n".join(line[:2_000] for line in lines if line.strip() not in kept)
+    sentences = [one_line(each, 300) for each in _SENTENCE_END.split(own)]
+    works = [each for each in sentences if any(said is Said.WORKS for _, said in clauses(each))]
+    draft.compared += _quoted("Check the lanes against these words", works)
+    draft.ignored += _quoted("Words on a setting that the lanes may lack", list(filter(_SETTING.search, sentences)))
+    left = {text: (at, what) for at, text, what in _texts(passages, draft) if text.strip() not in kept}
+    for text, (at, what) in list(left.items())[: 4 * MOST_KEPT]:
+        draft.ignored.append(f'{paste.where(what, at)}, "{one_line(text[:200], 40)}": it is not in the case.')
+
+
+def _texts(passages: list[Passage], draft: ParseState) -> Iterator[tuple[int, str, str]]:
+    """Each between its place and what it may be."""
+    replies = (*draft.replies, *draft.candidates)
+    yield from ((each.at, each.text, "possible output") for each in replies)
+    for each in (*replies, *draft.unanswered):
+        yield from ((each.at, str(turn.get("content")), "possible prompt") for turn in (each.turns or [])[-1:])
+    yield from ((each.at, each.text, "possible prompt") for each in prose.labelled(passages, "prompt") if not each.why)
+    for block in (each for each in passages if not each.mixed):
+        if not any(0 <= each.at - block.at < len(block.text) for each in replies):
+            texts = [block.text] if block.set_off else filter(_CODE_SPAN.match, block.lines)
+            yield from ((block.at, text.strip("` "), "block") for text in texts)
+
+
+def _quoted(lead: str, sentences: list[str]) -> list[str]:
+    more = [f"{lead}: {len(sentences) - _MOST_SENTENCES} more sentences."] * (len(sentences) > _MOST_SENTENCES)
+    return [f'{lead}: "{each}"' for each in sentences[:_MOST_SENTENCES]] + more
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
