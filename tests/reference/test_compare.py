@@ -12,6 +12,8 @@ from tests.support import models
 from tests.support.stock import check, faults, run
 from tests.support.traces import made_lane, made_trace
 from workbench.cli.commands import app
+from workbench.diagnosis.diagnose import add_diagnoses
+from workbench.engines.interface import RunContext
 from workbench.export.export import Shareable
 from workbench.export.formats import Format
 from workbench.schema.audit import Audit, Predicting
@@ -44,10 +46,20 @@ def test_a_side_that_is_not_there_is_refused(good, side, words):
     assert (result.exit_code, words in result.stderr) == (2, True)
 
 
+def test_what_the_audit_finds_of_the_same_defect_gets_the_same_cause_and_fix(good, tmp_path):
+    trace, _ = diagnosed(good, models.with_json(tmp_path, good, "config.json", num_hidden_layers=1))
+    *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code="missing-weights")
+    assert [(each.finding, each.cause, each.verified) for each in trace.diagnoses] == [
+        ("differs-from-reference", "config", True),
+        ("missing-weights", "config", True),
+    ]
+
+
 def test_the_comment_has_the_stages_and_a_trace_without_text_has_no_diff(good, tmp_path):
     bad = models.with_json(tmp_path, good, "tokenizer.json", normalizer={"type": "Lowercase"})
     trace, _ = diagnosed(good, bad, prompt="ZEBRA crossing")
-    assert "| tokens | **matters** |" in Shareable(trace).export(Format.MARKDOWN).text
+    comment = Shareable(trace).export(Format.MARKDOWN).text
+    assert comment.index("### Diagnosis") < comment.index("### Findings") < comment.index("| tokens | **matters** |")
     assert "Z(" in Shareable(trace).export(Format.TRACE).text
     assert "Z(" not in Shareable(trace, with_text=False).export(Format.TRACE).text
 

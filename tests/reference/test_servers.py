@@ -103,10 +103,12 @@ def test_two_servers_are_compared_on_what_both_show(serve, tmp_path):
     assert diagnosed(first, serve("--jinja", "--chat-template-file", template), temperature=0)[1].cause == "template"
 
 
-def test_a_hidden_penalty_is_the_samplers_fault_and_the_request_can_turn_it_off(smol_gguf):
-    with llama_server(smol_gguf, "--repeat-penalty", "1.5") as url:
+@pytest.mark.parametrize("flags", ["--repeat-penalty 1.5", "--dry-multiplier 9 --dry-allowed-length 1"])
+def test_a_hidden_penalty_is_the_samplers_fault_and_the_request_can_turn_it_off(smol_gguf, flags):
+    with llama_server(smol_gguf, *flags.split()) as url:
         _, found = diagnosed(models.SMOL, {"endpoint": url, "model": "any"}, temperature=0, max_new_tokens=16)
     assert (found.cause, found.fix["repetition_penalty"], found.verified) == ("sampler", 1, True)
+    assert ("extra_body" in found.fix) == ("dry" in flags)
 
 
 def test_logprobs_from_after_the_sampler_are_not_held_against_a_server(original):

@@ -6,7 +6,9 @@ from transformers import AutoTokenizer
 import workbench
 from tests.support import models
 from tests.support.stock import case, check, faults, only
+from workbench.engines.local import measure
 from workbench.inputs.training_rows import training_rows
+from workbench.schema.training import FormatScore, Training
 
 OTHER = "{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
 
@@ -52,3 +54,14 @@ def test_added_tokens_that_the_lane_lacks_are_reported(base, tmp_path):
 def test_rows_as_a_spreadsheet_saves_them_read_like_clean_ones(header, tmp_path):
     (file := tmp_path / "rows.csv").write_text(f"{header}\nWhy?;Because, matey\n")
     assert [(row.question, row.answer) for row in training_rows(str(file)).rows] == [("Why?", "Because, matey")]
+
+
+@pytest.mark.parametrize(("best", "cause"), [(0.05, "template"), (3.3, "undetermined")])
+def test_a_format_that_fixes_nothing_is_the_cause_only_if_the_rows_are_recited_in_it(tiny, monkeypatch, best, cause):
+    formats = [
+        FormatScore(name="this lane's", tuned=5.5, base=3.8),
+        FormatScore(name="alpaca", settings={"template": "alpaca"}, tuned=best, base=4.2),
+    ]
+    monkeypatch.setattr(measure, "check_training", lambda *_: Training(rows=4, answer_tokens=8, formats=formats))
+    found = workbench.diagnose(case(tiny, max_new_tokens=4)).diagnoses[0]
+    assert (found.finding, found.cause, found.fix) == ("format-mismatch", cause, None)

@@ -89,7 +89,7 @@ def template(fault: Fault) -> Changes:
 def training_format(fault: Fault) -> Changes:
     if not (fix := format_fix(fault.lane.training)):
         return "no other format is known to be the one that it was trained on"
-    trained = Change("the format that it was trained on", Cause.TEMPLATE, fix, new_reply=True)
+    trained = Change("the format that fits its training", Cause.TEMPLATE, fix, new_reply=True)
     return [trained] if fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) else CANNOT_CAUSE
 
 

@@ -74,9 +74,11 @@ class Investigation(ABC):
             if (each.lane, each.finding) == (lane.name, DIFFERS_FROM_REFERENCE.code)
         )
         lead = next((each for each in own if each.cause != Cause.UNDETERMINED), None)
-        if not (lead and lane.against and self.can_follow_the_reference()) or fault.kind.is_in(
-            faults_of(self.trace, lane.against.reference)
-        ):
+        if not (lead and lane.against) or fault.kind.is_in(faults_of(self.trace, lane.against.reference)):
+            return False
+        # What the audit found may be the same defect, if the same fix removes it.
+        is_audited = lead.verified and not fault.finding.span and cause_in_audit(fault.finding) is not None
+        if not (is_audited or self.can_follow_the_reference()):
             return False
         if lead.fix and lead.verified:
             self.search.known = [*self.faults, *expected_with(lead.fix)]
@@ -86,7 +88,8 @@ class Investigation(ABC):
             # With a detail, the finding is gone, and what lingers is the reference's own way of answering.
             tried = self.search.log[-1]
             has_failed = tried.outcome == "fault stays" and not tried.detail
-            self._lead = None if has_failed or (fault.has(Nature.COMPLAINT) and not self.search.working) else lead
+            needs_proof = is_audited or fault.has(Nature.COMPLAINT)
+            self._lead = None if has_failed or (needs_proof and not self.search.working) else lead
         elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
             self._lead = lead
         return self._lead is not None

@@ -1,6 +1,7 @@
 """One fault of a local lane, from the first rerun to its conclusion."""
 
-from workbench.analysis.catalogue import MODEL_DAMAGED
+from workbench.analysis.catalogue import FORMAT_MISMATCH, MODEL_DAMAGED
+from workbench.analysis.detectors.training import RECITES
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.decoder import tried_decoder
@@ -16,7 +17,19 @@ from workbench.diagnosis.search import Steps, WorkingChange
 from workbench.diagnosis.shrink import shrink_prompt
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.trace import Finding
 from workbench.text.display import counted
+
+_IF_NO_FORMAT_FITS = (
+    "It does not know its rows well in any format that was tried. Check that `model` is the very base that it was "
+    "trained on (base or instruct), and that training shifted the labels only once. If it was trained in a format of "
+    "your own, give that as `template`."
+)
+
+
+def _fits_loosely(finding: Finding) -> bool:
+    loss = finding.evidence.get("best_loss") if finding.code == FORMAT_MISMATCH.code else None
+    return isinstance(loss, float) and loss >= RECITES
 
 
 class LocalInvestigation(Investigation):
@@ -49,12 +62,21 @@ class LocalInvestigation(Investigation):
             found.append(Candidate(Proof.DAMAGED, Cause.BAD_WEIGHTS, defect=Defect(damage, Cause.BAD_WEIGHTS)))
         if overflows:
             found.append(Candidate(Proof.HIDDEN_OVERFLOW, Cause.FP16_OVERFLOW))
-        return [*found, *from_defects(defects_behind(self.fault, self.faults), self.fault, found)]
+        defects = [each for each in defects_behind(self.fault, self.faults) if not self._is_a_guess(each.finding)]
+        return [*found, *from_defects(defects, self.fault, found)]
+
+    def _is_a_guess(self, finding: Finding) -> bool:
+        """Of many formats, one fits a broken fine-tune best. That proves nothing unless it also fixes the reply."""
+        return _fits_loosely(finding) and not any(
+            each.changes[0].cause is Cause.TEMPLATE for each in self.search.working
+        )
 
     def explain(self, result: Diagnosis, fix: WorkingChange | None) -> None:
         if self._location:
             result.where = result.where or self._location.where
             result.explanation.insert(1, self._location.sentence)
+        if result.cause == Cause.UNDETERMINED and self._is_a_guess(self.fault.finding):
+            result.explanation.insert(0, f"{self.fault.finding.message} Asking in that format did not fix the reply.")
         if too_large := [each.name for each in self.search.log if each.detail == DID_NOT_FIT]:
             result.explanation.append(f"These experiments did not fit in memory: {'; '.join(too_large)}.")
         if result.cause == Cause.PARSER and (misparsed := in_the_answer(self.fault)):
@@ -66,6 +88,8 @@ class LocalInvestigation(Investigation):
             result.explanation.append(f"The smallest failing prompt found has {parts}.")
         if fix:
             result.advice = in_your_tool(fix.overrides, self.fault.gpu)
+        if _fits_loosely(self.fault.finding):
+            result.advice = [*(result.advice if fix else []), _IF_NO_FORMAT_FITS]
         if fix and result.cause == Cause.STREAMER:
             self._add_decoder(result)
 

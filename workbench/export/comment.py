@@ -64,6 +64,7 @@ def comment(trace: Trace) -> str:
         "marks": MARKS,
         "verdict": run_verdict(trace),
         "about": (trace.about or "").splitlines(),
+        "first_broken": next((lane.name for lane in lanes if lane.verdict.tone == "error"), None),
         "environment": _environment(trace),
         "case": _yaml(trace.case) if runnable else None,
     }

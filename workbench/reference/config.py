@@ -63,7 +63,7 @@ def _suspect(ours: dict[str, Any], values: dict[str, Any], bad: Scorer) -> Suspe
         good=as_pairs(right),
         bad=as_pairs(values),
         fix={"config": (bad.settings.config or {}) | right},
-        advice=f"For good, set `{as_pairs(right)}` in {place}.",
+        advice=f"To make it last, set `{as_pairs(right)}` in {place}.",
     )
     return Suspect(difference, Planted(config=values))
 

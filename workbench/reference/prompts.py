@@ -172,7 +172,7 @@ def _by_count(ours: "Description", lane: LaneTrace, expected: list[int], *, know
     if count is None:
         return not_observed("tokens", "the server shows neither ids nor a count")
     if count == len(expected):
-        return not_observed("tokens", f"the server shows no ids. Both count {count:,}")
+        return not_observed("tokens", f"the server shows no ids. For its own text, both sides count {count:,}")
     counts = f"The server counts {count:,} prompt tokens, and the local tokenizer {len(expected):,}"
     if not knows_text:
         # Its template, its tokenizer or its context length could each do that, so Diagnose tries them.

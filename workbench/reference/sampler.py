@@ -17,11 +17,12 @@ from workbench.text.display import counted, quoted
 _PASSED_OVER_NATS = 0.02
 _ONLY_WHEN_SAMPLED = ("top_p", "top_k", "min_p")
 PENALTIES_OFF: dict[str, Any] = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
-_IN_THE_CHECKPOINT = "For good, copy the reference's generation_config.json into the checkpoint."
+_IN_THE_CHECKPOINT = "To make it last, copy the reference's generation_config.json into the checkpoint."
 _HIDDEN_PENALTY = {
     "Ollama": "Put `PARAMETER repeat_penalty 1` in the Modelfile, and remove any other penalty there. Unless it says "
     "otherwise, Ollama applies 1.1.",
-    "llama.cpp": "Start llama-server without `--repeat-penalty`, `--presence-penalty` and `--frequency-penalty`.",
+    "llama.cpp": "Start llama-server without a penalty: `--repeat-penalty`, `--presence-penalty`, "
+    "`--frequency-penalty` or `--dry-multiplier`.",
     "vLLM": "Start vLLM with `--generation-config vllm`, or take the penalty out of generation_config.json.",
 }
 

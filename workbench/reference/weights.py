@@ -26,6 +26,8 @@ _OFF_STRENGTH, _SIGMAS = 0.1, 5
 _MOST_PLANTED_SHARE = 0.34
 _IN_A_LAYER = re.compile(r".*?\.(\d+)\.(.+?)(?:\.weight)?")
 _CHECK_THE_ADAPTER = "Check `lora_alpha` and `r` in adapter_config.json, and that it is the right checkpoint."
+_SKIPPED = "The merge treated these modules differently. Check how it matches their names, and merge again."
+_WRONG_SCALE = "Merge again with the adapter's own scale: `lora_alpha` over `r`, or over its root with `use_rslora`."
 _REDO = {
     "permuted": "Convert again with the current converter: it orders the rows of Q and K for each head.",
     "offset": "Convert again with the current converter: some families store a norm's scale less one.",
@@ -132,6 +134,7 @@ def _merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Susp
         stage="weights",
         cause=Cause.MERGE,
         what=f"The adapter went in {_times(strength)}{among}.",
+        advice=_SKIPPED if is_partial else "" if round(strength, 1) in (0, 2, 3) else _WRONG_SCALE,
         where=off[0].name if is_partial else None,
         good="factor 1.00",
         bad=f"factor {strength:.2f}",
@@ -176,7 +179,7 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
         found = list(group)
         first = max(found, key=lambda each: each.error) if kind in ("changed", "scaled", "rows") else found[0]
         modules = sorted({match[2] for each in found if (match := _IN_A_LAYER.fullmatch(each.name))})
-        more = f" So it is with {counted(len(found) - 1, 'more tensor')}" if found[1:] else ""
+        more = f" The same holds for {counted(len(found) - 1, 'more tensor')}" if found[1:] else ""
         more += f", all of them {' or '.join(modules)}." if more and 0 < len(modules) <= 3 else "." if more else ""
         cause = Cause.MERGE if kind == "low rank" and found[1:] else Cause.CONVERSION
         # The adapter brought this tensor whole, and a merge that leaves it out keeps the base's.

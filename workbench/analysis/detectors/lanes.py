@@ -24,11 +24,13 @@ def lanes_diverge(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if any(place.index < place.lane.forced or place.is_broken for place in (step.one, step.other)):
         return
     index, near_tie = step.one.index, step.is_near_tie()
+    # Beside a reference, a near-tie would suggest chance where the comparison may prove a fault.
+    remark = "" if near_tie and (lane.reference or first.reference) else f" {_NEAR_TIE[near_tie]}"
     yield LANES_DIVERGE.at(
         lane,
         range(index, index + 1),
         f'Diverges from "{first.name}" at token {index}, with {quoted(step.one.piece)} instead of '
-        f"{quoted(step.other.piece)}. {_NEAR_TIE[near_tie]}",
+        f"{quoted(step.other.piece)}.{remark}",
         label=f"diverges at token {index}",
         other_lane=first.name,
         near_tie=near_tie,

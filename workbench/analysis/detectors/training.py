@@ -16,6 +16,8 @@ SAME_LOSS, _GAIN_NATS, _GAIN_SHARE = 0.03, 0.1, 0.1
 _LOST_AN_ANSWER = 2
 # With no base to tell what was learned, a loss above this shows nothing.
 KNOWS_THE_ROWS = 1.0
+# Below this loss it all but recites its rows, which no format does for it by chance.
+RECITES = 0.3
 ENDS_AT_ALL, _LIKELY_RANK = 0.05, 3
 
 
@@ -65,8 +67,9 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     rows, learned = counted(training.rows, "training row"), has_learned(training)
     if best := trained_format(training):
         own = training.formats[0]
+        claim = "It learned its rows in" if best.tuned < RECITES else "It fits its rows better in"
         message = (
-            f"It learned its rows in another format than this lane asks in: {best.name}. Its loss on {rows} is "
+            f"{claim} another format than this lane asks in: {best.name}. Its loss on {rows} is "
             f"{best.tuned:.2f} there{_beside_the_base(best)}, and {own.tuned:.2f} in this lane's format."
         )
         yield FORMAT_MISMATCH.at(
@@ -87,6 +90,11 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     own = training.formats[0]
     if own.base is None:
         meaning = "To tell whether it learned them, add its base as a second lane."
+    elif own.tuned >= RECITES:
+        meaning = (
+            "So it learned some of them. If training ended at a much lower loss, it is not loaded as it was trained: "
+            "check its base model, `lora_alpha` and `use_rslora`."
+        )
     else:
         meaning = "So it learned them." + (
             "" if never_ends(training) else " If this reply is poor, the prompt is unlike them."

@@ -31,6 +31,10 @@ from workbench.text.display import shortened
 _HARMLESS_SHOWN = 6
 # An engine is at fault at this many times the gap that its own rounding would make.
 _ENGINE_MARGIN = 2.5
+_FLAGS = (
+    "Start the server without options that change its arithmetic, such as a quantized KV cache, RoPE scaling or "
+    "a LoRA. If the gap stays, report it to the server's makers with this trace."
+)
 
 
 class ReferenceInvestigation:
@@ -53,9 +57,15 @@ class ReferenceInvestigation:
             yield from self._search_the_server()
             judge_reference(self._trace, self._lane)
         if fixes := [each.fix for each in against.mattering if each.fix]:
-            self._fix = _joined(fixes)
-            closes = yield from self._try(self._fix)
-            self._is_verified = closes and len(fixes) == len(against.mattering)
+            is_complete = len(fixes) == len(against.mattering)
+            for fix in _with_further_steps(_joined(fixes), bad):
+                self._fix = fix
+                if closes := (yield from self._try(fix)):
+                    break
+            self._is_verified = closes and is_complete
+            if is_complete and self._log[-1].outcome == "fault stays":
+                self._fix = None
+                self._sentences.append("No setting that was tried removes the difference.")
         elif against.is_unexplained and bad.can_score and not against.mattering:
             yield from self._change_the_arithmetic()
 
@@ -128,7 +138,14 @@ class ReferenceInvestigation:
         elif file and samples and samples[0].side.has_logprobs:
             what = f'The server does not compute what its own file, "{file.name}", does: the engine is at fault.'
             self._add(
-                Difference(stage="engine", cause=Cause.SERVER, what=what, effect=search.gap(samples), matters=True)
+                Difference(
+                    stage="engine",
+                    cause=Cause.SERVER,
+                    what=what,
+                    effect=search.gap(samples),
+                    matters=True,
+                    advice=_FLAGS,
+                )
             )
 
     def _follows_its_file(self, search: ServerSearch, file: LaneTrace) -> bool:
@@ -245,6 +262,13 @@ class ReferenceInvestigation:
 def _joined(fixes: list[Overrides]) -> Overrides:
     config = {name: value for fix in fixes for name, value in (fix.get("config") or {}).items()}
     return {name: value for fix in fixes for name, value in fix.items()} | ({"config": config} if config else {})
+
+
+def _with_further_steps(fix: Overrides, bad: Side) -> list[Overrides]:
+    """llama.cpp has one more penalty on repeats, which no setting of a case names."""
+    if bad.software != "llama.cpp" or not fix.keys() >= PENALTIES_OFF.keys():
+        return [fix]
+    return [fix, fix | {"extra_body": (bad.given.extra_body or {}) | {"dry_multiplier": 0}}]
 
 
 def _turned_round(found: Difference, local: Side) -> Difference:

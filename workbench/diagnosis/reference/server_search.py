@@ -79,7 +79,8 @@ class ServerSearch:
         before, after = self.gap(judging), self.gap(judging, best)
         is_proven = self._closes(before, after, judging) and self.gap(choosing, best) < self.gap(choosing)
         detail = (
-            f"the best of {len(gaps)}. On {len(judging)} other prompts the gap goes from {before:.3f} to {after:.3f}"
+            f"the closest of {len(gaps)} suspects. On {len(judging)} other prompts the gap goes from {before:.3f} to "
+            f"{after:.3f}"
         )
         self.log.append(
             Experiment(

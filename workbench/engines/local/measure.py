@@ -63,7 +63,7 @@ def measure_run(
     changed = [file.name for file, identity in lane.files.items() if not _is_unchanged(file, identity)]
     if changed or not options.measure:
         # Loading again would measure other weights than the reply came from.
-        return Measured(lane.name, None, None, [_PEAKS], changed)
+        return Measured(lane.name, None, None, [_PEAKS if changed else f"{_PEAKS} (a run measures them)"], changed)
     inside = _attempt(_PEAKS, lambda: loader.cache.with_room(peaks), gaps)
     shift = _attempt(_SHIFT, lambda: _shift(lane, loader), gaps) if lane.settings.adapters else None
     if reply.first_broken is not None:
