@@ -38,6 +38,8 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
         return value
     if type(value) in _CONTAINERS and not value:
         return type(value)()
+    if type(value) is dict and all(each is None or id(each) in copies for each in value.values()):
+        return {name: copies.get(id(each)) for name, each in value.items()}
     try:
         return copy.deepcopy(value, copies)
     except (TypeError, RuntimeError, copy.Error):

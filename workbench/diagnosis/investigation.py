@@ -81,7 +81,8 @@ class Investigation(ABC):
         if not (is_audited or self.can_follow_the_reference()):
             return False
         if lead.fix and lead.verified:
-            self.search.known = [*self.faults, *expected_with(lead.fix)]
+            # A lane that is mended has the reference's own faults.
+            self.search.known = [*self.faults, *faults_of(self.trace, lane.against.reference), *expected_with(lead.fix)]
             yield from self.search.attempt(
                 Change("the fix against the reference", Cause(lead.cause), lead.fix, new_reply=True)
             )
