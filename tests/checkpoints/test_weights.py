@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from tests.support import models
 from tests.support.stock import Stock, check, faults, only, run
 from workbench import WorkbenchError
-from workbench.checkpoints import loader, tensors
+from workbench.checkpoints import assembly, tensors
 
 TENSOR = "model.layers.1.mlp.up_proj.weight"
 
@@ -25,7 +25,7 @@ def with_value(folder, base, value, name=TENSOR):
 
 @pytest.mark.parametrize("model", [models.SMOL, models.GPT2])
 def test_real_checkpoints_pass_with_nothing_left_out_and_no_weights_loaded(model, monkeypatch):
-    monkeypatch.setattr(loader, "load_model", pytest.fail)
+    monkeypatch.setattr(assembly, "load_model", pytest.fail)
     trace = check(model, dtype="float16")
     assert (faults(trace), trace.lanes[0].unobserved) == ([], [])
 

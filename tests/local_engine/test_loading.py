@@ -16,7 +16,7 @@ from tests.support import models
 from tests.support.stock import PROMPT, Stock, faults, lane, run
 from workbench import Case, WorkbenchError
 from workbench import run as run_case
-from workbench.checkpoints import hardware, loader
+from workbench.checkpoints import assembly, hardware
 from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import OutOfMemoryError
 from workbench.checkpoints.model_cache import ModelCache
@@ -112,9 +112,9 @@ def test_remote_code_runs_only_when_the_caller_allows_it(tiny, tmp_path):
 @pytest.fixture
 def loads(monkeypatch):
     """The names of the models loaded from disk, starting from an empty shelf."""
-    names, load = [], loader.load_model
+    names, load = [], assembly.load_model
     monkeypatch.setattr(engine, "_MODELS", ModelCache())
-    monkeypatch.setattr(loader, "load_model", lambda *given: names.append(given[0].name) or load(*given))
+    monkeypatch.setattr(assembly, "load_model", lambda *given: names.append(given[0].name) or load(*given))
     return names
 
 

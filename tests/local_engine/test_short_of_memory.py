@@ -1,6 +1,7 @@
 """A machine that is too small: weights go to disk, idle models make way, and Diagnose says what did not fit."""
 
 import gc
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,7 +14,7 @@ from transformers import LlamaForCausalLM
 import workbench
 from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
-from workbench.checkpoints import hardware, loader
+from workbench.checkpoints import assembly, hardware
 from workbench.checkpoints.model_cache import ModelCache
 from workbench.engines.interface import Planted, RunContext
 from workbench.engines.local import engine, probes
@@ -42,12 +43,12 @@ def with_room_for(monkeypatch, model, share):
 
 
 def test_a_model_that_does_not_fit_is_offloaded_once_for_its_base_and_lora_lanes(deep, tmp_path, monkeypatch):
-    adapter, loads, load = models.adapter(tmp_path / "adapter", deep), [], loader.load_model
+    adapter, loads, load = models.adapter(tmp_path / "adapter", deep), [], assembly.load_model
     expected = [Stock(deep).generate(), Stock(deep, adapter).generate(), Stock(deep, adapter).generate(**SAMPLED)]
     whole = lane(deep, adapter=adapter)
     engine._MODELS.release(most_idle=0)
     with_room_for(monkeypatch, deep, 0.8)
-    monkeypatch.setattr(loader, "load_model", lambda *given: loads.append(given) or load(*given))
+    monkeypatch.setattr(assembly, "load_model", lambda *given: loads.append(given) or load(*given))
     monkeypatch.chdir(tmp_path)
     trace = run(deep, device="auto", lanes=[{}, {"adapter": adapter}, {"adapter": adapter, "mode": "fast", **SAMPLED}])
     assert [each.tokens.id for each in trace.lanes] == expected
@@ -81,14 +82,14 @@ def test_an_adapter_that_needs_the_base_weights_is_applied_before_they_are_offlo
 
 
 def test_a_model_whose_embedding_is_offloaded_runs(deep, monkeypatch):
-    loading = loader.load_model
+    loading = assembly.load_model
 
     def embedding_on_disk(checkpoint, options, on_progress):
         places = {"model.embed_tokens": "disk", "lm_head": "disk"}
         places |= dict.fromkeys(["model.layers", "model.norm", "model.rotary_emb"], "cpu")
-        return loading(checkpoint, loader.replace(options, device=places), on_progress)
+        return loading(checkpoint, replace(options, device=places), on_progress)
 
-    monkeypatch.setattr(loader, "load_model", embedding_on_disk)
+    monkeypatch.setattr(assembly, "load_model", embedding_on_disk)
     made = lane(deep, **SAMPLED)
     assert (made.tokens.id, made.peaks is None) == (Stock(deep).generate(**SAMPLED), False)
 

@@ -47,7 +47,7 @@ def test_a_side_that_is_not_there_is_refused(good, side, words):
 
 
 def test_what_the_audit_finds_of_the_same_defect_gets_the_same_cause_and_fix(good, tmp_path):
-    trace, _ = diagnosed(good, models.with_json(tmp_path, good, "config.json", num_hidden_layers=1))
+    trace, _ = diagnosed(good, models.with_json(tmp_path, good, "config.json", num_hidden_layers=1), max_new_tokens=4)
     *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code="missing-weights")
     assert [(each.finding, each.cause, each.verified) for each in trace.diagnoses] == [
         ("differs-from-reference", "config", True),

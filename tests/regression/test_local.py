@@ -5,7 +5,7 @@ import workbench
 from tests.support import models
 from tests.support.small import ending_model
 from tests.support.stock import Stock, case
-from workbench.checkpoints import loader
+from workbench.checkpoints import assembly
 from workbench.checkpoints.audit import auditor
 from workbench.engines.local.fast.step import FixedStep
 
@@ -27,7 +27,7 @@ def counting(monkeypatch, owner, name):
 @pytest.mark.parametrize("mode", ["exact", "fast"])
 def test_each_cell_is_generates_reply_with_one_load_and_one_audit(model, mode, monkeypatch, tmp_path):
     lora = models.adapter(tmp_path / "lora", model)
-    loads, audits = counting(monkeypatch, loader, "load_model"), counting(monkeypatch, auditor, "audit_weights")
+    loads, audits = counting(monkeypatch, assembly, "load_model"), counting(monkeypatch, auditor, "audit_weights")
     steps = counting(monkeypatch, FixedStep, "compute")
     lanes = [{"name": "base"}, {"name": "tuned", "adapter": lora}]
     workbench.test(case(model, prompts=PROMPTS, mode=mode, lanes=lanes), cells=tmp_path / "cells")

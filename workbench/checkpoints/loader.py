@@ -3,18 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from transformers import AutoProcessor
 
 from workbench.checkpoints import hardware
-from workbench.checkpoints.adapters import apply_adapters, check_adapter, check_combination, leaves_base_alone
+from workbench.checkpoints.adapters import check_adapter, check_combination
+from workbench.checkpoints.assembly import Assembly
 from workbench.checkpoints.cache_folder import file_identity
-from workbench.checkpoints.cloning import clone_sharing_weights, reconfigured
-from workbench.checkpoints.failures import OutOfMemoryError, loading
+from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint, find
 from workbench.checkpoints.gguf.opening import fetch_gguf, open_gguf
 from workbench.checkpoints.model_cache import ModelCache
@@ -23,17 +22,14 @@ from workbench.checkpoints.models import (
     LoadOptions,
     bytes_needed,
     dtype_name,
-    load_model,
     read_config,
-    saved_quantization,
 )
-from workbench.checkpoints.placement import SPREAD, as_if_loaded, spread
 from workbench.checkpoints.planting import find_planted
 from workbench.checkpoints.tensors import tensor_names
 from workbench.checkpoints.tokenizer import Tokenizer, load_tokenizer
 from workbench.policy.public import PLANTED, PLANTED_BASE, files_named, gguf_in_repository
 from workbench.schema.conversation import images_of
-from workbench.schema.errors import OUT_OF_MEMORY, WorkbenchError
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
 from workbench.schema.settings import Settings
 
@@ -102,76 +98,11 @@ class Loader:
         return bytes_needed(self.checkpoint(settings).weights(MODEL_WEIGHTS, self.on_progress), options)
 
     def model(self, settings: Settings, options: LoadOptions) -> Any:
-        checkpoint, adapters = self.checkpoint(settings), self.adapters(settings)
-        merge = bool(settings.merge_adapter)
-
-        def key(placed: LoadOptions, *, adapted: bool) -> Hashable:
-            changes = (merge, *(each.fingerprint() for each in adapters)) if adapted else ()
-            return checkpoint.fingerprint(), placed, *changes
-
-        def is_loaded(placed: LoadOptions) -> bool:
-            return any(self.cache.peek(key(placed, adapted=each)) for each in (False, True))
-
-        spread_out = replace(options, device=SPREAD)
-        if settings.device in (None, "auto") and not is_loaded(options):
-            options = spread_out if is_loaded(spread_out) or self._must_spread(settings, options) else options
-
-        def base(placed: LoadOptions = options) -> Any:
-            self._admit_weights(needed := self.bytes_needed(settings, placed), checkpoint.name)
-            if options.device == SPREAD:
-                self._clear_the_way(needed, checkpoint.name)
-            if placed.device != SPREAD:
-                self.cache.make_room(needed, placed.device, checkpoint.name)
-            return load_model(checkpoint, placed, self.on_progress)
-
-        def shared() -> Any:
-            # Experiments try many configs, and eager attention, on one set of weights.
-            attentions = (options.attention, None) if options.attention == "eager" else (options.attention,)
-            plainer = (key(replace(options, config="{}", attention=each), adapted=False) for each in attentions)
-            plain = next(filter(None, map(self.cache.peek, plainer)), None)
-            return (plain and reconfigured(plain, options.config_of(checkpoint), options.attention)) or base()
-
-        def with_adapters() -> Any:
-            files = [(each, each.weights(ADAPTER_WEIGHTS, self.on_progress)[0]) for each in adapters]
-            self._admit_weights(sum(file.stat().st_size for _, file in files), adapters[0].name)
-            offloads = options.device == SPREAD and self.bytes_needed(settings, options) > self.cache.room(
-                hardware.gpus(), alone=True
-            )
-            if not merge and all(leaves_base_alone(*file, offloaded=offloads) for file in files):
-                with as_if_loaded(
-                    modules := clone_sharing_weights(self.cache.get(key(options, adapted=False), shared))
-                ):
-                    return apply_adapters(modules, adapters, merge, self.on_progress)
-            # This adapter needs the base's own weights, so they are offloaded only once it has been applied.
-            model = apply_adapters(
-                base(replace(options, device="cpu")) if offloads else base(), adapters, merge, self.on_progress
-            )
-            if offloads:
-                spread(model)
-            return model
-
-        return self.cache.get(key(options, adapted=bool(adapters)), with_adapters if adapters else shared)
-
-    def _must_spread(self, settings: Settings, options: LoadOptions) -> bool:
-        device, gpus, room = options.device, hardware.gpus(), self.cache.room
-        needed, checkpoint = self.bytes_needed(settings, options), self.checkpoint(settings)
-        if device == "mps" or needed <= room([device], alone=False):
-            return False
-        if needed <= room(gpus, alone=False):
-            return True
-        # It waits for the run's other models to be freed, rather than be offloaded beside them.
-        if needed <= room([device], alone=True):
-            return False
-        # Packed weights cannot be offloaded, and a GGUF file's are all in the host's memory as it loads.
-        is_packed = options.quantization or saved_quantization(options.config_of(checkpoint))
-        can_offload = self.may_offload and not is_packed and not (checkpoint.gguf and device == "cpu")
-        return can_offload or needed <= room(gpus, alone=True)
-
-    def _clear_the_way(self, needed: int, name: str) -> None:
-        """A model that is spread takes the room that there is, and keeps that layout."""
-        if needed > self.cache.room(hardware.gpus(), alone=False) and self.cache.held_bytes(in_use=True):
-            raise OutOfMemoryError(f"{OUT_OF_MEMORY}: {name} does not fit beside the run's other models.")
-        self.cache.evict_idle()
+        parts = self.checkpoint(settings), self.adapters(settings), bool(settings.merge_adapter)
+        assembly = Assembly(*parts, options, self.cache, self._admit_weights, self.on_progress)
+        if settings.device in (None, "auto"):
+            assembly = assembly.placed_to_fit(may_offload=self.may_offload)
+        return assembly.model()
 
     def adapters(self, settings: Settings) -> list[Checkpoint]:
         adapters = [self._find(name, None, "adapter") for name in settings.adapters]
