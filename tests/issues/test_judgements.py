@@ -16,7 +16,8 @@ CURL = """curl http://h/v1/completions -d '{"model": "m", "prompt": "Hi"}'\n\n""
     [
         (f"This works:\n{SCRIPT}This does not:\n{VLLM}", "script"),
         (f"Garbage from this:\n{SCRIPT}But this is fine:\n{VLLM}", "vLLM"),
-        (f"The first one loops and the second is fine.\n{SCRIPT}\n{VLLM}", "vLLM"),
+        (f"The first one loops and the second is fine.\n{SCRIPT}\n{VLLM}", None),
+        (f"The first reply is fine. Later ones loop in each of these scripts.\n{SCRIPT}\n{VLLM}", None),
         (f"With transformers, all is correct, while vLLM gives noise.\n{VLLM}\n{SCRIPT}", "script"),
         (f"transformers 推理正常，vllm 输出乱码。\n{VLLM}\n{SCRIPT}", "script"),
         (f"{SCRIPT}This works here, but after the export Ollama gives nonsense.", "script"),

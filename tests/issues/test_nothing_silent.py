@@ -1,5 +1,7 @@
 """An output is a whole piece of the paste, and what the case leaves out is said."""
 
+from textwrap import indent
+
 import pytest
 
 from tests.support.reports import case, holds, told
@@ -106,3 +108,75 @@ def test_a_model_or_prompt_in_an_odd_place(text, expected):
 
 def test_what_was_not_found_is_not_said_to_be_absent():
     assert read_report("My model loops.").account["Still needed"][0] == "`model`: none was found in the report."
+
+
+@pytest.mark.parametrize(
+    ("text", "model"),
+    [
+        ("# gemma2 2b is fine, but gemma3 0.3b loops", "gemma3 0.3b"),
+        ("org/m-7b works in transformers. It loops elsewhere. I embed with org/e-1b.", "org/m-7b"),
+        ("Garbage from Tern2\u20117B today", "Tern2-7B"),
+        ("Garbage from Llama 3.2 (1B) today", "Llama 3.2 (1B)"),
+        ("It loops. I got it from org/Tern-7B\n\nModel: Tern-7B", "org/Tern-7B"),
+        ("# Tern-7b loops\n\nI run Tern2-7B-Chat.", "Tern2-7B-Chat"),
+    ],
+)
+def test_the_model_is_the_one_that_fails_by_its_fullest_name(text, model):
+    assert case(text)["model"] == model
+
+
+def test_an_unknown_programs_prompt_is_taken_only_where_it_is_clear():
+    one, other = (f'```\npython demo.py --prompt "Name a {each}."\n```\n' for each in ("bird", "fish"))
+    assert case(TITLE + one)["prompt"] == "Name a bird."
+    assert case(f"{TITLE}This works:\n{one}This loops:\n{other}")["prompt"] == "Name a fish."
+    assert "prompt" not in case(TITLE + one + other)
+
+
+def test_a_row_of_predictions_gives_its_reply_and_no_json_is_expected():
+    row = '```json\n{"predict": "%s", "label": "x"}\n```\n'
+    made = case(f"{TITLE}Output:\n{row % 'sol_fa'}\nExpected output:\n{row % 'sol fa'}")
+    assert (made["reported"]["output"], made.get("expect")) == ("sol_fa", None)
+
+
+def test_a_fence_inside_an_output_does_not_end_it():
+    reply = "Try this.\n```python\nfly()\n```\nThen land, land, land"
+    assert case(f"{TITLE}Output:\n```\n{reply}\n```\nThanks.")["reported"]["output"] == reply
+    reply = "```markdown\nA map\n\n```\n| north |\n| north |"
+    assert case(f"{TITLE}Output:\n\n{indent(reply, '    ')}\n\nThanks.")["reported"]["output"] == reply
+
+
+def test_a_system_prompt_is_not_the_users():
+    text = f'{TITLE}I set the system prompt to some text (e.g., "Speak like a sailor").'
+    assert "prompt" not in case(text)
+    assert "Speak like a sailor" in told(text, "Ignored")
+
+
+def test_a_loop_in_open_reasoning_keeps_the_reasoning():
+    reply = "<think>\nA bird is wanted.\n\nPerhaps a tern.\n\n" + "la " * 80 + "la"
+    assert case(f"{TITLE}See below.\n\n{reply}")["reported"]["output"] == reply
+
+
+def test_two_set_ups_are_not_mixed():
+    text = f"{TITLE}Seen on a T4 with vllm 0.6.1.\n\nSeen on an H100 with vllm 0.7.2."
+    assert "gpu" not in case(text)["reported"]
+    assert "H100, T4" in told(text, "Ignored")
+    assert "0.6.1 and 0.7.2, the case keeps the first. Each may fail." in told(text, "Assumed")
+
+
+def test_a_hub_id_beside_its_local_copy_is_listed_and_not_asked_for():
+    text = "It loops with org/m-7b-GGUF\n```\nllama-cli -m /m/org_m-7b-GGUF_f16.gguf -p Hi\n```"
+    assert "org/m-7b-GGUF" in told(text, "Ignored")
+    assert "a link" not in read_report(text).reply
+
+
+@pytest.mark.parametrize(
+    ("text", "heading", "words"),
+    [
+        ("I use the q5_k_s file.", "Ignored", "no lane loads: q5_k_s"),
+        ("I run llamafactory-cli chat mine.yaml", "Ignored", "no config of it was found"),
+        ("model_name_or_path: /m/base\ndo_train: true\nfinetuning_type: full\noutput_dir: o", "Assumed", "/m/base"),
+        ("Backend pt is fine, but it loops here:\nswift infer --model /m --infer_backend vllm", COMPARED, "test vLLM"),
+    ],
+)
+def test_what_a_lane_cannot_hold_is_said(text, heading, words):
+    assert words in told(TITLE + text, heading)

@@ -79,8 +79,9 @@ def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft:
 
 
 def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | None:
-    if isinstance(text := value.get("prediction"), str):
+    if isinstance(text := value.get("prediction", value.get("predict")), str):
         asked = value.get("origin_prompt")
+        draft.ignored += ["A prediction's `prompt`: it may hold a template's words too."] * ("prompt" in value)
         return QuotedReply(at, "prediction", text, turns=as_sent([asked] if isinstance(asked, str) else items(asked)))
     shapes = {"choices": list, "message": dict, "response": str, "generated_text": str}
     # SGLang's and llama.cpp's own APIs.

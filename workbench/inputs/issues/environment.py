@@ -26,9 +26,9 @@ _VERSION = re.compile(
 )
 _CARD = (
     r"(?:(?:NVIDIA|Tesla|GeForce|Quadro|AMD|Instinct|Radeon) ){0,3}"
-    r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|[AHV]100S?|[AH]800|G?H200?|B200|A10G?|A[34]0|A[456]000"
-    r"|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?910B\d?|Apple M\d(?: (?:Pro|Max|Ultra))?"
-    r"|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
+    r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|[AHV]100S?|[AH]800|G?H200?|B200|A10[Gg]?|A[34]0"
+    r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?910B\d?"
+    r"|Apple M\d(?: (?:Pro|Max|Ultra))?|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
     r"(?:[ -](?:SXM\d?|PCIE|PCIe|NVL|HBM\de?|\d{2,3} ?GB?)){0,3}"
 )
 _GPU = re.compile(rf"(?:(?<![A-Za-z0-9_/.-])|(?<=\dx)){_CARD}(?![A-Za-z0-9_/])")
@@ -120,7 +120,7 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
             draft.compared.append(f"{package} {', '.join(good)} is said to work. {fails}")
             draft.signs |= {"release"} if failing else set()
         if others := ", ".join(sorted({each for each in failing if not failing[0].startswith(each)})):
-            draft.assumed.append(f"Of {package} {failing[0]} and {others}, the first is taken for the one that fails.")
+            draft.assumed.append(f"Of {package} {failing[0]} and {others}, the case keeps the first. Each may fail.")
     return versions
 
 
@@ -136,6 +136,10 @@ def read_environment(paste: Paste, draft: ParseState) -> None:
         draft.reported["versions"] = versions
         draft.read.append("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
     named = (each[1].strip() for each in _NAMED_GPU.finditer(text) if re.search(r"\d|TITAN", each[1]))
-    if gpu := next(named, None) or next((each[0] for each in _GPU.finditer(text)), None):
+    # One card has many spellings, and one number.
+    cards = {re.findall(r"\d+", each[0])[0]: each[0] for each in reversed(first_matches(_GPU, text))}
+    if not (gpu := next(named, None)) and len(cards) > 1:
+        draft.ignored.append(f"The GPUs {', '.join(sorted(cards.values()))}: which one goes with the case is unclear.")
+    elif gpu := gpu or next(iter(cards.values()), None):
         draft.reported["gpu"] = gpu
         draft.read.append(f"GPU: {gpu}")

@@ -22,8 +22,9 @@ AMBIGUOUS_LABEL = re.compile(
     r"(?i).*behaviou?r|q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
 )
 ASKING = re.compile(
-    r"(?i)\b(?:ask|prompt|input|typ(?:e|ing)\b|send|sent\b|quer[yi]|frag|eingabe|eingeb|pregunt|pid[oe]\b|escrib|pergunt"
-    r"|demand|chied|vraag|pyta|hỏi|tanya|спр[ао]|запрос|промпт|ввож)|问(?!题)|問(?!題)|输入|輸入|提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
+    r"(?i)\b(?:ask|(?<!system[ -])prompt|input|typ(?:e|ing)\b|send|sent\b|quer[yi]|frag|eingabe|eingeb|pregunt"
+    r"|pid[oe]\b|escrib|pergunt|demand|chied|vraag|pyta|hỏi|tanya|спр[ао]|запрос|промпт|ввож)"
+    r"|问(?!题)|問(?!題)|输入|輸入|(?<!系统)提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
 )
 ANSWERING = re.compile(
     r"(?i)\b(?:output|respon|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"

@@ -31,6 +31,8 @@ Config = tuple[int, str, dict[str, Any]]
 
 def read_llama_factory(paste: Paste, draft: ParseState) -> None:
     configs = _configs(paste, draft) if _MODEL in paste.text else []
+    if not configs and re.search(r"(?i)llama[-_ ]?factory", paste.text):
+        draft.ignored.append("LLaMA-Factory's template and defaults: it is named, but no config of it was found.")
     chats = [each for each in configs if not _trains(each[2])]
     for at, source, config in configs if chats else []:
         if "export_dir" in config:
@@ -145,7 +147,8 @@ def _weights(setup: LaneDraft, given: dict[str, Any], trains: bool) -> None:
         settings["adapter"] = adapters[0] if len(adapters) == 1 else adapters
     elif trains and "output_dir" in given:
         made = "adapter" if tuning == "lora" else "model"
-        given[made], setup.assumed[made] = given.pop("output_dir"), "the config trains, and saves it there"
+        setup.assumed[made] = f"the config trains {given.get(_MODEL, 'a model')}, and saves it there"
+        given[made] = given.pop("output_dir")
     bits = {"4": "4bit" if given.get("quantization_type") == "fp4" else "nf4", "8": "8bit"}
     is_bnb = given.get("quantization_method", "bnb") in ("bnb", "bitsandbytes")
     if is_bnb and str(given.get("quantization_bit")) in bits:

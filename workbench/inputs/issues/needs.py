@@ -53,16 +53,18 @@ def needs(setup: LaneDraft) -> Iterator[str]:
         yield f"`{setting}`: {name} {what}. Ask for it, or name another."
 
 
-def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str]) -> str | None:
+def reply_to_post(worst: LaneDraft, mentioned: str, reported: dict[str, Any], suspects: list[str]) -> str | None:
     """It holds none of the report's own text, so nothing in it can mention, link or leak."""
-    settings, private = worst.settings, " and ".join(private_files(worst))
+    settings, source = worst.settings, is_public(mentioned) and mentioned.partition("/")[2]
+    # A path that holds the name of a Hub id in the report was made from that model.
+    private = " and ".join(what for what, name in private_files(worst).items() if not (source and source in name))
     is_shown = worst.source and not worst.is_named
     asks = settings.get("prompt") or settings.get("messages")
     has_a_launch = worst.checkpoint or worst.engine == "Ollama"
     wanted = {
         "the model's exact name, with its quantization if it has one": not settings.get("model"),
         f"a link to the {private}, or else the public model that it was made from": private,
-        "the command or script that runs it, with its sampling settings": not is_shown,
+        "the command or script that runs it, with its sampling settings and any config file": not is_shown,
         "the command that starts the server": is_shown and worst.is_request and not has_a_launch,
         "one prompt that shows the problem, with the system prompt if there is one": not asks,
         "the broken output, as text in a code block": not reported.keys() & {"output", "error"},

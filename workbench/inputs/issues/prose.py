@@ -32,7 +32,7 @@ _STATED_MODEL = re.compile(
 )
 _FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
-    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: \d{1,3}b\b)?(?!_)",
+    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?!_)",
     re.ASCII | re.IGNORECASE,
 )
 _COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
@@ -42,6 +42,7 @@ _POINTS_ELSEWHERE = re.compile(
 )
 _OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
 _ONE_TURN = re.compile(r"""\[\{["']role["']: ?["']user["'], ?["']content["']: ?(["'])([^\\\n]{1,2000}?)\1\}\]""")
+_PROMPT_FLAG = re.compile(r"""(?<!\S)--prompt[ =](["'])([^\\$\n]{1,2000}?)\1(?!\S)""")
 # No name of a field or a file repeats like this.
 STUTTER = re.compile(r"([^\s\d.]{1,20}?)\1{3}|(<[^\s<>]{1,20}>)\2\2")
 _AROUND, _NEAR = 40, 28
@@ -84,12 +85,22 @@ def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -
             return Mention(each.at, each.text if each.set_off else each.lines[0][1:-1], "it follows a word for asking")
     quoted = [(each.at, *found) for each in passages if not each.set_off for found in quotations(each)]
     quoted = [each for each in quoted[:MOST_KEPT] if not (text_findings(each[2]) or STUTTER.search(each[2]))]
+    quoted = [each for each in quoted if not re.search(r"(?i)system.?(?:prompt|message).{0,28}$|系统提示", each[1])]
     for at, before, text, after in quoted:
         if (speaks_of_asking(before[-_NEAR:]) or words.ASKING.search(after[:8])) and not is_of_what_works(after[:32]):
             return Mention(at, text, "the report quotes it where it speaks of asking")
     if len(quoted) == 1 and not words.ANSWERING.search(quoted[0][1]) and (has_an_error or quoted[0][2][-1] in "?？"):
         return Mention(quoted[0][0], quoted[0][2], "it is the one text that the report quotes")
     return None
+
+
+def flagged_prompt(passages: list[Passage], model: str) -> Mention | None:
+    """In the command of a program that has no table. Of several that differ, only the one beside the model."""
+    flags = [(each, flag[2]) for each in passages for flag in first_matches(_PROMPT_FLAG, each.text)]
+    flags = [(each, text) for each, text in flags if not is_of_what_works(each.lead[-200:])]
+    flags = [(each, text) for each, text in flags if each.is_introduced and model in each.lead] or flags
+    is_sure = len({text for _, text in flags}) == 1
+    return Mention(flags[0][0].at, flags[0][1], "a command gives it as --prompt") if is_sure else None
 
 
 def speaks_of_asking(lead: str) -> bool:
@@ -135,7 +146,7 @@ def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
 
 def mentioned_models(text: str, roughly: bool) -> list[str]:
     """Those that are labelled, then the surest names. `roughly` allows a family's release, such as "Gemma 3"."""
-    text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), text)
+    text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), re.sub("[\u2010\u2011]", "-", text))
     text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
     stated = [each[1] for each in first_matches(_STATED_MODEL, text) if re.match(r"(?!.*://).*[\d/]", each[1])]
     found = (each[0] for pattern in _MODELS for each in first_matches(re.compile(pattern, re.ASCII), text))
@@ -144,6 +155,22 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
     family = _FAMILY.search(text.lstrip().partition("\n")[0])
     names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
     return [*stated, *names, *(each[0] for each in first_matches(_FAMILY, text) if roughly)]
+
+
+def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
+    """The first of those mentioned, by its fullest name, unless it is said to work and another is said to fail."""
+    judged = [(words.lower(), said) for line in lines for words, said in clauses(line)]
+    verdicts = {name: {said for words, said in judged if name.lower() in words} - {None} for name in names}
+    if not (name := next(iter(names), None)):
+        return None
+    if verdicts[name] == {Said.WORKS}:
+        others = (each for each in names if each.lower() not in name.lower())
+        name = next((each for each in others if verdicts[each] == {Said.FAILS}), name)
+    # A title shortens a name, and a form's field leaves out its owner.
+    is_short = "/" not in name and name in text.partition("\n")[0] and text.count(name) == 1
+    spelt_out = re.compile(r"\d?-".join(map(re.escape, name.split("-"))) + "-", re.IGNORECASE)
+    fuller = (each for each in names if each.endswith(f"/{name}") or (is_short and spelt_out.match(each)))
+    return next((each for each in fuller if verdicts[each] != {Said.WORKS}), name)
 
 
 def prose_lines(passages: list[Passage]) -> list[str]:

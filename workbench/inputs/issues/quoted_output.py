@@ -63,7 +63,7 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         if judged and not is_of_a_machine(rest):
             yield from [(at, rest, Evidence.CALLED)] * (judged is Said.FAILS and not is_of_a_log(rest))
         elif is_a_block and (evidence := _as_a_whole(passage)):
-            yield at, passage.text.lstrip().strip("`“”"), evidence
+            yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
             yield from _in_a_log(passage)
         if not passage.set_off:
@@ -94,6 +94,9 @@ def _as_a_whole(block: Passage) -> Evidence | None:
     lead, text, lines = block.lead[-200:], block.text, block.lines[:40]
     is_data = re.match(r"""\s*+[{\[]\s*+["'{]""", text)
     is_a_log = is_of_a_log(lines[0]) or sum(map(is_of_a_log, lines)) > len(lines) // (2 if is_data else 8)
+    # A reply in Markdown may hold code and tables.
+    if "\n```" in text and words.ANSWERING.search(lead[-40:]) and not (block.mixed or is_of_a_log(lines[0])):
+        return Evidence.CALLED
     if block.mixed or is_a_log or words.OF_THE_SET_UP.search(lead) or words.LABEL.search(text):
         return None
     is_code = not is_data and 5 * sum(map(is_of_a_machine, lines)) >= len(lines)

@@ -71,20 +71,21 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
     paste, draft = _read_formats(text)
     passages, is_served = passages_in(paste), draft.answered_by or any(each.is_request for each in draft.setups)
-    model = next(iter(prose.mentioned_models(paste.rest(), roughly=not is_served)), draft.answered_by)
+    lines, names = prose.prose_lines(passages), prose.mentioned_models(paste.rest(), roughly=not is_served)
+    model = prose.broken_model(names, lines, paste.rest()) or draft.answered_by
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
         raise WorkbenchError(f"Nothing in this text can be made into a case. These can be read:{listed}")
     setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report", is_whole=False)]
-    judge(setups, prose.prose_lines(passages), model or "", paste, draft)
+    judge(setups, lines, model or "", paste, draft)
     broken = broken_reply(setups, paste, draft)
     output = broken.text if broken else None
     symptom = prose.symptom(passages, output or "") or draft.reported.get("error")
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
     prompt = prose.quoted_prompt(passages, bool(draft.meanings), broken.at if broken else 0)
-    complete(setups, prompt, model, draft)
+    complete(setups, prompt or prose.flagged_prompt(passages, model or ""), model, draft)
     offer_expectation(setups, *prose.wished_for(passages), draft)
     setups = distinct(setups, draft)
     list_unused(setups, passages, paste, draft)
@@ -120,4 +121,5 @@ def _imported(setups: list[LaneDraft], model: str, stand_in: str | None, paste: 
     # Undoing a string's escapes can put together a key that the raw text did not show.
     shown = paste.redactor.masked_data([case, account(paste, draft, setups, likely), replay and replay | kept, shows])
     findings = tuple(fault for reply in draft.replies for fault in reply.faults or (None,))
-    return Imported(shown[0], shown[1], shown[2], shown[3], findings, reply_to_post(worst, draft.reported, likely))
+    reply = reply_to_post(worst, model, draft.reported, likely)
+    return Imported(shown[0], shown[1], shown[2], shown[3], findings, reply)

@@ -11,10 +11,6 @@ from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.tools import ENGINES
 from workbench.schema.limits import MAX_LANES
 
-_ORDINALS = (
-    r"(?i)\b(?:first|former)\b(?! (?:\d|few|time|tok|turn))|第一[个段种]",
-    r"(?i)\b(?:second|latter)\b|第二[个段种]",
-)
 # An engine that converted or trained the model is not the one that ran it.
 _MAKES_THE_MODEL = re.compile(
     r"(?i)(?:convert|quantiz|train|download)\w* .{0,40}(?:with|using|by|from) |转为|转换|转成"
@@ -43,8 +39,6 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     engines = {each.engine for each in setups}
     for index, setup in enumerate(setups):
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
-        if len(setups) == 2:
-            own = next((said for words, said in judged if re.search(_ORDINALS[index], words)), own)
         if not own and index + 1 < len(setups):
             # Between two runs, "That is fine. This is not" judges both.
             between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
@@ -68,6 +62,8 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     if others and is_known and len(failing) == len(setups):
         draft.compared.append(f"It is said to work in {' and '.join(others)}, and no such run was found.")
         draft.signs.add("works-elsewhere")
+        if LOCAL in others and failing[0].stands_in:
+            draft.compared.append(f"The lane runs in transformers too. To test {failing[0].engine}, set `endpoint`.")
         if not (failing[0].checkpoint or (others[0] == LOCAL and not failing[0].is_request)):
             setups.append(_named(others[0], works=True))
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from workbench.inputs.issues import prose
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
+from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.judgements import Said, clauses
+from workbench.inputs.issues.needs import is_public
 from workbench.inputs.issues.passages import Passage
 from workbench.inputs.issues.paste import Paste
 from workbench.text.display import one_line
@@ -15,6 +16,7 @@ _SETTING = re.compile(
     r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt)"
     r"|模板|量化|词表|(?<![A-Za-z_-])[A-Z]{3,}_[A-Z_]{3,}"
 )
+_GGUF_TYPE = re.compile(r"(?i)(?<!\w)(?<!type )(?<!= )i?q\d_(?:[01]|k(?:_x?[sml])?|x{0,2}s|nl)\b")
 # One that begins with a contrast belongs to the sentence before it.
 _SENTENCE_END = re.compile(r"\n(?![a-z])|(?<=[.!?])\s++(?!But|However)|(?<=[。！？])(?!但)")
 _CODE_SPAN = re.compile(r"`[^`]{40,}+`?\s*$")
@@ -28,9 +30,12 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
 
     names = {_squeezed(kept): ""}
     for name in prose.mentioned_models(paste.rest(), roughly=True):
-        names |= {} if any(_squeezed(name) in each for each in names) else {_squeezed(name): name}
+        is_known = name in kept if is_public(name) else any(_squeezed(name) in each for each in names)
+        names |= {} if is_known else {_squeezed(name): name}
     if others := ", ".join(filter(None, names.values())):
         draft.ignored.append(f"Models that are named, and that no lane runs: {others}.")
+    if types := {each[0] for each in first_matches(_GGUF_TYPE, paste.rest()) if each[0].lower() not in kept.lower()}:
+        draft.ignored.append(f"Quantizations that are named, and that no lane loads: {', '.join(sorted(types))}.")
     has_an_adapter = any("adapter" in each.settings | each.checkpoint for each in setups)
     if not has_an_adapter and (tuning := _TUNING.search(paste.rest())):
         where = paste.where("adapter or fine-tuning", tuning.start())
