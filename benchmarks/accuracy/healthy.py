@@ -67,7 +67,7 @@ def really_so(finding: Finding, lane: LaneTrace) -> bool:
     tokenizer = AutoTokenizer.from_pretrained(lane.settings["model"])
     ids = [token for token in lane.tokens.id if token is not None]
     text = tokenizer.decode(ids, skip_special_tokens=True)
-    if finding.code == "repetition-loop" or finding.evidence.get("shape") == "locked":
+    if finding.code in ("repetition-loop", "collapsed-distribution"):
         return _goes_on_looping(lane, ids)
     if finding.code == "truncated-character":
         return text.endswith("\ufffd")

@@ -1,6 +1,11 @@
+import re
+
 import pytest
+import torch
+from transformers import AutoTokenizer
 
 import workbench
+from tests.support import models
 from tests.support.small import ending_model
 from tests.support.stock import case
 from workbench.diagnosis.diagnose import add_diagnoses
@@ -12,6 +17,20 @@ CODE = "differs-from-reference"
 @pytest.fixture(scope="session")
 def good(tmp_path_factory):
     return ending_model(tmp_path_factory.mktemp("good"), initializer_range=0.15, hidden_size=64, head_dim=16)
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    shape = {"hidden_size": 128, "head_dim": 32, "initializer_range": 0.12}
+    tokens = AutoTokenizer.from_pretrained(models.SMOL).get_vocab()
+    # llama-server fails on a reply that is not UTF-8, so this model writes only words.
+    others = [token for name, token in tokens.items() if not re.fullmatch("Ġ[a-z]+", name)]
+    random = models.tiny_model(tmp_path_factory.mktemp("random"), "llama", models.SMOL, **shape)
+    return models.altered(
+        tmp_path_factory.mktemp("original"),
+        random,
+        lambda model: model.lm_head.weight.index_fill_(0, torch.tensor(others), 0),
+    )
 
 
 def pair(good, bad, **settings):

@@ -46,8 +46,8 @@ def test_a_side_that_is_not_there_is_refused(good, side, words):
     assert (result.exit_code, words in result.stderr) == (2, True)
 
 
-def test_what_the_audit_finds_of_the_same_defect_gets_the_same_cause_and_fix(good, tmp_path):
-    trace, _ = diagnosed(good, models.with_json(tmp_path, good, "config.json", num_hidden_layers=1), max_new_tokens=4)
+def test_what_the_audit_finds_of_the_same_defect_gets_the_same_cause_and_fix(original, tmp_path):
+    trace, _ = diagnosed(original, models.with_json(tmp_path, original, "config.json", num_hidden_layers=1))
     *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code="missing-weights")
     assert [(each.finding, each.cause, each.verified) for each in trace.diagnoses] == [
         ("differs-from-reference", "config", True),

@@ -1,11 +1,8 @@
 """Real llama-server against the checkpoint that it was converted from."""
 
-import re
 from contextlib import ExitStack
 
 import pytest
-import torch
-from transformers import AutoTokenizer
 
 import workbench
 from tests.reference.conftest import CODE, diagnosed, pair, severity
@@ -19,20 +16,6 @@ from workbench.engines.interface import RunContext
 
 NO_LOGPROBS = {"extra_body": {"logprobs": None, "top_logprobs": None}}
 WRONG_ROPE = ("--rope-freq-base", "1000000")
-
-
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    shape = {"hidden_size": 128, "head_dim": 32, "initializer_range": 0.12}
-    tokens = AutoTokenizer.from_pretrained(models.SMOL).get_vocab()
-    # llama-server fails on a reply that is not UTF-8, so this model writes only words.
-    others = [token for name, token in tokens.items() if not re.fullmatch("Ġ[a-z]+", name)]
-    random = models.tiny_model(tmp_path_factory.mktemp("random"), "llama", models.SMOL, **shape)
-    return models.altered(
-        tmp_path_factory.mktemp("original"),
-        random,
-        lambda model: model.lm_head.weight.index_fill_(0, torch.tensor(others), 0),
-    )
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,12 @@ from transformers import AutoTokenizer
 import workbench
 from tests.support import models
 from tests.support.stock import case, check, faults, only
+from tests.support.traces import made_lane, made_trace
+from workbench.analysis.detect import detect
 from workbench.engines.local import measure
 from workbench.inputs.training_rows import training_rows
-from workbench.schema.training import FormatScore, Training
+from workbench.schema.audit import Audit, Predicting
+from workbench.schema.training import Ending, FormatScore, Training
 
 OTHER = "{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
 
@@ -65,3 +68,11 @@ def test_a_format_that_fixes_nothing_is_the_cause_only_if_the_rows_are_recited_i
     monkeypatch.setattr(measure, "check_training", lambda *_: Training(rows=4, answer_tokens=8, formats=formats))
     found = workbench.diagnose(case(tiny, max_new_tokens=4)).diagnoses[0]
     assert (found.finding, found.cause, found.fix) == ("format-mismatch", cause, None)
+
+
+@pytest.mark.parametrize(("bits", "found"), [(0.7, "end-token-unlearned"), (4.0, "model-damaged")])
+def test_a_damaged_model_is_not_said_to_have_missed_its_end_token_in_training(bits, found):
+    ending = Ending(token="</s>", at_rows=False, places=3, probability=1e-6, rank=900, went_on=96)
+    lane = made_lane(["Well", " then"], training=Training(ending=ending), finish="length")
+    lane.audit = Audit(predicting=Predicting(bits={"English": bits}))
+    assert [each.code for each in detect(made_trace(lane)) if each.severity != "note"] == [found]

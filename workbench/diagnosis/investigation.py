@@ -17,6 +17,8 @@ from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.reported import lacks_bfloat16
 from workbench.schema.trace import Finding, Trace
 
+_LEADS_FIX = "the fix against the reference"
+
 
 class Investigation(ABC):
     """`conclusion` can be drawn at any point, from the experiments that have finished."""
@@ -76,21 +78,19 @@ class Investigation(ABC):
         lead = next((each for each in own if each.cause != Cause.UNDETERMINED), None)
         if not (lead and lane.against) or fault.kind.is_in(faults_of(self.trace, lane.against.reference)):
             return False
-        # What the audit found may be the same defect, if the same fix removes it.
-        is_audited = lead.verified and not fault.finding.span and cause_in_audit(fault.finding) is not None
-        if not (is_audited or self.can_follow_the_reference()):
+        if lead.fix and lead.verified and not fault.finding.span and cause_in_audit(fault.finding):
+            # What the audit found is the same defect, if the same fix removes it.
+            self._lead = lead if (yield from self.search.observe(_LEADS_FIX, lead.fix)) is False else None
+            return self._lead is not None
+        if not self.can_follow_the_reference():
             return False
         if lead.fix and lead.verified:
-            # A lane that is mended has the reference's own faults.
-            self.search.known = [*self.faults, *faults_of(self.trace, lane.against.reference), *expected_with(lead.fix)]
-            yield from self.search.attempt(
-                Change("the fix against the reference", Cause(lead.cause), lead.fix, new_reply=True)
-            )
+            self.search.known = [*self.faults, *expected_with(lead.fix)]
+            yield from self.search.attempt(Change(_LEADS_FIX, Cause(lead.cause), lead.fix, new_reply=True))
             # With a detail, the finding is gone, and what lingers is the reference's own way of answering.
             tried = self.search.log[-1]
             has_failed = tried.outcome == "fault stays" and not tried.detail
-            needs_proof = is_audited or fault.has(Nature.COMPLAINT)
-            self._lead = None if has_failed or (needs_proof and not self.search.working) else lead
+            self._lead = None if has_failed or (fault.has(Nature.COMPLAINT) and not self.search.working) else lead
         elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
             self._lead = lead
         return self._lead is not None
@@ -98,7 +98,7 @@ class Investigation(ABC):
     def _as_the_reference_shows(self, result: Diagnosis, lead: Diagnosis) -> None:
         result.cause, result.where, result.headline, result.advice = lead.cause, lead.where, lead.headline, lead.advice
         result.explanation = [f'"{self.fault.lane.reference}" does not have this fault.', *lead.explanation[:1]]
-        if self.search.working:
+        if self.search.working or not self.fault.finding.span:
             result.fix, result.verified = lead.fix, True
 
     def so_far(self) -> Diagnosis:

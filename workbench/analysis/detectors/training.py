@@ -4,7 +4,17 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from workbench.analysis.catalogue import END_TOKEN_UNLEARNED, FORMAT_MISMATCH, ROWS_NOT_LEARNED, ROWS_SCORED
+from workbench.analysis.catalogue import (
+    ADAPTER_NOT_APPLIED,
+    ADAPTER_OVERPOWERING,
+    END_TOKEN_UNLEARNED,
+    FORMAT_MISMATCH,
+    MODEL_DAMAGED,
+    ROWS_NOT_LEARNED,
+    ROWS_SCORED,
+)
+from workbench.analysis.detectors.adapters import adapter_faults
+from workbench.analysis.detectors.weights import model_damaged
 from workbench.analysis.kind import detector
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.schema.training import FormatScore, Training
@@ -112,6 +122,10 @@ def _beside_the_base(score: FormatScore) -> str:
 @detector
 def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (lane.training and (ending := lane.training.ending) and never_ends(lane.training)):
+        return
+    # An adapter that is not applied, or that ruins the model, says nothing about how it was trained.
+    defects = [*adapter_faults(lane, trace), *model_damaged(lane, trace)]
+    if any(kind.is_in(defects) for kind in (ADAPTER_NOT_APPLIED, ADAPTER_OVERPOWERING, MODEL_DAMAGED)):
         return
     where = "After its training answers" if ending.at_rows else "Where a sentence or a short answer ends"
     base = f", against {ending.base_rank:,} in the base model" if ending.base_rank else ""
