@@ -10,9 +10,13 @@ from transformers import AutoTokenizer, BitsAndBytesConfig, LlamaForCausalLM
 import workbench
 from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
+from workbench.analysis.catalogue import MISSED_STOP
 from workbench.diagnosis.decoder import tried_decoder
+from workbench.diagnosis.defects import defects_behind
 from workbench.diagnosis.diagnose import add_diagnoses, run_and_diagnose
+from workbench.diagnosis.fault import Fault
 from workbench.engines.interface import RunContext
+from workbench.inputs.rerunning import lane_settings
 from workbench.policy.access import Access
 
 
@@ -356,3 +360,12 @@ def test_weights_that_were_replaced_since_the_run_prove_nothing(overflowing, tin
     *_, trace = add_diagnoses(trace, RunContext(), budget_s=60)
     assert (trace.diagnoses[0].cause, trace.diagnoses[0].fix) == ("undetermined", None)
     assert "no longer those" in trace.diagnoses[0].explanation[0]
+
+
+def test_a_marker_that_the_model_copies_from_a_foreign_template_is_the_templates_fault(tiny):
+    trace = workbench.run(case(tiny, template="llama3", max_new_tokens=2))
+    (lane,), faults = trace.lanes, [each for each in trace.findings if each.severity != "note"]
+    for marker, cause in (("<|eot_id|>", "template"), ("<|im_end|>", "stop-tokens")):
+        ran_on = MISSED_STOP.at(lane, range(1, 2), "", label="", marker=marker)
+        behind = defects_behind(Fault(ran_on, lane, lane_settings(trace, lane.name)), faults)
+        assert [each.cause for each in behind] == [cause]

@@ -33,6 +33,8 @@ def cause_in_audit(finding: Finding) -> Cause | None:
 
 def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
     """The fault itself if the audit found it, and otherwise the lane's defects that could produce it."""
+    if fault.copies_the_template:
+        return [Defect(each, Cause.TEMPLATE) for each in faults if each.code == kinds.TEMPLATE_MISMATCH.code][-1:]
     if cause := cause_in_audit(fault.finding):
         return [Defect(fault.finding, cause)]
     if fault.was_forced and fault.has(Nature.TOKEN_CHOICE) and "shape" not in fault.finding.evidence:

@@ -108,7 +108,8 @@ def stop_tokens(fault: Fault) -> Changes:
         stop = facts.turn_end if special else facts.turn_end_id
         return [Change(f"stop at {facts.turn_end}", Cause.STOP_TOKENS, {"stop": [*own, stop]}, cuts=True)]
     if fault.kind is kinds.MISSED_STOP and (marker := fault.finding.evidence.get("marker")):
-        return [Change(f"stop at {marker}", Cause.STOP_TOKENS, {"stop": [*own, marker]}, cuts=True)]
+        masks = fault.copies_the_template
+        return [Change(f"stop at {marker}", Cause.STOP_TOKENS, {"stop": [*own, marker]}, cuts=True, masks=masks)]
     if fault.kind in (kinds.EMPTY_REPLY, kinds.TRUNCATED_CHARACTER) and own:
         return [Change("the case's stops off", Cause.STOP_TOKENS, {"stop": None})]
     return CANNOT_CAUSE

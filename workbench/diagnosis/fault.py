@@ -52,6 +52,12 @@ class Fault:
         return len("".join(other.tokens.bytes)) // 2 >= self.bytes_before or len(other.tokens) > self.position
 
     @property
+    def copies_the_template(self) -> bool:
+        """A model that is shown markers that it does not know writes them too. A stop would only hide that."""
+        facts = self.lane.prompt_audit
+        return bool(facts and self.finding.evidence.get("marker") in facts.unknown_markers)
+
+    @property
     def was_forced(self) -> bool:
         return bool(self.finding.span) and self.finding.span.stop <= self.lane.forced
 
