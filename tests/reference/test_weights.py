@@ -51,6 +51,28 @@ def test_a_tensor_that_stands_out_is_named_with_its_layer(good, tmp_path, monkey
     assert (against.first_layer, len(against.weights.standing_out)) == ("model.layers.1", 1)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda saved: {QUERY: saved[QUERY].flip(0)},
+        lambda saved: {"model.norm.weight": -saved["model.norm.weight"]},
+    ],
+)
+def test_the_adapter_is_not_blamed_for_a_base_that_differs_with_the_same_peaks(good, lora, tmp_path, change):
+    bad = models.with_tensors(tmp_path, good, lambda saved: saved | change(saved))
+    _, found = diagnosed({"model": good, "adapter": lora}, {"model": bad, "adapter": lora})
+    assert found.cause == "conversion"
+
+
+def test_changed_rows_of_an_embedding_are_named_as_tokens(good, tmp_path):
+    name, (token,) = "model.embed_tokens.weight", AutoTokenizer.from_pretrained(good).encode("e")
+    bad = models.with_tensors(
+        tmp_path, good, lambda saved: saved | {name: saved[name].index_fill(0, torch.tensor([token]), 0)}
+    )
+    _, found = diagnosed(good, bad, prompt="Tell me everything here.")
+    assert (found.where, f'the token "e" ({token})' in found.explanation[0]) == (name, True)
+
+
 def test_rescaling_that_keeps_the_function_is_harmless(good, tmp_path):
     bad = models.with_tensors(tmp_path, good, lambda saved: saved | {UP: saved[UP] * 4, DOWN: saved[DOWN] / 4})
     assert severity(diagnosed(good, bad)[0]) == "note"

@@ -15,7 +15,7 @@ def for_template(turns: list[dict[str, Any]], *, as_parts: bool, parse_calls: bo
     ]
 
 
-def _content(turn: dict[str, Any], as_parts: bool, parse_calls: bool = True) -> str | list[dict[str, str]]:
+def _content(turn: dict[str, Any], as_parts: bool) -> str | list[dict[str, str]]:
     parts = read_turn({"content": turn.get("content")}).parts
     if as_parts:
         texts = (part for part in parts if isinstance(part, Text | Image))

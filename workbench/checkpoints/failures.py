@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from workbench.checkpoints.cache_folder import without_cache_paths
 from workbench.checkpoints.hardware import MEMORY_HINT, is_out_of_memory
+from workbench.checkpoints.progress import Stopped
 from workbench.schema.errors import OUT_OF_MEMORY, WorkbenchError
 from workbench.text.display import one_line
 
@@ -49,3 +50,14 @@ def crash_message(error: Exception) -> str:
     if is_out_of_memory(error):
         return f"{OUT_OF_MEMORY}. {MEMORY_HINT}"
     return f"{summary(error)}."
+
+
+@contextmanager
+def as_a_gap(what: str, gaps: list[str]) -> Iterator[None]:
+    """An audit or a measurement that fails on an unusual model is a gap, never the end of the run."""
+    try:
+        yield
+    except Stopped:
+        gaps.append(f"{what} (stopped)")
+    except Exception as error:
+        gaps.append(f"{what} ({crash_message(error).rstrip('.')})")

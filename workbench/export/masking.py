@@ -1,6 +1,5 @@
 """A copy of a trace with no key in it, in any field, known or not."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from workbench.schema.reference import Against
 from workbench.schema.settings import TEXTS
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text.names import distinct
-from workbench.text.redactor import KEY, KEY_FIELD, Redactor, texts_in
+from workbench.text.redactor import KEY, KEY_FIELD, Redactor, texts_in, without_quotations
 
 _NO_TEXT = {int, float, bool, type(None)}
 # With the model at hand, each of these gives its token away.
@@ -97,8 +96,7 @@ def _secret_tokens(lane: LaneTrace, walk: _Walk) -> _SecretTokens:
 
 
 def _unquoted(finding: Finding) -> Finding:
-    """A message may quote a single token, which is too little to be recognised."""
-    return finding.model_copy(update={"message": re.sub(r'".*"', '"*"', finding.message, flags=re.DOTALL)})
+    return finding.model_copy(update={"message": without_quotations(finding.message)})
 
 
 def _masked_tokens(secret: _SecretTokens) -> LaneTrace:

@@ -68,7 +68,7 @@ def by_settings(pairing: Pairing, good: LaneTrace) -> Examined:
                     f"The lane is greedy, and passes over its likeliest token {counted(len(overruled), 'time')}."
                 )
             suspects.append(Suspect(difference))
-    return examined("sampler", suspects + _stops(good, bad))
+    return examined("sampler", suspects + _stops(good, bad, pairing.bad.given.stop or []))
 
 
 def _of_a_setting(name: str, good: Any, bad: Any) -> Difference:
@@ -83,7 +83,7 @@ def _of_a_setting(name: str, good: Any, bad: Any) -> Difference:
     )
 
 
-def _stops(good: LaneTrace, bad: LaneTrace) -> list[Suspect]:
+def _stops(good: LaneTrace, bad: LaneTrace, given: list[str | int]) -> list[Suspect]:
     ours, theirs = (items(each.settings.get("stop")) for each in (good, bad))
     if set(ours) == set(theirs):
         return []
@@ -92,7 +92,7 @@ def _stops(good: LaneTrace, bad: LaneTrace) -> list[Suspect]:
     cut_off = bad.finish == "stop" and bool(made) and made[-1] in theirs and made[-1] not in (*ours, *bad.special_ids)
     difference = _of_a_setting("eos_token_id", ours, theirs)
     difference.cause, difference.matters = Cause.STOP_TOKENS.value, ran_on or cut_off
-    difference.fix = {"stop": lacking} if ran_on else None
+    difference.fix = {"stop": [*given, *lacking]} if ran_on else None
     where = "goes on past a stop of the reference" if ran_on else "ends where the reference would go on"
     difference.proof = f"The reply {where}." if difference.matters else "The reply does not meet either."
     return [Suspect(difference)]

@@ -14,7 +14,7 @@ from workbench.schema.audit import names
 from workbench.schema.causes import Cause
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.reference import Difference, WeightsMap
-from workbench.text.display import counted
+from workbench.text.display import counted, quoted
 from workbench.text.names import in_layer_order
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def _merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Susp
         what = f"The reference holds this lane's adapter {_times(strength)}{among}."
         update = {"cause": Cause.ADAPTER.value, "what": what, "good": difference.bad, "bad": difference.good}
         return [Suspect(difference.model_copy(update=update | {"advice": _CHECK_THE_ADAPTER}))]
-    if bad.settings.adapters and _digest(good) == _digest(bad):
+    if all(each.by_adapters for each in off):
         difference.cause, difference.advice = Cause.ADAPTER.value, _CHECK_THE_ADAPTER
     elif bad.settings.adapters and round(strength) == 2:
         difference.fix = {"adapter": None}
@@ -158,11 +158,6 @@ def _merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Susp
     return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
 
 
-def _digest(side: Scorer) -> str | None:
-    audit = side.about.lane.audit
-    return audit.weights.digest if audit and audit.weights else None
-
-
 def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
     """One suspect for each way of differing."""
     odd, suspects = [each for each in tensors if each.kind], []
@@ -174,10 +169,12 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
             f"explains, by {median(each.error for each in odd):.1%} in the median."
         )
         return [_other_weights(what, max(odd, key=lambda each: each.error).name)]
-    is_one_base = bool(bad.settings.adapters) and _digest(good) == _digest(bad)
     for kind, group in groupby(sorted(odd, key=lambda each: each.kind or ""), key=lambda each: each.kind):
         found = list(group)
-        first = max(found, key=lambda each: each.error) if kind in ("changed", "scaled", "rows") else found[0]
+        # A tied head has the embedding's error, and no place of its own in the file.
+        worst = max(found, key=lambda each: (each.error, "head" not in each.name))
+        first = worst if kind in ("changed", "scaled", "rows") else found[0]
+        is_the_adapter = all(each.by_adapters for each in found)
         modules = sorted({match[2] for each in found if (match := _IN_A_LAYER.fullmatch(each.name))})
         more = f" The same holds for {counted(len(found) - 1, 'more tensor')}" if found[1:] else ""
         more += f", all of them {' or '.join(modules)}." if more and 0 < len(modules) <= 3 else "." if more else ""
@@ -186,17 +183,25 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
         cause = Cause.MERGE if good.settings.adapters and first.from_adapter else cause
         difference = Difference(
             stage="weights",
-            cause=Cause.ADAPTER if is_one_base else cause,
-            what=f"{first.name} {first.words}.{more}",
+            cause=Cause.ADAPTER if is_the_adapter else cause,
+            what=f"{first.name} {first.words}{_tokens_of(first, good)}.{more}",
             where=first.name,
             good=f"storage explains {first.allowed:.2g}",
             bad=f"relative error {first.error:.2g}",
-            advice=_CHECK_THE_ADAPTER if is_one_base else _REDO.get(kind or "", ""),
+            advice=_CHECK_THE_ADAPTER if is_the_adapter else _REDO.get(kind or "", ""),
         )
         is_small = sum(each.values for each in found) <= _MOST_PLANTED_SHARE * sum(each.values for each in tensors)
         planted = Planted(tensors=tuple(each.name for each in found), donor=bad.settings)
         suspects.append(Suspect(difference, planted if is_small and not good.settings.quantization else None))
     return suspects
+
+
+def _tokens_of(tensor: "TensorDiff", good: Scorer) -> str:
+    """The rows of an embedding or a head are tokens."""
+    if not tensor.rows or _IN_A_LAYER.fullmatch(tensor.name) or re.search("pos|wpe", tensor.name):
+        return ""
+    tokens = (f"{quoted(good.about.tokenizer.vocabulary.bytes_of(row))} ({row})" for row in tensor.rows)
+    return f", starting with the token{'s' if tensor.rows[1:] else ''} {', '.join(tokens)}"
 
 
 def _map(tensors: list["TensorDiff"]) -> WeightsMap:

@@ -138,3 +138,8 @@ def _looks_like_a_key(value: str) -> bool:
         return False
     is_mixed = re.search(r"\d", value) and re.search("[A-Za-z]", value)
     return len(value) >= (_SHORTEST_KEY if is_mixed else _LONGER_THAN_A_WORD)
+
+
+def without_quotations(message: str) -> str:
+    """A message may quote a single token of a key, which is too little to be recognised."""
+    return re.sub(r'".*"', '"*"', message, flags=re.DOTALL)

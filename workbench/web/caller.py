@@ -22,9 +22,11 @@ from workbench.web.hosting.forked import Worker
 from workbench.web.hosting.scheduler import JobScheduler
 from workbench.web.hosting.visitors import Shares, Visitor
 from workbench.web.keyring import Keyring
-from workbench.web.open_result import OpenResult
+from workbench.web.open_result import STILL_BUSY, OpenResult
 from workbench.web.open_results import GoneError, OpenResults
 
+UPLOAD_GONE = "The upload is no longer on the server. Choose the file again."
+Answer = dict[str, Any]
 CALLS: dict[str, Callable[..., Any]] = {}
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -90,7 +92,7 @@ class Caller:
         """A job changes its trace, so nothing else may read it meanwhile."""
         result = self.result(identity)
         if result.is_busy:
-            raise WorkbenchError("This result is still being worked on. Wait for that, or stop it.")
+            raise WorkbenchError(STILL_BUSY)
         if result.trace is None:
             raise GoneError
         return result.trace
@@ -102,5 +104,5 @@ class Caller:
     def upload(self, token: str) -> Path:
         """It can be taken once."""
         if not (file := self.tab.uploads.pop(token, None)) or not file.exists():
-            raise WorkbenchError("The upload is no longer on the server. Choose the file again.")
+            raise WorkbenchError(UPLOAD_GONE)
         return file

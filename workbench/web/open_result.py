@@ -18,6 +18,7 @@ from workbench.web.history.folder import History
 from workbench.web.message_log import MessageLog
 
 WORKER = "workbench worker"
+STILL_BUSY = "This result is still being worked on. Wait for that, or stop it."
 # A test's summary is made whole each time, and gets about one part in this many of the time.
 _SUMMARY_SHARE = 20
 Work = Callable[[OnProgress, Callable[[], bool]], Iterator[Trace]]
@@ -51,7 +52,7 @@ class OpenResult:
     def accept(self, work: Work) -> None:
         """The result is busy from here on. `begin` starts the work."""
         if not self._busy.acquire(blocking=False):
-            raise WorkbenchError("This result is still being worked on. Wait for that, or stop it.")
+            raise WorkbenchError(STILL_BUSY)
         self._stop, self.seen_at = Event(), monotonic()
         self._waiting.append(lambda: self._carry_out(work))
 

@@ -1,7 +1,6 @@
 """Audit a lane's files through the cache, so that unchanged ones are looked at once."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.audit.skeleton import Skeleton, build_skeleton, gguf_skeleton
 from workbench.checkpoints.audit.tensor_stats import Stats, nonfinite_values, scan, scan_gguf, usual_storage
 from workbench.checkpoints.audit.weights import audit_vocabulary, audit_weights
-from workbench.checkpoints.failures import loading, summary
+from workbench.checkpoints.failures import as_a_gap, loading
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint
 from workbench.checkpoints.gguf.small_files import knows_word_rule
 from workbench.checkpoints.gguf.tensors import GgufModel
@@ -46,13 +45,13 @@ def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved:
         unobserved.append("whether tensors are missing")
     if checkpoint.has("adapter_config.json"):
         unobserved.append("the adapter in the model's own folder, which transformers applies by itself")
-    with _never_stopping("the weights' audit", unobserved):
+    with as_a_gap("the weights' audit", unobserved):
         audit.weights = audit_weights(stats, skeleton, dtype)
     rows = len(skeleton.model.get_input_embeddings().weight)
     audit.vocabulary = audit_vocabulary(loader.tokenizer(settings).vocabulary, rows, _own_vocabulary(settings, loader))
     for adapter in loader.adapters(settings):
         _, own = _scanned(adapter, ADAPTER_WEIGHTS, loader)
-        with _never_stopping(f"the audit of {adapter.name}", unobserved):
+        with as_a_gap(f"the audit of {adapter.name}", unobserved):
             audit.adapters.append(audit_adapter(adapter, own, skeleton, stats, (checkpoint, files), dtype))
     audit.adapters = [each.model_copy(update={"text_only": options.text_only}) for each in audit.adapters]
     return audit
@@ -109,12 +108,3 @@ def _own_vocabulary(settings: Settings, loader: Loader) -> Vocabulary | None:
         with suppress(WorkbenchError):
             return loader.tokenizer(settings.model_copy(update={"tokenizer": None})).vocabulary
     return None
-
-
-@contextmanager
-def _never_stopping(part: str, unobserved: list[str]) -> Iterator[None]:
-    """An audit that fails on an unusual model must not keep that model from running."""
-    try:
-        yield
-    except Exception as error:
-        unobserved.append(f"{part} ({summary(error)})")

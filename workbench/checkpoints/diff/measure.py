@@ -19,6 +19,7 @@ from workbench.text.names import in_layer_order
 _SAMPLE_ROWS = 512
 # A quantizer shrinks a tensor by about the square of its error.
 _LEAST_RESCALING = 0.02
+_NAMED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,13 @@ class TensorDiff:
     leftover: float = 0
     # The good side's adapter holds the whole tensor.
     from_adapter: bool = False
+    # The other side has an adapter, and only adapters can have made the difference.
+    by_adapters: bool = False
     # How it differs, if it stands out: a kind, and the same in words.
     kind: str | None = None
     words: str = ""
+    # Where only some rows differ, the first few.
+    rows: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -108,19 +113,30 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         1 + sign * along / update if update else None,
         leftover,
         good.tensors[name].from_adapter,
+        bool(bad.loras) and _only_adapters_differ(name, good, bad),
     )
     scale = (own + theirs - apart) / (2 * own)
     after_scaling = math.sqrt(max(theirs / own - scale**2, 0))
     is_rescaled = abs(scale - 1) > _LEAST_RESCALING + 2 * after_scaling**2 and leftover > _LEAST_RESCALING
     if is_rescaled and after_scaling <= allowed * max(abs(scale), 1e-3):
         return replace(found, kind="scaled", words=f"is scaled by {scale:.3g}" if abs(scale) > 1e-3 else "is all zero")
-    changed_rows = int((by_row[2] > 4 * allowed * by_row[0].clamp(min=float(by_row[0].median()))).sum())
+    changed = (by_row[2] > 4 * allowed * by_row[0].clamp(min=float(by_row[0].median()))).nonzero().flatten()
+    changed_rows = len(changed)
     if leftover <= allowed and not (changed_rows and not update and len(good.tensors[name].shape) > 1):
         return found
     if changed_rows and changed_rows * 4 < by_row.shape[1] and by_row[2].median() <= allowed * by_row[0].median():
-        return replace(found, kind="rows", words=f"differs in {changed_rows:,} of its {by_row.shape[1]:,} rows")
+        words = f"differs in {changed_rows:,} of its {by_row.shape[1]:,} rows"
+        return replace(found, kind="rows", words=words, rows=tuple(changed[:_NAMED_ROWS].tolist()))
     kind, words = _way(found, good, bad, scale * math.sqrt(own / theirs))
     return replace(found, kind=kind, words=words)
+
+
+def _only_adapters_differ(name: str, good: LaneWeights, bad: LaneWeights) -> bool:
+    one, other = good.tensors[name], bad.tensors[name]
+    if one.from_adapter or other.from_adapter:
+        return True
+    are_equal = (torch.equal(one.rows(rows).float(), other.rows(rows).float()) for rows in _slices(name, good, bad))
+    return (name in good.loras or name in bad.loras) and all(are_equal)
 
 
 def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) -> tuple[str, str]:

@@ -9,13 +9,13 @@ from workbench.diagnosis.experiments import Experiments, limits, title_of
 from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
 from workbench.diagnosis.trials import faults_of
 from workbench.inputs.rerunning import lane_settings
+from workbench.reference.sampler import PENALTIES_OFF
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation, opens_with_system
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import Trace
 
 _FIXED_BY_THE_SERVER = "a request cannot change it"
-_NO_PENALTY = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 _CAUSES = {
     "template": Cause.TEMPLATE,
     "chat_template_kwargs": Cause.TEMPLATE,
@@ -87,7 +87,7 @@ def laid_over(fault: Fault) -> Changes:
 
 def sampler(fault: Fault) -> Changes:
     in_effect, options = fault.lane.settings, list[Overrides]()
-    penalties = {name: off for name, off in _NO_PENALTY.items() if in_effect.get(name) not in (None, off)}
+    penalties = {name: off for name, off in PENALTIES_OFF.items() if in_effect.get(name) not in (None, off)}
     options += [penalties] if penalties else []
     if in_effect.get("temperature") != 0:
         options += [{"temperature": 0}, *([penalties | {"temperature": 0}] if penalties else [])]

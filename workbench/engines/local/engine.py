@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from workbench.checkpoints import hardware
-from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.failures import as_a_gap, crash_message
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
 from workbench.checkpoints.progress import Stopped
@@ -19,7 +19,7 @@ from workbench.engines.events import Event, LaneEnded, LaneUpdated, Started, Tok
 from workbench.engines.interface import Events, Planted, RunContext, RunOptions, StoppedError
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.decode import Runner
-from workbench.engines.local.measure import MadeTokens, as_a_gap, measure_check, measure_run, parse_response
+from workbench.engines.local.measure import MadeTokens, measure_check, measure_run, parse_response
 from workbench.engines.local.preparing import Prepared, is_unread, prepare, start_batches, start_waiting
 from workbench.engines.local.scoring import score_reply
 from workbench.engines.local.setup import (

@@ -1,7 +1,7 @@
 """What is measured of a lane after the run, so that it costs the decode loop nothing."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -10,9 +10,8 @@ from workbench.chat.openai import read_turn
 from workbench.chat.parts import Turn
 from workbench.checkpoints.cache_folder import file_identity
 from workbench.checkpoints.cloning import clone_sharing_weights
-from workbench.checkpoints.failures import crash_message
+from workbench.checkpoints.failures import as_a_gap
 from workbench.checkpoints.loader import Loader
-from workbench.checkpoints.progress import Stopped
 from workbench.engines.events import Measured, TokenMade
 from workbench.engines.interface import RunOptions
 from workbench.engines.local.linear import for_measuring
@@ -111,17 +110,6 @@ def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T |
             return value
         gaps.append(what)
     return None
-
-
-@contextmanager
-def as_a_gap(what: str, gaps: list[str]) -> Iterator[None]:
-    """A measurement that fails is a gap, never the end of a run that has its tokens."""
-    try:
-        yield
-    except Stopped:
-        gaps.append(f"{what} (stopped)")
-    except Exception as error:
-        gaps.append(f"{what} ({crash_message(error).rstrip('.')})")
 
 
 def parse_response(lane: Audited, reply: list[int]) -> Turn | None:

@@ -9,20 +9,18 @@ from workbench.chat.openai import read_turn
 from workbench.chat.tool_calls import formats_of
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.model_limits import ModelLimits
-from workbench.engines.local.prompt_ids import Batch, PromptError, render, template_in_effect
+from workbench.engines.local.prompt_ids import STAND_IN, Batch, PromptError, render, template_in_effect
 from workbench.schema.audit import PromptAudit
 from workbench.schema.conversation import conversation, opens_with_system, without_system
 from workbench.schema.settings import Settings
 
-# Digits pass unchanged through a template that trims, escapes or changes case.
-_STAND_IN = "80417935"
 # No tokenizer is meant to spell these out in pieces.
 _CONTROL_MARKERS = re.compile(r"<[|｜][^\s<>|｜]{1,40}[|｜]>|</?s>|<(?:start_of_turn|end_of_turn|bos|eos)>")
 # Zephyr and Llama 2 were trained with these as plain text, so they count only in a foreign template.
 _PLAIN_MARKERS = re.compile(r"<\|(?:system|user|assistant)\|>|\[/?INST\]|<</?SYS>>")
 
 Turns = list[dict[str, Any]]
-_EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": _STAND_IN}]
+_EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": STAND_IN}]
 
 
 def audit_template_failure(error: PromptError, settings: Settings, tokenizer: Tokenizer) -> PromptAudit:
@@ -85,8 +83,8 @@ def _ignored(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str
 
 
 def _drops(role: str, turns: Turns, settings: Settings, tokenizer: Tokenizer) -> bool:
-    marked = [turn | {"content": _STAND_IN} if turn["role"] == role else turn for turn in turns]
-    return _STAND_IN not in (_rendered(marked, settings, tokenizer) or _STAND_IN)
+    marked = [turn | {"content": STAND_IN} if turn["role"] == role else turn for turn in turns]
+    return STAND_IN not in (_rendered(marked, settings, tokenizer) or STAND_IN)
 
 
 def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> str | None:
@@ -96,8 +94,8 @@ def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
         return None if has_system and turns[0]["content"] else named.default_system.strip() or None
     if has_system or settings.tools:
         return None
-    marked = _rendered([{"role": "system", "content": _STAND_IN}, *turns], settings, tokenizer) or ""
-    before, found, after = marked.partition(_STAND_IN)
+    marked = _rendered([{"role": "system", "content": STAND_IN}, *turns], settings, tokenizer) or ""
+    before, found, after = marked.partition(STAND_IN)
     text = _rendered(turns, settings, tokenizer) or ""
     if not (found and text.startswith(before) and text.endswith(after)):
         return None
@@ -105,7 +103,7 @@ def _injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
 
 
 def _unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str]:
-    plain = [{"role": turn["role"], "content": _STAND_IN} for turn in turns]
+    plain = [{"role": turn["role"], "content": STAND_IN} for turn in turns]
     scaffold = _rendered(plain, settings.model_copy(update={"tools": None}), tokenizer) or ""
     own = str(tokenizer.hf.chat_template or "")
     markers = [marker for marker in _CONTROL_MARKERS.findall(scaffold) if not _PLAIN_MARKERS.fullmatch(marker)]
@@ -117,14 +115,14 @@ def _unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
 def _missing_opening(settings: Settings, tokenizer: Tokenizer) -> str | None:
     """The heading that the template gives a past reply, where it leaves it out before the new one."""
     asked = _rendered(_EXCHANGE[:1], settings, tokenizer)
-    before, found, _ = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)
+    before, found, _ = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(STAND_IN)
     missing = before.removeprefix(asked) if asked and found and before.startswith(asked) else ""
     return missing if re.search("assistant|model", missing, re.IGNORECASE) else None
 
 
 def closing_token(settings: Settings, tokenizer: Tokenizer, stops: list[int | str]) -> int | None:
     """The control token that the template puts straight after a reply."""
-    after = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(_STAND_IN)[2].lstrip()
+    after = (_rendered(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(STAND_IN)[2].lstrip()
     added = tokenizer.hf.get_added_vocab()
     name = max((name for name in added if name.strip() and after.startswith(name)), key=len, default=None)
     # A template that opens the next turn whatever it is asked has no token that closes one.

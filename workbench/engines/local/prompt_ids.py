@@ -14,7 +14,8 @@ from workbench.schema.conversation import conversation, conversations, images_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 
-_PROBE = "80417935"
+# Digits pass unchanged through a template that trims, escapes or changes case.
+STAND_IN = "80417935"
 
 
 class PromptError(WorkbenchError):
@@ -70,7 +71,7 @@ def _needs_parts(tokenizer: Any, template: str | None) -> bool:
     if "image" not in str(template or tokenizer.chat_template):
         return False
     try:
-        return _PROBE not in apply_template(tokenizer, [user_turn(_PROBE)], template, {})
+        return STAND_IN not in apply_template(tokenizer, [user_turn(STAND_IN)], template, {})
     except Exception:
         return True
 

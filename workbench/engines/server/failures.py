@@ -67,6 +67,10 @@ def from_status(status: int, words: str, location: str | None, served: ServerExc
     return ExchangeError(kind, message, status=status, words=words)
 
 
+def from_frame(words: str) -> ExchangeError:
+    return ExchangeError("error-frame", f'The server sent an error under HTTP 200: "{words}"', words=words)
+
+
 def seconds_to_wait(retry_after: str) -> float | None:
     """The header holds seconds, or a date."""
     if re.fullmatch(r"\d{1,9}(\.\d+)?", retry_after, re.ASCII):

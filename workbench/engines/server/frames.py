@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.chat.openai import first_choice, items, mapping, read_choice
 from workbench.chat.parts import ToolCall
-from workbench.engines.server.failures import ExchangeError, error_words, quotation
+from workbench.engines.server.failures import ExchangeError, error_words, from_frame, quotation
 from workbench.text import utf8
 
 _MOST_ALTERNATIVES = 20
@@ -64,7 +64,7 @@ def read_frame(data: bytes) -> Frame:
         raise ExchangeError("malformed", f'The server sent something that is not a JSON object: "{words}"')
     if document.get("error") or document.get("object") == "error" or document.get("detail"):
         words = error_words(document)
-        raise ExchangeError("error-frame", f'The server sent an error under HTTP 200: "{words}"', words=words)
+        raise from_frame(words)
     choice, usage = first_choice({"choices": None} | document), mapping(document.get("usage"))
     said = read_choice(choice).turn
     text, reasoning = text_bytes(said.text), text_bytes(said.reasoning)

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from workbench.engines.server.failures import ExchangeError, quotation
+from workbench.engines.server.failures import ExchangeError, from_frame, quotation
 from workbench.schema.limits import MAX_FRAME_BYTES
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -58,7 +58,7 @@ class EventStream:
         self._data, self._is_error = bytearray(), False
         if is_error and data:
             words = quotation(data.decode(errors="replace"))
-            raise ExchangeError("error-frame", f'The server sent an error under HTTP 200: "{words}"', words=words)
+            raise from_frame(words)
         if data:
             yield data
 

@@ -3,14 +3,13 @@
 Whatever comes from the trace enters a script as a quoted value: never in a comment, a name or a format string.
 """
 
+from workbench.analysis.detect import most_severe_first
 from workbench.export.script.faults import sought_in
 from workbench.export.script.local import local_script
 from workbench.export.script.server import rebuilt_request, server_script
 from workbench.export.script.settings import settings_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import LaneTrace, Trace
-
-_SEVERITIES = ("error", "warning")
 
 
 def chosen_lane(trace: Trace, name: str | None) -> int:
@@ -19,7 +18,7 @@ def chosen_lane(trace: Trace, name: str | None) -> int:
     if not names:
         raise WorkbenchError("This trace has no lanes, so there is nothing for a script to run.")
     if name is None:
-        faulty = (each.lane for severity in _SEVERITIES for each in trace.findings if each.severity == severity)
+        faulty = (each.lane for each in most_severe_first(trace.findings) if each.severity != "note")
         name = next((lane for lane in faulty if lane is not None), names[0])
     if name not in names:
         raise WorkbenchError(f'This trace has no lane named "{name}". Its lanes are: {", ".join(names)}.')

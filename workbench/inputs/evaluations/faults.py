@@ -1,7 +1,6 @@
 """What is wrong with one row."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,10 +10,10 @@ from workbench.chat.openai import read_turn
 from workbench.inputs.evaluations.rows import FileEntry, Row
 from workbench.inputs.evaluations.turns import prompt_length, prompt_text
 from workbench.schema.trace import Finding
-from workbench.text.display import escape_controls
-from workbench.text.redactor import Redactor
+from workbench.text.display import escape_controls, excerpt
+from workbench.text.redactor import Redactor, without_quotations
 
-_EXCERPT, _LEAD_IN = 120, 30
+_LEAD_IN = 30
 
 
 class Fault(NamedTuple):
@@ -71,20 +70,14 @@ def faults_in(record: FileEntry, file: str) -> Iterator[Fault]:
         redactor = Redactor([prompt or "", reply.text if reply else ""])
         prompt, text = redactor.masked(prompt or ""), redactor.masked(reply.text) if reply else ""
         is_masked = reply is not None and text != reply.text
-        message = re.sub(r'".*"', '"*"', finding.message) if is_masked else finding.message
+        message = without_quotations(finding.message) if is_masked else finding.message
         yield Fault(
             *(finding.code, finding.severity, message, file, record.row, record.line),
-            id=None if row.id is None else _excerpt(str(row.id), 0),
+            id=None if row.id is None else excerpt(str(row.id), 0),
             sample=index if len(row.replies) > 1 else None,
             characters=span,
             prompt_length=length_of_prompt(row, index),
             # The question comes last, after any examples.
-            prompt=_excerpt(prompt, len(prompt) - _EXCERPT),
-            reply=_excerpt(text, span[0] - _LEAD_IN) if reply else "",
+            prompt=excerpt(prompt, len(prompt)),
+            reply=excerpt(text, span[0] - _LEAD_IN) if reply else "",
         )
-
-
-def _excerpt(text: str, start: int) -> str:
-    start = max(start, 0)
-    shown = escape_controls(text[start : start + _EXCERPT].replace("\n", "↵").replace("\t", "⇥"))
-    return f"{'…' if start else ''}{shown}{'…' if start + _EXCERPT < len(text) else ''}"

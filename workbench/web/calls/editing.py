@@ -15,12 +15,10 @@ from workbench.inputs.settings_text import format_settings, parse_settings
 from workbench.inputs.training_rows import training_rows
 from workbench.schema.conversation import conversation
 from workbench.schema.errors import WorkbenchError
-from workbench.web.caller import Caller, call
+from workbench.web.caller import Answer, Caller, call
 from workbench.web.form.values import for_control
 from workbench.web.form.whole import Form, as_shown, case_of, form_of
 from workbench.web.hosting.links import case_in, query_for
-
-Answer = dict[str, Any]
 
 
 def for_review(case: dict[str, Any], words: str) -> Answer:

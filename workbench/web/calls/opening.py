@@ -1,6 +1,6 @@
 """Open files and cells, and look after the history."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -11,10 +11,8 @@ from workbench.regression.cell_files import open_row
 from workbench.regression.plan import row_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.trace import Trace
-from workbench.web.caller import Caller, call
+from workbench.web.caller import Answer, Caller, call
 from workbench.web.calls.editing import for_review, uploaded
-
-Answer = dict[str, Any]
 
 
 @call

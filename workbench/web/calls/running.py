@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -16,12 +16,10 @@ from workbench.schema.progress import OnProgress
 from workbench.schema.trace import Trace
 from workbench.text.display import counted
 from workbench.web.actions import Action, job_for
-from workbench.web.caller import Caller, call
+from workbench.web.caller import Answer, Caller, call
 from workbench.web.form.whole import Form, as_shown, case_of
 from workbench.web.history.entry import Entry
 from workbench.web.open_result import OpenResult
-
-Answer = dict[str, Any]
 
 
 @call

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 from workbench.export.export import Exported
 from workbench.export.results.of_scan import results_of_scan
@@ -16,15 +15,13 @@ from workbench.inputs.evaluations.scanner import scan_sources
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import MAX_PUBLIC_SCAN_ROWS
 from workbench.text.display import escape_controls, shortened
-from workbench.web.caller import Caller, call
+from workbench.web.caller import UPLOAD_GONE, Answer, Caller, call
 from workbench.web.calls.editing import for_review
 from workbench.web.history.entry import file_name
 
-_GONE = "The upload is no longer on the server. Choose the file again."
 _PREVIEW = 20_000
 # One scan at a time limits the memory, whoever asks.
 _ONE_SCAN = Lock()
-Answer = dict[str, Any]
 
 
 @call
@@ -35,7 +32,7 @@ def scan(caller: Caller, columns: Columns, uploads: list[str] | None = None) -> 
         tab.discard([each.path for each in tab.scanned.values()])
         tab.scanned, tab.scan = _sources(list(map(caller.upload, uploads)), caller.max_unpacked), None
     if not tab.scanned or not all(each.path.exists() for each in tab.scanned.values()):
-        raise WorkbenchError(_GONE)
+        raise WorkbenchError(UPLOAD_GONE)
     with _ONE_SCAN:
         found = scan_sources(
             list(tab.scanned.values()), columns, max_rows=MAX_PUBLIC_SCAN_ROWS if caller.public else None
@@ -54,7 +51,7 @@ def scan(caller: Caller, columns: Columns, uploads: list[str] | None = None) -> 
 @call
 def scan_faults(caller: Caller) -> Exported:
     if not caller.tab.scan or not (file := _faults_file(caller)).exists():
-        raise WorkbenchError(_GONE)
+        raise WorkbenchError(UPLOAD_GONE)
     return Exported(f"{file_name(Path(next(iter(caller.tab.scanned))).stem)}.faults.csv", file.read_bytes().decode())
 
 
@@ -87,7 +84,7 @@ def _sources(paths: list[Path], max_bytes: int | None) -> dict[str, Source]:
 def _path(caller: Caller, name: str) -> Path:
     """`name` comes from the browser, so it is only ever a key."""
     if name not in caller.tab.scanned or not caller.tab.scanned[name].path.exists():
-        raise WorkbenchError(_GONE)
+        raise WorkbenchError(UPLOAD_GONE)
     return caller.tab.scanned[name].path
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from workbench.analysis.detectors.training import SAME_LOSS
 from workbench.chat.named_templates import NAMES, named_template
+from workbench.engines.local.prompt_ids import STAND_IN
 from workbench.engines.local.training.answers import Rated, Rater
 from workbench.engines.local.training.brought import own_settings
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.training import TrainingRow, TrainingRows
 
-_STAND_IN = "80417935"
 _FINALISTS = 3
 
 
@@ -96,8 +96,8 @@ def _other_systems(form: Form) -> Iterator[Form]:
 def _variations(rater: Rater, form: Form, row: TrainingRow) -> Iterator[Form]:
     settings = rater.lane.settings.model_copy(update=form.settings)
     tokenizer = rater.loader.tokenizer(settings)
-    text = tokenizer.vocabulary.join(rater.prompt_ids(_STAND_IN, form.for_row(row))).decode(errors="replace")
-    before, found, after = text.partition(_STAND_IN)
+    text = tokenizer.vocabulary.join(rater.prompt_ids(STAND_IN, form.for_row(row))).decode(errors="replace")
+    before, found, after = text.partition(STAND_IN)
     bos, named = tokenizer.hf.bos_token or "", named_template(settings.template)
     changes = {
         "without trailing whitespace": (before, after.rstrip()),
