@@ -93,6 +93,13 @@ def test_a_generation_config_that_nobody_asked_for_is_blamed(good, tmp_path, val
     assert (severity(trace), found.cause, found.where, found.verified) == ("error", "sampler", *values, fixed)
 
 
+def test_the_fix_for_a_lost_stop_token_keeps_the_stops_of_the_case(good, tmp_path):
+    third = workbench.run(pair(good, good)).lanes[0].tokens.id[2]
+    stopping = models.with_json(tmp_path, good, "generation_config.json", eos_token_id=[third])
+    _, found = diagnosed(stopping, good, stop=["The end"])
+    assert (found.cause, found.fix, found.verified) == ("stop-tokens", {"stop": ["The end", third]}, True)
+
+
 @pytest.mark.parametrize(
     "lane",
     [
