@@ -23,11 +23,13 @@ _ENDS_A_REPLY = '.!?。！？…"”)）`'
 # Spellings that only a prompt template uses.
 _TEMPLATE_LABEL = re.compile(
     r"### ?(?:(?:Human|Assistant|User|Instruction) ?:|Human\Z)|GPT4 Correct (?:User|Assistant):"
-    r"|(?<![\w-])(?:USER|ASSISTANT): "
+    r"|(?<![\w-])(?:USER|ASSISTANT):\s"
+    # The preambles of Vicuna's and Alpaca's templates.
+    r"|A chat between a curious \w+ and an artificial|Below is an instruction that describes a task"
 )
 # A speaker's name, or what is left of a turn's header when its special tokens are stripped.
 _SPEAKER = re.compile(
-    r"\n(?:(?:User|(?:##? ?)?Human|用户) ?[:：]"
+    r"\n(?:(?:User|(?:##? ?)?Human|Assistant|用户) ?[:：]"
     r"|(?:User|Human|Assistant|USER|ASSISTANT|user|assistant):?\Z|(?:user|assistant)\n)"
     r"|assistant\n\n"
 )
@@ -70,7 +72,7 @@ def _after_an_end_marker(text: str) -> Finding | None:
 
 def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
     label = TURN_START.search(text) if "<" in text or "[INST]" in text else None
-    if not label and _holds(text, "###", "USER:", "TANT:", "GPT4 "):
+    if not label and _holds(text, "###", "USER:", "TANT:", "GPT4 ", "A chat b", "Below is an i"):
         label = _TEMPLATE_LABEL.search(text)
     if not label:
         return None
@@ -79,12 +81,19 @@ def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
     is_glued = bool(before) and not before[-1].isspace() and before[-1] not in f"#*[>{_QUOTE_MARKS}"
     if before.endswith("```") or (is_glued and "`" not in text[label.end() :] and not before.endswith("\\n")):
         return label if before.strip("`") and not _is_about_turns(before, prompt) else None
-    return label if _follows_an_answer(text, label.start()) and not _is_about_turns(before, prompt) else None
+    # Prose that names two labels puts a word or two between them, and no whole turn.
+    answer = _TEMPLATE_LABEL.search(text, label.end())
+    is_answered = answer and answer.start() - label.end() >= RAN_ON and text[answer.start() - 2] in _ENDS_A_REPLY
+    opens_a_turn = _follows_an_answer(text, label.start(), may_be_named=not is_answered)
+    return label if opens_a_turn and not _is_about_turns(before, prompt) else None
 
 
 def _holds(text: str, *signs: str) -> bool:
     """Far quicker than a pattern, and one character is quicker to look for than several."""
-    return any(sign[0] in text and sign in text for sign in signs)
+    for sign in signs:  # noqa: SIM110
+        if sign[0] in text and sign in text:
+            return True
+    return False
 
 
 def _is_about_turns(before: str, prompt: str | None) -> bool:
@@ -108,8 +117,10 @@ def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
         last_line = paragraph.rpartition("\n")[2]
         return label if last_line[-1] in _ENDS_A_REPLY or len(last_line.split()) > _LONGEST_ROLE else None
     # A heading, one field among others, or a line of its own in a list.
-    is_a_heading = label[0].endswith(":") and text.startswith("\n", label.end())
-    is_a_field = _ANY_SPEAKER.search(paragraph) and "\nAssistant:" not in text[label.end() :]
+    is_answered = "\nAssistant:" in text[label.end() :] and "Assistant" not in label[0]
+    is_a_heading = label[0].endswith(":") and text.startswith("\n", label.end()) and not is_answered
+    # An assistant may be one of a story's speakers.
+    is_a_field = _ANY_SPEAKER.search(before if "Assistant" in label[0] else paragraph) and not is_answered
     is_listed = paragraph[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
     return None if is_a_heading or is_a_field or is_listed or _is_a_dialogue(before, prompt) else label
 
@@ -122,14 +133,14 @@ def _next_example(text: str, prompt: str | None) -> re.Match[str] | None:
     return label if label and f"\n{label[0]}" in f"\n{prompt}" and _follows_an_answer(text, label.start()) else None
 
 
-def _follows_an_answer(text: str, at: int) -> bool:
+def _follows_an_answer(text: str, at: int, may_be_named: bool = True) -> bool:
     """Rather than opening the reply, or being quoted or named in it."""
     before = text[:at]
     line = before[before.rfind("\n") + 1 :]
     if not before.strip() or is_in_code(text, at) or before.rstrip("* \n").endswith((":", "：")):
         return False
     is_named = line.endswith((*"`'“‘(（*", ' "')) or (line.endswith(" ") and line.rstrip()[-1:] not in _ENDS_A_REPLY)
-    return not is_named
+    return not (may_be_named and is_named)
 
 
 def _is_a_dialogue(before: str, prompt: str | None) -> bool:

@@ -11,6 +11,7 @@ MARKERS = {
     "<|START_THINKING|>": "<|END_THINKING|>",
     "<seed:think>": "</seed:think>",
 }
+_OPENINGS = tuple(MARKERS)
 # gpt-oss opens its answer with a header of its own.
 _FINAL = "<|start|>assistant<|channel|>final<|message|>"
 
@@ -27,6 +28,8 @@ class Thinking:
 def find_thinking(reply: str, prompt: str = "") -> Thinking | None:
     """Only at the start of the reply, or opened by the prompt. Elsewhere the markers are just being quoted."""
     indent = len(reply) - len(reply.lstrip())
+    if not prompt and not reply.startswith(_OPENINGS, indent):
+        return None
     for opening, closing in MARKERS.items():
         if reply.startswith(opening, indent):
             start = indent + len(opening)
