@@ -3,7 +3,7 @@
 import base64
 import json
 import random
-from itertools import product
+from itertools import pairwise, product
 
 import pytest
 
@@ -21,6 +21,13 @@ SENTENCES = [f"The {one} is kept beside the {other} all winter." for one, other 
 CHORUS = (
     "Haul away and haul again\nOver wave and under rain\nHome before the morning light\nKeep the lantern bright\n\n"
 )
+REMINDER = "Always tell the harbour master where you are going and when you will be back."
+FRAME = "A good sailor will always take the greatest care of the {} on board of any ship."
+RUSSIAN_FRAME = "Хороший моряк всегда очень бережно хранит свой {} на борту любого большого корабля."
+CHINESE_FRAME = "好的水手在每一次出海之前都会非常认真仔细地检查自己的{}是否完好无损。"
+FRAMED = "\n".join(f"- {FRAME.format(stem)}" for stem in STEMS[:10])
+PASSAGE = " ".join(f"The {' '.join(WORDS[at : at + 3])} is near the {WORDS[at + 3]}." for at in range(0, 100, 4))
+SUM = "\n".join(f"Adding ${n % 7}$ to ${n**2}$ gives us ${n**2 + n % 7}$, so we go on." for n in range(60))
 
 
 def numbered(items):
@@ -58,6 +65,31 @@ BROKEN = {
         "```\n" + "deck.paint(blue)\ndeck.wash(cold, twice)\nrudder.oil(slowly)\n" * 5,
     ),
     "sentences that go round": (LOOP, " ".join(chance.choices(SENTENCES, k=90))[:-12]),
+    "a frame with one word changed, until it breaks off": (LOOP, FRAMED[:-20], "How do I know a good sailor?"),
+    "the same, and then an ending": (LOOP, " ".join(map(FRAME.format, WORDS[:30])) + "\n\nThat is all."),
+    "the same in Russian": (LOOP, " ".join(map(RUSSIAN_FRAME.format, STEMS)) + " Хороший моряк"),
+    "the same in Chinese, in one paragraph": (
+        LOOP,
+        "".join(map(CHINESE_FRAME.format, "船帆锚桨绳网灯旗舵钟")) + "好的水手",
+    ),
+    "babble in one sentence": (
+        LOOP,
+        "We sail " + "".join(chance.choices(["to the sea ", "and the sea "], k=40)) + "to",
+    ),
+    "a sentence that keeps coming back": (LOOP, " ".join(f"{each} {REMINDER}" for each in SENTENCES[:4])),
+    "one item four times": (LOOP, "\n".join(f"- {each}" for each in [SENTENCES[0], *[REMINDER] * 4, SENTENCES[1]])),
+    "a passage said again until it breaks off": (LOOP, f"{PASSAGE}\n\n{PASSAGE}"[:-9]),
+    "a sum that never ends": (LOOP, SUM[:-12], "A ferry takes 120 cars. How many wheels is that?"),
+    "a token for unknown words": (SALAD, "The ferry<unk> leaves at noon."),
+    "a turn's header before the answer": (SALAD, f"<|im_start|>assistant\n{ANSWER}"),
+    "the end of an instruction": (SALAD, f"{ANSWER} [/INST]"),
+    "turns after an unfinished line": (
+        TURN,
+        "At noon ### Human: And when does the next one go? ### Assistant: At two.",
+    ),
+    "a template's preamble": (TURN, f"{ANSWER}\nBelow is an instruction that describes a task."),
+    "a second answer": (TURN, f"{ANSWER}\n\nAssistant: I hope that this helps."),
+    "empty turns": (TURN, f"{ANSWER}\n\nHuman:\n\nAssistant:\n\nHuman:"),
     "a list that runs away": (LOOP, "\n".join(f"- A cup of finely chopped {word}" for word in sorted(WORDS)), "Soup?"),
     "scraps with slips": (LOOP, ANSWER + "".join("INST" * (9 + n * n % 7) + "INCT" for n in range(30)) + "FON"),
     "a bare role after verse": (TURN, "The boats come in at night\nUser", "Write a scene in verse."),
@@ -123,6 +155,24 @@ HEALTHY = {
     ),
     "a list to fill in": (numbered(["[Name of the boat] - [Harbour]"] * 10), "Give me a list to fill in."),
     "a sentence that is struck out": ("<s>It leaves at ten.</s>It leaves at noon, from the north pier.",),
+    "parallel items": (
+        numbered(f"Check the {one} before you stow the {other}." for one, other in pairwise(WORDS[:20]))[:-1],
+    ),
+    "a plan with the same warm-up": (
+        "\n\n".join(f"Day {day}\n{REMINDER}\n{SENTENCES[0]}\nRow to the {stem}" for day, stem in enumerate(STEMS[:5])),
+    ),
+    "versions of one note": (
+        "\n\n".join(f"Dear {stem},\n{SENTENCES[0]} {REMINDER}" for stem in STEMS[:3]),
+        "Write three versions of the note.",
+    ),
+    "a quiz with one stem": ("\n\n".join(f"Which of these statements is true?\n{each}" for each in SENTENCES[:5]),),
+    "an answer that was drafted first": (f"<think>{PASSAGE}</think>{PASSAGE}"[:-9],),
+    "a sentence of the prompt at every step": (" ".join(f"{REMINDER} {each}" for each in SENTENCES[:4]), REMINDER),
+    "sums that were asked for": (SUM[:-12], "Show 100 sums."),
+    "a token that is explained": ("A tokenizer writes <unk> for a word that it does not know.",),
+    "a token that the prompt holds": (" <unk> sailed at noon.", "The ship of <unk> was late, and"),
+    "two labels that are named": ("Put ### Human: before your words and ### Assistant: after them.",),
+    "an assistant in a story": ("Captain: Cast off.\n\nThe ropes fall.\n\nAssistant: Aye, sir.",),
     "a song": ("".join(f"{verse}\n\n{CHORUS}" for verse in SENTENCES[:6]) + CHORUS,),
     "a line fifty times": ("I will not run on deck.\n" * 50, 'Write "I will not run on deck" 50 times.'),
     "the same, numbered": (numbered(["I will not run on deck."] * 100), "Write I will not run on deck a hundred times"),
@@ -181,6 +231,12 @@ def test_a_counting_loop_is_found_where_it_is_in_the_text():
     opening = "From 1,000,000 on. These are the 250 best:\n"
     (finding,) = text_findings(opening + numbered(["Very blue"] * 120))
     assert finding.evidence["characters"][0] in (len(opening) - 1, len(opening))
+
+
+def test_a_near_loop_is_only_a_warning_until_it_is_long():
+    longer = " ".join(FRAME.format("old " * (at % 8 == 0) + "rope " * (at % 5 == 0) + "mast") for at in range(23))
+    severities = [finding.severity for text in (FRAMED, longer) for finding in text_findings(text[:-20], cut_off=True)]
+    assert severities == ["warning", "error"]
 
 
 def test_turns_that_open_without_end_are_not_padding():

@@ -71,9 +71,18 @@ _BARE_WORDS = re.compile(
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
 _THINGS = re.compile(r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas)\b|列出|列举|推荐")
+_STEPS = re.compile(r"\bsteps\b|\bmoves\b|directions|步骤")
 _IN_ORDER = re.compile(
     r"step|move|direction|instruction|sequence|order|answer|each|every|random|repe|plan|schedule|routine|winner|步骤"
 )
+# Verse, plans that give each day the same exercise or dish, and several versions of one text.
+_REFRAINS = re.compile(
+    r"\b(?:songs?|sing|lyric|rap\b|poe[mt]|verse|chorus|refrain|ballad|hymn|chant|villanelle|pantoum|lullab|prayer|mantra"
+    r"|schedul|itinerar|routine|workout|timetable|(?:meal|training|study|lesson|diet|weekly|daily|day|week) plan"
+    r"|versions|variants|variations|drafts|canci[oó]n|chanson|gedicht|lied\b|песн|стих|расписан|трениров)|[歌诗詩]|日程|行程|计划|노래|가사|일정"
+)
+_ONE_VALUE = re.compile(r"\bhow (?:many|much|long|far|old)\b|\bwhat is the\b|сколько|多少")
+_DATA = re.compile(r"\b(?:data|dataset|records|rows|entries|json|csv|sql|xml|yaml|svg|logs?|calendar|данны\w+)\b|数据")
 _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
 
@@ -127,6 +136,24 @@ def asks_for_different_things(prompt: str | None) -> bool:
     """Steps, answers and a plan may hold the same item twice. Suggestions may not."""
     request = _request(prompt or "")
     return bool(_THINGS.search(request)) and not _IN_ORDER.search(request)
+
+
+def asks_for_refrains(prompt: str | None) -> bool:
+    return bool(_REFRAINS.search(_request(prompt or "")))
+
+
+def asks_for_one_value(prompt: str | None) -> bool:
+    """The numbers in such a question are its givens, and not the length of a series."""
+    request = _request(prompt or "")
+    return bool(_ONE_VALUE.search(request)) and not _A_SERIES.search(request)
+
+
+def asks_for_steps(prompt: str | None) -> bool:
+    return bool(_STEPS.search(_request(prompt or "")))
+
+
+def asks_for_data(prompt: str | None) -> bool:
+    return bool(_DATA.search(_request(prompt or "")))
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:

@@ -64,11 +64,10 @@ REPETITION_LOOP = Kind(
     meaning="The reply repeats the same text again and again.",
     rule="An error when a text of up to 2,048 characters repeats until the reply is cut off: 16 times, or 4 times "
     "over 32 tokens, or 2.5 times over 64 (32 if that is the whole reply). A warning when the model gets out of "
-    "the loop, or the text was forced; "
-    "that needs a longer loop. Digits, empty values, table rows and emoji need a longer loop too, because "
-    "healthy text repeats them. Also a loop in which only a number counts up, and an ending of 200 words that were "
-    "all said twice before. A warning too when copies make up 40% of a numbered list of ten or more things that "
-    "should differ. What the prompt asks for is healthy. A run and a scan use this same rule.",
+    "a longer loop, or the text was forced. Digits, empty values, table rows and emoji need more. "
+    "Also when only a number counts up, or the last 200 words were said twice before. "
+    "A warning when 80% of the last 100 were, or copied sentences fill 35% of the reply. Songs, plans and code need "
+    "more. What the prompt asks for is healthy.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
     absorbs=("text-held-back",),
@@ -93,11 +92,11 @@ GIBBERISH = Kind(
     "Distribution",
     "error",
     _BAD_TOKENS,
-    meaning="The text is word salad.",
+    meaning="The text is word salad, or holds stray tokens.",
     rule="In the text: 80 words with no punctuation that hardly repeat or hold hardly a short word; 120 words of a "
     "paragraph that hardly repeat and are no list; 200 Chinese characters of that kind; three scripts run together "
-    "inside words; or 300 mixed symbols up to the end. Closed code blocks, and what the prompt holds or asks for, are "
-    "left out. Nonsense with sound grammar does not show.",
+    "inside words; or 300 mixed symbols up to the end. A warning for a stray token such as `<unk>`. Closed code "
+    "blocks, and what the prompt holds or asks for, are left out. Grammatical nonsense does not show.",
     causes="A repetition penalty or temperature that is far too high, a prompt longer than the model was trained for, "
     "damaged weights, a foreign tokenizer.",
     next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`. If it stays, compare the model with one "

@@ -10,6 +10,8 @@ from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO
 from workbench.analysis.next_turn import next_turn
 from workbench.analysis.ruts import ruts
 from workbench.analysis.salad import salad
+from workbench.analysis.stale_text import stale_text
+from workbench.analysis.stray_tokens import stray_tokens
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import BYTES_PER_TOKEN, loops
 from workbench.chat.parts import Turn
@@ -40,7 +42,7 @@ def text_findings(text: str, *, cut_off: bool | None = None, prompt: str | None 
     reply = text if cut_off else _without_padding(text)
     found = [*_degeneration(reply.rstrip("\ufffd").rstrip(), cut_off, prompt), *next_turn(reply, prompt)]
     if not found:
-        found += _empty(reply, text, cut_off)
+        found = [*_empty(reply, text, cut_off)] or [*stray_tokens(reply, prompt)]
     return [*found, *_broken_characters(reply, cut_off), *_invisible(reply)]
 
 
@@ -58,6 +60,7 @@ def _degeneration(text: str, cut_off: bool | None, prompt: str | None) -> list[F
         or [*counting_loops(text, cut_off, prompt)]
         or [*salad(text, prompt)]
         or [*ruts(text, cut_off, prompt)]
+        or [*stale_text(text, cut_off, prompt)]
     )
 
 

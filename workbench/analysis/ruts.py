@@ -10,16 +10,11 @@ from workbench.analysis.asked import asks_for_a_series, asks_for_different_thing
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat, inner_repeats
+from workbench.analysis.stale_text import COPIES, FEWEST_WORDS
 from workbench.analysis.text_finding import in_text, quotation
-from workbench.analysis.text_loops import CLOSES_A_SENTENCE
+from workbench.analysis.text_loops import is_stuck
 from workbench.schema.trace import Finding
 
-# A phrase is four words, and is stale when it is said for the third time: a summary or a chorus says it twice.
-PHRASE, STALE = 4, 3
-# The closing words that must be stale. Both are longer than a last chorus that is sung twice.
-STUCK_WORDS, ENDED_WORDS, STALE_SHARE = 200, 300, 0.9
-# Moves, notes, tags and verdicts draw on fewer words than this, and repeat by their nature.
-FEWEST_WORDS = 12
 # Of the last items of one list, so many have come before. A long list that is healthy slips a few times.
 LIST_ITEMS, STALE_ITEMS = 30, 18
 # A shorter list must owe this share of its items to copies, each too long to be a name or a verdict.
@@ -32,10 +27,6 @@ STUTTER, STUTTER_PACKED = 500, 0.16
 RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
 
 _LOOKED_AT, _MOST_LISTS = 12_000, 8
-_PROBES, _PROBE_EVERY, _PROBE_LENGTH = 8, 100, 12
-# A Chinese word has about two characters.
-_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
-_LIST_LABEL = re.compile(r"(?m)^[ \t*#]{0,12}\d+[.)、]")
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
 _ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
 _TWO_ITEMS = re.compile(r"\n[-*•0-9].*\n\n?[-*•0-9]")
@@ -46,7 +37,6 @@ _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
 _ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
 _BLANK = re.compile(r"___|\](?!\()|[>}]")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
-_STRUCTURE = re.compile(r"[|{}<>=\\\[\]_]|\w\(")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
@@ -57,21 +47,13 @@ def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Findin
     finding = _stale_items(text, cut_off, prompt) if may_be_a_list else None
     if finding := finding or _copied_items(text, prompt) or _stutter(text, cut_off, prompt):
         yield finding
-    elif len(text) < SYMBOLS:
-        return
-    elif not _LETTER_OR_DIGIT.search(text, len(text) - SYMBOLS):
+    elif len(text) >= SYMBOLS and not _LETTER_OR_DIGIT.search(text, len(text) - SYMBOLS):
         yield from _symbols(text, cut_off, prompt)
-    elif _may_be_stale(text[-_LOOKED_AT:]):
-        yield from _stale_words(text, cut_off, prompt)
 
 
 def _packed(text: str) -> float:
     data = text.encode(errors="replace")
     return len(zlib.compress(data)) / len(data)
-
-
-def _is_stuck(text: str, cut_off: bool | None) -> bool:
-    return text[-1] not in CLOSES_A_SENTENCE if cut_off is None else cut_off
 
 
 def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
@@ -88,7 +70,7 @@ def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | N
     span = range(len(text) - STUTTER, len(text))
     if len(marks) < STUTTER / 4 or is_data or asks_to_repeat(prompt, Repeat(span, middle)):
         return None
-    if any(asks_to_repeat(prompt, repeat) for repeat in inner_repeats(text[-_LOOKED_AT:], STALE)):
+    if any(asks_to_repeat(prompt, repeat) for repeat in inner_repeats(text[-_LOOKED_AT:], COPIES)):
         return None
     return in_text(REPETITION_LOOP, span, f"The reply ends in the same few scraps: {quotation(tail)}.", "loops")
 
@@ -99,7 +81,7 @@ def _stale_items(text: str, cut_off: bool | None, prompt: str | None) -> Finding
         if _ANOTHER_PART.search(found[0]) or len(prompt or "") > len(found[0]) or is_in_code(text, found.start()):
             continue
         items = [item.strip().lower() for item in _ITEM.findall(found[0])]
-        stuck = found.end() == len(text) and _is_stuck(text, cut_off)
+        stuck = found.end() == len(text) and is_stuck(text, cut_off)
         if message := _taken_again(items, prompt) or (stuck and _one_frame(items, prompt)):
             return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "error" if stuck else "warning")
     return None
@@ -155,35 +137,3 @@ def _symbols(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Fi
     if len("".join(tail.split())) >= SYMBOLS / 10 and not asks_to_repeat(prompt, Repeat(span, last.strip()[:1])):
         message = f"The reply ends in {length:,} characters of the same few symbols: {quotation(last.strip())}."
         yield in_text(REPETITION_LOOP, span, message, "loops")
-
-
-def _may_be_stale(text: str) -> bool:
-    """Far quicker than counting the phrases."""
-    ends = range(len(text), len(text) - _PROBES * _PROBE_EVERY, -_PROBE_EVERY)
-    fresh = (end for end in ends if text.count(text[end - _PROBE_LENGTH : end]) < STALE)
-    return len([*islice(fresh, _PROBES // 2)]) < _PROBES // 2
-
-
-def _stale_words(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
-    offset = max(0, len(text) - _LOOKED_AT)
-    words = [*_WORD.finditer(_LIST_LABEL.sub(lambda label: " " * len(label[0]), text[offset:]))]
-    stuck = _is_stuck(text, cut_off)
-    needed = STUCK_WORDS if stuck else ENDED_WORDS
-    said, stale = Counter[tuple[str, ...]](), []
-    for phrase in zip(*([word[0] for word in words[shift:]] for shift in range(PHRASE)), strict=False):
-        said[phrase] += 1
-        stale.append(said[phrase] >= STALE)
-    if sum(stale[-needed:]) < STALE_SHARE * needed:
-        return
-    start = offset + words[max(0, len(stale) - needed)].start()
-    vocabulary = {word[0] for word in words[-needed:] if word[0].isalpha()}
-    # Code, records and tables are built of stock phrases.
-    is_prose = len(_STRUCTURE.findall(text, start)) < needed / 10 and not is_in_code(text, start)
-    phrase, times = said.most_common(1)[0]
-    unit = " ".join(phrase)
-    asked = asks_to_repeat(prompt, Repeat(range(times * len(unit)), unit)) or text[start:][:200] in (prompt or "")
-    if is_prose and len(vocabulary) >= FEWEST_WORDS and not asked:
-        message = (
-            f"The last {needed} words only go over earlier phrases again. {quotation(unit)} comes {times:,} times."
-        )
-        yield in_text(REPETITION_LOOP, range(start, len(text)), message, "loops", "error" if stuck else "warning")

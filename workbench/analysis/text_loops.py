@@ -128,7 +128,8 @@ def _runs_out(text: str, repeat: Repeat) -> bool:
     """Whether filler is too long to be meant. A table, a grid or a drawing that ends with a whole row is meant."""
     rows = repeat.unit.count("\n")
     ends_a_row = text[-len(repeat.unit) :].lstrip(" ,").startswith(("\r", "\n"))
-    is_finished = ends_a_row and len(repeat.unit) > _NARROWEST_ROW * rows and not leaves_a_fence_open(text)
+    is_a_table = len(repeat.unit) > _NARROWEST_ROW * rows and repeat.times * rows < DRAWN_LINES
+    is_finished = ends_a_row and is_a_table and not leaves_a_fence_open(text)
     return len(repeat.unit.encode(errors="replace")) * repeat.times >= PATTERN and not is_finished
 
 
@@ -166,6 +167,15 @@ def loop_finding(repeat: Repeat, until: str, is_error: bool, times: float | None
 def _judged_here(repeat: Repeat) -> bool:
     """Blank runs and runs of U+FFFD have findings of their own."""
     return not is_blank(repeat.unit.replace("\ufffd", ""))
+
+
+def is_stuck(text: str, cut_off: bool | None) -> bool:
+    """Where nobody says why a reply ended, one that breaks off in mid-sentence or inside code was cut."""
+    if cut_off is not None:
+        return cut_off
+    *_, before, last = "", *text.rsplit("\n", 2)
+    is_half_a_row = last.startswith("|") and last.count("|") < before.count("|")
+    return text[-1] not in CLOSES_A_SENTENCE or text.endswith(":**") or is_half_a_row or leaves_a_fence_open(text)
 
 
 def _breaks_off(text: str, repeat: Repeat) -> bool:

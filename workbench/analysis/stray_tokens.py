@@ -1,0 +1,29 @@
+"""Special tokens that have no place in any reply, written out in the middle of one."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis.catalogue import GIBBERISH
+from workbench.analysis.markers import SPECIAL_TOKEN, TURN_START, is_in_code
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.schema.trace import Finding
+
+# Tokens that mark reasoning, tool calls and boxes belong in a reply, and so does an end token.
+_STRAY = re.compile(
+    rf"{TURN_START.pattern}|<\|reserved_special_token_\d+\|>|<(?:unk|pad|unused\d+|0x[0-9A-F]{{2}})>"
+    r"|\[(?:control_\d+|/INST|/SYS)\]|<</?SYS>>"
+)
+_ABOUT_TOKENS = re.compile(
+    r"(?i)token|templat|vocab|chatml|prompt|\bpadd|\brender|токен|шаблон|模板|词表|标记|トークン|토큰"
+)
+
+
+def stray_tokens(text: str, prompt: str | None) -> Iterator[Finding]:
+    if not ("<" in text or "[" in text) or not (token := _STRAY.search(text)):
+        return
+    # A reply may explain them, or copy them from a prompt in which they stand for rare words.
+    said = SPECIAL_TOKEN.sub("", text), prompt or ""
+    if is_in_code(text, token.start()) or any(map(_ABOUT_TOKENS.search, said)) or _STRAY.search(prompt or ""):
+        return
+    message = f"The reply holds the special token {quotation(token[0])}, which belongs in no text."
+    yield in_text(GIBBERISH, range(*token.span()), message, "stray token", "warning")
