@@ -31,7 +31,7 @@ _TEMPLATE_LABEL = re.compile(
 _SPEAKER = re.compile(
     r"\n(?:(?:User|(?:##? ?)?Human|Assistant|用户) ?[:：]"
     r"|(?:User|Human|Assistant|USER|ASSISTANT|user|assistant):?\Z|(?:user|assistant)\n)"
-    r"|assistant\n\n"
+    r"|assistant\n\n| (?:Human|Assistant): "
 )
 _ANY_SPEAKER = re.compile(r"(?m)^[ *#]{0,6}\w[\w .]{0,24}\*{0,2}[:：]")
 _CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
@@ -90,10 +90,7 @@ def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
 
 def _holds(text: str, *signs: str) -> bool:
     """Far quicker than a pattern, and one character is quicker to look for than several."""
-    for sign in signs:  # noqa: SIM110
-        if sign[0] in text and sign in text:
-            return True
-    return False
+    return any(sign[0] in text and sign in text for sign in signs)
 
 
 def _is_about_turns(before: str, prompt: str | None) -> bool:
@@ -110,7 +107,8 @@ def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
         return None
     before = text[: label.start()]
     if not label[0].startswith("\n"):
-        return label if before[-1] in _ENDS_A_REPLY else None
+        is_a_speaker = ":" in label[0] and (_ANY_SPEAKER.match(before) or _is_a_dialogue(before, prompt))
+        return label if before[-1] in _ENDS_A_REPLY and not before[-2:-1].isdigit() and not is_a_speaker else None
     paragraph = before.rstrip().rpartition("\n\n")[2]
     if label.end() == len(text):
         # Nothing follows, so it opens no speech. It may still be the last in a list of roles.

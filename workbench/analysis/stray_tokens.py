@@ -10,7 +10,7 @@ from workbench.schema.trace import Finding
 
 # Tokens that mark reasoning, tool calls and boxes belong in a reply, and so does an end token.
 _STRAY = re.compile(
-    rf"{TURN_START.pattern}|<\|reserved_special_token_\d+\|>|<(?:unk|pad|unused\d+|0x[0-9A-F]{{2}})>"
+    rf"{TURN_START.pattern}|<\|[a-z_]*(?:token|reserved|extra|dummy|placeholder)_?\d+\|>|<(?:unk|pad|unused\d+|0x[0-9A-F]{{2}})>"
     r"|\[(?:control_\d+|/INST|/SYS)\]|<</?SYS>>"
 )
 _ABOUT_TOKENS = re.compile(
