@@ -50,7 +50,7 @@ def _starts(text: str, program: str, paste: Paste, draft: ParseState) -> Iterato
     for each, mark in zip(found, marks, strict=True):
         where = f"The command at line {paste.line_at(each.start())}"
         if mark and (mark[0] != "# " or not all(marks)):
-            draft.ignored.append(f"{where}: it is commented out.")
+            draft.ignored.append(f"{where}: it is commented out, or in a heading.")
             continue
         draft.assumed += [f'{where} follows a "#", which is taken for a prompt or a title.'] * bool(mark)
         yield each

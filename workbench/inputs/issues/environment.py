@@ -7,21 +7,21 @@ from itertools import islice
 
 from workbench.inputs.issues.draft import ParseState, first_matches
 from workbench.inputs.issues.judgements import Said, clauses, said
-from workbench.inputs.issues.keywords import UNCHANGED
+from workbench.inputs.issues.keywords import REMEDY, UNCHANGED
 from workbench.inputs.issues.paste import Paste
 
 # Those that bear on generation. The rest of a package list is left out.
 _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
-    "|mlx[-_]v?lm|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
+    "|mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
 _SPELLINGS = {"pytorch": "torch", "llama-factory": "llamafactory", "llmtuner": "llamafactory"}
 _VERSION = re.compile(
     rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|\[[\w,]{{1,40}}\])?"
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
     r"""|版本[是为号]?|的|バージョン|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
-    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:[.+]?[a-z][a-z0-9]{0,16}|\+[a-z0-9]{1,16}){0,4}))(?![a-z0-9])",
+    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
 )
 _CARD = (
@@ -31,7 +31,7 @@ _CARD = (
     r"|Apple M\d(?: (?:Pro|Max|Ultra))?|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
     r"(?:[ -](?:SXM\d?|PCIE|PCIe|NVL|HBM\de?|\d{2,3} ?GB?)){0,3}"
 )
-_GPU = re.compile(rf"(?:(?<![A-Za-z0-9_/.-])|(?<=\dx)){_CARD}(?![A-Za-z0-9_/])")
+_GPU = re.compile(rf"(?:(?<![A-Za-z0-9_/.-])|(?<=\dx)){_CARD}(?=x\d|[^A-Za-z0-9_/]|$)")
 _NAMED_GPU = re.compile(
     r"""(?im)(?:^|[{,] ?)[ \t*'"-]{0,8}(?:[GN]PU|显卡)(?: ?(?:type|model|name|型号|[\d,]{1,40}))?"""
     r"""['"*]{0,2} ?[:：][ *'"]{0,4}"""
@@ -95,11 +95,16 @@ def _judged_versions(line: str, package: str) -> Iterator[tuple[str, str, Said |
                 yield "llama.cpp" if number[0] == "b" else package, number, judged
 
 
+def _is_in_passing(version: re.Match[str]) -> bool:
+    """A listing is surer than a sentence, or than a command that installs a version to try it."""
+    line = version.string[max(0, version.start() - 80) : version.start()].rpartition("\n")[2]
+    return version["between"] in ("", " ", "-") or "pip install" in line
+
+
 def _versions(text: str, draft: ParseState) -> dict[str, str]:
     """Of each package, the one that fails. One that is said to work stays only if the report also states it."""
     seen, judged = defaultdict[str, list[str]](list), list[tuple[str, str, Said | None]]()
-    # A listing is surer than a sentence.
-    for found in sorted(first_matches(_VERSION, text, _MOST_LINES), key=lambda each: each["between"] in ("", " ", "-")):
+    for found in sorted(first_matches(_VERSION, text, _MOST_LINES), key=_is_in_passing):
         seen[_package(found[1])].append(found[3])
     for found in sorted(first_matches(_BUILD, text), key=lambda each: not each[1]):
         seen["llama.cpp"].append(build := f"b{found[1] or found[2]}")
@@ -131,7 +136,7 @@ def _is_near(version: str, known: list[str]) -> bool:
 
 
 def read_environment(paste: Paste, draft: ParseState) -> None:
-    text = _NOT_THEIRS.sub("", paste.text)
+    text = _NOT_THEIRS.sub("", REMEDY.sub("", paste.text))
     if versions := _versions(text, draft):
         draft.reported["versions"] = versions
         draft.read.append("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))

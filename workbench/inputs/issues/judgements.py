@@ -38,7 +38,11 @@ def clauses(line: str) -> Iterator[tuple[str, Said | None]]:
 
 
 def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
-    """Of what stands at `at`: by a comment beside or above it, or by the line that introduces it, after `since`."""
+    """Of what stands at `at`: by the words that introduce it after `since`, or else by its section's heading."""
+    return _introduced_as(paste, at, since) or (Said.WORKS if paste.is_in_a_remedy(at) else None)
+
+
+def _introduced_as(paste: Paste, at: int, since: int) -> Said | None:
     start = max(0, at - _LOOK_BACK, paste.text.find("\n", since, at) + 1 if since >= 0 else 0)
     if (beside := re.search(r"\s# (.+)", paste.line_around(at)[1])) and (meaning := said(beside[1])):
         return meaning

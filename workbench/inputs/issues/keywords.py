@@ -28,7 +28,7 @@ ASKING = re.compile(
 )
 ANSWERING = re.compile(
     r"(?i)\b(?:output|respon|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"
-    r"|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost|ответ|вывод|выда|результат)"
+    r"|comes? out|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost|ответ|вывод|выда|результат)"
     r"|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
 WISHING = re.compile(
@@ -37,7 +37,7 @@ WISHING = re.compile(
 )
 # What follows such a line is no reply, though a log may hold one.
 OF_THE_SET_UP = re.compile(
-    r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config|reproduc|data ?set|数据"
+    r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config(?!ured)|reproduc|data ?set|数据"
     r"|` output|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
     r"\W{0,4}(?:is|are|如下|as follows)?\W*$"
 )
@@ -57,6 +57,11 @@ NO_FAULT = re.compile(
     r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
     r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)|(?:goes|went) away"
     r"|没有?(?:这个|任何)?问题|不会出现|就好了"
+)
+# A section on a fix, or on what the fault is compared with, up to the next heading.
+REMEDY = re.compile(
+    r"(?im)^(?:#{2,6} |\*\*)(?!.{0,80}(?:\bno|n't|fail|tried|attempt|尝试))"
+    r"[^\n*]{0,60}?(?:\b(?:fix|workarounds?|solution|reference|works)\b|解决)(?>.*(?:\n(?!#{2,6} |\*\*).*)*)"
 )
 OF_ANOTHER_MODEL = re.compile(r"(?i)\b(?:original|base|other) models?\b|(?:原始?|其[他它]|基座)模型")
 UNCHANGED = r"\bstill\b(?! work)|\bsame (?:issue|problem|error)|\bpersists|\bno luck|仍然|依然"

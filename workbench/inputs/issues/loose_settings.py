@@ -1,6 +1,7 @@
 """Settings and flags that stand in no command, call or request. Each is used or listed."""
 
 import re
+from collections.abc import Iterator
 
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, first_matches
 from workbench.inputs.issues.flags import LOOSE, SAMPLING, plain_name, point_out, set_flags
@@ -11,6 +12,7 @@ _SETTING = re.compile(
     r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |sets? )?(?:to )?|设?置?[为是])"""
     r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+)?+|true|false)(?!\.?\w)"""
 )
+_GREEDY = re.compile(r"(?i)(?<!non-)(?<!not )\bgreedy (?:decoding|output|search|sampling|generation)|贪[心婪]解码")
 _FLAG = re.compile(
     r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =]([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
 )
@@ -23,39 +25,51 @@ _OF_GENERATING = re.compile(
 )
 _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|curl|nvcc|np[mx]) |--version")
 _TRIED = re.compile(
-    r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
+    r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|(?<!the )recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
 )
 
 
 def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
-    text = paste.rest()
-
-    def is_in_use(found: re.Match[str]) -> bool:
-        line = "".join(paste.line_around(found.start()))[:300]
-        return not (_TRIED.search(line) or line.lstrip().startswith("#"))
-
-    values: dict[str, dict[str, bool]] = {}
-    for found in first_matches(_SETTING, text, 4 * MOST_KEPT):
-        name = re.sub("[- ]", "_", found[1].lower())
-        uses = values.setdefault(SAMPLING.get(name, name), {})
-        uses[found[2]] = uses.get(found[2]) or is_in_use(found)
-    stated = LaneDraft(0, "", "")
-    set_flags(stated, {name: next(iter(each)) for name, each in values.items() if list(each.values()) == [True]})
+    stated, mentions = LaneDraft(0, "", ""), list(_mentions(paste))
+    in_use = {(name, value) for name, value, at in mentions if _is_in_use(paste, at)}
+    # Two values of one setting show two set-ups, and which of them the other settings belong to is unknown.
+    if len(in_use) == len(dict(in_use)):
+        set_flags(stated, dict(sorted(in_use)))
     used = set()
     for setup in (each for each in setups if not each.is_whole):
         for name, value in stated.settings.items():
             if name in setup.assumed or name not in setup.settings:
-                setup.settings[name], setup.assumed[name] = value, "the report states it outside any call or command"
+                setup.settings[name], setup.assumed[name] = value, "the report states it outside the run that was read"
                 used |= {name, "do_sample"} if name == "temperature" and value == 0 else {name}
-    unused = [f"{name} {' and '.join(each)}" for name, each in values.items() if name not in used]
-    flags = [*first_matches(_FLAG, text, 4 * MOST_KEPT), *first_matches(_SHORT_FLAG, text)]
-    flags = [each for each in flags if not _OF_ANOTHER_PROGRAM.search(paste.line_around(each.start())[0] + each[0])]
-    flags += first_matches(_OF_AN_ENGINE, paste.text)
-    unused += [each[0].replace('"', "").rstrip("`'") for each in flags if plain_name(each[1]) not in LOOSE]
-    named = [each for each in first_matches(_NAMED, text, 16 * MOST_KEPT) if each[1] not in LOOSE]
-    for found in filter(is_in_use, (*flags, *(each for each in named if "_" in each[1]))):
-        point_out(stated, found[1], plain_name(found[1]), found[2] or True)
-    unused += [f"{each[1]} {each[2]}" for each in named if _OF_GENERATING.fullmatch(each[1])][:MOST_KEPT]
+    unused = [f"{name} {value}" for name, value, _ in mentions if name not in used or (name, value) not in in_use]
+    unused += _flags_and_other_settings(paste, stated)
     for setup in setups:
         setup.risks |= {} if setup.works else stated.risks
         setup.ignore(unused, "seen outside the run that was read, and not used")
+
+
+def _mentions(paste: Paste) -> Iterator[tuple[str, str, int]]:
+    """Each setting with its value and its place."""
+    for found in first_matches(_SETTING, paste.rest(), 4 * MOST_KEPT):
+        name = re.sub("[- ]", "_", found[1].lower())
+        yield SAMPLING.get(name, name), found[2].lower().removesuffix(".0"), found.start()
+    yield from (("temperature", "0", each.start()) for each in first_matches(_GREEDY, paste.rest()))
+
+
+def _is_in_use(paste: Paste, at: int) -> bool:
+    line = "".join(paste.line_around(at))[:300]
+    return not (_TRIED.search(line) or line.lstrip().startswith("#") or paste.is_in_a_remedy(at))
+
+
+def _flags_and_other_settings(paste: Paste, stated: LaneDraft) -> list[str]:
+    """No lane takes these. Those that often cause faults are pointed out in `stated`."""
+    text = paste.rest()
+    flags = [*first_matches(_FLAG, text, 4 * MOST_KEPT), *first_matches(_SHORT_FLAG, text)]
+    flags = [each for each in flags if not _OF_ANOTHER_PROGRAM.search(paste.line_around(each.start())[0] + each[0])]
+    flags += first_matches(_OF_AN_ENGINE, paste.text)
+    named = [each for each in first_matches(_NAMED, text, 16 * MOST_KEPT) if each[1] not in LOOSE]
+    for found in (*flags, *(each for each in named if "_" in each[1])):
+        if _is_in_use(paste, found.start()):
+            point_out(stated, found[1], plain_name(found[1]), found[2] or True)
+    listed = [each[0].replace('"', "").rstrip("`'") for each in flags if plain_name(each[1]) not in LOOSE]
+    return listed + [f"{each[1]} {each[2]}" for each in named if _OF_GENERATING.fullmatch(each[1])][:MOST_KEPT]

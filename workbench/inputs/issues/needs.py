@@ -68,7 +68,8 @@ def reply_to_post(worst: LaneDraft, mentioned: str, reported: dict[str, Any], su
         "the command that starts the server": is_shown and worst.is_request and not has_a_launch,
         "one prompt that shows the problem, with the system prompt if there is one": not asks,
         "the broken output, as text in a code block": not reported.keys() & {"output", "error"},
-        "the version of the program that runs the model": not reported.get("versions"),
+        "the version of the program that runs the model": {*reported.get("versions", ())}
+        <= {"python", "cuda", "torch"},
     }
     parts = [f"My best guess, still unproven: {each.partition(': ')[2]}" for each in suspects[:1]]
     if missing := "".join(f"\n- {words}" for words, is_missing in wanted.items() if is_missing):

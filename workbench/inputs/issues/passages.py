@@ -63,6 +63,8 @@ class Passage:
     lines: list[str] = field(default_factory=list)
     # Of the issue form's field, for the first paragraph in it.
     heading: str = ""
+    # The last heading above it.
+    section: str = ""
 
     @property
     def text(self) -> str:
@@ -89,13 +91,13 @@ def passages_in(paste: Paste) -> list[Passage]:
     fences = fences_in("\n".join(lines[:_MOST_LINES]))
     openings = {each.map[0]: each.info.strip().lower() for each in fences if each.map}
     closings = {each.map[0] + each.content.count("\n") + 1 for each in fences if each.map}
-    passages, at, fence, lead = [Passage(0, "")], 0, False, ""
+    passages, at, fence, lead, section = [Passage(0, "")], 0, False, "", ""
     for number, line in enumerate(islice(lines, _MOST_LINES)):
         start, at, last = at, at + len(line) + 1, passages[-1]
         quoted = number in paste.quotation_lines and not all_quoted
         if number in openings or (number in closings and line.lstrip().startswith(("```", "~~~"))):
             fence, lead = number in openings, lead if number in openings else ""
-            passages.append(Passage(at, lead, fence, openings.get(number, "")))
+            passages.append(Passage(at, lead, fence, openings.get(number, ""), section=section))
         elif TAKEN in line:
             last.mixed, lead = last.set_off, ""
             if not fence:
@@ -104,6 +106,7 @@ def passages_in(paste: Paste) -> list[Passage]:
         elif fence:
             last.lines.append(line)
         elif not line.strip() or _MARKUP.fullmatch(line) or _HEADING.fullmatch(line):
+            section = line if _HEADING.fullmatch(line) else section
             # What a line introduces may be a picture.
             lead = line if _HEADING.fullmatch(line) else "" if re.match(r"\s*(?:!\[|<img|_No r)", line) else lead
             passages.append(Passage(at, lead, heading=lead if _HEADING.fullmatch(lead) else ""))

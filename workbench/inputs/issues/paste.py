@@ -2,10 +2,11 @@
 
 import re
 from functools import cached_property
-from itertools import islice
 from textwrap import dedent
 
+from workbench.inputs.issues.draft import first_matches
 from workbench.inputs.issues.flags import LOOSE
+from workbench.inputs.issues.keywords import REMEDY
 from workbench.inputs.issues.python_script import Script, scripts_in
 from workbench.inputs.issues.work_budget import WorkBudget
 from workbench.text.redactor import Redactor
@@ -42,7 +43,8 @@ class Paste:
         self.text = _INDENTED.sub(lambda block: f"{block[1]}````\n{dedent(block[2])}\n````", text)
         self.effort = WorkBudget(len(self.text))
         # Those that the report itself sets. This machine's are never read.
-        self.variables = {each[1]: each[2] for each in islice(_ASSIGNED.finditer(self.text), 1_000)}
+        self.variables = {each[1]: each[2] for each in first_matches(_ASSIGNED, self.text, 1_000)}
+        self.remedies = [range(*each.span()) for each in first_matches(REMEDY, self.text)]
         self._rest, self._taken = self.text, list[tuple[int, int]]()
 
     def take(self, start: int, end: int) -> None:
@@ -58,6 +60,9 @@ class Paste:
                 done = end
         self._rest, self._taken = "".join(parts) + self._rest[done:], []
         return self._rest
+
+    def is_in_a_remedy(self, at: int) -> bool:
+        return any(at in each for each in self.remedies)
 
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset) + 1

@@ -30,6 +30,8 @@ _MODELS = (
 _STATED_MODEL = re.compile(
     r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model[ =])[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| [(\\-])"""
 )
+# A form's field may give a name in plain words.
+_FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
 _FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
     r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?!_)",
@@ -154,6 +156,7 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
     # A report goes on to name models that work, or that only embed.
     family = _FAMILY.search(text.lstrip().partition("\n")[0])
     names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
+    names += [each[1].strip() for each in first_matches(_FIELD_OF_A_MODEL, text) if re.search(r"\d", each[1])]
     return [*stated, *names, *(each[0] for each in first_matches(_FAMILY, text) if roughly)]
 
 

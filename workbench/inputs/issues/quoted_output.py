@@ -108,7 +108,9 @@ def _as_a_whole(block: Passage) -> Evidence | None:
     is_marked = block.set_off or words.QUOTATION.fullmatch(text) or shows_a_fault
     is_marked = is_marked or (is_labelled and not words.DESCRIBING.search(text[:80]))
     holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
-    is_cued = words.ANSWERING.search(re.split(r"[.。] ", lead.strip("._ "))[-1]) and is_marked and not holds_several
+    # A short caption, such as a device's name, only divides its section.
+    cue = block.section + lead if 0 < len(lead) < 16 else re.split(r"[.。] ", lead.strip("._ "))[-1]
+    is_cued = words.ANSWERING.search(cue) and is_marked and not holds_several
     if is_code:
         return Evidence.SET_APART if is_cued else Evidence.SCRAP
     # A wall of data after a colon is a quotation in any language.

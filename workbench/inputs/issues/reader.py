@@ -10,7 +10,7 @@ from workbench.inputs.issues.commands import read_commands, read_curl
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
 from workbench.inputs.issues.environment import read_environment
 from workbench.inputs.issues.github import OTHER_COMMENT, OWN_COMMENT, issue_address
-from workbench.inputs.issues.keywords import OF_GENERATION
+from workbench.inputs.issues.keywords import OF_GENERATION, REMEDY
 from workbench.inputs.issues.lanes import as_case, complete, distinct, offer_expectation
 from workbench.inputs.issues.launches import join_launches, read_modelfiles
 from workbench.inputs.issues.llama_factory import read_llama_factory
@@ -71,7 +71,7 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
     paste, draft = _read_formats(text)
     passages, is_served = passages_in(paste), draft.answered_by or any(each.is_request for each in draft.setups)
-    lines, names = prose.prose_lines(passages), prose.mentioned_models(paste.rest(), roughly=not is_served)
+    lines, names = prose.prose_lines(passages), prose.mentioned_models(REMEDY.sub("", paste.rest()), not is_served)
     model = prose.broken_model(names, lines, paste.rest()) or draft.answered_by
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):

@@ -8,6 +8,7 @@ from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
 from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.requests import endpoints_in
 from workbench.inputs.issues.tools import ENGINES
 from workbench.schema.limits import MAX_LANES
 
@@ -55,6 +56,10 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         setups[:] = [*(each for each in setups if each.source), _named(bad[0], works=False)]
     elif not setups[0].source and re.fullmatch(r"[\w.-]+:[\w.-]+", model):
         setups[:] = [_named("Ollama", works=False)]
+    only, endpoints = setups[0], endpoints_in(paste.rest())
+    if len(setups) == len(endpoints) == 1 and (only.is_named or not only.source):
+        only.is_request, only.settings["endpoint"] = True, None
+        only.assume("it is the one server that the report names", endpoint=endpoints.pop())
     failing = [each for each in setups if not each.works]
     others = [name for name in good if name not in {each.engine for each in setups}]
     # A request to an unknown server may be to the very engine that a sentence praises.

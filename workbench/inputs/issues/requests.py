@@ -44,11 +44,20 @@ def endpoint_of(url: str) -> str | None:
     return endpoint.base if has_a_version else endpoint.url(chat=bool(endpoint.wants_chat))
 
 
-def requests_to_setups(paste: Paste, draft: ParseState) -> None:
-    urls = ((each.start(), each[0].rstrip(".:]")) for each in _URL.finditer(paste.rest()))
+def endpoints_in(text: str) -> set[str]:
+    return {endpoint for _, url in _addresses_in(text)[:MOST_KEPT] if (endpoint := endpoint_of(url))}
+
+
+def _addresses_in(text: str) -> list[tuple[int, str]]:
+    """Those of a server's API, each after its place."""
+    urls = ((each.start(), each[0].rstrip(".:]")) for each in _URL.finditer(text))
     addresses = [(at, url) for at, url in urls if _NATIVE_PATH.search(url) or re.search(r"/(?:v1|completions)/?$", url)]
     # Reports link to OpenAI's own API to say how a server should behave.
-    addresses = [(at, url) for at, url in addresses if "openai.com" not in url]
+    return [(at, url) for at, url in addresses if "openai.com" not in url]
+
+
+def requests_to_setups(paste: Paste, draft: ParseState) -> None:
+    addresses = _addresses_in(paste.rest())
     before = Request(-1, "", {})
     for request in sorted(draft.requests, key=lambda each: each.at)[:MOST_KEPT]:
         setup = LaneDraft(request.at, request.source, "request", is_request=True)

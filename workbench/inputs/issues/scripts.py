@@ -20,6 +20,7 @@ _ONLY_IN_TRANSFORMERS = {"**", "input_ids", "max_new_tokens", "max_length", "do_
 _ASKED = ("**", "input_ids", "inputs", "text_inputs", "prompts", "prompt", "messages", "query")
 # The readers below use these, or they change nothing in the tokens.
 _PLUMBING = dict.fromkeys((*_ASKED, "attention_mask", "pad_token_id", "streamer", "tokenizer", "lora_request"), "")
+_NEVER_RUN = "the script loads it and generates nothing, so the broken model may be one that was made from it"
 _ASSIGNED = re.compile(r"(?:self\.)?\w+\.(?:(?P<setting>padding_side|generation_config)|generation_config\.(\w+))")
 
 
@@ -32,6 +33,7 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
         calls = (each for each in script.calls if each.name not in script.functions)
         unread += [each for each in calls if not (request_of(each, script, draft) or reading.follow(each))]
         if reading.last and not reading.has_run:
+            reading.last.assumed["model"] = _NEVER_RUN
             reading.run(reading.last, None)
     for call in unread[: 16 * MOST_KEPT]:
         if (names := [each for each in flat(call.keywords) if each in LOOSE]) or _RUNS.fullmatch(call.verb):
@@ -135,7 +137,8 @@ class _Reading:
         # MLX's functions take the model and the tokenizer first, and a checkpoint's own `chat` the tokenizer.
         skipped = 0 if not call else 2 if model.engine == "MLX" else is_stock and "chat" in call.verb
         args = [*(call.args[skipped:] if call else []), None, None]
-        given |= flat({"sampling_params": args[1] if not is_stock else None} | (call.keywords if call else {}))
+        second = "sampling_params" if model.engine in ("vLLM", "SGLang") else "the argument after the prompt"
+        given |= flat({second: args[1]} | (call.keywords if call else {}))
         asked = next((given[name] for name in _ASKED if name in given), args[0])
         _ask(setup, asked, bool(call and "chat" in call.verb))
         if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
@@ -170,7 +173,8 @@ def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
             extra = {name: each for name, each in given.items() if re.search("thinking|reasoning", name)}
             setup.settings |= {"tools": given.get("tools"), "chat_template_kwargs": extra or None}
             setup.settings["template"] = given.get("chat_template")
-            if given.get("add_generation_prompt") is not True:
+            # The tokenizer's method leaves it out by default, and MLX's function adds it.
+            if given.get("add_generation_prompt", "." not in first.name) is not True:
                 setup.ignore(["the lack of add_generation_prompt"], "a lane always opens the reply")
         elif first.verb in ("to", "cuda", "items"):
             asked = first.on

@@ -7,20 +7,23 @@ from workbench.inputs.issues import prose
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.judgements import Said, clauses
 from workbench.inputs.issues.needs import is_public
-from workbench.inputs.issues.passages import Passage
+from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.requests import endpoints_in
 from workbench.text.display import one_line
 
 _TUNING = re.compile(r"(?i)(?<![a-z])q?lora|adapter|fine-?tun|微调")
+_IMAGE = re.compile(r"load_image\(|Image\.open\(|--images?\b|\bimages?=|<image>")
 _SETTING = re.compile(
-    r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt)"
-    r"|模板|量化|词表|(?<![A-Za-z_-])[A-Z]{3,}_[A-Z_]{3,}"
+    r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt"
+    r"|greedy|beam|\bb?f(?:p|loat)?(?:8|16|32)\b|streaming|thinking|batch|concurren|parallel|speculat|prefix.?cach"
+    r"|cuda.?graph|eager|structured|json.?(?:mode|schema)|stop (?:token|word|seq)|penalty)"
+    r"|模板|量化|词表|流式|并发|思考|图模式|(?<![A-Za-z_-])[A-Z]{3,}_[A-Z_]{3,}"
 )
 _GGUF_TYPE = re.compile(r"(?i)(?<!\w)(?<!type )(?<!= )i?q\d_(?:[01]|k(?:_x?[sml])?|x{0,2}s|nl)\b")
 # One that begins with a contrast belongs to the sentence before it.
 _SENTENCE_END = re.compile(r"\n(?![a-z])|(?<=[.!?])\s++(?!But|However)|(?<=[。！？])(?!但)")
 _CODE_SPAN = re.compile(r"`[^`]{40,}+`?\s*$")
-_MOST_SENTENCES = 4
 
 
 def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, draft: ParseState) -> None:
@@ -36,17 +39,25 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
         draft.ignored.append(f"Models that are named, and that no lane runs: {others}.")
     if types := {each[0] for each in first_matches(_GGUF_TYPE, paste.rest()) if each[0].lower() not in kept.lower()}:
         draft.ignored.append(f"Quantizations that are named, and that no lane loads: {', '.join(sorted(types))}.")
+    if others := ", ".join(sorted(each for each in endpoints_in(paste.rest()) if each not in kept)):
+        draft.ignored.append(f"Servers that are named, and that no lane asks: {others}.")
+    if not any("messages" in each.settings for each in setups) and (image := _IMAGE.search(paste.text)):
+        draft.ignored.append(f"{paste.where('image', image.start())}: no lane sends one. Add it to `messages`.")
     has_an_adapter = any("adapter" in each.settings | each.checkpoint for each in setups)
     if not has_an_adapter and (tuning := _TUNING.search(paste.rest())):
         where = paste.where("adapter or fine-tuning", tuning.start())
         draft.ignored.append(f"{where}: no lane loads an adapter, so check that the model is not only the base.")
 
+    for each in paste.remedies:
+        where = paste.where("section", each.start)
+        draft.compared.append(f"{where} is taken to tell what works, so its versions and GPU are left out.")
+
     lines = prose.prose_lines([each for each in passages if not prose.is_of_what_works(each.heading)])
     own = "\n".join(line[:2_000] for line in lines if line.strip() not in kept)
-    sentences = [one_line(each, 300) for each in _SENTENCE_END.split(own)]
+    sentences = _SENTENCE_END.split(own)
     works = [each for each in sentences if any(said is Said.WORKS for _, said in clauses(each))]
-    draft.compared += _quoted("Check the lanes against these words", works)
-    draft.ignored += _quoted("Words on a setting that the lanes may lack", list(filter(_SETTING.search, sentences)))
+    draft.compared += [f'Check the lanes against these words: "{one_line(each, 300)}"' for each in works]
+    draft.ignored += _on_settings(sentences)
     left = {text: (at, what) for at, text, what in _texts(passages, draft) if text.strip() not in kept}
     for text, (at, what) in list(left.items())[: 4 * MOST_KEPT]:
         draft.ignored.append(f'{paste.where(what, at)}, "{one_line(text[:200], 40)}": it is not in the case.')
@@ -61,13 +72,21 @@ def _texts(passages: list[Passage], draft: ParseState) -> Iterator[tuple[int, st
     yield from ((each.at, each.text, "possible prompt") for each in prose.labelled(passages, "prompt") if not each.why)
     for block in (each for each in passages if not each.mixed):
         if not any(0 <= each.at - block.at < len(block.text) for each in replies):
-            texts = [block.text] if block.set_off else filter(_CODE_SPAN.match, block.lines)
+            # People also paste code with no fence.
+            is_a_block = (
+                block.set_off or sum(is_of_a_machine(each) and not is_of_a_log(each) for each in block.lines) > 2
+            )
+            texts = [block.text] if is_a_block else filter(_CODE_SPAN.match, block.lines)
             yield from ((block.at, text.strip("` "), "block") for text in texts)
 
 
-def _quoted(lead: str, sentences: list[str]) -> list[str]:
-    more = [f"{lead}: {len(sentences) - _MOST_SENTENCES} more sentences."] * (len(sentences) > _MOST_SENTENCES)
-    return [f'{lead}: "{each}"' for each in sentences[:_MOST_SENTENCES]] + more
+def _on_settings(sentences: list[str]) -> Iterator[str]:
+    """The first sentence on each setting, so that many on one cannot crowd out another."""
+    seen = set[str]()
+    for sentence in sentences:
+        if new := {each.lower() for each in _SETTING.findall(sentence)} - seen:
+            seen |= new
+            yield f'Words on a setting that the lanes may lack ({", ".join(sorted(new))}): "{one_line(sentence, 300)}"'
 
 
 def _squeezed(name: str) -> str:
