@@ -88,7 +88,7 @@ def test_of_two_launches_at_one_address_the_broken_one_is_the_lane():
         (".\\llama-cli -m .\\llm\\a.gguf `\n -n 5", {"model": ".\\llm\\a.gguf", "max_new_tokens": 5, "top_k": 40}),
         ("llama-cli -hf o/m-GGUF -hff q.gguf -sys Be", {"model": "o/m-GGUF/q.gguf", "system": "Be"}),
         ("python -m mlx_lm generate --model o/m -m 7 --adapter-path a", {"model": "o/m", "max_new_tokens": 7}),
-        ("swift infer --model o/m --adapters out/a --merge_lora true", {"adapter": ["out/a"], "merge_adapter": True}),
+        ("swift infer --model o/m --adapters out/a --merge_lora true", {"adapter": "out/a", "merge_adapter": True}),
         ("lm_eval --model vllm --model_args pretrained=o/m,peft=o/a", {"model": "o/m", "template": "raw"}),
         ("lm-eval -a pretrained=o/m --apply_chat_template --gen_kwargs top_k=4", {"template": None, "top_k": 4}),
         (
@@ -190,8 +190,6 @@ def test_an_encoder_decoder_model_is_said_not_to_run():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ('.\\main.exe -t 4 --model a.gguf -p "Hi"', {"model": "a.gguf", "prompt": "Hi", "template": "raw"}),
-        ("server.exe -c 64 -m a.gguf", {"model": "a.gguf", "reference": "local"}),
         ("llama-mtmd-cli -m a.gguf -p Hi", {"model": "a.gguf", "prompt": "Hi"}),
         ("python /x/vllm/entrypoints/openai/api_server.py --model o/m", {"model": "o/m", "reference": "local"}),
         ("My model runs in the vllm/vllm-openai:v0.8.5 Docker.", {"model": None, "endpoint": None}),
@@ -208,7 +206,7 @@ def test_an_encoder_decoder_model_is_said_not_to_run():
         ('e = LLM("o/m")\nrun(e)', {"model": "o/m", "max_new_tokens": None}),
     ],
 )
-def test_old_names_are_read_and_placeholders_are_no_values(text, expected):
+def test_rare_names_are_read_and_placeholders_are_no_values(text, expected):
     holds(case(text), **expected)
 
 

@@ -45,21 +45,18 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
 
 def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:
     error = value if value.get("object") == "error" else value.get("error")
+    last = draft.replies[-1] if draft.replies else None
     if isinstance(message := mapping(error).get("message", error), str):
         draft.reported.setdefault("error", message)
     elif not (reply := _reply(value, at, draft)):
         return len(draft.requests) < MOST_KEPT and _request(value, at, closed, goes_on, draft)
-    elif draft.replies and _continues(last := draft.replies[-1], reply, goes_on):
+    # A log may put its own lines between the frames of a stream that has not ended.
+    elif last and last.source == reply.source == "stream" and (goes_on or last.cut_off is None):
         last.text, last.calls_a_tool = last.text + reply.text, last.calls_a_tool or reply.calls_a_tool
         last.cut_off = last.cut_off if reply.cut_off is None else reply.cut_off
     elif len(draft.replies) < MOST_KEPT:
         draft.replies.append(reply)
     return True
-
-
-def _continues(last: QuotedReply, frame: QuotedReply, follows_at_once: bool) -> bool:
-    """A log may put its own lines between the frames of a stream that has not ended."""
-    return last.source == frame.source == "stream" and (follows_at_once or last.cut_off is None)
 
 
 def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:

@@ -122,9 +122,7 @@ class ParseState:
     def tell_apart(self, kept: LaneDraft, other: LaneDraft) -> None:
         """Two commands that make one lane, since no setting tells them apart."""
         flags = [flag for flag in kept.typed | other.typed if kept.typed.get(flag) != other.typed.get(flag)]
-        # A copy that breaks off inside a flag's name is the same command.
-        shorter, longer = sorted((" ".join(kept.typed), " ".join(other.typed)), key=len)
-        if flags and not re.match(rf"{re.escape(shorter)}(?<=\w)[\w-]", longer):
+        if flags:
             lane = "the one that is said to work is left out" if kept.works != other.works else "the first is the lane"
             self.compared.append(f"Of two runs of one model, {lane}. Flags that differ: {', '.join(flags)}.")
             self.signs.add("flags-differ")

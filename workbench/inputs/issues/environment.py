@@ -14,7 +14,8 @@ from workbench.inputs.issues.paste import Paste
 _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
-    "|mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
+    "|mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama"
+    "|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
 _SPELLINGS = {"pytorch": "torch", "llama-factory": "llamafactory", "llmtuner": "llamafactory"}
 _VERSION = re.compile(

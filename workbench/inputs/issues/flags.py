@@ -7,8 +7,8 @@ from typing import Any
 
 from workbench.chat.openai import read_turn
 from workbench.chat.parts import Text
-from workbench.inputs.issues.draft import NO_SETTING, NO_VALUE, LaneDraft
-from workbench.inputs.issues.python_values import Symbol, is_plain
+from workbench.inputs.issues.draft import MOST_KEPT, NO_SETTING, NO_VALUE, LaneDraft
+from workbench.inputs.issues.python_script import Symbol, is_plain
 from workbench.schema.settings import TRAITS
 
 _SAMPLING = {
@@ -126,14 +126,21 @@ def _set(setup: LaneDraft, setting: str, value: Any) -> None:
     if isinstance(value, str) and TRAITS[setting].is_data:
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
-    if setting == "stop":
-        stops = [*setup.settings.get("stop", []), *(value if isinstance(value, list) else [value])]
+    if setting == "adapter":
+        adapters = [*_listed(setup.settings.get("adapter") or []), *_listed(value)][:MOST_KEPT]
+        value = adapters[0] if len(adapters) == 1 else adapters or None
+    elif setting == "stop":
+        stops = [*setup.settings.get("stop", []), *_listed(value)]
         setup.ignore([] if is_plain(stops) else ["a stop token"], NO_VALUE)
         value = [each for each in stops if is_plain(each) and each != ""]
     # Tools take -1 for "off", "no limit" and "any".
     elif value in (-1, "-1") and setting in ("top_k", "max_new_tokens", "seed"):
         value = 0 if setting == "top_k" else None
     setup.settings[setting] = dtype_of(value) if setting == "dtype" else value
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def set_turns(setup: LaneDraft, given: Any) -> None:

@@ -18,6 +18,7 @@ _ADDRESS = re.compile(
 _PER_PAGE, _MOST_PAGES, _MOST_MOVES, _SECONDS = 100, 3, 3, 20
 # An answer holds much besides the text.
 _MOST_BYTES = 8 * MAX_PASTE_BYTES
+_HEADERS = {"Accept": "application/vnd.github+json"}
 _INSTEAD = "Paste the issue's text instead."
 _REFUSALS = {
     **dict.fromkeys((403, 429), "GitHub allows this address no more requests for now."),
@@ -55,16 +56,13 @@ def _get(url: str) -> Any:
     deadline = time.monotonic() + _SECONDS
     try:
         for _ in range(_MOST_MOVES):
-            with httpx.stream(
-                "GET", url, headers={"Accept": "application/vnd.github+json"}, timeout=_SECONDS
-            ) as answer:
+            with httpx.stream("GET", url, headers=_HEADERS, timeout=_SECONDS) as answer:
                 # A renamed repository moves within the API. No other redirect is followed.
                 if answer.is_redirect and (url := answer.headers.get("location", "")).startswith(f"{API}/"):
                     continue
                 if (status := answer.status_code) != 200:
-                    raise WorkbenchError(
-                        f"{_REFUSALS.get(status, f'GitHub answered with status {status}.')} {_INSTEAD}"
-                    )
+                    refusal = _REFUSALS.get(status, f"GitHub answered with status {status}.")
+                    raise WorkbenchError(f"{refusal} {_INSTEAD}")
                 data = bytearray()
                 for chunk in answer.iter_bytes():
                     data += chunk

@@ -39,10 +39,6 @@ def clauses(line: str) -> Iterator[tuple[str, Said | None]]:
 
 def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
     """Of what stands at `at`: by the words that introduce it after `since`, or else by its section's heading."""
-    return _introduced_as(paste, at, since) or (Said.WORKS if paste.is_in_a_remedy(at) else None)
-
-
-def _introduced_as(paste: Paste, at: int, since: int) -> Said | None:
     start = max(0, at - _LOOK_BACK, paste.text.find("\n", since, at) + 1 if since >= 0 else 0)
     if (beside := re.search(r"\s# (.+)", paste.line_around(at)[1])) and (meaning := said(beside[1])):
         return meaning
@@ -50,7 +46,7 @@ def _introduced_as(paste: Paste, at: int, since: int) -> Said | None:
     for line, unread in reversed(list(lines)):
         # A title judges the report, and no one run in it.
         if line.startswith("# ") and paste.text.startswith(f"{line}\n\n"):
-            return None
+            break
         words = unread.partition(TAKEN)[0].strip(" *_#/`")
         is_markup = re.match(r"\s*(?:```|~~~|</?(?:details|p)\b)", line)
         if is_markup or not re.search(r"\w", words) or is_of_a_machine(words):
@@ -67,5 +63,5 @@ def _introduced_as(paste: Paste, at: int, since: int) -> Said | None:
         # A caption such as "Output:" belongs to the sentence above it.
         is_a_caption = len(words) < _CAPTION_LENGTH and not re.match(r"(?i)actual|got|but|instead|实际", words)
         if not (is_a_caption or re.match(r"\s*(?:#|//)[^#]", line)):
-            return None
-    return None
+            break
+    return Said.WORKS if paste.is_in_a_remedy(at) else None

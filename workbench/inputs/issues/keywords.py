@@ -27,9 +27,9 @@ ASKING = re.compile(
     r"|问(?!题)|問(?!題)|输入|輸入|(?<!系统)提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
 )
 ANSWERING = re.compile(
-    r"(?i)\b(?:output|respon|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck|get\b|got\b|actual"
-    r"|comes? out|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost|ответ|вывод|выда|результат)"
-    r"|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
+    r"(?i)\b(?:output|respon|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck"
+    r"|get\b|got\b|actual|comes? out|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost"
+    r"|ответ|вывод|выда|результат)|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
 WISHING = re.compile(
     r"(?i)(?<!as )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
@@ -37,8 +37,8 @@ WISHING = re.compile(
 )
 # What follows such a line is no reply, though a log may hold one.
 OF_THE_SET_UP = re.compile(
-    r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config(?!ured)|reproduc|data ?set|数据"
-    r"|` output|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
+    r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config(?!ured)|reproduc|data ?set"
+    r"|数据|` output|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
     r"\W{0,4}(?:is|are|如下|as follows)?\W*$"
 )
 # Words that describe a reply, where others would be the reply.

@@ -10,7 +10,7 @@ from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
 from workbench.inputs.issues.flags import SAMPLING, TALK, set_turns
 from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
 from workbench.inputs.issues.prose import Mention
-from workbench.inputs.issues.python_values import is_plain
+from workbench.inputs.issues.python_script import is_plain
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
 from workbench.schema.settings import Settings
 from workbench.text.display import one_line
@@ -21,6 +21,7 @@ _STAND_IN = "Stand-in {}: say in a few words what this is about."
 _SENTENCE = " The river rose in the night, and by morning the lower road was closed to all traffic."
 _MOST_STAND_INS, _NAME_LENGTH = 7, 40
 _DENIES = re.compile(r"(?i)\b(?:not?|never|without|instead|rather|but|got)\b|n't|不|没")
+_OF_CODE = re.compile(r"[a-z]_[a-z]|[<=(]|--")
 # A longer reply is never given twice in the same words.
 _LONGEST_EXPECTED = 40
 
@@ -140,16 +141,12 @@ def _expectation(words: str, is_described: bool) -> dict[str, Any] | None:
         return None if re.search(r"tool_calls|choices|role|arguments|\A\[\s*'", words) else {"json": True}
     if _DENIES.search(QUOTATION.sub("", words[:2_000])):
         return None
-    if quoted and all(
-        len(each) <= _LONGEST_EXPECTED and not re.search(r"[a-z]_[a-z]|[<=(]|--", each) for each in quoted
-    ):
+    if quoted and all(len(each) <= _LONGEST_EXPECTED and not _OF_CODE.search(each) for each in quoted):
         either = len(quoted) > 1 and re.search(r"\bor\b|或", words)
         return {"matches": "|".join(map(re.escape, quoted)).replace("\\ ", " ")} if either else {"contains": quoted[0]}
     if re.search(r"(?i)valid json", words):
         return {"json": True}
     if re.search(r"(?i)\b(?:should|to) (?:stop|end|terminate)\b", words):
         return {"ends": True}
-    is_literal = (
-        len(words) <= _LONGEST_EXPECTED and not (is_described or DESCRIBING.search(words)) and re.search(r"\w", words)
-    )
-    return {"contains": words.rstrip(".。")} if is_literal else None
+    is_literal = len(words) <= _LONGEST_EXPECTED and not (is_described or DESCRIBING.search(words))
+    return {"contains": words.rstrip(".。")} if is_literal and re.search(r"\w", words) else None

@@ -143,8 +143,7 @@ def _template(setup: LaneDraft, name: str, draft: ParseState) -> None:
 def _weights(setup: LaneDraft, given: dict[str, Any], trains: bool) -> None:
     settings, tuning = setup.settings, str(given.pop("finetuning_type", "lora"))
     if isinstance(given.get(_ADAPTER), str):
-        adapters = [name.strip() for name in given.pop(_ADAPTER).split(",")][:MOST_KEPT]
-        settings["adapter"] = adapters[0] if len(adapters) == 1 else adapters
+        given["adapter"] = [name.strip() for name in given.pop(_ADAPTER).split(",")]
     elif trains and "output_dir" in given:
         made = "adapter" if tuning == "lora" else "model"
         setup.assumed[made] = f"the config trains {given.get(_MODEL, 'a model')}, and saves it there"
@@ -153,7 +152,7 @@ def _weights(setup: LaneDraft, given: dict[str, Any], trains: bool) -> None:
     is_bnb = given.get("quantization_method", "bnb") in ("bnb", "bitsandbytes")
     if is_bnb and str(given.get("quantization_bit")) in bits:
         settings["quantization"] = bits[str(given.pop("quantization_bit"))]
-    if "adapter" in settings | given:
+    if "adapter" in given:
         merged = "quantization" not in settings
         setup.assume("LLaMA-Factory merges adapters unless the model is quantized", merge_adapter=merged)
     if attention := str(given.pop("flash_attn", "")):

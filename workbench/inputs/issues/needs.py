@@ -31,10 +31,9 @@ def private_files(setup: LaneDraft) -> dict[str, str]:
     return {setting: name for setting, name in _files(setup) if not is_public(name)}
 
 
-def taken_for_public(setup: LaneDraft) -> Iterator[str]:
-    for setting, name in _files(setup):
-        if is_public(name):
-            yield f"`{setting}` {name} is taken for a Hub id, unchecked. It may be a folder on the reporter's disk."
+def taken_for_public(setup: LaneDraft) -> list[str]:
+    doubt = "is taken for a Hub id, unchecked. It may be a folder on the reporter's disk."
+    return [f"`{setting}` {name} {doubt}" for setting, name in _files(setup) if is_public(name)]
 
 
 def needs(setup: LaneDraft) -> Iterator[str]:
@@ -53,11 +52,9 @@ def needs(setup: LaneDraft) -> Iterator[str]:
         yield f"`{setting}`: {name} {what}. Ask for it, or name another."
 
 
-def reply_to_post(worst: LaneDraft, mentioned: str, reported: dict[str, Any], suspects: list[str]) -> str | None:
+def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str]) -> str | None:
     """It holds none of the report's own text, so nothing in it can mention, link or leak."""
-    settings, source = worst.settings, is_public(mentioned) and mentioned.partition("/")[2]
-    # A path that holds the name of a Hub id in the report was made from that model.
-    private = " and ".join(what for what, name in private_files(worst).items() if not (source and source in name))
+    settings, private = worst.settings, " and ".join(private_files(worst))
     is_shown = worst.source and not worst.is_named
     asks = settings.get("prompt") or settings.get("messages")
     has_a_launch = worst.checkpoint or worst.engine == "Ollama"

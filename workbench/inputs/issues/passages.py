@@ -48,7 +48,7 @@ _OF_A_LOG = re.compile(
 # What `collect_env`, `lscpu` and `nvidia-smi` print. A list of a CPU's flags reads like word salad.
 _OF_THE_HARDWARE = re.compile(r"Is debug build|BogoMIPS|Flags: +fp|fpu vme|NUMA Affinity|CUDA available|NVIDIA-SMI")
 # A report is read from its top; past this it is a log.
-_MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
+MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
 
 
 @dataclass
@@ -88,11 +88,11 @@ def is_of_a_log(line: str) -> bool:
 def passages_in(paste: Paste) -> list[Passage]:
     lines = paste.rest().split("\n")
     all_quoted = 2 * len(paste.quotation_lines) > sum(1 for line in lines if line.strip())
-    fences = fences_in("\n".join(lines[:_MOST_LINES]))
+    fences = fences_in("\n".join(lines[:MOST_LINES]))
     openings = {each.map[0]: each.info.strip().lower() for each in fences if each.map}
     closings = {each.map[0] + each.content.count("\n") + 1 for each in fences if each.map}
     passages, at, fence, lead, section = [Passage(0, "")], 0, False, "", ""
-    for number, line in enumerate(islice(lines, _MOST_LINES)):
+    for number, line in enumerate(islice(lines, MOST_LINES)):
         start, at, last = at, at + len(line) + 1, passages[-1]
         quoted = number in paste.quotation_lines and not all_quoted
         if number in openings or (number in closings and line.lstrip().startswith(("```", "~~~"))):

@@ -20,7 +20,6 @@ _TOKEN = re.compile(
     r"""|"(?>(?:[^"\\\n]++|\\.)*)"?|'(?>(?:[^'\\\n]++|\\.)*)'?|(?P<gap>\\\n|#[^\n]*+|\.{3},?(?=\s))|[\w ]++|.""",
     re.DOTALL,
 )
-_CUT = re.compile(r",\s*+\w++=?\s*+\)$")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # The parser's own memory grows with a statement's tokens, and nothing of use has so many.
 _MOST_STATEMENTS, _MOST_TOKENS, _TOKEN_COST = 4_000, 20_000, 24
@@ -45,8 +44,7 @@ def statements_in(text: str, effort: WorkBudget) -> Iterator[Statement]:
         if else_indent is None or indent <= else_indent:
             else_indent = indent if found["head"] in ("else:", "elif ") else None
         source, end = _logical_line(text, found.start("head"), effort)
-        # A paste may break off inside a keyword's name.
-        node = _parsed(source + " 0" * source.endswith(":")) or _parsed(_CUT.sub(", cut_off_argument=_)", source))
+        node = _parsed(source + " 0" * source.endswith(":"))
         # A sentence names a function as `f()`.
         if node and not (found[0].startswith("`") and source.endswith("()")):
             at = end

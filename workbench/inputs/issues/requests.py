@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request
+from workbench.chat.openai import items
+from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request, first_matches
 from workbench.inputs.issues.flags import SAMPLING, flat, point_out, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.python_script import Script
-from workbench.inputs.issues.python_values import Call, is_plain
+from workbench.inputs.issues.python_script import Call, Script, is_plain
 from workbench.inputs.issues.shell_words import expanded
 from workbench.schema.endpoints import parse_endpoint
 
@@ -50,7 +50,7 @@ def endpoints_in(text: str) -> set[str]:
 
 def _addresses_in(text: str) -> list[tuple[int, str]]:
     """Those of a server's API, each after its place."""
-    urls = ((each.start(), each[0].rstrip(".:]")) for each in _URL.finditer(text))
+    urls = ((each.start(), each[0].rstrip(".:]")) for each in first_matches(_URL, text, 64 * MOST_KEPT))
     addresses = [(at, url) for at, url in urls if _NATIVE_PATH.search(url) or re.search(r"/(?:v1|completions)/?$", url)]
     # Reports link to OpenAI's own API to say how a server should behave.
     return [(at, url) for at, url in addresses if "openai.com" not in url]
@@ -87,10 +87,8 @@ def _completed(fragment: dict[str, Any], before: dict[str, Any]) -> dict[str, An
     """A turn by itself replaces the one of its role that shares most words with it."""
     body = before | ({"messages": None} if "prompt" in fragment else {}) | fragment
     changed, earlier = body.pop("changed_turns", None), body.get("messages")
-    turns = [each for each in earlier if isinstance(each, dict)] if isinstance(earlier, list) else []
-    for turn in (
-        changed[:MOST_KEPT] if isinstance(changed, list) and all(isinstance(each, dict) for each in changed) else ()
-    ):
+    turns = [each for each in items(earlier) if isinstance(each, dict)]
+    for turn in (each for each in items(changed)[:MOST_KEPT] if isinstance(each, dict)):
         words = set(str(turn.get("content")).split())
         alike = [each for each in reversed(turns) if turn.get("role") in (None, each.get("role"))]
         old = max(alike, key=lambda each: len(words.intersection(str(each.get("content")).split())), default=None)

@@ -8,8 +8,7 @@ from typing import Any
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, NO_VALUE, LaneDraft, ParseState, Request
 from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.python_script import Script
-from workbench.inputs.issues.python_values import Call, Symbol
+from workbench.inputs.issues.python_script import Call, Script, Symbol
 from workbench.inputs.issues.requests import request_of
 from workbench.inputs.issues.tools import LOADERS, Tool
 
@@ -108,9 +107,7 @@ class _Reading:
             given = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"} | given
         if re.search("Seq2Seq|(?:T5|Bart|Whisper|Marian|Pegasus|M2M100)(?:For|MT)", name):
             self._draft.ignored.append(f"{call.name} loads an encoder-decoder model, and those are not run here.")
-        earlier = setup.settings.pop("adapter", None)
         set_flags(setup, given, tool.flags)
-        _stack_adapters(setup, earlier)
         self.last = self._models[call] = setup
 
     def _change(self, model: LaneDraft, call: Call) -> None:
@@ -119,8 +116,7 @@ class _Reading:
         if cast in _CASTS.values():
             model.settings["dtype"] = cast
         elif call.verb == "load_adapter":
-            earlier, model.settings["adapter"] = model.settings.get("adapter"), call.argument(0, "peft_model_id")
-            _stack_adapters(model, earlier)
+            set_flags(model, {"adapter": call.argument(0, "peft_model_id")})
         elif call.verb in ("merge_and_unload", "merge_adapter"):
             model.settings["merge_adapter"] = True
 
@@ -153,12 +149,6 @@ class _Reading:
         self._effort.spend(64 * len(setup.ignored))
         own: dict[str, Any] = {name: copy(getattr(setup, name)) for name in ("settings", "assumed", "ignored", "risks")}
         return replace(setup, at=at, **own)
-
-
-def _stack_adapters(setup: LaneDraft, earlier: Any) -> None:
-    names = [*(earlier if isinstance(earlier, list) else [earlier]), setup.settings.get("adapter")]
-    names = list(filter(None, names))[:MOST_KEPT]
-    setup.settings["adapter"] = names[0] if len(names) == 1 else names or None
 
 
 def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:

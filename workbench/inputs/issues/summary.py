@@ -59,36 +59,34 @@ def _read(setup: LaneDraft, paste: Paste, named: bool) -> str:
 
 
 def _risks(setup: LaneDraft) -> Iterator[str]:
-    return (f"{', '.join(flags)}: {RISKS[kind][1]}." for kind, flags in _by_reason(setup.risks).items())
+    return (f"{', '.join(flags)}: {RISKS[kind][1]}." for kind, flags in _by_reason(setup.risks.items()))
 
 
 def _assumed(setup: LaneDraft) -> Iterator[str]:
     if setup.stands_in:
         yield f"The report runs {setup.engine}, and transformers stands in for it here."
-    for why, names in _by_reason(setup.assumed).items():
+    for why, names in _by_reason(setup.assumed.items()):
         if values := [f"`{name}` {_shown(setup.settings[name])}" for name in names if name in setup.settings]:
             yield f"{', '.join(values)}: {why}."
 
 
 def _ignored(setup: LaneDraft) -> Iterator[str]:
-    for why, names in _by_reason(setup.ignored).items():
+    for why, names in _by_reason(setup.ignored.items()):
         for at in range(0, len(names), _MOST_NAMES):
             yield f"{', '.join(shortened(name, _VALUE_LENGTH) for name in names[at : at + _MOST_NAMES])}: {why}."
 
 
-def _by_reason(reasons: dict[str, str]) -> dict[str, list[str]]:
+def _by_reason(pairs: Iterable[tuple[str, str]]) -> Iterable[tuple[str, list[str]]]:
+    """From names, each with a reason, to reasons, each with its names."""
     grouped: dict[str, list[str]] = {}
-    for name, why in reasons.items():
+    for name, why in pairs:
         grouped.setdefault(why, []).append(name)
-    return grouped
+    return grouped.items()
 
 
 def _by_lane(setups: list[LaneDraft], lines_of: Callable[[LaneDraft], Iterable[str]]) -> list[str]:
-    holders: dict[str, list[str]] = {}
-    for setup in setups:
-        for line in lines_of(setup):
-            holders.setdefault(line, []).append(setup.name)
-    return [line if len(names) == len(setups) else f"In {', '.join(names)}: {line}" for line, names in holders.items()]
+    holders = _by_reason((setup.name, line) for setup in setups for line in lines_of(setup))
+    return [line if len(names) == len(setups) else f"In {', '.join(names)}: {line}" for line, names in holders]
 
 
 def _shown(value: Any) -> str:

@@ -64,9 +64,7 @@ _KINDS = (
         r"Out of range float values are not JSON compliant",
         "The server had a NaN logprob and could not write it as JSON, so the model's logits were NaN.",
     ),
-    _Kind(
-        r"piece id is out of range", "The model made a token id that the tokenizer lacks: their vocabularies differ."
-    ),
+    _Kind(r"piece id is out of range", "The model made a token id that the tokenizer lacks: the vocabularies differ."),
     _Kind(
         r"size mismatch for [\w.]{0,120}(?:embed_tokens|lm_head)[^\n]{0,160}",
         "The checkpoint's vocabulary has another size than the model's. Tokens were added for training.",

@@ -4,7 +4,7 @@ import re
 
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
 from workbench.inputs.issues.loose_json import unescaped
-from workbench.inputs.issues.passages import is_of_a_log, is_of_a_machine
+from workbench.inputs.issues.passages import MOST_LINES, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
 _CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start| run \S+\n")
@@ -28,7 +28,6 @@ _AFTERWARDS = re.compile(
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
 _CUTS = ("...", "....", "[...]", "<snip>")
-_MOST_LINES = 20_000
 
 
 def read_transcripts(paste: Paste, draft: ParseState) -> None:
@@ -44,7 +43,7 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
 
 
 def _read_chat(paste: Paste, draft: ParseState) -> None:
-    lines = paste.rest().split("\n")[:_MOST_LINES] if _CHATS.search(paste.text) else []
+    lines = paste.rest().split("\n")[:MOST_LINES] if _CHATS.search(paste.text) else []
     asked = {paste.line_at(each.at) - 1 for each in draft.setups if not each.is_whole and each.settings.get("prompt")}
     turns: list[dict[str, str]] = []
     at, fenced, done = 0, False, 0

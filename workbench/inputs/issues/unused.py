@@ -47,9 +47,7 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
     if not has_an_adapter and (tuning := _TUNING.search(paste.rest())):
         where = paste.where("adapter or fine-tuning", tuning.start())
         draft.ignored.append(f"{where}: no lane loads an adapter, so check that the model is not only the base.")
-
-    for each in paste.remedies:
-        where = paste.where("section", each.start)
+    for where in (paste.where("section", each.start) for each in paste.remedies):
         draft.compared.append(f"{where} is taken to tell what works, so its versions and GPU are left out.")
 
     lines = prose.prose_lines([each for each in passages if not prose.is_of_what_works(each.heading)])
