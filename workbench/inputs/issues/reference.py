@@ -8,6 +8,7 @@ from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
 from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.requests import endpoints_in
 from workbench.inputs.issues.tools import ENGINES
 from workbench.schema.limits import MAX_LANES
 
@@ -15,7 +16,6 @@ from workbench.schema.limits import MAX_LANES
 _MAKES_THE_MODEL = re.compile(
     r"(?i)(?:convert|quantiz|train|download)\w* .{0,40}(?:with|using|by|from) |转为|转换|转成"
 )
-_OF_ANOTHER_RUN = re.compile(rf"{OF_ANOTHER_MODEL.pattern}|\d|\b(?:with|if|when)|如果")
 _OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
 
 
@@ -39,12 +39,6 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     engines = {each.engine for each in setups}
     for index, setup in enumerate(setups):
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
-        if not own and index + 1 < len(setups):
-            # Between two runs, "That is fine. This is not" judges both.
-            between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
-            verdicts = [each for line in between if line in lines for each in clauses(line) if each[1]]
-            if len(verdicts) > 1 and (verdicts[0][1], verdicts[-1][1]) == (Said.WORKS, Said.FAILS):
-                own = None if engines_in(verdicts[0][0]) or _OF_ANOTHER_RUN.search(verdicts[0][0]) else Said.WORKS
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
         # "This works, but Ollama gives nonsense", beside a script for transformers.
@@ -55,6 +49,10 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         setups[:] = [*(each for each in setups if each.source), _named(bad[0], works=False)]
     elif not setups[0].source and re.fullmatch(r"[\w.-]+:[\w.-]+", model):
         setups[:] = [_named("Ollama", works=False)]
+    only, endpoints = setups[0], endpoints_in(paste.rest())
+    if len(setups) == len(endpoints) == 1 and (only.is_named or not only.source):
+        only.is_request, only.settings["endpoint"] = True, None
+        only.assume("it is the one server that the report names", endpoint=endpoints.pop())
     failing = [each for each in setups if not each.works]
     others = [name for name in good if name not in {each.engine for each in setups}]
     # A request to an unknown server may be to the very engine that a sentence praises.

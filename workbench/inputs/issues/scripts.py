@@ -8,8 +8,7 @@ from typing import Any
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, NO_VALUE, LaneDraft, ParseState, Request
 from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.python_script import Script
-from workbench.inputs.issues.python_values import Call, Symbol
+from workbench.inputs.issues.python_script import Call, Script, Symbol
 from workbench.inputs.issues.requests import request_of
 from workbench.inputs.issues.tools import LOADERS, Tool
 
@@ -20,6 +19,7 @@ _ONLY_IN_TRANSFORMERS = {"**", "input_ids", "max_new_tokens", "max_length", "do_
 _ASKED = ("**", "input_ids", "inputs", "text_inputs", "prompts", "prompt", "messages", "query")
 # The readers below use these, or they change nothing in the tokens.
 _PLUMBING = dict.fromkeys((*_ASKED, "attention_mask", "pad_token_id", "streamer", "tokenizer", "lora_request"), "")
+_NEVER_RUN = "the script loads it and generates nothing, so the broken model may be one that was made from it"
 _ASSIGNED = re.compile(r"(?:self\.)?\w+\.(?:(?P<setting>padding_side|generation_config)|generation_config\.(\w+))")
 
 
@@ -32,6 +32,7 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
         calls = (each for each in script.calls if each.name not in script.functions)
         unread += [each for each in calls if not (request_of(each, script, draft) or reading.follow(each))]
         if reading.last and not reading.has_run:
+            reading.last.assumed["model"] = _NEVER_RUN
             reading.run(reading.last, None)
     for call in unread[: 16 * MOST_KEPT]:
         if (names := [each for each in flat(call.keywords) if each in LOOSE]) or _RUNS.fullmatch(call.verb):
@@ -106,9 +107,7 @@ class _Reading:
             given = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"} | given
         if re.search("Seq2Seq|(?:T5|Bart|Whisper|Marian|Pegasus|M2M100)(?:For|MT)", name):
             self._draft.ignored.append(f"{call.name} loads an encoder-decoder model, and those are not run here.")
-        earlier = setup.settings.pop("adapter", None)
         set_flags(setup, given, tool.flags)
-        _stack_adapters(setup, earlier)
         self.last = self._models[call] = setup
 
     def _change(self, model: LaneDraft, call: Call) -> None:
@@ -117,8 +116,7 @@ class _Reading:
         if cast in _CASTS.values():
             model.settings["dtype"] = cast
         elif call.verb == "load_adapter":
-            earlier, model.settings["adapter"] = model.settings.get("adapter"), call.argument(0, "peft_model_id")
-            _stack_adapters(model, earlier)
+            set_flags(model, {"adapter": call.argument(0, "peft_model_id")})
         elif call.verb in ("merge_and_unload", "merge_adapter"):
             model.settings["merge_adapter"] = True
 
@@ -135,7 +133,8 @@ class _Reading:
         # MLX's functions take the model and the tokenizer first, and a checkpoint's own `chat` the tokenizer.
         skipped = 0 if not call else 2 if model.engine == "MLX" else is_stock and "chat" in call.verb
         args = [*(call.args[skipped:] if call else []), None, None]
-        given |= flat({"sampling_params": args[1] if not is_stock else None} | (call.keywords if call else {}))
+        second = "sampling_params" if model.engine in ("vLLM", "SGLang") else "the argument after the prompt"
+        given |= flat({second: args[1]} | (call.keywords if call else {}))
         asked = next((given[name] for name in _ASKED if name in given), args[0])
         _ask(setup, asked, bool(call and "chat" in call.verb))
         if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
@@ -152,12 +151,6 @@ class _Reading:
         return replace(setup, at=at, **own)
 
 
-def _stack_adapters(setup: LaneDraft, earlier: Any) -> None:
-    names = [*(earlier if isinstance(earlier, list) else [earlier]), setup.settings.get("adapter")]
-    names = list(filter(None, names))[:MOST_KEPT]
-    setup.settings["adapter"] = names[0] if len(names) == 1 else names or None
-
-
 def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
     """Follows the ids back through the tokenizer to the text."""
     for _ in range(8):
@@ -170,7 +163,8 @@ def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
             extra = {name: each for name, each in given.items() if re.search("thinking|reasoning", name)}
             setup.settings |= {"tools": given.get("tools"), "chat_template_kwargs": extra or None}
             setup.settings["template"] = given.get("chat_template")
-            if given.get("add_generation_prompt") is not True:
+            # The tokenizer's method leaves it out by default, and MLX's function adds it.
+            if given.get("add_generation_prompt", "." not in first.name) is not True:
                 setup.ignore(["the lack of add_generation_prompt"], "a lane always opens the reply")
         elif first.verb in ("to", "cuda", "items"):
             asked = first.on
