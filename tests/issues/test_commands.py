@@ -190,6 +190,8 @@ def test_an_encoder_decoder_model_is_said_not_to_run():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ('.\\main.exe -t 4 --model a.gguf -p "Hi"', {"model": "a.gguf", "prompt": "Hi", "template": "raw"}),
+        ("server.exe -c 64 -m a.gguf", {"model": "a.gguf", "reference": "local"}),
         ("llama-mtmd-cli -m a.gguf -p Hi", {"model": "a.gguf", "prompt": "Hi"}),
         ("python /x/vllm/entrypoints/openai/api_server.py --model o/m", {"model": "o/m", "reference": "local"}),
         ("My model runs in the vllm/vllm-openai:v0.8.5 Docker.", {"model": None, "endpoint": None}),
@@ -206,7 +208,7 @@ def test_an_encoder_decoder_model_is_said_not_to_run():
         ('e = LLM("o/m")\nrun(e)', {"model": "o/m", "max_new_tokens": None}),
     ],
 )
-def test_rare_names_are_read_and_placeholders_are_no_values(text, expected):
+def test_old_names_are_read_and_placeholders_are_no_values(text, expected):
     holds(case(text), **expected)
 
 

@@ -132,7 +132,7 @@ messages.append({"role": "user", "content": '''Reply to:
 text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 inputs = tokenizer([text], return_tensors="pt").to(model.device)
 with torch.no_grad():
-    out = model.generate(**inputs, max_new_tokens=16, do_sample=False, num_beams=4, streamer=TextStreamer(tokenizer))
+    out = model.generate(**inputs, max_new_tokens=2 * 8, do_sample=False, num_beams=4, streamer=TextStreamer(tokenizer))
 """
 
 

@@ -1,5 +1,7 @@
 """An output is a whole piece of the paste, and what the case leaves out is said."""
 
+from textwrap import indent
+
 import pytest
 
 from tests.support.reports import case, holds, told
@@ -23,6 +25,7 @@ ECHO = "Name a bird.Name a  bird.Name a bird."
         (f"It prints `{'<pad>' * 3}`.\n\nThe reply is `{'<pad>' * 12}`", "<pad>" * 12),
         ("I ask 'hi' and it answers 'HiLaLaLaLaLa' and so on", "HiLaLaLaLaLa"),
         ("_The output drifts:_\n`sol fa mi`", "sol fa mi"),
+        ("Sometimes it prints !!!!!!! for me", "!!!!!!!"),
         ("Unmerged it is fine:\nOutput: do re\nMerged it is wrong:\nOutput: sol fa", "sol fa"),
     ],
 )
@@ -58,6 +61,12 @@ def test_a_terminals_thinking_is_not_sent_as_a_turn():
     assert made["messages"][1] == {"role": "assistant", "content": "Hello."}
 
 
+def test_a_verdict_between_two_runs_judges_both():
+    text = f"# It is wrong\n\n{DEPLOY}\n\nThat is fine.\n\nThe folder alone is wrong\n\n{SCRIPT}"
+    made = case(text)
+    assert (made["reference"], [each.get("model") for each in made["lanes"]]) == ("ms-swift", [None, "/m/merged"])
+
+
 def test_runs_that_nothing_judges_are_said_to_be_in_doubt():
     assert "Which of the runs fail was not found" in told(f"{DEPLOY}\n\n{SCRIPT}", COMPARED)
 
@@ -86,7 +95,9 @@ def test_a_denied_word_of_praise_is_no_praise():
     [
         ("# Gemma4-UD-IQ3_XS gives garbage", {"model": "Gemma4-UD-IQ3_XS"}),
         ("It loops.\n```\ntrainer go \\\n  --model runs/step-9 \\\n  --epochs 2\n```", {"model": "runs/step-9"}),
+        (f"{TITLE}I pass [{{'role': 'user', 'content': 'Hi'}}]", {"prompt": "Hi"}),
         (f"{TITLE}_Input example:_\n`Name a bird.`", {"prompt": "Name a bird."}),
+        ("m = HuggingFacewithChatTemplate(path='/m/a')", {"model": "/m/a", "dtype": "float16"}),
     ],
 )
 def test_a_model_or_prompt_in_an_odd_place(text, expected):
@@ -105,19 +116,18 @@ def test_what_was_not_found_is_not_said_to_be_absent():
         ("Garbage from Tern2\u20117B today", "Tern2-7B"),
         ("Garbage from Llama 3.2 (1B) today", "Llama 3.2 (1B)"),
         ("It loops. I got it from org/Tern-7B\n\nModel: Tern-7B", "org/Tern-7B"),
+        ("# Tern-7b loops\n\nI run Tern2-7B-Chat.", "Tern2-7B-Chat"),
     ],
 )
 def test_the_model_is_the_one_that_fails_by_its_fullest_name(text, model):
     assert case(text)["model"] == model
 
 
-def test_an_unknown_programs_command_is_listed_with_its_flags():
-    said = told(f'{TITLE}```\npython demo.py --prompt "Name a bird."\n```\n', "Ignored")
-    assert all(words in said for words in ("--prompt", "python demo.py"))
-
-
-def test_a_block_whose_comment_says_that_it_works_is_no_output():
-    assert "output" not in case(f"{TITLE}Output:\n```\n# 1.0, fine\ndo re\n```")["reported"]
+def test_an_unknown_programs_prompt_is_taken_only_where_it_is_clear():
+    one, other = (f'```\npython demo.py --prompt "Name a {each}."\n```\n' for each in ("bird", "fish"))
+    assert case(TITLE + one)["prompt"] == "Name a bird."
+    assert case(f"{TITLE}This works:\n{one}This loops:\n{other}")["prompt"] == "Name a fish."
+    assert "prompt" not in case(TITLE + one + other)
 
 
 def test_a_row_of_predictions_gives_its_reply_and_no_json_is_expected():
@@ -129,12 +139,19 @@ def test_a_row_of_predictions_gives_its_reply_and_no_json_is_expected():
 def test_a_fence_inside_an_output_does_not_end_it():
     reply = "Try this.\n```python\nfly()\n```\nThen land, land, land"
     assert case(f"{TITLE}Output:\n```\n{reply}\n```\nThanks.")["reported"]["output"] == reply
+    reply = "```markdown\nA map\n\n```\n| north |\n| north |"
+    assert case(f"{TITLE}Output:\n\n{indent(reply, '    ')}\n\nThanks.")["reported"]["output"] == reply
 
 
 def test_a_system_prompt_is_not_the_users():
     text = f'{TITLE}I set the system prompt to some text (e.g., "Speak like a sailor").'
     assert "prompt" not in case(text)
     assert "Speak like a sailor" in told(text, "Ignored")
+
+
+def test_a_loop_in_open_reasoning_keeps_the_reasoning():
+    reply = "<think>\nA bird is wanted.\n\nPerhaps a tern.\n\n" + "la " * 80 + "la"
+    assert case(f"{TITLE}See below.\n\n{reply}")["reported"]["output"] == reply
 
 
 def test_two_set_ups_are_not_mixed():
@@ -144,9 +161,10 @@ def test_two_set_ups_are_not_mixed():
     assert "0.6.1 and 0.7.2, the case keeps the first. Each may fail." in told(text, "Assumed")
 
 
-def test_a_hub_id_beside_its_local_copy_is_listed():
+def test_a_hub_id_beside_its_local_copy_is_listed_and_not_asked_for():
     text = "It loops with org/m-7b-GGUF\n```\nllama-cli -m /m/org_m-7b-GGUF_f16.gguf -p Hi\n```"
     assert "org/m-7b-GGUF" in told(text, "Ignored")
+    assert "a link" not in read_report(text).reply
 
 
 @pytest.mark.parametrize(

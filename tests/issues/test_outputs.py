@@ -65,6 +65,7 @@ def test_what_a_program_wrote_is_not_the_output(text):
         (json.dumps({"logged": {"choices": [{"message": {"content": JUNK}}]}}), JUNK),
         (f"`[RequestOutput(prompt='Hi', outputs=[CompletionOutput(index=0, text='{JUNK}', token_ids=[1])])]`", JUNK),
         (f"model='m' message=Message(role='assistant', content='{JUNK}', images=None)", JUNK),
+        (block("# 1.0, fine\ndo re") + block(f"# 2.0, broken\n{JUNK}"), JUNK),
         (block(f"### Instruction:\nSing.\n### Response:\n{JUNK}"), JUNK),
         ('Wren: "<unk><unk><unk>"', "<unk><unk><unk>"),
         ("It works well in transformers. In Ollama today I get:\n" + block(f">>> Hi\n{JUNK}"), JUNK),

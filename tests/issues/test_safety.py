@@ -92,8 +92,9 @@ def test_importing_touches_no_file_variable_or_host(tmp_path, monkeypatch):
         ("x" * (MAX_PASTE_BYTES + 1), "over the limit"),
         ('{"messages": ' + "[" * 5_000, "nests brackets"),
         ("a = 'xx'\n" + "a = a + a\n" * 60, "grow without bound"),
+        ("a = 'x' * 999999999999", "grow without bound"),
     ],
-    ids=["size", "depth", "doubling"],
+    ids=["size", "depth", "doubling", "product"],
 )
 def test_what_would_exhaust_the_machine_is_refused(text, words):
     with pytest.raises(WorkbenchError, match=words):

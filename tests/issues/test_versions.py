@@ -26,6 +26,9 @@ from tests.support.reports import case, told
         ("It loops since vllm 0.9.1, v0.8.5 works.", "0.9.1", "0.8.5"),
         ("vllm==0.9.1\n\nvllm serve /work/m --host 0.0.0.0", "0.9.1", None),
         ("I am working with vllm 0.9.1.", "0.9.1", None),
+        ("vllm 0.9.1 is badly degraded compared to v0.8.5.", "0.9.1", "0.8.5"),
+        ("vllm 0.8.5 works better than 0.9.1.", "0.9.1", "0.8.5"),
+        ("vllm==2025.3.1\n\nThe problem fixes itself with `vllm==2025.2.2`.", "2025.3.1", "2025.2.2"),
         ("vllm==0.9.0.1", "0.9.0.1", None),
     ],
 )

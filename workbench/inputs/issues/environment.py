@@ -45,7 +45,7 @@ _NOT_THEIRS = re.compile(
 )
 _PACKAGE_OR_NUMBER = re.compile(
     rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b"
-    r"|v?(b\d{4}|\d{1,3}(?:\.\d{1,3}){1,3}(?:\.?post\d)?)(?![\w%]|\.\d))",
+    r"|v?(b\d{4}|\d{1,4}(?:\.\d{1,3}){1,3}(?:\.?post\d)?)(?![\w%]|\.\d))",
     re.ASCII,
 )
 # As llama.cpp prints its build, or as people name it.
@@ -55,6 +55,9 @@ _BEFORE_A_VERSION = re.compile(r"(?i)(?:\b(?:to|in|on|with|from|since)|^|[从到
 _MOST_LINES = 1_000
 _MOVES = re.compile(r"(?i)(?P<back>downgrad|revert|roll\w* back|降级|回退)|upgrad|updat|switch|升级|更新")
 _FROM, _TO = (re.compile(rf"(?i)(?:{word}) ?`?(?:[\w-]+[ =:]{{1,2}})?$") for word in (r"\bfrom|从", r"\bto|到"))
+_AGAINST = re.compile(
+    r"(?i)(?:\bcompared (?:to|with)|\bthan(?: in| on| with)?|\bunlike|相比于?) ?(?:[\w-]+[ =]{1,2})?$"
+)
 # A version that stands by itself is most likely of one of these.
 _ENGINES = ("sglang", "vllm", "ollama", "transformers")
 
@@ -88,11 +91,13 @@ def _judged_versions(line: str, package: str) -> Iterator[tuple[str, str, Said |
             # "0.7" is as often a temperature.
             is_shaped = number.count(".") != 1 or found[0][0] == "v" or (_MOVES.search(sentence) and is_named)
             is_a_value = re.search(r"(?:==|--[\w-]+[ =])$", before)
-            is_placed = _BEFORE_A_VERSION.search(before) or (is_named and not is_a_value)
+            is_placed = _BEFORE_A_VERSION.search(before) or _AGAINST.search(before) or (is_named and not is_a_value)
             if _NAMES_A_VERSION.search(before) or (is_shaped and is_placed):
                 is_left = bool(_FROM.search(before) and re.match(r"\W{0,2}(?:to|\w{0,2}到)", after))
                 moves = is_left or (_TO.search(before) and (_MOVES.search(sentence) or "from" in sentence))
                 judged = _after_a_move(sentence, after, is_left) if moves else meaning
+                if _AGAINST.search(before):
+                    judged = {Said.FAILS: Said.WORKS, Said.WORKS: Said.FAILS}.get(meaning) if meaning else None
                 yield "llama.cpp" if number[0] == "b" else package, number, judged
 
 

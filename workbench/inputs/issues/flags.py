@@ -8,7 +8,7 @@ from typing import Any
 from workbench.chat.openai import read_turn
 from workbench.chat.parts import Text
 from workbench.inputs.issues.draft import MOST_KEPT, NO_SETTING, NO_VALUE, LaneDraft
-from workbench.inputs.issues.python_script import Symbol, is_plain
+from workbench.inputs.issues.python_values import Symbol, is_plain
 from workbench.schema.settings import TRAITS
 
 _SAMPLING = {

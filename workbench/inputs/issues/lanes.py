@@ -10,7 +10,7 @@ from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
 from workbench.inputs.issues.flags import SAMPLING, TALK, set_turns
 from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
 from workbench.inputs.issues.prose import Mention
-from workbench.inputs.issues.python_script import is_plain
+from workbench.inputs.issues.python_values import is_plain
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
 from workbench.schema.settings import Settings
 from workbench.text.display import one_line

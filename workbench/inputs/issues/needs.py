@@ -52,9 +52,11 @@ def needs(setup: LaneDraft) -> Iterator[str]:
         yield f"`{setting}`: {name} {what}. Ask for it, or name another."
 
 
-def reply_to_post(worst: LaneDraft, reported: dict[str, Any], suspects: list[str]) -> str | None:
+def reply_to_post(worst: LaneDraft, mentioned: str, reported: dict[str, Any], suspects: list[str]) -> str | None:
     """It holds none of the report's own text, so nothing in it can mention, link or leak."""
-    settings, private = worst.settings, " and ".join(private_files(worst))
+    settings, source = worst.settings, is_public(mentioned) and mentioned.partition("/")[2]
+    # A path that holds the name of a Hub id in the report was made from that model.
+    private = " and ".join(what for what, name in private_files(worst).items() if not (source and source in name))
     is_shown = worst.source and not worst.is_named
     asks = settings.get("prompt") or settings.get("messages")
     has_a_launch = worst.checkpoint or worst.engine == "Ollama"

@@ -36,6 +36,7 @@ _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（]
 _AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|\^C)\Z")
 # As Python prints a text, or a batch of one.
 _PRINTED = re.compile(r"""\[?(['"])((?>(?:(?!\1)[^\\\n]|\\.)*))\1\]?\s*""")
+_OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
 # These write the prompt before the reply.
 _ECHO = (LOCAL, "Unsloth", "llama.cpp")
 _MOST_CANDIDATES, _REACH = 12, 20_000
@@ -118,6 +119,7 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
         is_fenced = re.search(r"```\w*\s*\Z", paste.text[: broken.at][-80:])
         is_whole = is_fenced and paste.text[broken.at + len(broken.text) :].lstrip().startswith("```")
         ends = "" if is_whole else f' Check where it starts and ends: its last words are "{broken.text[-24:]}".'
+        ends += "" if is_whole else f' It follows "{one_line(paste.text[: broken.at].rstrip()[-40:], 40)}".'
         draft.assumed.append(f"{where} is taken for the broken reply, from its fault or the words around it.{ends}")
     elif broken and not broken.faults:
         others = " Check that it is not another of those quoted." * (len(draft.replies) > 1)
@@ -160,6 +162,9 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -
             continue
         if any(each.at <= start < each.at + len(each.text) and each.faults for each in replies):
             continue
+        # Reasoning that is still open began the reply, whatever paragraphs it has.
+        if thinking := _OPEN_THINKING.search(paste.rest(), max(0, start - _REACH), start):
+            start, text = thinking.start(), thinking[0] + text
         text = unescaped(printed[2]) if (printed := _PRINTED.fullmatch(text)) else _with_repeats(text, start, paste)
         reply = QuotedReply(start, "quoted output", _without_ellipsis(_AFTER_A_REPLY.sub("", text)))
         faults = _faults_in(reply, offers_tools)

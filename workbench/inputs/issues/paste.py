@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from textwrap import dedent
 
 from workbench.inputs.issues.draft import first_matches
 from workbench.inputs.issues.flags import LOOSE
@@ -20,6 +21,8 @@ _LINE_PROMPT = re.compile(r"(?:>{1,3}(?: |$)){1,4}|<<< |\.\.\. |More\? |In \[\d{
 _UNFENCED = r"(?:(?! {0,3}```).*+\n)*+"
 # A block, with any blocks inside it that name their language.
 _FENCED = re.compile(rf"(?m)^( {{0,3}}```[^`\n]*+\n{_UNFENCED})((?:```\w++\n{_UNFENCED}```\n{_UNFENCED})*)``` *$")
+# Outside a list, what is indented is a block, and a fence in it is its text.
+_INDENTED = re.compile(r"(?m)^(?![-*\d\s])(.++\n)\n( {4}```.*+(?:\n++ {4}.*+)++)(?<!```)(?:\n$|\Z)")
 _ASSIGNED = re.compile(r"""(?m)^[ \t]*+(?:export |set |\$env:|\$)?(\w{1,60})[ ]?=[ ]?["']?([^\s"']{1,500})""")
 
 
@@ -36,7 +39,8 @@ class Paste:
         self.typed_lines = {number for number, prompt in prompts.items() if prompt in (">", ">>>", "<<<")}
         self.quotation_lines = {number for number, prompt in prompts.items() if prompt == ">"}
         # A longer fence around a block keeps the fences inside it from ending it.
-        self.text = _FENCED.sub(lambda block: f"`{block[0].strip()}`" if block[2] else block[0], "\n".join(lines))
+        text = _FENCED.sub(lambda block: f"`{block[0].strip()}`" if block[2] else block[0], "\n".join(lines))
+        self.text = _INDENTED.sub(lambda block: f"{block[1]}````\n{dedent(block[2])}\n````", text)
         self.effort = WorkBudget(len(self.text))
         # Those that the report itself sets. This machine's are never read.
         self.variables = {each[1]: each[2] for each in first_matches(_ASSIGNED, self.text, 1_000)}

@@ -43,6 +43,8 @@ _POINTS_ELSEWHERE = re.compile(
     r"(?i)see |\d+ tokens|as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
 )
 _OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
+_ONE_TURN = re.compile(r"""\[\{["']role["']: ?["']user["'], ?["']content["']: ?(["'])([^\\\n]{1,2000}?)\1\}\]""")
+_PROMPT_FLAG = re.compile(r"""(?<!\S)--prompt[ =](["'])([^\\$\n]{1,2000}?)\1(?!\S)""")
 # No name of a field or a file repeats like this.
 STUTTER = re.compile(r"([^\s\d.]{1,20}?)\1{3}|(<[^\s<>]{1,20}>)\2\2")
 _AROUND, _NEAR = 40, 28
@@ -77,6 +79,8 @@ def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -
         why = "the quoted output follows it. Earlier turns are left out"
         return earlier[-1]._replace(why=why) if len(earlier) > 1 else sure[0]
     for each in passages:
+        if (turn := _ONE_TURN.search(each.text)) and not is_of_what_works(each.lead[-200:]):
+            return Mention(each.at, turn[2], "the report shows it as a user's turn")
         plain = not each.mixed and each.language in TEXT_LANGUAGES and not is_of_a_machine(each.text)
         is_asked = each.is_introduced and speaks_of_asking(re.split(r"[.。] ", each.lead[-120:].strip("_"))[-1])
         if plain and is_asked and (each.set_off or words.QUOTATION.fullmatch(each.lines[0])):
@@ -90,6 +94,15 @@ def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -
     if len(quoted) == 1 and not words.ANSWERING.search(quoted[0][1]) and (has_an_error or quoted[0][2][-1] in "?？"):
         return Mention(quoted[0][0], quoted[0][2], "it is the one text that the report quotes")
     return None
+
+
+def flagged_prompt(passages: list[Passage], model: str) -> Mention | None:
+    """In the command of a program that has no table. Of several that differ, only the one beside the model."""
+    flags = [(each, flag[2]) for each in passages for flag in first_matches(_PROMPT_FLAG, each.text)]
+    flags = [(each, text) for each, text in flags if not is_of_what_works(each.lead[-200:])]
+    flags = [(each, text) for each, text in flags if each.is_introduced and model in each.lead] or flags
+    is_sure = len({text for _, text in flags}) == 1
+    return Mention(flags[0][0].at, flags[0][1], "a command gives it as --prompt") if is_sure else None
 
 
 def speaks_of_asking(lead: str) -> bool:
@@ -147,7 +160,7 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
     return [*stated, *names, *(each[0] for each in first_matches(_FAMILY, text) if roughly)]
 
 
-def broken_model(names: list[str], lines: list[str]) -> str | None:
+def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
     """The first of those mentioned, by its fullest name, unless it is said to work and another is said to fail."""
     judged = [(words.lower(), said) for line in lines for words, said in clauses(line)]
     verdicts = {name: {said for words, said in judged if name.lower() in words} - {None} for name in names}
@@ -156,8 +169,10 @@ def broken_model(names: list[str], lines: list[str]) -> str | None:
     if verdicts[name] == {Said.WORKS}:
         others = (each for each in names if each.lower() not in name.lower())
         name = next((each for each in others if verdicts[each] == {Said.FAILS}), name)
-    # A title or a form's field leaves out the owner.
-    fuller = (each for each in names if each.endswith(f"/{name}"))
+    # A title shortens a name, and a form's field leaves out its owner.
+    is_short = "/" not in name and name in text.partition("\n")[0] and text.count(name) == 1
+    spelt_out = re.compile(r"\d?-".join(map(re.escape, name.split("-"))) + "-", re.IGNORECASE)
+    fuller = (each for each in names if each.endswith(f"/{name}") or (is_short and spelt_out.match(each)))
     return next((each for each in fuller if verdicts[each] != {Said.WORKS}), name)
 
 

@@ -3,11 +3,11 @@
 import ast
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from workbench.inputs.issues.python_statements import Statement, statements_in
+from workbench.inputs.issues.python_values import Call, Symbol
 from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 from workbench.schema.limits import MAX_LANES
 
@@ -16,41 +16,7 @@ _HOLDS = re.compile(r"dict|(?:\w+\.)?(?:GenerationConfig.*|BitsAndBytesConfig|Sa
 _PASSES = re.compile(r"json\.dumps|torch\.tensor|.*\.convert_tokens_to_ids|os\.(?:getenv|environ\.get)")
 # What one value counts for, in characters.
 _NODE_COST = 8
-_Calls = dict[str, list["Call"]]
-
-
-@dataclass(frozen=True)
-class Symbol:
-    """What the script gives no value for, by its dotted name if it has one: `torch.float16`."""
-
-    name: str = ""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Call:
-    """Of `model.generate(**x)`, `on` is the value of `model`, and an unknown `x` is the keyword "**"."""
-
-    at: int
-    name: str
-    on: Any
-    args: list[Any]
-    keywords: dict[str, Any]
-
-    @property
-    def verb(self) -> str:
-        return self.name.rpartition(".")[2]
-
-    def argument(self, index: int, *names: str) -> Any:
-        named = (self.keywords[name] for name in names if name in self.keywords)
-        return next(named, self.args[index] if index < len(self.args) else None)
-
-
-def is_plain(value: Any, depth: int = 0) -> bool:
-    """Whether a value is data throughout, with no variable or call in it."""
-    if isinstance(value, dict | list):
-        inner = value.values() if isinstance(value, dict) else value
-        return depth < 12 and all(is_plain(each, depth + 1) for each in inner)
-    return value is None or isinstance(value, str | int | float)
+_Calls = dict[str, list[Call]]
 
 
 class Script:
@@ -155,9 +121,8 @@ class Script:
                 return self._called(Call(self._at, _dotted(function), on, [of(each) for each in args], given))
             case ast.UnaryOp(ast.USub(), operand) if isinstance(number := of(operand), int | float):
                 return -number
-            case ast.BinOp(left, ast.Add(), right):
-                start, end = of(left), of(right)
-                return start + end if type(start) in (str, list) and type(start) is type(end) else Symbol()
+            case ast.BinOp(left, operator, right):
+                return self._combined(of(left), operator, of(right))
             case ast.JoinedStr(parts):
                 return _joined([of(part) for part in parts])
             case ast.FormattedValue(inner, -1, None) | ast.Await(inner):
@@ -189,6 +154,14 @@ class Script:
             self.variables["args." + flag.lstrip("-").replace("-", "_")] = call.keywords["default"]
         self.calls.append(call)
         return call
+
+    def _combined(self, left: Any, operator: ast.operator, right: Any) -> Any:
+        if isinstance(operator, ast.Add) and type(left) in (str, list) and type(left) is type(right):
+            return left + right
+        if isinstance(operator, ast.Mult) and left and isinstance(left, str | int) and isinstance(right, int):
+            self._effort.spend(len(left) * abs(right) if isinstance(left, str) else 0)
+            return left * right if isinstance(left, str) or abs(left * right) < 2**64 else Symbol()
+        return Symbol()
 
 
 def _dotted(node: ast.expr) -> str:

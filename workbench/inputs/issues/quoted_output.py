@@ -11,10 +11,12 @@ from workbench.analysis.text_finding import characters_of
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.draft import MOST_KEPT
+from workbench.inputs.issues.judgements import Said, said
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
 _RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<unused\d+>|\[PAD\])(?> ?\2){2,}")
+_SHORT_RUN = re.compile(r"(?i)(?:output|print|produce|generate|输出)\w{0,8} (?P<run>!{6,}+)")
 # A speaker's name, or the reporter's words, before a reply on the same line.
 _LEAD_IN = re.compile(r'(?:\S{1,20}?|.{0,120}?(?i:output|repl[yi]|respon|answer|输出|回答).{0,40}?)(?:: |：)[ `"“]*')
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
@@ -53,10 +55,14 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
         if ((is_a_block or passage.heading) and prose.is_of_what_works(lead)) or is_a_prompt:
             continue
-        is_praised = passage.set_off and passage.text.startswith("# ") and prose.is_of_what_works(passage.lines[0])
-        if is_praised or _OF_THE_API.search(passage.text[:400]):
+        if _OF_THE_API.search(passage.text[:400]):
             continue
-        if is_a_block and (evidence := _as_a_whole(passage)):
+        caption, _, rest = passage.text.partition("\n")
+        # A comment may judge the rest of its block.
+        judged = passage.set_off and caption.startswith("# ") and not rest.startswith("#") and said(caption)
+        if judged and not is_of_a_machine(rest):
+            yield from [(at, rest, Evidence.CALLED)] * (judged is Said.FAILS and not is_of_a_log(rest))
+        elif is_a_block and (evidence := _as_a_whole(passage)):
             yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
             yield from _in_a_log(passage)
@@ -65,8 +71,8 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         # A log may underline a warning with "!".
         if names_a_fault or not passage.set_off:
             evidence = Evidence.CALLED if names_a_fault else Evidence.SCRAP
-            runs = filter(None, map(_RUN.search, passage.lines))
-            yield from ((at, _around(run.string, *run.span()), evidence) for run in runs)
+            runs = filter(None, (_RUN.search(line) or _SHORT_RUN.search(line) for line in passage.lines))
+            yield from ((at, _around(run.string, *run.span(run.lastgroup or 0)), evidence) for run in runs)
 
 
 def _around(line: str, start: int, end: int) -> str:

@@ -72,7 +72,7 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     paste, draft = _read_formats(text)
     passages, is_served = passages_in(paste), draft.answered_by or any(each.is_request for each in draft.setups)
     lines, names = prose.prose_lines(passages), prose.mentioned_models(REMEDY.sub("", paste.rest()), not is_served)
-    model = prose.broken_model(names, lines) or draft.answered_by
+    model = prose.broken_model(names, lines, paste.rest()) or draft.answered_by
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
@@ -85,7 +85,7 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
     prompt = prose.quoted_prompt(passages, bool(draft.meanings), broken.at if broken else 0)
-    complete(setups, prompt, model, draft)
+    complete(setups, prompt or prose.flagged_prompt(passages, model or ""), model, draft)
     offer_expectation(setups, *prose.wished_for(passages), draft)
     setups = distinct(setups, draft)
     list_unused(setups, passages, paste, draft)
@@ -121,5 +121,5 @@ def _imported(setups: list[LaneDraft], model: str, stand_in: str | None, paste: 
     # Undoing a string's escapes can put together a key that the raw text did not show.
     shown = paste.redactor.masked_data([case, account(paste, draft, setups, likely), replay and replay | kept, shows])
     findings = tuple(fault for reply in draft.replies for fault in reply.faults or (None,))
-    reply = reply_to_post(worst, draft.reported, likely)
+    reply = reply_to_post(worst, model, draft.reported, likely)
     return Imported(shown[0], shown[1], shown[2], shown[3], findings, reply)

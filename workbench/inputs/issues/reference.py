@@ -16,6 +16,7 @@ from workbench.schema.limits import MAX_LANES
 _MAKES_THE_MODEL = re.compile(
     r"(?i)(?:convert|quantiz|train|download)\w* .{0,40}(?:with|using|by|from) |转为|转换|转成"
 )
+_OF_ANOTHER_RUN = re.compile(rf"{OF_ANOTHER_MODEL.pattern}|\d|\b(?:with|if|when)|如果")
 _OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
 
 
@@ -39,6 +40,12 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     engines = {each.engine for each in setups}
     for index, setup in enumerate(setups):
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
+        if not own and index + 1 < len(setups):
+            # Between two runs, "That is fine. This is not" judges both.
+            between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
+            verdicts = [each for line in between if line in lines for each in clauses(line) if each[1]]
+            if len(verdicts) > 1 and (verdicts[0][1], verdicts[-1][1]) == (Said.WORKS, Said.FAILS):
+                own = None if engines_in(verdicts[0][0]) or _OF_ANOTHER_RUN.search(verdicts[0][0]) else Said.WORKS
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
         # "This works, but Ollama gives nonsense", beside a script for transformers.

@@ -8,7 +8,8 @@ from workbench.chat.openai import items
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request, first_matches
 from workbench.inputs.issues.flags import SAMPLING, flat, point_out, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.python_script import Call, Script, is_plain
+from workbench.inputs.issues.python_script import Script
+from workbench.inputs.issues.python_values import Call, is_plain
 from workbench.inputs.issues.shell_words import expanded
 from workbench.schema.endpoints import parse_endpoint
 

@@ -8,7 +8,8 @@ from typing import Any
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, NO_VALUE, LaneDraft, ParseState, Request
 from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.python_script import Call, Script, Symbol
+from workbench.inputs.issues.python_script import Script
+from workbench.inputs.issues.python_values import Call, Symbol
 from workbench.inputs.issues.requests import request_of
 from workbench.inputs.issues.tools import LOADERS, Tool
 

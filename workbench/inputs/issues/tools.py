@@ -43,13 +43,16 @@ _VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens":
 _MODEL = ("model",)
 _EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
 _VLLM = r"vllm serve|vllm[./]entrypoints[./](?:openai[./])?api_server(?:\.py)?|vllm-openai[\w:.@-]{0,99}+(?: +serve)?"
+# Other programs are called `main` and `server` too.
+_OLD_NAME = r"(?<!\.main)(?<![._]server)(?=(?:\.exe)? +-[^\n]{0,600}?\.(?:gguf|bin)\b| -m )"
 
 OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
 TOOLS = (
     Tool("vLLM", _VLLM, 8000, {"q": "quantization"}, _MODEL),
     Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=_MODEL),
-    Tool("llama.cpp", r"llama-server|llama\.cpp:server[\w.-]{0,40}+", 8080, _LLAMA_FLAGS),
+    Tool("llama.cpp", rf"llama-server|llama\.cpp:server[\w.-]{{0,40}}+|server{_OLD_NAME}", 8080, _LLAMA_FLAGS),
     Tool("llama.cpp", r"llama-(?:cli|completion|mtmd-cli|speculative)", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER),
+    Tool("llama.cpp", f"main{_OLD_NAME}", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER | {"template": "raw"}),
     OLLAMA,
     Tool("MLX", r"mlx_v?lm[. ]server", 8080),
     Tool("MLX", r"mlx_v?lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
