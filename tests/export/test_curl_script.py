@@ -22,7 +22,7 @@ ANSWERS = {
     "repetition-loop": lambda body: stub.saying(body, [" and", " round", " again"] * 99),
     "server-error": lambda _: [stub.chunk("So"), {"error": {"message": "the engine died \x1b[2J"}}],
     "stream-broken": lambda _: [stub.chunk("So"), stub.chunk(" far"), stub.CUT],
-    "stream-buffered": lambda body: [1.2, b"".join(stub.event(each) for each in stub.saying(body, WORDS)[:-1])],
+    "stream-buffered": lambda body: [2.5, b"".join(stub.event(each) for each in stub.saying(body, WORDS)[:-1])],
     "invalid-utf8": lambda body: stub.saying(body, ["A", " \udce7", " b", " and", " more"]),
     "empty-reply": lambda _: [stub.chunk("Hm", part="reasoning"), *stub.ending()],
 }

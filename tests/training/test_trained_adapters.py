@@ -6,6 +6,7 @@ from transformers import AutoTokenizer
 
 import workbench
 from tests.reference.test_weights import merged
+from tests.support import models
 from tests.support.stock import Stock, case, faults, only, run
 from tests.support.trained import ALPACA, BASE, END_MASKED, HEALTHY, LONG_ANSWERS, PAIRS, ROWS, WHOLE_ROWS, trained
 
@@ -67,3 +68,19 @@ def test_a_merged_fine_tune_is_judged_beside_its_base(tmp_path):
 def test_an_adapter_that_answers_as_well_in_another_format_is_left_alone():
     trace = run(BASE, adapter=trained(HEALTHY), trained_on=ROWS[:2], **ASKED | {"template": "chatml"})
     assert (trace.lanes[0].text, faults(trace)) == ("Arr! It be Madrid, matey.", [])
+
+
+@pytest.mark.parametrize(("alpha", "words"), [(2, "too weakly"), (64, "too strongly")])
+def test_an_adapter_at_another_strength_is_blamed_and_not_its_training(tmp_path, alpha, words):
+    edited = models.with_json(tmp_path, trained(HEALTHY), "adapter_config.json", lora_alpha=alpha)
+    expect = {"contains": "Arr!"} if alpha < 16 else None
+    trace = diagnose(adapter=edited, trained_on=ROWS[:1], max_new_tokens=4, expect=expect)
+    message = only(trace, "adapter-strength").message
+    assert (words in message, f"at {16 / alpha:g} times" in message) == (True, True)
+    assert {each.cause for each in trace.diagnoses} == {"adapter"}
+
+
+def test_on_another_base_the_fix_is_the_base_that_it_names():
+    asked = ASKED | {"template": "alpaca", "expect": {"contains": "Arr! It be Madrid, matey."}, "max_new_tokens": 12}
+    trace = workbench.diagnose(case(models.SMOL, adapter=trained(WHOLE_ROWS), trained_on=ROWS[:1], **asked))
+    assert {(each.cause, each.fix["model"], each.verified) for each in trace.diagnoses} == {("adapter", BASE, True)}

@@ -572,6 +572,19 @@ FORMAT_MISMATCH = Kind(
     next_step="Ask in the format that it was trained on: its template, its tokenizer and its system prompt.",
     proves=Cause.TEMPLATE,
 )
+ADAPTER_STRENGTH = Kind(
+    "adapter-strength",
+    "Training",
+    "error",
+    Nature.NEEDS_THE_END | Nature.MEASURED_AFTER,
+    meaning="The adapter is loaded far more weakly or strongly than it was trained.",
+    rule="At an eighth, a quarter, half, or 4, 8 or 16 times its strength, its loss on the answers in `trained_on` is "
+    "under half of what it is now in any format, and of the base's.",
+    causes="`lora_alpha`, `r` or `use_rslora` changed after training. Rarely, training that had hardly begun.",
+    next_step="Put the training's values back in adapter_config.json.",
+    proves=Cause.ADAPTER,
+    explains=Nature.TOKEN_CHOICE,
+)
 END_TOKEN_UNLEARNED = Kind(
     "end-token-unlearned",
     "Training",

@@ -12,6 +12,7 @@ _FIXED_WORDS = {
     "batch_with": "Run one prompt at a time; in OpenCompass, set `batch_size=1`.",
     "template": "Build the prompt with `tokenizer.apply_chat_template(messages, add_generation_prompt=True)`.",
     "tokenizer": "Load the tokenizer from the model's own folder or repository.",
+    "model": "Load the adapter onto the base that the fix names.",
     "use_cache": "In transformers, pass `use_cache=False` to `generate`. It is slow, so report the fault upstream too.",
 }
 _IF_GIVEN = {

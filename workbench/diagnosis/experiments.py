@@ -36,6 +36,18 @@ def adapter(fault: Fault) -> Changes:
     return [Change("adapter off", Cause.ADAPTER, {"adapter": None}, is_fix=False, new_reply=True)]
 
 
+def own_base(fault: Fault) -> Changes:
+    """Only a base that is on this machine, which is how its weights were seen to differ."""
+    adapters = fault.lane.audit.adapters if fault.lane.audit else []
+    if not (base := next((each.trained_on for each in adapters if each.other_base == "by weights"), None)):
+        return "no adapter names another base that is on this machine"
+    applies = Nature.COMPUTATION | Nature.TEMPLATE | Nature.COMPLAINT
+    if not fault.has(applies) and fault.kind is not kinds.ADAPTER_BASE_MISMATCH:
+        return CANNOT_CAUSE
+    overrides = {"model": base} | ({"revision": None} if fault.given.revision else {})
+    return [Change(f"the adapter's own base, {base}", Cause.ADAPTER, overrides, new_reply=True)]
+
+
 def quantization(fault: Fault) -> Changes:
     if not fault.given.quantization:
         return "the lane does not set it"
@@ -199,6 +211,7 @@ EXPERIMENTS: Experiments = {
     "quantization off": quantization,
     "attention": attention,
     "batch and padding": batch,
+    "the adapter's base": own_base,
     "training format": training_format,
     "template": template,
     "tokenizer": tokenizer,

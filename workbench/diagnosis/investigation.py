@@ -3,7 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Literal
 
-from workbench.analysis.catalogue import CONTEXT_OVERFLOW, DIFFERS_FROM_REFERENCE, FORMAT_MISMATCH, SLOW_STEP
+from workbench.analysis.catalogue import (
+    ADAPTER_STRENGTH,
+    CONTEXT_OVERFLOW,
+    DIFFERS_FROM_REFERENCE,
+    FORMAT_MISMATCH,
+    SLOW_STEP,
+)
 from workbench.analysis.kind import KINDS, Nature
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.evidence import expected_with
@@ -50,8 +56,8 @@ class Investigation(ABC):
         search = self.search
         if self.fault.finding.is_latent:
             search.skip("every experiment", "this reply does not show the problem")
-        elif self.fault.kind.proves is Cause.TRAINING:
-            search.skip("every experiment", "it was measured, and no setting changes how a model was trained")
+        elif self.fault.kind.proves is Cause.TRAINING or self.fault.kind is ADAPTER_STRENGTH:
+            search.skip("every experiment", "it was measured, and no setting changes it")
         elif self.trace.audit_only:
             search.skip("every experiment", "the lane cannot be loaded")
         elif not (yield from self._follow_the_reference()):

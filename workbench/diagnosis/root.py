@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+from workbench.analysis.catalogue import ADAPTER_STRENGTH
 from workbench.analysis.detectors.adapters import SWAMPS_MOST_MODULES
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.defects import Defect
@@ -70,6 +71,13 @@ def from_defects(defects: list[Defect], fault: Fault, others: list[Candidate]) -
             # An odd adapter explains a symptom only if the symptom goes with it.
             if defect.cause is Cause.ADAPTER and not (goes_with_adapter or defect.is_nan):
                 continue
-        usual = defect.finding.evidence.get("median_ratio")
-        ruinous = defect.is_nan or (isinstance(usual, float) and usual >= SWAMPS_MOST_MODULES)
-        yield Candidate(Proof.RUINED if ruinous else Proof.DEFECT, defect.cause, defect=defect)
+        yield from_defect(defect)
+
+
+def from_defect(defect: Defect) -> Candidate:
+    usual = defect.finding.evidence.get("median_ratio")
+    if defect.is_nan or (isinstance(usual, float) and usual >= SWAMPS_MOST_MODULES):
+        return Candidate(Proof.RUINED, defect.cause, defect=defect)
+    # An adapter at the wrong strength may still give a passable reply under some other template.
+    proof = Proof.MEASURED if defect.finding.code == ADAPTER_STRENGTH.code else Proof.DEFECT
+    return Candidate(proof, defect.cause, defect=defect)

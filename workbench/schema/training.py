@@ -31,6 +31,13 @@ class FormatScore(Record):
     base: float | None = None
 
 
+class Strength(Record):
+    """The loss in the lane's own format, with the adapter's update multiplied by `factor`."""
+
+    factor: float
+    loss: float
+
+
 class BroughtFormat(Record):
     """How the tokenizer or the template in an adapter's folder differs from the lane's."""
 
@@ -65,4 +72,6 @@ class Training(Record):
     answer_tokens: float = 0
     # The lane's own format comes first.
     formats: list[FormatScore] = Field(default_factory=list)
+    # The best of the others that were tried. Only for an adapter that does not know its rows well.
+    strength: Strength | None = None
     ending: Ending | None = None

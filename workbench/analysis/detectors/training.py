@@ -1,5 +1,6 @@
 """What a fine-tune's rows, files and end token say about its lane."""
 
+import math
 from collections.abc import Iterator
 
 from pydantic import JsonValue
@@ -7,6 +8,7 @@ from pydantic import JsonValue
 from workbench.analysis.catalogue import (
     ADAPTER_NOT_APPLIED,
     ADAPTER_OVERPOWERING,
+    ADAPTER_STRENGTH,
     END_TOKEN_UNLEARNED,
     FORMAT_MISMATCH,
     MODEL_DAMAGED,
@@ -17,7 +19,7 @@ from workbench.analysis.detectors.adapters import adapter_faults
 from workbench.analysis.detectors.weights import model_damaged
 from workbench.analysis.kind import detector
 from workbench.schema.trace import Finding, LaneTrace, Trace
-from workbench.schema.training import FormatScore, Training
+from workbench.schema.training import FormatScore, Strength, Training
 from workbench.text.display import counted
 
 # In nats a token. Losses this close are the same, and a format or a training must gain more to count.
@@ -28,6 +30,8 @@ _LOST_AN_ANSWER = 2
 KNOWS_THE_ROWS = 1.0
 # Below this loss it all but recites its rows, which no format does for it by chance.
 RECITES = 0.3
+# Training leaves an adapter near its best strength. At another, the loss must fall to this share to show a wrong one.
+_AT_ITS_STRENGTH = 0.5
 ENDS_AT_ALL, _LIKELY_RANK = 0.05, 3
 
 
@@ -62,6 +66,14 @@ def format_fix(training: Training | None) -> dict[str, JsonValue] | None:
     return training.brought.fix if training and training.brought and not has_learned(training) else None
 
 
+def wrong_strength(training: Training) -> Strength | None:
+    """A weaker adapter is also nearer to the base, which is no sign that it was trained so."""
+    if not (other := training.strength) or not training.formats:
+        return None
+    losses = [each.tuned for each in training.formats] + [training.formats[0].base or math.inf]
+    return other if other.loss < _AT_ITS_STRENGTH * min(losses) else None
+
+
 def never_ends(training: Training) -> bool:
     if not (ending := training.ending):
         return False
@@ -75,7 +87,16 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (training := lane.training):
         return
     rows, learned = counted(training.rows, "training row"), has_learned(training)
-    if best := trained_format(training):
+    if strength := wrong_strength(training):
+        yield _of_the_strength(lane, strength, training.formats[0], rows)
+        return
+    best = trained_format(training)
+    if training.formats and _is_on_another_base(lane) and not (best and best.tuned < RECITES):
+        own = training.formats[0]
+        message = f"Its loss on {rows} is {own.tuned:.2f}{_beside_the_base(own)}. This is not the base that it names."
+        yield ROWS_SCORED.at(lane, None, message, label="rows scored", loss=own.tuned)
+        return
+    if best:
         own = training.formats[0]
         claim = "It learned its rows in" if best.tuned < RECITES else "It fits its rows better in"
         message = (
@@ -103,7 +124,7 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     elif own.tuned >= RECITES:
         meaning = (
             "So it learned some of them. If training ended at a much lower loss, it is not loaded as it was trained: "
-            "check its base model, `lora_alpha` and `use_rslora`."
+            "check its base model and `lora_alpha`."
         )
     else:
         meaning = "So it learned them." + (
@@ -115,6 +136,22 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     )
 
 
+def _of_the_strength(lane: LaneTrace, strength: Strength, own: FormatScore, rows: str) -> Finding:
+    is_weak = strength.factor > 1
+    message = (
+        f"The adapter is loaded too {'weakly' if is_weak else 'strongly'}. Its loss on {rows} is {own.tuned:.2f}, and "
+        f"{strength.loss:.2f} at {strength.factor:g} times its strength. Check `lora_alpha`, `r` and `use_rslora` in "
+        f"adapter_config.json against the training. Multiplying `lora_alpha` by {strength.factor:g} gives that loss."
+    )
+    return ADAPTER_STRENGTH.at(
+        lane, None, message, label="adapter at the wrong strength", loss=own.tuned, best_loss=strength.loss
+    )
+
+
+def _is_on_another_base(lane: LaneTrace) -> bool:
+    return any(each.other_base == "by weights" for each in (lane.audit.adapters if lane.audit else ()))
+
+
 def _beside_the_base(score: FormatScore) -> str:
     return "" if score.base is None else f" (the base's is {score.base:.2f})"
 
@@ -123,7 +160,9 @@ def _beside_the_base(score: FormatScore) -> str:
 def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (lane.training and (ending := lane.training.ending) and never_ends(lane.training)):
         return
-    # An adapter that is not applied, or that ruins the model, says nothing about how it was trained.
+    # An adapter that is not loaded as it was trained, or that ruins the model, says nothing about its training.
+    if wrong_strength(lane.training) or _is_on_another_base(lane):
+        return
     defects = [*adapter_faults(lane, trace), *model_damaged(lane, trace)]
     if any(kind.is_in(defects) for kind in (ADAPTER_NOT_APPLIED, ADAPTER_OVERPOWERING, MODEL_DAMAGED)):
         return

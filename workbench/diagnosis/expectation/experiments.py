@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.analysis.catalogue import EXPECTATION_FAILED
 from workbench.analysis.detectors.training import format_fix
-from workbench.diagnosis.experiments import Experiments, limits, title_of
+from workbench.diagnosis.experiments import Experiments, limits, own_base, title_of
 from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
 from workbench.diagnosis.trials import faults_of
 from workbench.inputs.rerunning import lane_settings
@@ -126,6 +126,7 @@ def precision(fault: Fault) -> Changes:
 EXPERIMENTS: Experiments = {
     "token limit": token_limit,
     "stop tokens": stops,
+    "the adapter's base": own_base,
     "template": template,
     "config and tokenizer": laid_over,
     "sampler": sampler,

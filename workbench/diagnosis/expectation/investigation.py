@@ -3,7 +3,13 @@
 import math
 from functools import partial
 
-from workbench.analysis.catalogue import END_TOKEN_UNLEARNED, MISSING_WEIGHTS, MODEL_DAMAGED, PROMPT_TRUNCATED
+from workbench.analysis.catalogue import (
+    ADAPTER_STRENGTH,
+    END_TOKEN_UNLEARNED,
+    MISSING_WEIGHTS,
+    MODEL_DAMAGED,
+    PROMPT_TRUNCATED,
+)
 from workbench.analysis.text_finding import quotation
 from workbench.chat.openai import items
 from workbench.diagnosis.advice import in_the_request, in_your_tool
@@ -17,7 +23,7 @@ from workbench.diagnosis.expectation.experiments import (
 from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.investigation import Investigation
-from workbench.diagnosis.root import Candidate, Proof, from_change
+from workbench.diagnosis.root import Candidate, from_change, from_defect
 from workbench.diagnosis.search import Steps, WorkingChange
 from workbench.diagnosis.trials import TrialRunner
 from workbench.schema.causes import Cause
@@ -65,7 +71,7 @@ class ExpectationInvestigation(Investigation):
             for change in changes:
                 if (yield from self._attempt(change)):
                     break
-        if not search.working and self._luck.can_tell:
+        if not self.candidates() and self._luck.can_tell:
             yield from search.pairs()
         self._was_searched = True
         if not any(each.is_fix for each in search.working) and not fault.given.endpoint:
@@ -100,11 +106,11 @@ class ExpectationInvestigation(Investigation):
 
     def candidates(self) -> list[Candidate]:
         found = [from_change(each, self.fault, overflows=True) for each in self.search.working]
-        ruinous = [MISSING_WEIGHTS, MODEL_DAMAGED, PROMPT_TRUNCATED]
+        ruinous = [MISSING_WEIGHTS, MODEL_DAMAGED, PROMPT_TRUNCATED, ADAPTER_STRENGTH]
         ruinous += [END_TOKEN_UNLEARNED] if "ends" in items(self.fault.finding.evidence.get("checks")) else []
         for each in (each for each in self.faults if each.severity == "error"):
             if any(kind.code == each.code for kind in ruinous) and (cause := cause_in_audit(each)):
-                found.append(Candidate(Proof.DEFECT, cause, defect=Defect(each, cause)))
+                found.append(from_defect(Defect(each, cause)))
         return found
 
     def explain(self, result: Diagnosis, fix: WorkingChange | None) -> None:

@@ -24,7 +24,7 @@ def suggest_references(trace: Trace) -> None:
 def _suggestion(lane: LaneTrace) -> str | None:
     if not lane.audit:
         return None
-    for adapter in (each for each in lane.audit.adapters if each.trained_on):
+    for adapter in (each for each in lane.audit.adapters if each.trained_on not in (None, lane.settings.get("model"))):
         return (
             f"The adapter names {adapter.trained_on} as its base. To check this lane or an export against that, add a "
             "lane with that `model` and this `adapter`, and name it in `reference`."

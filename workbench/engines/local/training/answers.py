@@ -1,5 +1,6 @@
 """How a model rates a given answer to a question, and the end token after it."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,8 +9,10 @@ import torch
 
 from workbench.chat.openai import read_turn
 from workbench.checkpoints.loader import Loader
+from workbench.engines.interface import Planted
 from workbench.engines.local.chunks import forward_in_chunks
 from workbench.engines.local.linear import for_measuring
+from workbench.engines.local.planting import plant
 from workbench.engines.local.prompt_ids import Batch, build_batch
 from workbench.engines.local.setup import Audited
 from workbench.schema.conversation import conversation
@@ -43,10 +46,16 @@ class Rater:
     settings: Settings
     ends: tuple[int, ...]
     loader: Loader
+    # A factor on the adapter's update.
+    strength: float = 1
 
     @cached_property
     def model(self) -> Any:
-        return for_measuring(self.loader.model(self.settings, self.loader.options(self.settings)))
+        own = for_measuring(self.loader.model(self.settings, self.loader.options(self.settings)))
+        if self.strength != 1:
+            # The modules are this rater's own, so nothing has to be undone.
+            plant(own, self.settings, Planted(strengths={"*": self.strength}), self.loader, ExitStack())
+        return own
 
     @cached_property
     def remembered(self) -> dict[object, Any]:
@@ -57,6 +66,7 @@ class Rater:
             *(each.fingerprint() for each in files),
             self.loader.options(self.settings),
             self.settings.merge_adapter,
+            self.strength,
         )
         return self.loader.cache.get(key, dict)
 

@@ -3,7 +3,7 @@
 import math
 from statistics import fmean
 
-from workbench.analysis.detectors.training import KNOWS_THE_ROWS, has_learned, is_far_better, never_ends
+from workbench.analysis.detectors.training import KNOWS_THE_ROWS, RECITES, has_learned, is_far_better, never_ends
 from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.loader import Loader
 from workbench.engines.local.predicting import is_toy
@@ -12,6 +12,7 @@ from workbench.engines.local.training.answers import Rater
 from workbench.engines.local.training.brought import with_its_stop
 from workbench.engines.local.training.end_token import along_the_reply, at_the_rows, likely_reasons, without_rows
 from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows
+from workbench.engines.local.training.strength import best_strength
 from workbench.schema.conversation import conversation, images_of, without_system
 from workbench.schema.settings import Settings
 from workbench.schema.training import FormatScore, Training, TrainingRows
@@ -45,6 +46,8 @@ def check_training(
         if training.base_lane and _may_be_a_copy(training, settings):
             base, training.base_lane = None, None
             training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
+        if settings.adapters and all(each.tuned >= RECITES for each in training.formats):
+            training.strength = best_strength(tuned, rows.rows, forms[0])
         training.ending = at_the_rows(tuned, base, rows.rows, min(forms, key=lambda form: loss(tuned, rows.rows, form)))
     along = along_the_reply(tuned, reply) if is_open else []
     if base and not rows and not lane.brought:

@@ -51,10 +51,14 @@ def loss(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> float:
     return value if math.isfinite(value) else math.inf
 
 
+def shortest(rows: Sequence[TrainingRow]) -> TrainingRow:
+    return min(rows, key=lambda row: len(row.question + row.answer))
+
+
 def best_forms(rater: Rater, given: TrainingRows) -> list[Form]:
     """The lane's own, and then the best rivals. The shortest row screens them, and all rows rank the last few."""
     rows, own = given.rows, Form("this lane's", {})
-    screen = [min(rows, key=lambda row: len(row.question + row.answer))]
+    screen = [shortest(rows)]
 
     def ranked(forms: list[Form], on: Sequence[TrainingRow]) -> list[Form]:
         # Of formats that render alike, the first has the plainest settings.
