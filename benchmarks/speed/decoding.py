@@ -19,6 +19,7 @@ from tests.support.gguf_file import write_gguf
 from tests.support.stock import Stock
 
 _LONG_PROMPT = 1_856
+_COUNT = "Write a Python function that counts each word."
 PROMPT = "Write a long story about a lighthouse keeper."
 SYSTEMS = ["You are a helpful assistant", "You are a helpful AI assistant", "You are a novelist", "Write at length"]
 FOUR_LANES = {"mode": "fast", "lanes": [{"system": system} for system in SYSTEMS]}
@@ -65,9 +66,9 @@ def exact(_folder: Path) -> list[Figure]:
         "float32 greedy": _against_generate(32, 9, "float32", {}),
         "bfloat16 sampled": _against_generate(32, 9, "bfloat16", {"temperature": 0.8, "seed": 1}),
     }
-    spare = _LONG_PROMPT - len(Stock(models.SMOL).prompt_ids(f"Words:\n{PROMPT}"))
+    spare = _LONG_PROMPT - len(Stock(models.SMOL).prompt_ids(f"Words:\n{_COUNT}"))
     words = " ".join(islice(cycle(["sea", "wind", "night", "light", "stone"]), spare))
-    long = {"float32 greedy": _against_generate(32, 3, "float32", {}, prompt=f"Words: {words}\n{PROMPT}")}
+    long = {"float32 greedy": _against_generate(32, 3, "float32", {}, prompt=f"Words: {words}\n{_COUNT}")}
     return [
         Figure(
             "; ".join(f"{name} {ratio:.2f} ({spread})" for name, (ratio, spread) in costs.items()),
