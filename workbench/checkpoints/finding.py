@@ -130,7 +130,9 @@ def _from_hub(name: str, revision: str | None, role: str, on_progress: OnProgres
             return Checkpoint(name, folder, folder.name, hub_problem=problem)
         raise WorkbenchError(problem) from error
     files, small = hub_listing(info, name, role)
-    folder = download_small(name, small, revision, on_progress)
+    # Files of a commit that the cache already knows this branch by are found without asking the Hub again.
+    is_current = (cached := cached_folder(name, revision)) is not None and cached.name == info.sha
+    folder = download_small(name, small, info.sha if is_current else revision, on_progress)
     return Checkpoint(name, folder, folder.name, files, card_base=getattr(info.card_data, "base_model", None))
 
 
