@@ -34,6 +34,13 @@ def test_a_sharded_model_and_an_adapter_download_with_progress(hub, tiny, tiny_l
     assert "other.safetensors" not in hub.fetched
 
 
+def test_a_second_run_asks_only_whether_the_model_has_changed(hub):
+    lane(hub.model)
+    hub.asked.clear()
+    assert lane(hub.model).settings["revision"] == COMMIT
+    assert hub.asked == [f"/api/models/{hub.model}"]
+
+
 def test_without_a_network_the_cache_serves_and_the_rest_is_explained(hub, tiny):
     lane(hub.model)
     hub.unplug()

@@ -18,6 +18,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, token = self.server, self.headers.get("Authorization")
         hub.tokens.add(token)
+        hub.asked.append(self.path)
         parts = self.path.split("?")[0].removeprefix("/api/models").strip("/").split("/")
         folder = hub.repositories.get(parts[1])
         if folder is None or (parts[1] == "private" and not token):
@@ -54,6 +55,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self, repositories):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.fetched, self.tokens, self.lists_sizes = repositories, [], set(), True
+        self.asked = []
         self.address = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

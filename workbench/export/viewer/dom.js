@@ -13,6 +13,11 @@ function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+function setChildren(parent, nodes) {
+  const isSame = nodes.length === parent.children.length && nodes.every((node, at) => node === parent.children[at]);
+  if (!isSame) parent.replaceChildren(...nodes);
+}
+
 function withCode(sentence) {
   return sentence.split("`").map((part, index) => (index % 2 ? el("code", "", part) : part));
 }

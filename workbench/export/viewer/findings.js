@@ -78,11 +78,6 @@ function withNotesMerged(findings) {
   return merged.values();
 }
 
-function setChildren(parent, nodes) {
-  const isSame = nodes.length === parent.children.length && nodes.every((node, at) => node === parent.children[at]);
-  if (!isSame) parent.replaceChildren(...nodes);
-}
-
 function adviceFold(finding, evidence) {
   const part = (title, text) => el("p", "", title && el("b", "", title), ...withCode(text));
   const parts = [part("", finding.meaning), part("Usual causes. ", finding.causes), part("Next. ", finding.next), evidence];

@@ -6,8 +6,7 @@ const GAP_PX = 10;
 class Inspector {
   constructor(onClose, ask) {
     this.ask = ask;
-    this.close = el("button", "wb-button wb-close", "Close");
-    this.close.addEventListener("click", onClose);
+    this.close = button("Close", onClose, "wb-button wb-close");
     this.body = el("div", "wb-inspected");
     this.node = el("section", "wb-card wb-inspector", this.body, this.close);
     this.node.setAttribute("aria-label", "Token inspector");

@@ -75,9 +75,7 @@ function focusOn(parent, name) {
 // The keyboard keeps its place, though the element that had it may be a new one.
 function redraw(parent, children) {
   const active = parent.contains(document.activeElement) ? document.activeElement : null;
-  const wanted = children.filter(Boolean);
-  if (wanted.length === parent.children.length && wanted.every((node, at) => node === parent.children[at])) return;
-  parent.replaceChildren(...wanted);
+  setChildren(parent, children.filter(Boolean));
   if (active?.isConnected) active.focus({ preventScroll: true });
   else if (active && !focusOn(parent, nameOf(active))) parent.querySelector("input, textarea, select, button")?.focus();
 }
