@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 from workbench.chat.openai import items
 from workbench.chat.parts import Turn
@@ -41,8 +41,8 @@ def split_reply(lane: LaneTrace, parsed: Turn | None = None) -> None:
 
 def raw_reply(lane: LaneTrace) -> tuple[str, list[int]]:
     """All that the model wrote, special tokens included, and where in it each token begins."""
-    texts = utf8.texts([bytes.fromhex(piece) for piece in lane.tokens.bytes])
-    return "".join(texts), list(accumulate(map(len, texts), initial=0))[:-1]
+    whole = Answer.of([bytes.fromhex(piece) for piece in lane.tokens.bytes])
+    return whole.text, [0, *whole.ends][:-1]
 
 
 def offered_tools(lane: LaneTrace) -> list[Any]:
@@ -51,10 +51,15 @@ def offered_tools(lane: LaneTrace) -> list[Any]:
 
 @dataclass(frozen=True)
 class Answer:
-    """The tokens that a reader gets as the answer, as text."""
+    """Tokens as text, and where in it each one ends."""
 
     text: str
     ends: list[int]
+
+    @classmethod
+    def of(cls, pieces: list[bytes]) -> Self:
+        texts = utf8.texts(pieces)
+        return cls("".join(texts), list(accumulate(map(len, texts))))
 
     def tokens(self, span: range) -> range:
         return range(bisect_right(self.ends, span.start), bisect_right(self.ends, span.stop - 1) + 1)
@@ -65,5 +70,4 @@ def finished_answer(lane: LaneTrace) -> Answer | None:
     if lane.finish not in ("stop", "length"):
         return None
     pieces = zip(lane.tokens.bytes, lane.tokens.part, strict=True)
-    texts = utf8.texts([b"" if part else bytes.fromhex(piece) for piece, part in pieces])
-    return Answer("".join(texts), list(accumulate(map(len, texts))))
+    return Answer.of([b"" if part else bytes.fromhex(piece) for piece, part in pieces])

@@ -1,37 +1,33 @@
 """A lane's reply, judged as text by the detectors that a scan uses."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
 
 from workbench.analysis.asked import typed_prompt
 from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, REPETITION_LOOP, TRUNCATED_CHARACTER
 from workbench.analysis.plain_text import text_findings
+from workbench.analysis.reply_parts import Answer
 from workbench.analysis.text_finding import characters_of
 from workbench.chat.openai import items
 from workbench.schema.trace import Finding, LaneTrace
-from workbench.text import utf8
 
 _BROKEN_CHARACTERS = {INVALID_UTF8.code, TRUNCATED_CHARACTER.code}
 
 
 def from_text(lane: LaneTrace, found: list[Finding]) -> Iterator[Finding]:
     """What the text shows, and `found` does not hold yet."""
-    pieces = lane.reply_bytes()
-    texts = utf8.texts(pieces)
-    ends, skipped = list(accumulate(map(len, texts))), {each.code for each in found if each.span} | {EMPTY_REPLY.code}
+    reply, skipped = Answer.of(lane.reply_bytes()), {each.code for each in found if each.span} | {EMPTY_REPLY.code}
     # Where the true bytes are known, they have been judged. Elsewhere a reply may quote what the prompt holds.
     if lane.is_tokenized or skipped & _BROKEN_CHARACTERS or "\ufffd" in f"{lane.prompt_text}{lane.settings}":
         skipped |= _BROKEN_CHARACTERS
     if lane.finish not in ("stop", "length", "collapsed"):
         skipped.add(TRUNCATED_CHARACTER.code)
     for finding in text_findings(
-        _before_the_stop("".join(texts), lane), cut_off=_cut_off(lane), prompt=typed_prompt(lane.settings)
+        _before_the_stop(reply.text, lane), cut_off=_cut_off(lane), prompt=typed_prompt(lane.settings)
     ):
         if finding.code in skipped:
             continue
-        start, end = characters_of(finding)
-        finding.lane, finding.start, finding.end = lane.name, bisect_right(ends, start), bisect_right(ends, end - 1) + 1
+        span = reply.tokens(range(*characters_of(finding)))
+        finding.lane, finding.start, finding.end = lane.name, span.start, span.stop
         if finding.code == REPETITION_LOOP.code:
             finding.label = f"loops from token {finding.start}"
             if repeats := finding.evidence.get("repeats"):
