@@ -267,3 +267,22 @@ def test_a_run_knows_what_its_prompt_asked_for():
 def test_a_role_that_is_the_stop_string_ends_the_turn_properly():
     assert in_a_run(f"{ANSWER}\nUser:", settings={"stop": [2]}) == [TURN]
     assert in_a_run(f"{ANSWER}\nUser:", settings={"stop": [2, "User:"]}) == []
+
+
+@pytest.mark.parametrize("text", ["Sure!ĠTheĠferryĠleavesĠatĠnoon.ĊĊBye", "The▁ferry▁leaves▁at▁noon."])
+def test_token_names_in_place_of_spaces_are_found(text):
+    assert [each.code for each in text_findings(text)] == ["undecoded-tokens"]
+    assert text_findings(text, prompt=f"Join these: {text}") == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ġanni u Ġorġ raw ĠEĠWIĠIJA il-Ġimgħa.",
+        "Load: ▁▂▃▅▇▁▁▂",
+        "Done.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>",
+        "A byte-level vocabulary would spell that as theĠferryĠleavesĠatĠnoon, with a mark for each space.",
+    ],
+)
+def test_other_uses_of_those_marks_are_healthy(text):
+    assert text_findings(text) == []

@@ -122,3 +122,34 @@ def test_what_transformers_gave_beside_a_server_is_not_the_broken_reply():
 def test_a_prompt_that_vllm_printed_is_not_formatted_again():
     text = "llm = LLM('o/m')\nllm.generate(load())\n\nPrompt: '[INST] Hi [/INST]', Generated text: 'sol fa'"
     holds(lanes(text)[0], prompt="[INST] Hi [/INST]", template="raw")
+
+
+def test_a_run_that_a_long_sentence_quotes_is_the_output_by_itself():
+    sentence = "After the upgrade it loads well, and so I went on to try a whole batch of my questions at the same time"
+    assert output(f"{TITLE}{sentence}, and each of them looks like '{'!' * 24}'") == "!" * 24
+
+
+def test_a_sample_that_lm_eval_logged_gives_its_reply():
+    assert output(TITLE + "I get:\n" + block(json.dumps({"resps": [[JUNK]]}, indent=2), "json")) == JUNK
+
+
+def test_a_part_that_no_lane_can_send_is_listed():
+    parts = [{"type": "text", "text": "What is said?"}, {"type": "input_audio", "input_audio": {"data": "AAAA"}}]
+    request = json.dumps({"model": "m", "messages": [{"role": "user", "content": parts}]})
+    assert "input_audio" in " ".join(read_report(TITLE + block(request, "json")).account["Ignored"])
+
+
+def test_a_prompt_whose_quotation_never_closes_is_asked_for():
+    assert "prompt" not in case(TITLE + 'Prompt: "You are a careful accoun')
+    assert case(TITLE + 'Prompt: "You are a careful accountant"')["prompt"] == "You are a careful accountant"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TITLE + "The output:\n" + block("TheĠferryĠleavesĠatĠnoon."), "(tokenizer)"),
+        ("# org/m-7b: the reply is cut off after a few hundred tokens", "(token-limit)"),
+    ],
+)
+def test_the_first_suspect_fits_what_is_shown(text, cause):
+    assert cause in read_report(text).account["Likely causes"][0]

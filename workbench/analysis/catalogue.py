@@ -353,6 +353,17 @@ TRUNCATED_CHARACTER = Kind(
     next_step="Raise `max_new_tokens`, and drop an unfinished character when the stream closes.",
     reported_as=_BAD_BYTES,
 )
+UNDECODED_TOKENS = Kind(
+    "undecoded-tokens",
+    "Bytes",
+    "error",
+    Nature.NONE,
+    meaning="The text shows tokens as the vocabulary spells them, with `Ġ` or `▁` for a space.",
+    rule="At least three such marks join words outside code, they outnumber the spaces, and the prompt has none.",
+    causes="A tokenizer that was loaded or saved with another family's decoder, or a server that joins token names.",
+    next_step="Check `tokenizer_class`, and `decoder` in tokenizer.json. Add a lane with the base model's `tokenizer`.",
+    reported_as="[Ġ▁]",
+)
 SPLIT_CHARACTER = Kind(
     "split-character",
     "Bytes",

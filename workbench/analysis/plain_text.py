@@ -11,7 +11,7 @@ from workbench.analysis.next_turn import next_turn
 from workbench.analysis.ruts import ruts
 from workbench.analysis.salad import salad
 from workbench.analysis.stale_text import stale_text
-from workbench.analysis.stray_tokens import stray_tokens
+from workbench.analysis.stray_tokens import stray_tokens, undecoded_tokens
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import BYTES_PER_TOKEN, loops
 from workbench.chat.parts import Turn
@@ -40,7 +40,8 @@ def text_findings(text: str, *, cut_off: bool | None = None, prompt: str | None 
     Each finding's `evidence["characters"]` is its half-open span in `text`.
     """
     reply = text if cut_off else _without_padding(text)
-    found = [*_degeneration(reply.rstrip("\ufffd").rstrip(), cut_off, prompt), *next_turn(reply, prompt)]
+    found = [*undecoded_tokens(reply, prompt)] or _degeneration(reply.rstrip("\ufffd").rstrip(), cut_off, prompt)
+    found += next_turn(reply, prompt)
     if not found:
         found = [*_empty(reply, text, cut_off)] or [*stray_tokens(reply, prompt)]
     return [*found, *_broken_characters(reply, cut_off), *_invisible(reply)]

@@ -1,9 +1,9 @@
-"""Special tokens that have no place in any reply, written out in the middle of one."""
+"""Tokens whose names stand in a reply, where no text of theirs belongs."""
 
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import GIBBERISH
+from workbench.analysis.catalogue import GIBBERISH, UNDECODED_TOKENS
 from workbench.analysis.markers import SPECIAL_TOKEN, TURN_START, is_in_code
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.schema.trace import Finding
@@ -13,6 +13,9 @@ _STRAY = re.compile(
     rf"{TURN_START.pattern}|<\|[a-z_]*(?:token|reserved|extra|dummy|placeholder)_?\d+\|>|<(?:unk|pad|unused\d+|0x[0-9A-F]{{2}})>"
     r"|\[(?:control_\d+|/INST|/SYS)\]|<</?SYS>>"
 )
+# Maltese has a capital Ġ, but never after a small letter. DeepSeek's special tokens hold ▁.
+_SPACE_MARK = re.compile(rf"{SPECIAL_TOKEN.pattern}|(?P<mark>(?<=[a-z,.:!?])[ĠĊ▁]+(?=\w))")
+_FEWEST_MARKS = 3
 _ABOUT_TOKENS = re.compile(
     r"(?i)token|templat|vocab|chatml|prompt|\bpadd|\brender|токен|шаблон|模板|词表|标记|トークン|토큰"
 )
@@ -27,3 +30,13 @@ def stray_tokens(text: str, prompt: str | None) -> Iterator[Finding]:
         return
     message = f"The reply holds the special token {quotation(token[0])}, which belongs in no text."
     yield in_text(GIBBERISH, range(*token.span()), message, "stray token", "warning")
+
+
+def undecoded_tokens(text: str, prompt: str | None) -> Iterator[Finding]:
+    if not ("Ġ" in text or "▁" in text):
+        return
+    marks = [each for each in _SPACE_MARK.finditer(text) if each["mark"] and not is_in_code(text, each.start())]
+    # Undecoded text has no spaces of its own. Text that only quotes some has many.
+    if len(marks) >= max(_FEWEST_MARKS, text.count(" ")) and marks[0][0][0] not in (prompt or ""):
+        message = f"The reply has {quotation(marks[0][0])} between its words, so its tokens were not decoded."
+        yield in_text(UNDECODED_TOKENS, range(marks[0].start(), marks[-1].end()), message, "not decoded")

@@ -1,6 +1,7 @@
 """Bare JSON: request bodies and fragments of them, servers' answers, and rows of an evaluation's predictions."""
 
 import re
+from itertools import chain
 from typing import Any
 
 from workbench.analysis.plain_text import text_to_check
@@ -80,6 +81,9 @@ def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | N
         asked = value.get("origin_prompt")
         draft.ignored += ["A prediction's `prompt`: it may hold a template's words too."] * ("prompt" in value)
         return QuotedReply(at, "prediction", text, turns=as_sent([asked] if isinstance(asked, str) else items(asked)))
+    # lm-eval logs each request's replies in a list.
+    if isinstance(text := next(chain.from_iterable(map(items, items(value.get("resps")))), None), str):
+        return QuotedReply(at, "prediction", text)
     shapes = {"choices": list, "message": dict, "response": str, "generated_text": str}
     # SGLang's and llama.cpp's own APIs.
     is_native = {"text", "meta_info"} <= value.keys() or ("content" in value and value.keys() & _OF_LLAMA_CPP)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from workbench.chat.openai import read_turn
+from workbench.chat.openai import mapping, read_turn
 from workbench.chat.parts import Text
 from workbench.inputs.issues.draft import MOST_KEPT, NO_SETTING, NO_VALUE, LaneDraft
 from workbench.inputs.issues.python_values import Symbol, is_plain
@@ -161,7 +161,10 @@ def set_turns(setup: LaneDraft, given: Any) -> None:
 def _turn(turn: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
     if not isinstance(turn.get("content"), list):
         return turn
-    read = read_turn(turn | {"role": "user"})
+    read, kinds = read_turn(turn | {"role": "user"}), (str(mapping(part).get("type")) for part in turn["content"])
+    setup.ignore(
+        [f"its {kind} part" for kind in kinds if re.search("video|audio|file", kind)], "a lane cannot send one"
+    )
     if not read.images:
         return turn | {"content": "\n".join(part.text for part in read.parts if isinstance(part, Text))}
     setup.assumed["messages"] = "if its image is the reporter's file or address, put a copy in its place"

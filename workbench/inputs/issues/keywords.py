@@ -56,7 +56,7 @@ WORKING = re.compile(
 NO_FAULT = re.compile(
     r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
     r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)|(?:goes|went) away"
-    r"|没有?(?:这个|任何)?问题|不会出现|就好了"
+    r"|没有?(?:这个|任何)?问题|不会(?:出现|输出)|就好了"
 )
 # A section on a fix, or on what the fault is compared with, up to the next heading.
 REMEDY = re.compile(
@@ -79,6 +79,7 @@ SYMPTOMS = {
     "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|random (?:char|tok|text|word)|乱",
     "loop": r"repe[at]|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
     "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停",
+    "cut-short": r"(?<!never )stops generating|(?:reply|output|response)s? (?:is |are |gets? )?(?:cut|truncat)|被截断",
     "empty": r"\bempty|\bblank|nothing|\bno (?:output|response|reply)|为空|空[值白]",
     "worse": r"worse|wrong|incorrect|degrad|disagree|differen|no effect|变差|不一致",
     "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",

@@ -132,7 +132,13 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             is_sure = is_a_dialogue or not words.AMBIGUOUS_LABEL.fullmatch(label[kind]) or is_actual or whole
             # Outside a block, what follows "Output:" is as often a description.
             describes = kind == "output" and not (passage.set_off or whole) and words.DESCRIBING.search(said)
-            doubt = "" if is_sure and (is_a_dialogue or not describes) else "its label may mean something else"
+            # A quotation that never closes was not copied to its end.
+            is_cut = kind == "prompt" and said[0] in '"“' and not re.search('["”]', said[1:])
+            doubt = (
+                ""
+                if is_sure and not is_cut and (is_a_dialogue or not describes)
+                else "its label may mean something else"
+            )
             yield Mention(passage.at + label.start(), whole[whole.lastindex or 0] if whole else said, doubt)
 
 

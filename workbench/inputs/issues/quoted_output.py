@@ -77,7 +77,12 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
 
 def _around(line: str, start: int, end: int) -> str:
     """The whole reply that has a fault there: the line, less the words that the reporter or a log has on it."""
-    if is_of_a_log(line) or (start < 120 and words.ANSWERING.search(line[:start]) and not _LEAD_IN.match(line[:start])):
+    is_quoted = line[start - 1 : start] + line[end : end + 1] in ("''", '""', "``", "“”")
+    if (
+        is_quoted
+        or is_of_a_log(line)
+        or (start < 120 and words.ANSWERING.search(line[:start]) and not _LEAD_IN.match(line[:start]))
+    ):
         return line[start:end]
     lead, is_commented = _LEAD_IN.match(line[:start]), re.match(r"""["'`”，]| \(""", line[end:])
     return line[lead.end() if lead else 0 : end if is_commented else None].strip(' `"“”')
