@@ -286,3 +286,36 @@ def test_token_names_in_place_of_spaces_are_found(text):
 )
 def test_other_uses_of_those_marks_are_healthy(text):
     assert text_findings(text) == []
+
+
+@pytest.mark.parametrize(("top_k", "length"), [(20, 48), (40, 64), (40, 400), (64, 120)])
+def test_sampling_from_tied_logits_is_found(top_k, length):
+    draws = [random.Random(seed).choices(range(top_k), k=length) for seed in range(40)]
+    replies = ["Certainly" + "".join(chr(ord("!") + token) for token in tokens) for tokens in draws]
+    assert [[each.code for each in text_findings(reply)] for reply in replies] == [[SALAD]] * len(replies)
+    assert text_findings(replies[0], prompt="Make up a long password.") == []
+
+
+STAMMER = "".join(word * 4 for word in ["_frame", "Offsets", "Handler", " Parliament", " kettle", " nimble"])
+
+
+@pytest.mark.parametrize(
+    ("text", "code"), [(STAMMER, LOOP), (f"{ANSWER} {STAMMER}", LOOP), (ANSWER + "<end_of_turn>\n" * 4, TURN)]
+)
+def test_short_breakdowns_are_found(text, code):
+    assert [each.code for each in text_findings(text.strip())] == [code]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "In order: " + "".join(map(chr, range(33, 97))),
+        """Use =IF('Q1'!$A$1>0,"#"&B2&"%","?")""",
+        "(12+7)*(3-1)/(4+6)-(8*2)+(9/3)=-9.2",
+        ANSWER + "<end_of_turn>" * 4,
+        ANSWER + "<end_of_turn>\n<eos><pad><pad>",
+        "\n".join(" ".join([stem] * 4) for stem in STEMS[:6]),
+    ],
+)
+def test_what_looks_like_those_breakdowns_is_healthy(text):
+    assert text_findings(text) == []

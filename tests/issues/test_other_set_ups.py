@@ -98,3 +98,56 @@ def test_the_environment_is_read_whole_and_pythons_version_is_not_the_engines():
     imported = read_report(f"{TITLE}On H200x4.\n\ntorch: 2.1.0a0+abc.nv23.08\nPython: 3.11.2")
     holds(imported.case["reported"], gpu="H200", versions={"torch": "2.1.0a0+abc.nv23.08", "python": "3.11.2"})
     assert "the version of the program" in imported.reply
+
+
+def test_a_request_whose_turns_are_not_shown_is_still_a_lane():
+    script = """model = AutoModelForCausalLM.from_pretrained("org/m")
+body = {"model": "m", "messages": turns, "top_p": 0.8}
+answer = requests.post("http://localhost:11434/api/chat", json=body).json()["message"]"""
+    assert [each["model"] for each in case(script)["lanes"]] == ["org/m", "m"]
+    assert "messages" in told(script, "Ignored")
+
+
+def test_a_model_of_another_family_is_no_reference():
+    ask = """```\ncurl http://h/v1/completions -d '{"model": "%s", "prompt": "Hi"}'\n```\n"""
+    report = f"It is broken:\n{ask}\nThis works fine:\n{ask}"
+    assert "reference" not in case(report % ("phi-3-4bit", "qwen2-4bit"))
+    assert "reference" in case(report % ("phi-3-4bit", "phi-3"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "org/m-7b is worse in vLLM than in transformers.",
+        "org/m-7b runs normally in transformers, with expected results. However, in vLLM the LoRA has no effect.",
+    ],
+)
+def test_the_better_side_of_a_comparison_is_the_reference(words):
+    assert [each["name"] for each in case(words)["lanes"]] == ["vLLM", "transformers"]
+    assert case(words)["reference"] == "transformers"
+
+
+def test_lmdeploy_gives_a_server_and_its_checkpoint():
+    launch = "lmdeploy serve api_server org/m-7b --model-name mine --server-port 9000 --quant-policy 4"
+    assert case(launch)["lanes"] == [
+        {"name": "LMDeploy", "model": "mine", "endpoint": "http://localhost:9000/v1"},
+        {"name": "local", "model": "org/m-7b"},
+    ]
+    assert "KV cache" in told(launch, "Flags that often cause faults")
+
+
+def test_the_model_is_read_from_a_cache_path_and_never_from_a_host_name():
+    log = "me@box-77aa-1b04c2:~# ls\nINFO loading /root/.cache/huggingface/hub/models--org--m-0.5B/snapshots/4d/a.json"
+    assert case(f"# The replies are garbage\n\n{log}")["model"] == "org/m-0.5B"
+
+
+@pytest.mark.parametrize("line", ["version: 0.4.0 (build 10123, commit ab12cd34e)", "build_info: b10123-ab12cd34e"])
+def test_a_recent_build_of_llama_cpp_and_an_intel_card_are_read(line):
+    reported = case(f"# org/m-7b loops on an Intel Arc A770\n\n{line}")["reported"]
+    assert (reported["versions"], reported["gpu"]) == ({"llama.cpp": "b10123"}, "Intel Arc A770")
+
+
+def test_a_gpu_with_no_number_and_a_described_result_are_kept():
+    reported = case(f"{TITLE}It runs on a Strix Halo.\nActual: the reply holds raw markup")["reported"]
+    assert reported["gpu"] == "Strix Halo"
+    assert reported["symptom"].endswith("the reply holds raw markup")

@@ -153,3 +153,24 @@ def test_a_prompt_whose_quotation_never_closes_is_asked_for():
 )
 def test_the_first_suspect_fits_what_is_shown(text, cause):
     assert cause in read_report(text).account["Likely causes"][0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "### Expected behavior\n\nv4.1 response:\n" + block("The ferry leaves at noon"),
+        "输出全是乱码，详情如下：\n\n**环境：\n",
+        'Query: "When is the ferry?"\nActual: the reply holds raw markup, and no answer',
+    ],
+    ids=["expected", "caption", "description"],
+)
+def test_the_reporters_own_words_and_wishes_are_not_the_output(text):
+    assert output(TITLE + text) is None
+
+
+def test_an_output_in_the_field_for_what_was_expected_counts_if_it_is_set_against_it():
+    assert output(f"{TITLE}### Expected behavior\n\nA time. Instead it returns:\n{block(JUNK)}") == JUNK
+
+
+def test_a_description_before_a_printed_reply_is_no_part_of_it():
+    assert output(f"{TITLE}Actual: the output is all marks\nGenerated: {'!' * 30}") == "!" * 30

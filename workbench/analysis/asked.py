@@ -70,6 +70,7 @@ _BARE_WORDS = re.compile(
     r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
+_SYMBOLS = re.compile(r"password|symbol|special char|regex|regular expr|ascii|cipher|encod|encrypt|密码|符号|парол")
 _THINGS = re.compile(r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas)\b|列出|列举|推荐")
 _STEPS = re.compile(r"\bsteps\b|\bmoves\b|directions|步骤")
 _IN_ORDER = re.compile(
@@ -196,3 +197,7 @@ def _value(number: str) -> int:
     for word in re.findall(_NUMERAL, number):
         total, last = (total + (last or 1) * _SCALES[word], 0) if word in _SCALES else (total, last + _NUMERALS[word])
     return total + last
+
+
+def asks_for_symbols(prompt: str | None) -> bool:
+    return bool(_SYMBOLS.search(_request(prompt or "")))

@@ -53,6 +53,11 @@ def next_turn(text: str, prompt: str | None) -> Iterator[Finding]:
         yield in_text(MISSED_STOP, range(start, len(text)), message, "ran past its end", marker=label[0].strip())
 
 
+def ends_again(text: str, end: re.Match[str]) -> bool:
+    """The same end token on line after line. A batch's padding has no line breaks, so the model wrote these."""
+    return text.startswith(f"\n{end[0]}" * 2, end.end())
+
+
 def _after_an_end_marker(text: str) -> Finding | None:
     if "<" not in text or not (end := TURN_END.search(text)):
         return None
@@ -64,7 +69,7 @@ def _after_an_end_marker(text: str) -> Finding | None:
     ends_a_sentence = before[-1:].strip(_QUOTE_MARKS).strip() and not _GOES_ON_IN_LINE.match(after)
     may_be_html = end[0] == "</s>" and (_STRIKES_OUT.search(before) or not before.endswith((".", "!", "?")))
     ran_on = ends_a_sentence and not may_be_html and end[0] != "<|end|>" and len(after.strip()) >= RAN_ON
-    if not (_NEW_TURN.match(after) or ran_on):
+    if not (_NEW_TURN.match(after) or ran_on or ends_again(text, end)):
         return None
     message = f"The turn ends with {quotation(end[0])}, and the reply goes on: {quotation(after.lstrip())}."
     return in_text(MISSED_STOP, range(end.start(), len(text)), message, "ran past its end", marker=end[0])

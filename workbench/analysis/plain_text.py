@@ -7,7 +7,7 @@ from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TO
 from workbench.analysis.counters import counting_loops
 from workbench.analysis.detectors.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
 from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
-from workbench.analysis.next_turn import next_turn
+from workbench.analysis.next_turn import ends_again, next_turn
 from workbench.analysis.ruts import ruts
 from workbench.analysis.salad import salad
 from workbench.analysis.stale_text import stale_text
@@ -71,7 +71,7 @@ def _without_padding(text: str) -> str:
     while "<" in text and (end := TURN_END.search(text, at)):
         padding = _PADDING.match(text, end.start())
         at = padding.end() if padding else end.end()
-        if at == len(text):
+        if at == len(text) and not ends_again(text, end):
             return text[: end.start()]
     return text
 

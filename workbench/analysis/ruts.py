@@ -25,6 +25,8 @@ SYMBOLS, PACKED = 1000, 0.1
 STUTTER, STUTTER_PACKED = 500, 0.16
 # A list that is cut off, and whose last items pack this small, only changes a word each time.
 RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
+# Under a repetition penalty, a collapsed model says one word a few times, and then the next.
+STAMMERED_WORDS = 5
 
 _LOOKED_AT, _MOST_LISTS = 12_000, 8
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
@@ -36,12 +38,15 @@ _SHORT_LIST = re.compile(rf"(?m)^(?:{_NUMBERED}.*\n{{0,2}}){{{SHORT_LIST},}}+")
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
 _ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
 _BLANK = re.compile(r"___|\](?!\()|[>}]")
+_STAMMERED = re.compile(r"([ _]?[^\W\d_]{3,16}?)\1{3,}")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
 def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
-    if len(text) < STUTTER / 2:
+    if finding := _stammer(text, prompt):
+        yield finding
+    if finding or len(text) < STUTTER / 2:
         return
     may_be_a_list = text.count("\n") >= LIST_ITEMS and _TWO_ITEMS.search(text)
     finding = _stale_items(text, cut_off, prompt) if may_be_a_list else None
@@ -54,6 +59,23 @@ def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Findin
 def _packed(text: str) -> float:
     data = text.encode(errors="replace")
     return len(zlib.compress(data)) / len(data)
+
+
+def _stammer(text: str, prompt: str | None) -> Finding | None:
+    for at in (len(text) * eighth // 8 for eighth in (2, 4, 7)):
+        # The pattern is slow, so it runs only where a few letters recur close together.
+        probe = text[at : at + 4]
+        if not probe.strip(" _").isalpha() or text.count(probe, max(0, at - 64), at + 64) < 4:
+            continue
+        runs = list(_STAMMERED.finditer(text, max(0, at - STUTTER), at + STUTTER))
+        for chain in zip(*(runs[skip:] for skip in range(STAMMERED_WORDS)), strict=False):
+            said, words = text[chain[0].start() : chain[-1].end()], {run[1].strip(" _").lower() for run in chain}
+            is_unbroken = sum(len(run[0]) for run in chain) >= 0.9 * len(said) and "\n" not in said
+            is_given = all(word in (prompt or "").lower() for word in words)
+            if is_unbroken and len(words) == STAMMERED_WORDS and not is_given:
+                message = f"The reply says each word several times: {quotation(said)}."
+                return in_text(REPETITION_LOOP, range(chain[0].start(), chain[-1].end()), message, "loops")
+    return None
 
 
 def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:

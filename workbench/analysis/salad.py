@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from workbench.analysis.asked import asks_for_bare_words
+from workbench.analysis.asked import asks_for_bare_words, asks_for_symbols
 from workbench.analysis.catalogue import GIBBERISH
 from workbench.analysis.markers import is_in_code
 from workbench.analysis.text_finding import in_text, quotation
@@ -28,6 +28,8 @@ IDEOGRAPHS, IDEOGRAPHS_DIFFERENT = 200, 0.75
 SCRIPT_WINDOW, SCRIPTS, JOINTS, ODD_JOINTS = 400, 3, 6, 2
 # Symbols to the end, of more kinds than Morse, a rule or a tally uses.
 SYMBOLS, KINDS_OF_SYMBOL = 300, 12
+# Where all logits tie, top-k keeps the first tokens. In most vocabularies those are "!" to "`", in ASCII's order.
+FIRST_TOKENS, RARE_SYMBOLS = 24, 4
 
 _SHORTEST = 4 * UNPUNCTUATED
 # A reply with more stretches than this that look like salad and are not is a manual of some kind.
@@ -52,11 +54,14 @@ _SCRIPT_RUN = re.compile("|".join(f"(?P<{name}>[{letters}]+)" for name, letters 
 _TOUCHING = {"east", "hangul"}
 _EASTERN_LEADS = bytes(range(0xE4, 0xEA))
 _NO_LEAD = bytes(set(range(256)) - {*range(0xD0, 0xE1), *_EASTERN_LEADS})
+_FIRST_TOKENS = "".join(map(chr, range(ord("!"), ord("a"))))
+_IN_ORDER = re.compile(r"#\$%(?:&'|\^&)")
+_FORMULA = re.compile(r"=[A-Z]{2,}\(.*\)`*")
 _CLOSING_SYMBOLS = re.compile(r"[ -@\[-`{-~]*")
 
 
 def salad(text: str, prompt: str | None) -> Iterator[Finding]:
-    for span, what in islice(_suspects(text), _MOST_TRIED):
+    for span, what in islice(_suspects(text, prompt), _MOST_TRIED):
         stretch = text[span.start : span.stop]
         is_quoted = is_in_code(text, span.start) and "```" in text[span.stop :]
         is_given = prompt and stretch[len(stretch) // 2 :][:60] in prompt
@@ -65,7 +70,7 @@ def salad(text: str, prompt: str | None) -> Iterator[Finding]:
             return
 
 
-def _suspects(text: str) -> Iterator[tuple[range, str]]:
+def _suspects(text: str, prompt: str | None) -> Iterator[tuple[range, str]]:
     # A character's first byte tells its script, and bytes are quicker to sift than characters.
     leads = b"" if text.isascii() else text.encode(errors="ignore").translate(None, _NO_LEAD)
     if leads.translate(None, _EASTERN_LEADS):
@@ -79,6 +84,7 @@ def _suspects(text: str) -> Iterator[tuple[range, str]]:
         if len(line) >= _SHORTEST and line.count(" ") >= SCRAPS - 1:
             yield from _without_grammar(line, at)
         at += len(line) + 1
+    yield from _first_tokens(text, prompt)
     yield from _closing_symbols(text)
 
 
@@ -149,3 +155,14 @@ def _closing_symbols(text: str) -> Iterator[tuple[range, str]]:
         # Arithmetic and lists of numbers are mostly digits.
         if len(set(symbols)) >= KINDS_OF_SYMBOL and len(symbols) >= 0.6 * SYMBOLS:
             yield range(len(text) - SYMBOLS, len(text)), "symbols at random, up to its end"
+
+
+def _first_tokens(text: str, prompt: str | None) -> Iterator[tuple[range, str]]:
+    run = text[len(text.rstrip(_FIRST_TOKENS)) :]
+    # Arithmetic uses few of these, and a listing of ASCII or of a keyboard has them in order.
+    if len(run) < FIRST_TOKENS or sum(mark in run for mark in "!\"#$%&';?@") < RARE_SYMBOLS or _IN_ORDER.search(run):
+        return
+    # Tied tokens come about equally often, where a regex leans on a few.
+    is_even = max(map(run.count, set(run))) <= 4 + len(run) / 8
+    if is_even and not (_FORMULA.fullmatch(run.lstrip("`")) or asks_for_symbols(prompt)):
+        yield range(len(text) - len(run), len(text)), "only a vocabulary's first tokens, as when all logits tie"

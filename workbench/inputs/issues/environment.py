@@ -7,27 +7,28 @@ from itertools import islice
 
 from workbench.inputs.issues.draft import ParseState, first_matches
 from workbench.inputs.issues.judgements import Said, clauses, said
-from workbench.inputs.issues.keywords import REMEDY, UNCHANGED
+from workbench.inputs.issues.keywords import REMEDY, THAN, UNCHANGED
 from workbench.inputs.issues.paste import Paste
 
 # Those that bear on generation. The rest of a package list is left out.
 _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
-    "|mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama"
+    "|o?mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama"
     "|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
 _SPELLINGS = {"pytorch": "torch", "llama-factory": "llamafactory", "llmtuner": "llamafactory"}
 _VERSION = re.compile(
-    rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|\[[\w,]{{1,40}}\])?"
+    rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|_version|\[[\w,]{{1,40}}\])?"
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
     r"""|版本[是为号]?|的|バージョン|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
     r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
 )
 _CARD = (
-    r"(?:(?:NVIDIA|Tesla|GeForce|Quadro|AMD|Instinct|Radeon) ){0,3}"
-    r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|[AHV]100S?|[AH]800|G?H200?|B200|A10[Gg]?|A[34]0"
+    r"(?:(?:NVIDIA|Tesla|GeForce|Quadro|AMD|Instinct|Radeon|Intel) ){0,3}"
+    r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|[AHV]100S?|[AH]800|G?H200?|G?B[23]00|GB10|A10[Gg]?"
+    r"|A(?:rc|RC) (?:Pro )?[AB]\d{2,3}|Strix Halo|A[34]0"
     r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?910B\d?"
     r"|Apple M\d(?: (?:Pro|Max|Ultra))?|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
     r"(?:[ -](?:SXM\d?|PCIE|PCIe|NVL|HBM\de?|\d{2,3} ?GB?)){0,3}"
@@ -45,19 +46,20 @@ _NOT_THEIRS = re.compile(
 )
 _PACKAGE_OR_NUMBER = re.compile(
     rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b"
-    r"|v?(b\d{4}|\d{1,4}(?:\.\d{1,3}){1,3}(?:\.?post\d)?)(?![\w%]|\.\d))",
+    r"|v?(b\d{4,5}|\d{1,4}(?:\.\d{1,3}){1,3}(?:\.?post\d)?)(?![\w%]|\.\d))",
     re.ASCII,
 )
 # As llama.cpp prints its build, or as people name it.
-_BUILD = re.compile(r"(?:version:|build(?::| =)) (\d{3,5}) \([0-9a-f]{7,12}\)|(?<![\w/.:-])b(\d{4})(?![\w-])")
+_BUILD = re.compile(
+    r"(?:version:|build(?::| =)?) (\d{3,5})(?: \(|, commit )[0-9a-f]{7,12}\)"
+    r"|(?<![\w/.:-])b(\d{4,5})(?:(?![\w-])|-(?:\w{1,8}-)?[0-9a-f]{7,12}\b)"
+)
 _NAMES_A_VERSION = re.compile(rf"(?i)(?:{_PACKAGES}|version)\W*$")
 _BEFORE_A_VERSION = re.compile(r"(?i)(?:\b(?:to|in|on|with|from|since)|^|[从到])\W*$")
 _MOST_LINES = 1_000
 _MOVES = re.compile(r"(?i)(?P<back>downgrad|revert|roll\w* back|降级|回退)|upgrad|updat|switch|升级|更新")
 _FROM, _TO = (re.compile(rf"(?i)(?:{word}) ?`?(?:[\w-]+[ =:]{{1,2}})?$") for word in (r"\bfrom|从", r"\bto|到"))
-_AGAINST = re.compile(
-    r"(?i)(?:\bcompared (?:to|with)|\bthan(?: in| on| with)?|\bunlike|相比于?) ?(?:[\w-]+[ =]{1,2})?$"
-)
+_AGAINST = re.compile(rf"(?i)(?:{THAN}) ?(?:[\w-]+[ =]{{1,2}})?$")
 # A version that stands by itself is most likely of one of these.
 _ENGINES = ("sglang", "vllm", "ollama", "transformers")
 
@@ -148,7 +150,7 @@ def read_environment(paste: Paste, draft: ParseState) -> None:
         draft.read.append("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
     named = (each[1].strip() for each in _NAMED_GPU.finditer(text) if re.search(r"\d|TITAN", each[1]))
     # One card has many spellings, and one number.
-    cards = {re.findall(r"\d+", each[0])[0]: each[0] for each in reversed(first_matches(_GPU, text))}
+    cards = {re.findall(r"\d+|$", each[0])[0]: each[0] for each in reversed(first_matches(_GPU, text))}
     if not (gpu := next(named, None)) and len(cards) > 1:
         draft.ignored.append(f"The GPUs {', '.join(sorted(cards.values()))}: which one goes with the case is unclear.")
     elif gpu := gpu or next(iter(cards.values()), None):

@@ -54,8 +54,9 @@ _REASONS = {
 # Flags that often cause faults: their names, and what goes wrong.
 RISKS = {
     "dtype": (r"(?:torch_)?dtype", "float16 can overflow in a model that was trained in bfloat16"),
-    "cache": (r".*(?:kv_cache_(?:d?type)|cache_type_[kv]|kv_bits)", "a quantized KV cache loses precision"),
-    "context": (r".*(?:max_model_len|context_length|ctx_size|n_ctx|num_ctx|max_seq_length|max_kv_size)",
+    "cache": (r".*(?:kv_cache_(?:d?type)|cache_type_[kv]|kv_bits|quant_policy)",
+        "a quantized KV cache loses precision"),
+    "context": (r".*(?:max_model_len|context_length|ctx_size|n_ctx|num_ctx|max_seq_length|max_kv_size|session_len)",
         "a longer conversation is cut or refused, and some servers cut it silently"),
     "rope": (r"rope_\w+|yarn_\w+|hf_overrides|json_model_override_args|override_kv",
         "it overrides the model's RoPE or other config"),
@@ -63,7 +64,7 @@ RISKS = {
         "the prompt's format may differ from the one that the model was trained on"),
     "parser": (r"(?:tool_call_|reasoning_)?parser|reasoning_format", "a parser fits one family of models"),
     "quantization": (r"quantization|quant_(?:bits|method)", "the method and its kernel must fit the checkpoint"),
-    "kernel": (r"speculative_\w+|model_draft|draft_model|.*attention_backend|(?:ollama_)?flash_att\w+|split_mode",
+    "kernel": (r"spec(?:ulative)?_\w+|model_draft|draft_model|.*attention_backend|(?:ollama_)?flash_att\w+|split_mode",
         "it swaps in other kernels or another decoding path"),
     "end": (r"ignore_eos", "the reply cannot end by itself"),
 }  # fmt: skip

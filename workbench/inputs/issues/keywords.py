@@ -7,7 +7,7 @@ _PROMPT_LABELS = (
     "|프롬프트|benutzer|eingabe|frage|usuario|usuário|entrada|pregunta|pergunta|utilisateur|entrée|domanda|вопрос|запрос|промпт"
 )
 _OUTPUT_LABELS = (
-    "assistant|bot|ai|a|output|response|reply|answer|result|prediction|generated text|actual|got"
+    "assistant|bot|ai|a|output|response|reply|answer|result|prediction|generated(?: text)?|actual|got"
     "|助手|输出|輸出|回答|回复|答|结果|出力|応答|출력|응답|답변"
     "|ausgabe|antwort|salida|respuesta|saída|resposta|sortie|réponse|risposta|ответ|вывод"
 )
@@ -32,7 +32,7 @@ ANSWERING = re.compile(
     r"|ответ|вывод|выда|результат)|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
 WISHING = re.compile(
-    r"(?i)(?<!as )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
+    r"(?i)(?<!as )(?<!with )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
     r"|기대|erwart|esperad|attendu|attes[oa]|ожида"
 )
 # What follows such a line is no reply, though a log may hold one.
@@ -69,9 +69,10 @@ FAILING = re.compile(
     r"(?i)(?:\bnot|n't|never|no longer|stop(?:s|ped))\b(?: \w+)? ?"
     r"(?:work|good|correct|help|fix|(?:re)?solve|stop|end|in\b|with\b|on\b|under|$)"
     r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
-    r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug)"
+    r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug"
+    r"|no effect|ineffective)"
     rf"|\b(?:only|this|it) (?:happens|occurs)|\bsince (?:\S+ )?v?\d+\.\d|{UNCHANGED}"
-    r"|不正[常确]|不对|不行|不生效|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|❌"
+    r"|不正[常确]|不对|不行|不生效|[没无]有?效果|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|❌"
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
@@ -99,10 +100,14 @@ STALLING = re.compile(SYMPTOMS["stall"], re.IGNORECASE)
 # Headings of an issue form's fields that never hold the symptom.
 OF_A_FORM = re.compile(
     r"(?i)[#* ]*(?:(?:问题)?类型|type|os|[gc]pu|.*version|.*版本|model series|what are the models used|who can help"
-    r"|system info|pip freeze|reminder|checklist|prerequisites?|先决条件)[?:* ]*"
+    r"|(?:which )?operating systems?|ggml backends|hardware|models|system info|pip freeze|reminder|checklist"
+    r"|prerequisites?|先决条件)[?:* ]*"
 )
 QUOTATION = re.compile(
     r""""([^"\n]{2,2000})"|“([^“”\n]{2,2000})”|「([^「」\n]{2,2000})」|『([^『』\n]{2,2000})』"""
     r"|« ?([^«»\n]{2,2000}?) ?»"
     r"""|„([^„“”\n]{2,2000})[“”]|`([^`\n]{2,2000})`|(?<![A-Za-z0-9])['‘]([^'‘’\n]{2,2000})['’](?![A-Za-z0-9])"""
 )
+# What follows is the other side of a comparison.
+THAN = r"\bcompared (?:to|with)|\bthan(?: in| on| with)?|\bunlike|相比于?"
+INSTEAD = re.compile(r"(?i)\b(?:but|actual\w*|instead)\b|但|实际")

@@ -15,7 +15,7 @@ from workbench.text.display import shortened
 _SYMPTOM_LENGTH = 500
 TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "markdown", "md", "output", "none")
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
-_SIZE = r"\d[bBmM](?![a-z])"
+_SIZE = r"\d[bBmM](?![a-z]|\d[a-z\d])"
 _OF_A_MODEL = rf"{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]?[a-z]?\d|\d-[a-zA-Z]|-\d"
 # Surest first: a Hub id or link, a GGUF file, a name in Ollama's library, and a name with a size in it.
 _MODELS = (
@@ -32,7 +32,7 @@ _STATED_MODEL = re.compile(
 )
 # A form's field may give a name in plain words.
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
-_FAMILY = re.compile(
+FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
     r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?!_)",
     re.ASCII | re.IGNORECASE,
@@ -61,8 +61,7 @@ class Mention(NamedTuple):
 def is_of_what_works(lead: str) -> bool:
     """Whether it introduces what was expected, or what works."""
     meanings = [meaning for _, meaning in clauses(re.split(r"[.。!?] ", lead.rstrip("*:： "))[-1]) if meaning]
-    contrasts = re.search(r"(?i)\b(?:but|actual|instead)\b|但|实际", lead)
-    return bool(meanings) and meanings[-1] is not Said.FAILS and not contrasts
+    return bool(meanings) and meanings[-1] is not Said.FAILS and not words.INSTEAD.search(lead)
 
 
 def wished_for(passages: list[Passage]) -> tuple[str, bool]:
@@ -134,11 +133,8 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             describes = kind == "output" and not (passage.set_off or whole) and words.DESCRIBING.search(said)
             # A quotation that never closes was not copied to its end.
             is_cut = kind == "prompt" and said[0] in '"“' and not re.search('["”]', said[1:])
-            doubt = (
-                ""
-                if is_sure and not is_cut and (is_a_dialogue or not describes)
-                else "its label may mean something else"
-            )
+            is_in_doubt = is_cut or not is_sure or (describes and (is_actual or not is_a_dialogue))
+            doubt = "its label may mean something else" if is_in_doubt else ""
             yield Mention(passage.at + label.start(), whole[whole.lastindex or 0] if whole else said, doubt)
 
 
@@ -156,14 +152,15 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
     """Those that are labelled, then the surest names. `roughly` allows a family's release, such as "Gemma 3"."""
     text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), re.sub("[\u2010\u2011]", "-", text))
     text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
+    text = re.sub(r"(?<!\S)(?:\S{0,200}/)?models--([\w.-]{1,60}?)--([\w.-]{1,95})\S*", r"\1/\2", text)
     stated = [each[1] for each in first_matches(_STATED_MODEL, text) if re.match(r"(?!.*://).*[\d/]", each[1])]
     found = (each[0] for pattern in _MODELS for each in first_matches(re.compile(pattern, re.ASCII), text))
     names = [each for each in found if not each.endswith((".py", ".yaml", ".json", ".sh", ".jinja"))]
     # A report goes on to name models that work, or that only embed.
-    family = _FAMILY.search(text.lstrip().partition("\n")[0])
+    family = FAMILY.search(text.lstrip().partition("\n")[0])
     names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
     names += [each[1].strip() for each in first_matches(_FIELD_OF_A_MODEL, text) if re.search(r"\d", each[1])]
-    return [*stated, *names, *(each[0] for each in first_matches(_FAMILY, text) if roughly)]
+    return [*stated, *names, *(each[0] for each in first_matches(FAMILY, text) if roughly)]
 
 
 def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
@@ -204,7 +201,9 @@ def symptom(passages: list[Passage], output: str) -> str:
             text = " ".join(line[: 2 * _SYMPTOM_LENGTH].lstrip("#> ").split())
             is_a_caption = len(text.encode()) < 24 and text.endswith((":", "："))
             is_code = is_of_a_machine(line) or _COMMENTED_OUT.match(line.lstrip())
-            if re.search(r"[^\W\d]{2}", text) and not (is_a_caption or is_code or words.LABEL.match(line)):
+            describes = words.INSTEAD.match(text) and not output
+            is_labelled = words.LABEL.match(line) and not describes
+            if re.search(r"[^\W\d]{2}", text) and not (is_a_caption or is_code or is_labelled):
                 # A colon introduces something that is not kept here.
                 said.append(re.sub(" ?[:：]$", " …", text))
     # A line that goes on in small letters was only wrapped.

@@ -102,7 +102,8 @@ def _as_a_whole(block: Passage) -> Evidence | None:
     # A reply in Markdown may hold code and tables.
     if "\n```" in text and words.ANSWERING.search(lead[-40:]) and not (block.mixed or is_of_a_log(lines[0])):
         return Evidence.CALLED
-    if block.mixed or is_a_log or words.OF_THE_SET_UP.search(lead) or words.LABEL.search(text):
+    is_a_caption = not block.set_off and text.rstrip("* ").endswith((":", "："))
+    if block.mixed or is_a_log or is_a_caption or words.OF_THE_SET_UP.search(lead) or words.LABEL.search(text):
         return None
     is_code = not is_data and 5 * sum(map(is_of_a_machine, lines)) >= len(lines)
     if not is_data and block.language not in (*prose.TEXT_LANGUAGES, *_SHELLS):
@@ -115,7 +116,9 @@ def _as_a_whole(block: Passage) -> Evidence | None:
     holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
     # A short caption, such as a device's name, only divides its section.
     cue = block.section + lead if 0 < len(lead) < 16 else re.split(r"[.。] ", lead.strip("._ "))[-1]
-    is_cued = words.ANSWERING.search(cue) and is_marked and not holds_several
+    # Some forms have only a field for what was expected, and people put both outputs in it.
+    is_wished = said(block.section) is Said.WISHED and not (said(lead) is Said.FAILS or words.INSTEAD.search(lead))
+    is_cued = words.ANSWERING.search(cue) and is_marked and not (holds_several or is_wished)
     if is_code:
         return Evidence.SET_APART if is_cued else Evidence.SCRAP
     # A wall of data after a colon is a quotation in any language.

@@ -37,7 +37,7 @@ from workbench.schema.trace import Finding
 FORMATS = {
     "a traceback of a known kind, such as UnicodeDecodeError": read_tracebacks,
     "a curl command, in bash, cmd or PowerShell quoting": read_curl,
-    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, ms-swift or lm-eval, also in docker": read_commands,
+    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, LMDeploy, ms-swift or lm-eval": read_commands,
     "a Modelfile": read_modelfiles,
     "a chat in a terminal, or a reply that a program printed": read_transcripts,
     "a script for OpenAI's SDK, transformers, Unsloth or vLLM": read_scripts,

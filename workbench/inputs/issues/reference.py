@@ -6,8 +6,9 @@ from copy import deepcopy
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
-from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL
+from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL, THAN
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.prose import FAMILY
 from workbench.inputs.issues.requests import endpoints_in
 from workbench.inputs.issues.tools import ENGINES
 from workbench.schema.limits import MAX_LANES
@@ -27,10 +28,16 @@ def engines_in(words: str) -> list[str]:
 def judged_engines(lines: list[str]) -> tuple[list[str], list[str]]:
     """Those that are said to work, and those that are said to fail."""
     judged = [each for line in lines for each in clauses(line) if not _MAKES_THE_MODEL.search(each[0])]
-    judged = [each for each in judged if not OF_ANOTHER_MODEL.search(each[0])]
+    judged = [side for each in judged if not OF_ANOTHER_MODEL.search(each[0]) for side in _sides(*each)]
     named = list(dict.fromkeys((name, said) for words, said in judged for name in engines_in(words)))
     good, bad = ([name for name, said in named if said is meaning] for meaning in (Said.WORKS, Said.FAILS))
     return [each for each in good if each not in bad], bad
+
+
+def _sides(words: str, said: Said | None) -> list[tuple[str, Said | None]]:
+    """What something is worse than works."""
+    one, *others = re.split(f"(?i){THAN}|比", words, maxsplit=1) if said is Said.FAILS else [words]
+    return [(one, said), *((each, Said.WORKS) for each in others)]
 
 
 def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, draft: ParseState) -> None:
@@ -87,7 +94,9 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
         draft.compared.append("The run that was found is said to work. Ask for the one that fails.")
     for setup in setups:
         same_talk = all(setup.settings.get(name) == worst.settings.get(name) for name in (*TALK, "batch_with"))
-        if setup.works and not worst.works and (same_talk or setup.engine != worst.engine):
+        if setup.works and not worst.works and len({_family(setup), _family(worst)} - {None}) > 1:
+            draft.compared.append(f'"{setup.name}" is said to work, but it is another model, and so no reference.')
+        elif setup.works and not worst.works and (same_talk or setup.engine != worst.engine):
             draft.compared.append(f'"{setup.name}" is said to work, so it is the reference for "{worst.name}".')
             draft.signs.add("works-elsewhere")
             return setup
@@ -102,3 +111,8 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
     draft.compared.append('The reference "local" loads the server\'s checkpoint here. Remove it if it is too large.')
     setups.append(local)
     return local
+
+
+def _family(setup: LaneDraft) -> str | None:
+    named = FAMILY.search(str((setup.settings | setup.checkpoint).get("model")).rpartition("/")[2])
+    return named[1].lower() if named else None

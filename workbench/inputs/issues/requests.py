@@ -111,6 +111,11 @@ def _fill(setup: LaneDraft, body: dict[str, Any], url: str) -> None:
     set_flags(setup, body)
 
 
+def _asks(body: dict[str, Any]) -> bool:
+    """A script may fill in its turns from a variable that it never shows."""
+    return is_request(body) or {"model", "messages"} <= body.keys()
+
+
 def request_of(call: Call, script: Script, draft: ParseState) -> bool:
     """Whether it is a request through OpenAI's SDK, `ollama`, `requests` or `httpx`. If so it is added."""
     body, url = call.keywords.get("json", call.keywords.get("data")), call.argument(0, "url")
@@ -120,7 +125,7 @@ def request_of(call: Call, script: Script, draft: ParseState) -> bool:
     elif call.name in ("ollama.chat", "ollama.generate"):
         body = dict(zip(("model", "messages" if call.verb == "chat" else "prompt"), call.args, strict=False))
         url, body = f"http://localhost:11434/api/{call.verb}", body | call.keywords
-    elif not (call.verb in ("post", "request", "stream") and isinstance(body, dict) and is_request(body)):
+    elif not (call.verb in ("post", "request", "stream") and isinstance(body, dict) and _asks(body)):
         return False
     elif call.verb != "post":
         url = call.argument(1, "url")

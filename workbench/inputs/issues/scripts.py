@@ -130,7 +130,7 @@ class _Reading:
         assigned = ((_ASSIGNED.fullmatch(name), each) for at, name, each in self._script.assignments if at < setup.at)
         given = flat(self._shared | {name[1] or name[2]: each for name, each in assigned if name})
         if (tokenizer := given.pop("tokenizer", None)) != setup.settings.get("model") and is_stock:
-            setup.settings["tokenizer"] = tokenizer
+            set_flags(setup, {"tokenizer": tokenizer})
         # MLX's functions take the model and the tokenizer first, and a checkpoint's own `chat` the tokenizer.
         skipped = 0 if not call else 2 if model.engine == "MLX" else is_stock and "chat" in call.verb
         args = [*(call.args[skipped:] if call else []), None, None]

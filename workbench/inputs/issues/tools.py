@@ -27,6 +27,7 @@ ENGINES = {
     "llama.cpp": (r"llama[.-]?cpp|llama-(?:server|cli)", 8080),
     "Ollama": (r"ollama", 11434),
     "MLX": (r"mlx", 8080),
+    "LMDeploy": (r"lmdeploy", 23333),
     "LM Studio": (r"lm ?studio", 1234),
 }
 
@@ -39,6 +40,7 @@ _LLAMA_FLAGS = {
 _LLAMA_SAMPLER = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repetition_penalty": 1.0}
 _MLX_FLAGS = {"m": "max_tokens", "p": "prompt", "ignore_chat_template": "raw", "prefill_response": "prefix"}
 _SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter", "model_id_or_path": "model"}
+_LMDEPLOY_FLAGS = {"server_name": "host", "server_port": "port", "model_name": "served_model_name"}
 _VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16}
 _MODEL = ("model",)
 _EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
@@ -57,6 +59,7 @@ TOOLS = (
     Tool("MLX", r"mlx_v?lm[. ]server", 8080),
     Tool("MLX", r"mlx_v?lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
     Tool("MLX", r"mlx_lm[. ]chat", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
+    Tool("LMDeploy", r"lmdeploy serve api_server", 23333, _LMDEPLOY_FLAGS, _MODEL),
     Tool("ms-swift", r"swift deploy", 8000, _SWIFT_FLAGS),
     Tool("ms-swift", r"swift (?:infer|app)", flags=_SWIFT_FLAGS),
     Tool("lm-eval", r"lm[-_]eval(?: run)?", flags=_EVAL_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
