@@ -42,6 +42,12 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def quantizable(tmp_path_factory):
+    """On a processor with AVX-512 BF16, bitsandbytes needs rows of whole blocks of 64."""
+    return models.tiny_model(tmp_path_factory.mktemp("quantizable"), "llama", models.SMOL, hidden_size=64, head_dim=16)
+
+
+@pytest.fixture(scope="session")
 def tiny_lora(tmp_path_factory, tiny):
     return models.adapter(tmp_path_factory.mktemp("tiny-lora"), tiny)
 
@@ -75,7 +81,7 @@ QUICK = (
     "server",
     "text",
 )
-FROM_OUTSIDE = {"tiny", "tokenizers", "small", "smol_gguf", "local_ids", "served_by_transformers"}
+FROM_OUTSIDE = {"tiny", "quantizable", "tokenizers", "small", "smol_gguf", "local_ids", "served_by_transformers"}
 
 
 def pytest_addoption(parser):

@@ -28,14 +28,15 @@ def outcomes(diagnosis):
     return {each.name: each.outcome for each in diagnosis.experiments}
 
 
+def overflow(model):
+    attention = model.model.layers[1].self_attn
+    attention.v_proj.weight *= 16_384
+    attention.o_proj.weight /= 16_384
+
+
 @pytest.fixture(scope="module")
 def overflowing(tiny, tmp_path_factory):
-    def change(model):
-        attention = model.model.layers[1].self_attn
-        attention.v_proj.weight *= 16_384
-        attention.o_proj.weight /= 16_384
-
-    return models.altered(tmp_path_factory.mktemp("overflowing"), tiny, change)
+    return models.altered(tmp_path_factory.mktemp("overflowing"), tiny, overflow)
 
 
 @pytest.fixture
@@ -339,7 +340,8 @@ def test_a_limit_that_falls_between_two_characters_is_no_fix(tiny):
     assert (found.cause, found.fix, found.verified) == ("token-limit", None, False)
 
 
-def test_dtype_takes_effect_on_a_checkpoint_that_was_saved_quantized(overflowing, tmp_path):
+def test_dtype_takes_effect_on_a_checkpoint_that_was_saved_quantized(quantizable, tmp_path):
+    overflowing = models.altered(tmp_path / "overflowing", quantizable, overflow)
     packing = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.float16)
     saved = LlamaForCausalLM.from_pretrained(
         overflowing, dtype="float16", quantization_config=packing, device_map="cpu"

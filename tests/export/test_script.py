@@ -42,7 +42,7 @@ def small(tmp_path_factory):
         "tokenizer.json",
         model=saved["model"] | {"vocab": kept, "merges": merges},
     )
-    return models.tiny_model(tmp_path_factory.mktemp("small"), "llama", cut)
+    return models.tiny_model(tmp_path_factory.mktemp("small"), "llama", cut, hidden_size=64, head_dim=16)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,9 @@ def test_templates_come_again_exactly_and_build_the_same_prompt(small, reproduce
 def test_adapters_and_quantization_come_again_exactly(small, mild, reproduce, tmp_path):
     both = [mild, models.adapter(tmp_path, small)]
     lanes = [{"adapter": both}, {"adapter": both, "merge_adapter": True}, {"adapter": mild, "quantization": "nf4"}]
-    assert_as_in_the_trace(reproduce, run(small, lanes=lanes))
+    trace = run(small, lanes=lanes)
+    assert all(lane.tokens for lane in trace.lanes)
+    assert_as_in_the_trace(reproduce, trace)
 
 
 def test_nan_and_flat_logits_show_greedy_or_sampled(small, small_nan, reproduce, tmp_path):

@@ -113,9 +113,8 @@ def test_the_attention_implementation_is_the_one_asked_for(tiny):
     ("quantization", "config"),
     [("8bit", {"load_in_8bit": True}), ("nf4", {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"})],
 )
-def test_quantized_lanes_equal_generate(tmp_path, quantization, config):
-    model = models.tiny_model(tmp_path / "model", "llama", models.SMOL, hidden_size=64, head_dim=16)
-    adapter = models.adapter(tmp_path / "adapter", model)
+def test_quantized_lanes_equal_generate(quantizable, tmp_path, quantization, config):
+    model, adapter = quantizable, models.adapter(tmp_path, quantizable)
     expected = [
         Stock(model, applied, device_map="cpu", quantization_config=BitsAndBytesConfig(**config)).generate()
         for applied in (adapter, None)

@@ -223,6 +223,8 @@ def test_a_model_that_rescales_its_weights_on_first_use_gives_the_same_reply_eve
     assert [lane(model).tokens.id for _ in range(2)] == [Stock(model).generate()] * 2
 
 
-def test_measuring_leaves_a_quantized_model_as_it_was(tiny, tiny_lora):
-    first, second = (lane(tiny, adapter=tiny_lora, quantization="nf4", batch_with="Hi") for _ in range(2))
+def test_measuring_leaves_a_quantized_model_as_it_was(quantizable, tmp_path):
+    adapter = models.adapter(tmp_path, quantizable)
+    first, second = (lane(quantizable, adapter=adapter, quantization="nf4", batch_with="Hi") for _ in range(2))
+    assert first.peaks
     assert first.tokens.logprob == second.tokens.logprob
