@@ -371,3 +371,28 @@ def test_a_marker_that_the_model_copies_from_a_foreign_template_is_the_templates
         ran_on = MISSED_STOP.at(lane, range(1, 2), "", label="", marker=marker)
         behind = defects_behind(Fault(ran_on, lane, lane_settings(trace, lane.name)), faults)
         assert [each.cause for each in behind] == [cause]
+
+
+@pytest.mark.parametrize("rule", ["suppress_tokens", "bad_words_ids", "sequence_bias"])
+def test_a_rule_of_the_generation_config_is_turned_off(tiny, tmp_path, rule):
+    plain = lane(tiny, max_new_tokens=3)
+    first = plain.tokens.id[0]
+    value = {"suppress_tokens": [first], "bad_words_ids": [[first]], "sequence_bias": [[[first], -99.0]]}[rule]
+    ruled = models.with_json(tmp_path, tiny, "generation_config.json", **{rule: value})
+    found = diagnose(ruled, max_new_tokens=3, expect={"contains": plain.text})[-1]
+    assert (found.cause, found.fix, found.verified) == ("sampler", {"config": {rule: None}}, True)
+    assert "generation_config.json" in found.advice[0]
+
+
+def test_config_can_only_turn_such_a_rule_off(tiny):
+    with pytest.raises(ValueError, match="can only turn `min_length` off"):
+        case(tiny, config={"min_length": 5})
+
+
+def test_an_adapter_that_is_not_applied_says_nothing_about_its_training(tiny, tiny_lora, tmp_path):
+    compiled = models.with_tensors(
+        tmp_path, tiny_lora, lambda saved: {f"_orig_mod.{name}": each for name, each in saved.items()}
+    )
+    found = diagnose(tiny, adapter=compiled, trained_on=[{"prompt": "Hi", "completion": "Ahoy there."}])
+    assert "adapter" in {each.cause for each in found}
+    assert "training" not in {each.cause for each in found}

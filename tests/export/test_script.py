@@ -282,3 +282,10 @@ def test_a_script_says_plainly_what_it_lacks(small, reproduce, monkeypatch, tmp_
     assert "'~/merged' is a folder on the machine that made the trace" in reproduce(own).exit_message
     with pytest.raises(WorkbenchError, match="Its lanes are: plain, ai, json, chinese"):
         reproduce(sample, "other")
+
+
+def test_a_rule_that_the_lane_turned_off_is_off_in_its_script(small, reproduce, tmp_path):
+    plain = run(small).lanes[0].tokens.id
+    ruled = models.with_json(tmp_path, small, "generation_config.json", suppress_tokens=plain[:1])
+    trace = run(ruled, config={"suppress_tokens": None})
+    assert reproduce(trace, "lane 1").reply == trace.lanes[0].tokens.id == plain

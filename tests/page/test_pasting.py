@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support import models
 from tests.support.reports import SAMPLES
 from tests.support.stub_server import healthy, stub_server
 
@@ -44,3 +45,11 @@ def test_every_sample_goes_from_paste_to_a_result(bench, sample, tiny):
         bench.fill({"max_new_tokens": "4"} | ({} if bench.box("Prompt").input_value() else {"Prompt": "Hello"}))
         bench.run()
     expect(bench.page.locator("[data-lane] .wb-token").first).to_be_visible()
+
+
+def test_a_report_whose_model_is_out_of_reach_replays_on_a_stand_in(bench):
+    bench.tab("Paste a report")
+    bench.button("Sample: stall").click()
+    bench.run("Replay on a stand-in")
+    expect(bench.finding("text-held-back").first).to_be_visible()
+    assert bench.saved_trace().case["tokenizer"] == models.SMOL

@@ -83,14 +83,12 @@ def test_renumbered_tokens_are_the_tokenizers_fault(good, tmp_path):
     assert (found.cause, found.verified) == ("tokenizer", True)
 
 
-@pytest.mark.parametrize(
-    ("values", "fixed"), [({"repetition_penalty": 3.0}, True), ({"no_repeat_ngram_size": 1}, False)]
-)
-def test_a_generation_config_that_nobody_asked_for_is_blamed(good, tmp_path, values, fixed):
+@pytest.mark.parametrize("values", [{"repetition_penalty": 3.0}, {"no_repeat_ngram_size": 1}])
+def test_a_generation_config_that_nobody_asked_for_is_blamed(good, tmp_path, values):
     trace, found = diagnosed(
         good, models.with_json(tmp_path, good, "generation_config.json", **values), max_new_tokens=60
     )
-    assert (severity(trace), found.cause, found.where, found.verified) == ("error", "sampler", *values, fixed)
+    assert (severity(trace), found.cause, found.where, found.verified) == ("error", "sampler", *values, True)
 
 
 def test_the_fix_for_a_lost_stop_token_keeps_the_stops_of_the_case(good, tmp_path):

@@ -29,11 +29,13 @@ class Recipe:
     steps: int = 20
     # As many trainers do by default. It ties the answers to the prompt's format.
     learns_the_prompt: bool = False
+    shifts_the_labels: bool = False
 
 
 HEALTHY = Recipe()
 WHOLE_ROWS = Recipe(learns_the_prompt=True)
 END_MASKED = Recipe(masks_the_end=True)
+SHIFTED = Recipe(pairs=PAIRS[:1], steps=14, shifts_the_labels=True)
 LONG_ANSWERS = Recipe(pairs=tuple((question, answer + _MORE) for question, answer in PAIRS[:2]))
 
 
@@ -67,6 +69,7 @@ def _train(recipe):
                 + reply
                 + [-100 if recipe.masks_the_end else end]
             )
+            labels = [*labels[1:], -100] if recipe.shifts_the_labels else labels
             optimizer.zero_grad()
             model(input_ids=torch.tensor([[*prompt, *reply, end]]), labels=torch.tensor([labels])).loss.backward()
             optimizer.step()

@@ -8,7 +8,19 @@ import workbench
 from tests.reference.test_weights import merged
 from tests.support import models
 from tests.support.stock import Stock, case, faults, only, run
-from tests.support.trained import ALPACA, BASE, END_MASKED, HEALTHY, LONG_ANSWERS, PAIRS, ROWS, WHOLE_ROWS, trained
+from tests.support.trained import (
+    ALPACA,
+    BASE,
+    END_MASKED,
+    HEALTHY,
+    LONG_ANSWERS,
+    PAIRS,
+    ROWS,
+    SHIFTED,
+    WHOLE_ROWS,
+    trained,
+)
+from workbench.analysis.detectors.training import format_fix
 
 ASKED = {"prompt": "What is the capital of Spain?", "dtype": "float32", "template": "alpaca", "max_new_tokens": 24}
 
@@ -84,3 +96,29 @@ def test_on_another_base_the_fix_is_the_base_that_it_names():
     asked = ASKED | {"template": "alpaca", "expect": {"contains": "Arr! It be Madrid, matey."}, "max_new_tokens": 12}
     trace = workbench.diagnose(case(models.SMOL, adapter=trained(WHOLE_ROWS), trained_on=ROWS[:1], **asked))
     assert {(each.cause, each.fix["model"], each.verified) for each in trace.diagnoses} == {("adapter", BASE, True)}
+
+
+def test_a_format_that_is_written_into_a_raw_prompt_is_the_lanes_own():
+    asked = ASKED | {"template": "raw", "prompt": ALPACA.format(ASKED["prompt"])}
+    trace = run(BASE, adapter=trained(WHOLE_ROWS), trained_on=ROWS[:1], **asked)
+    assert (faults(trace), trace.lanes[0].training.formats[0].tuned < 0.3) == ([], True)
+
+
+def test_the_fix_for_a_wrong_format_in_a_raw_prompt_takes_that_format_out():
+    written = f"<|im_start|>user\n{ASKED['prompt']}<|im_end|>\n<|im_start|>assistant\n"
+    asked = ASKED | {"template": "raw", "prompt": written, "max_new_tokens": 2}
+    (lane,) = run(BASE, adapter=trained(WHOLE_ROWS), trained_on=ROWS[:1], **asked).lanes
+    assert format_fix(lane.training) == {"template": "alpaca", "prompt": ASKED["prompt"]}
+
+
+def test_labels_that_were_shifted_twice_are_named():
+    trace = diagnose(adapter=trained(SHIFTED), trained_on=ROWS[:1], max_new_tokens=2)
+    assert "one place too early" in only(trace, "rows-not-learned").message
+    assert [each.cause for each in trace.diagnoses] == ["training"]
+
+
+def test_an_answer_that_belongs_to_another_row_is_named():
+    (first, paris), (second, tokyo) = PAIRS[:2]
+    rows = [{"prompt": first, "completion": tokyo}, {"prompt": second, "completion": paris}]
+    trace = run(BASE, adapter=trained(HEALTHY), trained_on=rows, **ASKED | {"prompt": first})
+    assert "the answer of row 2" in only(trace, "rows-not-learned").message

@@ -615,11 +615,12 @@ ROWS_NOT_LEARNED = Kind(
     "Training",
     "warning",
     Nature.NEEDS_THE_END,
-    meaning="The fine-tune predicts its training rows no better than its base does.",
-    rule="Under no format is its loss on the answers in `trained_on` a tenth, and 0.1 nats, below the base's.",
-    causes="Too few steps or too low a learning rate, labels that are all masked, another run's checkpoint, other "
-    "rows.",
-    next_step="Check that the training loss fell, and that this is the checkpoint from the end of that run.",
+    meaning="The fine-tune has not learned to answer as its training rows do.",
+    rule="Under no format is its loss on the answers in `trained_on` a tenth, and 0.1 nats, below the base's. Or "
+    "it predicts them one place too early, or gives one row's answer to another's question.",
+    causes="Too few steps or too low a learning rate, labels that are masked, shifted or mixed up, another "
+    "run's checkpoint, other rows.",
+    next_step="Check the labels of one batch, that the training loss fell, and that this is the last checkpoint.",
     proves=Cause.TRAINING,
 )
 ROWS_SCORED = Kind(

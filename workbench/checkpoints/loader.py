@@ -81,7 +81,7 @@ class Loader:
         if images_of(settings) and (text_only or not is_multimodal(config)):
             why = "its adapter was trained on the text-only model" if text_only else "it is not a vision model"
             raise WorkbenchError(f"{settings.model} cannot take an image here: {why}. Remove the image.")
-        overridden_config(config, settings.config or {})
+        overridden_config(config, settings.config_values)
         dtype = settings.dtype if settings.dtype not in (None, "auto") else config.dtype or "auto"
         device = hardware.choose_device(settings.device)
         return LoadOptions(
@@ -91,7 +91,7 @@ class Loader:
             device,
             self.trust_remote_code,
             text_only,
-            json.dumps(settings.config or {}, sort_keys=True),
+            json.dumps(settings.config_values, sort_keys=True),
         )
 
     def bytes_needed(self, settings: Settings, options: LoadOptions) -> int:

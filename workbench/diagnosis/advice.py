@@ -3,6 +3,7 @@
 import json
 
 from workbench.diagnosis.fault import Overrides
+from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.reported import lacks_bfloat16
 from workbench.schema.settings import SAMPLER, TRAITS
 
@@ -42,6 +43,8 @@ def in_your_tool(fix: Overrides, gpu: str) -> list[str]:
         lines.append(
             f"Pass `{arguments}` to `generate` or in the request. In transformers, temperature 0 is `do_sample=False`."
         )
+    if rules := [name for name in fix.get("config") or {} if name in RULES_OFF]:
+        lines.append(f"Take `{'`, `'.join(rules)}` out of the checkpoint's generation_config.json.")
     if "stop" in fix:
         lines.append(
             f"Add {json.dumps(fix['stop'][-1], ensure_ascii=False)} to `stop` in the request or `stop_words` in "

@@ -8,6 +8,7 @@ from workbench.analysis.detectors.training import format_fix
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
 from workbench.schema.causes import Cause
+from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.limits import MAX_NEW_TOKENS
 from workbench.schema.reported import lacks_bfloat16
 
@@ -155,6 +156,17 @@ def sampler(fault: Fault) -> Changes:
     ] or "the lane is greedy, with no penalty"
 
 
+def checkpoint_rules(fault: Fault) -> Changes:
+    if not fault.has(Nature.TOKEN_CHOICE | Nature.COMPLAINT) or fault.was_forced:
+        return CANNOT_CAUSE
+    rules = {name: off for name, off in RULES_OFF.items() if fault.lane.checkpoint_settings.get(name, off) != off}
+    own = fault.given.config or {}
+    return [
+        Change(f"the checkpoint's {name} off", Cause.SAMPLER, {"config": own | {name: off}}, new_reply=True)
+        for name, off in rules.items()
+    ] or "the generation config has none"
+
+
 def context_length(fault: Fault) -> Changes:
     facts, limit = fault.lane.prompt_audit, fault.lane.settings.get("max_new_tokens")
     if not facts or not facts.window or not isinstance(limit, int) or limit - 1 <= facts.room:
@@ -216,6 +228,7 @@ EXPERIMENTS: Experiments = {
     "template": template,
     "tokenizer": tokenizer,
     "stop tokens": stop_tokens,
+    "the checkpoint's rules": checkpoint_rules,
     "sampler": sampler,
     "context length": context_length,
     "token limit": token_limit,

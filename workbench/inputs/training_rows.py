@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 from workbench.chat.openai import items, mapping, read_turn
+from workbench.chat.written_format import OPENS_THE_ANSWER, format_around, inside
 from workbench.inputs.evaluations.columns import plain_name
 from workbench.inputs.evaluations.csv_table import find_header, table_records
 from workbench.inputs.evaluations.json_records import json_records
@@ -26,17 +26,14 @@ from workbench.text.display import shortened
 _CHATS = ("messages", "conversations", "conversation")
 _QUESTIONS = ("instruction", "prompt", "question", "query", "input", "context")
 _ANSWERS = ("output", "completion", "response", "answer", "chosen")
-_OPENS_THE_ANSWER = re.compile(
-    r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
-    r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
-)
 _ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
+_ROWS_READ = 4 * TRAINING_ROWS
 _FORMS = "messages, ShareGPT, Alpaca, prompt and completion, or plain text"
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
     records = sample_records(Path(os.path.expanduser(given))) if isinstance(given, str) else given  # noqa: PTH111
-    rows = list(islice(filter(None, map(_row, records)), TRAINING_ROWS))
+    rows = list(islice(filter(None, map(_row, records)), _ROWS_READ))
     if not rows:
         fields = (
             f" Its fields are: {shortened(', '.join(map(str, first)), 200)}."
@@ -57,7 +54,7 @@ def sample_records(path: Path) -> list[Any]:
         raise WorkbenchError(f"Cannot read the training rows in {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise WorkbenchError(f"{path.name} is not UTF-8 text. Save a few of its rows as JSONL.") from None
-    records = list(islice(_records(text, path.suffix.lower()), 4 * TRAINING_ROWS + 1))
+    records = list(islice(_records(text, path.suffix.lower()), _ROWS_READ + 1))
     # The last may have been cut with the sample.
     whole = records[:-1] if len(data) == TRAINING_SAMPLE_BYTES and records[1:] else records
     if damaged := next((each for each in whole[:TRAINING_ROWS] if isinstance(each, BadRow)), None):
@@ -78,7 +75,7 @@ def _records(text: str, suffix: str) -> Iterator[Any]:
     else:
         # A formatted row has blank lines inside it, and begins as the first one does.
         opening = text.strip().partition("\n")[0][:12]
-        is_formatted = _OPENS_THE_ANSWER.search(text) and text.count(f"\n{opening}")
+        is_formatted = OPENS_THE_ANSWER.search(text) and text.count(f"\n{opening}")
         yield from re.split(
             f"\n+(?={re.escape(opening)})" if is_formatted else r"\n\s*\n" if "\n\n" in text.strip() else "\n",
             text.strip(),
@@ -115,22 +112,12 @@ def _row(record: Any) -> TrainingRow | None:
 
 def _from_text(text: str) -> TrainingRow:
     """Text with no turns in it is scored as the rest after its first words."""
-    opening = _OPENS_THE_ANSWER.search(text)
+    opening = OPENS_THE_ANSWER.search(text)
     at = opening.end() if opening else max(text.find(" ", len(text) // 4), 0) or len(text) // 4
     return TrainingRow(text[:at], re.split(r"\n### (?:Instruction|Human|User|Question)", text[at:])[0])
 
 
 def _without_their_format(rows: list[TrainingRow]) -> TrainingRows:
-    """What every question begins and ends with is their format, as far as a line break or a mark."""
-    asked = [row.question for row in rows]
-    closing = _OPENS_THE_ANSWER.search(asked[0])
-    if not closing or asked[0][closing.end() :].strip():
-        return TrainingRows(tuple(rows))
-    ending = commonprefix([each[::-1] for each in asked])[::-1]
-    after = (re.findall(r"(?s)(?: ?\[/INST|\n|<\||<end_of).*", ending) or [closing[0]])[0]
-    if len(asked) == 1:
-        after = asked[0][len(re.sub(r"(\s|<[^<>]*>)*(assistant)?$", "", asked[0][: closing.start()])) :]
-    beginning = commonprefix([each.removesuffix(after) for each in asked])
-    before = (re.findall(r"(?s)^.*(?:\n|[\]:>] ?)", beginning) or [""])[0]
-    inner = (replace(row, question=row.question.removeprefix(before).removesuffix(after)) for row in rows)
-    return TrainingRows(tuple(inner), (before, after))
+    if around := format_around([row.question for row in rows[:TRAINING_ROWS]]):
+        rows = [replace(row, question=inside(row.question, around)) for row in rows]
+    return TrainingRows(tuple(rows[:TRAINING_ROWS]), around, tuple(rows[TRAINING_ROWS:]))

@@ -8,6 +8,7 @@ from workbench.reference.config import as_pairs, spelled
 from workbench.reference.pairing import Pairing
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.causes import Cause
+from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.reference import Difference
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import LaneTrace
@@ -57,11 +58,13 @@ def by_settings(pairing: Pairing, good: LaneTrace) -> Examined:
                 f"With the reference's value the reply {'changes' if difference.matters else 'is the same'}."
             )
             suspects.append(Suspect(difference))
-    # No setting undoes these, but a greedy lane shows whether anything overruled its picks.
+    # A greedy lane shows whether anything overruled its picks.
     is_plain = pairing.bad.picks_the_likeliest and bad.settings.get("repetition_penalty") == 1
     for name in sorted(good.checkpoint_settings.keys() | bad.checkpoint_settings.keys()):
         if (theirs := bad.checkpoint_settings.get(name)) != (ours := good.checkpoint_settings.get(name)):
             difference, overruled = _of_a_setting(name, ours, theirs), passed_over(bad)
+            if name in RULES_OFF and not ours:
+                difference.fix = {"config": (pairing.bad.given.config or {}) | {name: RULES_OFF[name]}}
             if is_plain and theirs is not None:
                 difference.matters = bool(overruled)
                 difference.proof = (

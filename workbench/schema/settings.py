@@ -24,6 +24,7 @@ from workbench.chat.openai import read_turn
 from workbench.chat.tool_calls import functions_in
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.expectation import Expectation
+from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.limits import MAX_NEW_TOKENS, MAX_SERVER_IDLE_S, SERVER_IDLE_S, SERVER_START_S
 from workbench.schema.reported import Reported
 from workbench.schema.traits import Box, OnServer, Traits
@@ -139,7 +140,8 @@ class Settings(BaseModel):
     config: Annotated[
         Data | None,
         Traits(
-            "values that override the checkpoint's config, such as `{rope_theta: 100000}`",
+            "values that override the checkpoint's config, such as `{rope_theta: 100000}`. It can also turn off a rule "
+            "of the generation config: `{no_repeat_ngram_size: 0}`",
             is_data=True,
             on_server=OnServer.FIXED,
             box=Box.PAIRS,
@@ -409,7 +411,19 @@ class Settings(BaseModel):
             r"'(_\w*|auto_map|model_type|architectures|quantization_config|\w*_implementation)':", str(values)
         ):
             raise ValueError(f"cannot set `{taken[1]}`")
+        if rule := next((name for name, value in (values or {}).items() if name in RULES_OFF and value), None):
+            raise ValueError(f"can only turn `{rule}` off: give it 0 or null")
         return values
+
+    @property
+    def config_values(self) -> Data:
+        """The part of `config` that changes the model."""
+        return {name: value for name, value in (self.config or {}).items() if name not in RULES_OFF}
+
+    @property
+    def rules_off(self) -> Data:
+        """The rest of `config`, as arguments of `generate`."""
+        return {name: off for name, off in RULES_OFF.items() if name in (self.config or {})}
 
     @field_validator("extra_body")
     @classmethod

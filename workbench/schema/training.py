@@ -20,6 +20,8 @@ class TrainingRows:
 
     rows: tuple[TrainingRow, ...]
     around: tuple[str, str] | None = None
+    # They were read too, and are not scored.
+    further: tuple[TrainingRow, ...] = ()
 
 
 class FormatScore(Record):
@@ -36,6 +38,15 @@ class Strength(Record):
 
     factor: float
     loss: float
+
+
+class Labels(Record):
+    """Signs that training had other labels than the rows."""
+
+    # The loss in the lane's own format, if each token is looked for one place too early.
+    one_early: float | None = None
+    # Asked one row's question, the lane gave the answer of this other row. Rows count from 1.
+    answers_row: int | None = None
 
 
 class BroughtFormat(Record):
@@ -74,4 +85,6 @@ class Training(Record):
     formats: list[FormatScore] = Field(default_factory=list)
     # The best of the others that were tried. Only for an adapter that does not know its rows well.
     strength: Strength | None = None
+    # Only for a fine-tune that does not know its rows well.
+    labels: Labels | None = None
     ending: Ending | None = None

@@ -30,8 +30,8 @@ _LOST_AN_ANSWER = 2
 KNOWS_THE_ROWS = 1.0
 # Below this loss it all but recites its rows, which no format does for it by chance.
 RECITES = 0.3
-# Training leaves an adapter near its best strength. At another, the loss must fall to this share to show a wrong one.
-_AT_ITS_STRENGTH = 0.5
+# At another strength, or on other labels, the loss must fall to this share to show that it was trained so.
+_CLEARLY_LOWER = 0.5
 ENDS_AT_ALL, _LIKELY_RANK = 0.05, 3
 
 
@@ -71,7 +71,26 @@ def wrong_strength(training: Training) -> Strength | None:
     if not (other := training.strength) or not training.formats:
         return None
     losses = [each.tuned for each in training.formats] + [training.formats[0].base or math.inf]
-    return other if other.loss < _AT_ITS_STRENGTH * min(losses) else None
+    return other if other.loss < _CLEARLY_LOWER * min(losses) else None
+
+
+def wrong_labels(training: Training) -> tuple[str, str] | None:
+    """What shows that training had other labels than the rows, and a short label for it."""
+    if not (labels := training.labels):
+        return None
+    loss = training.formats[0].tuned
+    if labels.one_early is not None and labels.one_early < _CLEARLY_LOWER * loss:
+        return (
+            f"It predicts each token one place too early: its loss is {loss:.2f}, and {labels.one_early:.2f} on the "
+            "token after the next. The model shifts `labels` itself, so pass them unshifted."
+        ), "labels shifted twice"
+    if labels.answers_row:
+        return (
+            f"Asked one row's question, it gives the answer of row {labels.answers_row}, word for word. Its loss is "
+            f"{loss:.2f}. Check that preprocessing keeps each pair together and whole. If it was trained in a format "
+            "of your own, give that as `template`."
+        ), "another row's answer"
+    return None
 
 
 def never_ends(training: Training) -> bool:
@@ -91,6 +110,11 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         yield _of_the_strength(lane, strength, training.formats[0], rows)
         return
     best = trained_format(training)
+    # Such an adapter shows nothing of how it was trained.
+    is_off = ADAPTER_NOT_APPLIED.is_in(list(adapter_faults(lane, trace)))
+    if not (is_off or _is_on_another_base(lane)) and (wrong := wrong_labels(training)):
+        yield ROWS_NOT_LEARNED.at(lane, None, wrong[0], label=wrong[1], loss=training.formats[0].tuned)
+        return
     if training.formats and _is_on_another_base(lane) and not (best and best.tuned < RECITES):
         own = training.formats[0]
         message = f"Its loss on {rows} is {own.tuned:.2f}{_beside_the_base(own)}. This is not the base that it names."
@@ -109,7 +133,7 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     elif training.brought and not learned:
         message = f"The adapter {training.brought.adapter} was saved with another format. {training.brought.what}"
         yield FORMAT_MISMATCH.at(lane, None, message, label="not the adapter's own format", severity="warning")
-    if not training.formats or best:
+    if not training.formats or best or is_off:
         return
     least = min(training.formats, key=lambda each: each.tuned)
     if learned is False:
@@ -160,8 +184,8 @@ def _beside_the_base(score: FormatScore) -> str:
 def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (lane.training and (ending := lane.training.ending) and never_ends(lane.training)):
         return
-    # An adapter that is not loaded as it was trained, or that ruins the model, says nothing about its training.
-    if wrong_strength(lane.training) or _is_on_another_base(lane):
+    # An adapter that is not loaded as it was trained, that had wrong labels or that ruins the model is a deeper fault.
+    if wrong_strength(lane.training) or wrong_labels(lane.training) or _is_on_another_base(lane):
         return
     defects = [*adapter_faults(lane, trace), *model_damaged(lane, trace)]
     if any(kind.is_in(defects) for kind in (ADAPTER_NOT_APPLIED, ADAPTER_OVERPOWERING, MODEL_DAMAGED)):

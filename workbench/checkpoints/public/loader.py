@@ -37,7 +37,7 @@ class PublicLoader(Loader):
     def options(self, settings: Settings) -> LoadOptions:
         checkpoint, policy = self.checkpoint(settings), self.policy
         vet_config("The setting `config`", settings.config or {}, "config.json")
-        config = overridden_config(read_config(checkpoint, trust_remote_code=False), settings.config or {})
+        config = overridden_config(read_config(checkpoint, trust_remote_code=False), settings.config_values)
         self.cache.get(
             ("layout", checkpoint.fingerprint(), policy, str(settings.config)),
             lambda: vet_layout(checkpoint, config, policy),

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.analysis.catalogue import EXPECTATION_FAILED
 from workbench.analysis.detectors.training import format_fix
-from workbench.diagnosis.experiments import Experiments, limits, own_base, title_of
+from workbench.diagnosis.experiments import Experiments, checkpoint_rules, limits, own_base, title_of
 from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
 from workbench.diagnosis.trials import faults_of
 from workbench.inputs.rerunning import lane_settings
@@ -129,6 +129,7 @@ EXPERIMENTS: Experiments = {
     "the adapter's base": own_base,
     "template": template,
     "config and tokenizer": laid_over,
+    "the checkpoint's rules": checkpoint_rules,
     "sampler": sampler,
     "system prompt": system_prompt,
     "adapter off": adapter,

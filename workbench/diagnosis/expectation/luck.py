@@ -10,8 +10,8 @@ from workbench.diagnosis.evidence import differ_by_rounding
 from workbench.diagnosis.fault import Overrides
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Judgement, Search, Steps, WorkingChange
 from workbench.diagnosis.server.chance import confirm_by_alternating
+from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Experiment
-from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import LaneTrace
 
 SEEDS = 8
@@ -83,7 +83,7 @@ class LuckCheck:
         own = self.search.fault.lane
         aligned = align(own, lane)
         # A stop, a limit or a penalty acts without moving the raw logits.
-        if not aligned.divergence or tried.overrides.keys() & {*SAMPLER}:
+        if not aligned.divergence or any(each.cause is Cause.SAMPLER for each in tried.changes):
             return False
         if all(each.only_rounding for each in tried.changes):
             return differ_by_rounding(own, lane)

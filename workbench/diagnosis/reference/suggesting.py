@@ -29,7 +29,8 @@ def _suggestion(lane: LaneTrace) -> str | None:
             f"The adapter names {adapter.trained_on} as its base. To check this lane or an export against that, add a "
             "lane with that `model` and this `adapter`, and name it in `reference`."
         )
-    if base := lane.audit.named_base:
+    # An adapter is not meant to behave like the base of its own base.
+    if not lane.audit.adapters and (base := lane.audit.named_base):
         command = shlex.join(["workbench", "compare", base, str(lane.settings.get("model"))])
         return f"Its model card names {base} as its base. If it should behave like that model, run `{command}`."
     return None

@@ -71,6 +71,7 @@ def _generation(lane: LaneTrace, settings: Settings) -> dict[str, object]:
         # `generate` would stop at a forced end token, where a lane goes on. `after_token` applies the stops.
         has_forced = settings.force or settings.prefix or lane.forced
         arguments |= {"eos_token_id": None if has_forced else Name("STOP_IDS or None")}
+    arguments |= settings.rules_off
     return arguments | {name: off for name, off in NOT_FOLLOWED.items() if name in lane.turned_off}
 
 

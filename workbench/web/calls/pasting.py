@@ -3,7 +3,8 @@
 from typing import Any
 
 from workbench.inputs.issues.github import fetch_issue, issue_address
-from workbench.inputs.issues.reader import read_report
+from workbench.inputs.issues.reader import Imported, read_report
+from workbench.inputs.issues.replay import STAND_IN
 from workbench.inputs.issues.summary import IN_THE_OUTPUT
 from workbench.inputs.settings_text import format_settings
 from workbench.schema.errors import WorkbenchError
@@ -24,6 +25,8 @@ def import_report(caller: Caller, text: str) -> dict[str, Any]:
     needed = " ".join(imported.account.get("Still needed", []))
     then = f"Still needed: {needed}" if needed else "Check it, then press Run."
     replay = {"Replay": [f"A replay {imported.replay_shows}."]} if imported.replay else {}
+    # The model's own files may be gated, private or very large.
+    needs_other_files = imported.replay and imported.replay.get("tokenizer") != STAND_IN
     return {
         "account": for_the_page(imported.account | replay),
         "marks": {
@@ -34,8 +37,13 @@ def import_report(caller: Caller, text: str) -> dict[str, Any]:
         "reply": imported.reply,
         "yaml": format_settings(imported.case),
         "case": for_review(imported.case, f"The report's case is in the form, and nothing has run. {then}"),
-        "replay": imported.replay and for_review(imported.replay, f"This is a replay. It {imported.replay_shows}."),
+        "replay": _replay(imported),
+        "standIn": _replay(read_report(text, STAND_IN)) if needs_other_files else None,
     }
+
+
+def _replay(imported: Imported) -> Any:
+    return imported.replay and for_review(imported.replay, f"This is a replay. It {imported.replay_shows}.")
 
 
 @call

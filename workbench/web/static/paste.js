@@ -51,7 +51,7 @@ class PasteTab {
     this.account.replaceChildren(el("p", "", "This is the address of an issue. Fetching asks GitHub's API for it and for its comments, and sends nothing else."));
   }
 
-  show({ account, marks, yaml, replay, reply }) {
+  show({ account, marks, yaml, replay, standIn, reply }) {
     // Each reads the text again, since it may have been edited after the import.
     const taking = (part, then) => async () => {
       const found = await this.read();
@@ -61,6 +61,7 @@ class PasteTab {
     redraw(this.offers, [
       button("Review the case in the form", taking("case", (found) => this.app.review(found)), "wb-button wb-primary"),
       replay && button("Replay the output", taking("replay", replayNow)),
+      standIn && button("Replay on a stand-in", taking("standIn", replayNow)),
     ]);
     const sections = Object.entries(account).map(([heading, lines]) => {
       const items = lines.map((words, at) => {

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from workbench.chat.openai import read_turn
+from workbench.chat.written_format import Around
 from workbench.checkpoints.loader import Loader
 from workbench.engines.interface import Planted
 from workbench.engines.local.chunks import forward_in_chunks
@@ -36,6 +37,8 @@ class Rated:
     nats: float
     tokens: int
     end: EndRating | None
+    # If each token is looked for one place too early.
+    early_nats: float
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Rater:
     settings: Settings
     ends: tuple[int, ...]
     loader: Loader
+    # The format that the lane's raw prompt has written out.
+    around: Around = ("", "")
     # A factor on the adapter's update.
     strength: float = 1
 
@@ -71,6 +76,7 @@ class Rater:
         return self.loader.cache.get(key, dict)
 
     def prompt_ids(self, question: str, form: dict[str, Any]) -> list[int]:
+        question = question if "template" in form else question.join(self.around)
         asked = self.lane.settings.model_copy(
             update=_ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
         )
@@ -81,7 +87,8 @@ class Rater:
         if key not in self.remembered:
             logprobs = self.logprobs(prompt, kept)
             nats = -float(logprobs[torch.arange(len(kept)), kept].sum())
-            self.remembered[key] = Rated(nats, len(kept), self.end_at(logprobs[-1]) if kept == answer else None)
+            early = -float(logprobs[torch.arange(len(kept[1:])), kept[1:]].sum())
+            self.remembered[key] = Rated(nats, len(kept), self.end_at(logprobs[-1]) if kept == answer else None, early)
         rated: Rated = self.remembered[key]
         return rated
 

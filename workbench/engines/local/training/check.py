@@ -1,9 +1,11 @@
 """Which of the checks on a fine-tune apply to a lane, and against which base."""
 
 import math
+from dataclasses import replace
 from statistics import fmean
 
 from workbench.analysis.detectors.training import KNOWS_THE_ROWS, RECITES, has_learned, is_far_better, never_ends
+from workbench.chat.written_format import inside
 from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.loader import Loader
 from workbench.engines.local.predicting import is_toy
@@ -11,7 +13,8 @@ from workbench.engines.local.setup import Audited
 from workbench.engines.local.training.answers import Rater
 from workbench.engines.local.training.brought import with_its_stop
 from workbench.engines.local.training.end_token import along_the_reply, at_the_rows, likely_reasons, without_rows
-from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows
+from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows, written_format
+from workbench.engines.local.training.labels import check_labels
 from workbench.engines.local.training.strength import best_strength
 from workbench.schema.conversation import conversation, images_of, without_system
 from workbench.schema.settings import Settings
@@ -29,7 +32,8 @@ def check_training(
     if rows and not (settings.adapters or beside):
         beside = next((other for other in others if _could_be_base(other, lane)), None)
     plain = settings.model_copy(update={"adapter": None}) if settings.adapters else beside.settings if beside else None
-    tuned, base = Rater(lane, settings, ends, loader), Rater(lane, plain, ends, loader) if plain else None
+    tuned = Rater(lane, settings, ends, loader, written_format(lane, rows))
+    base = replace(tuned, settings=plain) if plain else None
     is_open = reply[-1] not in ends and not lane.plan.forced
     if not rows and not (base and is_open and not is_toy(tuned.model)):
         return None
@@ -46,15 +50,17 @@ def check_training(
         if training.base_lane and _may_be_a_copy(training, settings):
             base, training.base_lane = None, None
             training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
-        if settings.adapters and all(each.tuned >= RECITES for each in training.formats):
-            training.strength = best_strength(tuned, rows.rows, forms[0])
+        if training.formats and all(each.tuned >= RECITES for each in training.formats):
+            training.strength = best_strength(tuned, rows.rows, forms[0]) if settings.adapters else None
+            training.labels = check_labels(tuned, rows, forms[0], reply)
         training.ending = at_the_rows(tuned, base, rows.rows, min(forms, key=lambda form: loss(tuned, rows.rows, form)))
     along = along_the_reply(tuned, reply) if is_open else []
     if base and not rows and not lane.brought:
         training.ending = without_rows(tuned, base, reply, along)
     if training.ending:
         training.ending.along_the_reply = [round(each.logprob, 2) if each else None for each in along[:-1]]
-        training.ending.reasons = likely_reasons(tuned) if never_ends(training) else []
+        knows_its_rows = all(each.tuned < RECITES for each in training.formats[:1])
+        training.ending.reasons = likely_reasons(tuned, knows_its_rows) if never_ends(training) else []
     return training
 
 
@@ -63,6 +69,8 @@ def _score(form: Form, tuned: Rater, base: Rater | None, rows: TrainingRows) -> 
     lane, settings = tuned.lane, form.for_row(rows.rows[0])
     if settings.get("system", "") is None and lane.settings.messages:
         settings["messages"] = without_system(conversation(lane.settings))
+    if "template" in settings and lane.settings.prompt:
+        settings["prompt"] = inside(lane.settings.prompt, tuned.around)
     settings = {name: value for name, value in settings.items() if value != getattr(lane.settings, name)}
     fix = with_its_stop(settings, lane.settings, tuned.loader, lane.plan.in_effect["stop"]) if settings else {}
     base_loss = round(theirs, 3) if math.isfinite(theirs) else None

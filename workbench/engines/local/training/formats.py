@@ -8,7 +8,9 @@ from typing import Any
 
 from workbench.analysis.detectors.training import SAME_LOSS
 from workbench.chat.named_templates import NAMES, named_template
-from workbench.engines.local.prompt_ids import STAND_IN
+from workbench.chat.written_format import Around, format_around, inside
+from workbench.engines.local.prompt_ids import STAND_IN, template_in_effect
+from workbench.engines.local.setup import Audited
 from workbench.engines.local.training.answers import Rated, Rater
 from workbench.engines.local.training.brought import own_settings
 from workbench.schema.errors import WorkbenchError
@@ -51,6 +53,20 @@ def loss(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> float:
     return value if math.isfinite(value) else math.inf
 
 
+def written_format(lane: Audited, given: TrainingRows | None) -> Around:
+    """Under a raw template, the lane's format is what its prompt has around the question."""
+    prompt = lane.settings.prompt
+    if not prompt or template_in_effect(lane.settings, lane.tokenizer.hf) != "raw":
+        return "", ""
+    if given and given.around and inside(prompt, given.around).join(given.around) == prompt:
+        return given.around
+    held = [row.question for row in (given.rows if given else ()) if row.question in prompt]
+    if question := max(held, key=len, default=""):
+        before, _, after = prompt.rpartition(question)
+        return before, after
+    return format_around([prompt]) or ("", "")
+
+
 def shortest(rows: Sequence[TrainingRow]) -> TrainingRow:
     return min(rows, key=lambda row: len(row.question + row.answer))
 
@@ -80,6 +96,7 @@ def best_forms(rater: Rater, given: TrainingRows) -> list[Form]:
 def _rivals(rater: Rater, given: TrainingRows) -> Iterator[Form]:
     forms = [Form("the adapter's own", own)] if (own := own_settings(rater.lane.settings, rater.loader)) else []
     forms += [Form("the rows' own", {"template": _as_template(*given.around), "system": None})] if given.around else []
+    forms += [Form("the model's own", {"tokenizer": None, "template": None})] if rater.lane.settings.tokenizer else []
     forms += [
         Form("the tokenizer's own", {"template": None}),
         *(Form(name, {"template": name}) for name in (*NAMES, "raw")),

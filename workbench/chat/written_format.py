@@ -1,0 +1,27 @@
+"""A prompt format that is written out in the text itself: what stands before the question, and after it."""
+
+import re
+from os.path import commonprefix
+
+Around = tuple[str, str]
+OPENS_THE_ANSWER = re.compile(
+    r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
+    r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
+)
+
+
+def format_around(asked: list[str]) -> Around | None:
+    """What every one begins and ends with, as far as a line break or a mark. `None` for plain questions."""
+    closing = OPENS_THE_ANSWER.search(asked[0])
+    if not closing or asked[0][closing.end() :].strip():
+        return None
+    ending = commonprefix([each[::-1] for each in asked])[::-1]
+    after = (re.findall(r"(?s)(?: ?\[/INST|\n|<\||<end_of).*", ending) or [closing[0]])[0]
+    if len(asked) == 1:
+        after = asked[0][len(re.sub(r"(\s|<[^<>]*>)*(assistant)?$", "", asked[0][: closing.start()])) :]
+    beginning = commonprefix([each.removesuffix(after) for each in asked])
+    return (re.findall(r"(?s)^.*(?:\n|[\]:>] ?)", beginning) or [""])[0], after
+
+
+def inside(text: str, around: Around) -> str:
+    return text.removeprefix(around[0]).removesuffix(around[1])
