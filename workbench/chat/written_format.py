@@ -8,6 +8,10 @@ OPENS_THE_ANSWER = re.compile(
     r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
     r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
 )
+_UP_TO_THE_QUESTION = re.compile(
+    r"(?s).*(?:### (?:Instruction|Human|User|Question):|<\|im_start\|>user|user<\|end_header_id\|>|<start_of_turn>user|"
+    r"<\|user\|>|\[INST\]|(?m:^(?:User|USER|Human|Question|Q):))\s*"
+)
 
 
 def format_around(asked: list[str]) -> Around | None:
@@ -19,6 +23,9 @@ def format_around(asked: list[str]) -> Around | None:
     after = (re.findall(r"(?s)(?: ?\[/INST|\n|<\||<end_of).*", ending) or [closing[0]])[0]
     if len(asked) == 1:
         after = asked[0][len(re.sub(r"(\s|<[^<>]*>)*(assistant)?$", "", asked[0][: closing.start()])) :]
+        # With nothing to compare it to, only a known mark tells the format from the question's own first lines.
+        opening = _UP_TO_THE_QUESTION.match(asked[0].removesuffix(after))
+        return opening[0] if opening else "", after
     beginning = commonprefix([each.removesuffix(after) for each in asked])
     return (re.findall(r"(?s)^.*(?:\n|[\]:>] ?)", beginning) or [""])[0], after
 

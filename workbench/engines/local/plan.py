@@ -59,17 +59,14 @@ def make_plan(
     stop_ids, stop_strings = _stops(settings, config, tokenizer)
     ignored = {name: off for name, off in NOT_FOLLOWED.items() if getattr(config, name, None) not in (None, off)}
 
-    arguments = (
-        ignored
-        | settings.rules_off
-        | {
-            "do_sample": sampled,
-            "max_new_tokens": limit,
-            "repetition_penalty": float(sampler["repetition_penalty"]),
-            "eos_token_id": stop_ids or None,
-            "stop_strings": None,
-        }
-    )
+    arguments = ignored | settings.rules_off
+    arguments |= {
+        "do_sample": sampled,
+        "max_new_tokens": limit,
+        "repetition_penalty": float(sampler["repetition_penalty"]),
+        "eos_token_id": stop_ids or None,
+        "stop_strings": None,
+    }
     if settings.use_cache is not None:
         arguments["use_cache"] = settings.use_cache
     if sampled:
