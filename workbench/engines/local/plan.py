@@ -59,7 +59,7 @@ def make_plan(
     stop_ids, stop_strings = _stops(settings, config, tokenizer)
     ignored = {name: off for name, off in NOT_FOLLOWED.items() if getattr(config, name, None) not in (None, off)}
 
-    arguments = ignored | settings.rules_off
+    arguments: dict[str, Any] = ignored | settings.rules_off
     arguments |= {
         "do_sample": sampled,
         "max_new_tokens": limit,
