@@ -122,3 +122,13 @@ def test_an_answer_that_belongs_to_another_row_is_named():
     rows = [{"prompt": first, "completion": tokyo}, {"prompt": second, "completion": paris}]
     trace = run(BASE, adapter=trained(HEALTHY), trained_on=rows, **ASKED | {"prompt": first})
     assert "the answer of row 2" in only(trace, "rows-not-learned").message
+
+
+def test_weights_that_half_know_their_rows_and_lack_the_end_token_are_not_blamed_on_training(tmp_path):
+    model = merged(tmp_path / "merged", BASE, trained(HEALTHY))
+    model = models.with_json(tmp_path / "stop", model, "generation_config.json", eos_token_id=2)
+    model = models.with_json(tmp_path / "end", model, "tokenizer_config.json", eos_token="<|im_end|>")
+    rows = [*ROWS[1:3], {"instruction": PAIRS[0][0], "output": "Arr! It be Paris, sailor."}]
+    trace = workbench.diagnose(case(model, trained_on=rows, **ASKED | {"max_new_tokens": 4}))
+    (found,) = [each for each in trace.diagnoses if each.finding == "end-token-unlearned"]
+    assert (found.cause, "another base" in found.headline) == ("undetermined", True)

@@ -1,7 +1,7 @@
 """One fault of a local lane, from the first rerun to its conclusion."""
 
 from workbench.analysis.catalogue import FORMAT_MISMATCH, MODEL_DAMAGED
-from workbench.analysis.detectors.training import RECITES
+from workbench.analysis.detectors.training import RECITES, may_be_on_a_wrong_base
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.decoder import tried_decoder
@@ -90,6 +90,9 @@ class LocalInvestigation(Investigation):
             result.advice = in_your_tool(fix.overrides, self.fault.gpu)
         if _fits_loosely(self.fault.finding):
             result.advice = [*(result.advice if fix else []), _IF_NO_FORMAT_FITS]
+        if result.cause == Cause.TRAINING and may_be_on_a_wrong_base(self.fault.lane):
+            result.cause, result.headline = Cause.UNDETERMINED.value, "it was trained so, or merged into another base"
+            result.advice = ["If it is a merge, run `workbench compare ADAPTER MERGED`.", *result.advice]
         if fix and result.cause == Cause.STREAMER:
             self._add_decoder(result)
 

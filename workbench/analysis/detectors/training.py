@@ -33,6 +33,8 @@ RECITES = 0.3
 # At another strength, or on other labels, the loss must fall to this share to show that it was trained so.
 _CLEARLY_LOWER = 0.5
 ENDS_AT_ALL, _LIKELY_RANK = 0.05, 3
+# A model that ranks its end token below this never used that token.
+_UNUSED_RANK = 1_000
 
 
 def is_far_better(loss: float, than: float) -> bool:
@@ -99,6 +101,14 @@ def never_ends(training: Training) -> bool:
     if ending.at_rows:
         return ending.probability < ENDS_AT_ALL and ending.rank > _LIKELY_RANK and bool(has_learned(training))
     return ending.went_on is not None
+
+
+def may_be_on_a_wrong_base(lane: LaneTrace) -> bool:
+    """A merge into another base half knows its rows and never ends, and so does a brief training with new tokens."""
+    training = lane.training
+    if lane.settings.get("adapter") or not (training and training.formats and training.ending):
+        return False
+    return training.formats[0].tuned >= RECITES and training.ending.rank > _UNUSED_RANK
 
 
 @detector

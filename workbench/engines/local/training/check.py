@@ -59,8 +59,7 @@ def check_training(
         training.ending = without_rows(tuned, base, reply, along)
     if training.ending:
         training.ending.along_the_reply = [round(each.logprob, 2) if each else None for each in along[:-1]]
-        knows_its_rows = all(each.tuned < RECITES for each in training.formats[:1])
-        training.ending.reasons = likely_reasons(tuned, knows_its_rows) if never_ends(training) else []
+        training.ending.reasons = likely_reasons(tuned) if never_ends(training) else []
     return training
 
 

@@ -110,7 +110,7 @@ def _first_sentence(answer: list[int], rater: Rater) -> list[int]:
     return answer[: next((at + 1 for at, piece in enumerate(pieces) if _SENTENCE_END.search(piece)), len(answer))]
 
 
-def likely_reasons(tuned: Rater, knows_its_rows: bool) -> list[str]:
+def likely_reasons(tuned: Rater) -> list[str]:
     settings, loader, end = tuned.lane.settings, tuned.loader, tuned.ends[0]
     hf = loader.tokenizer(settings.model_copy(update=own_settings(settings, loader))).hf
     saved = [
@@ -134,8 +134,6 @@ def likely_reasons(tuned: Rater, knows_its_rows: bool) -> list[str]:
             "Its tokenizer has added tokens, and their embeddings were not saved. Put `embed_tokens` and `lm_head` in "
             "`modules_to_save`."
         )
-    if not settings.adapters and not knows_its_rows:
-        reasons.insert(0, "It does not know its rows well. If it is a merge, the adapter may be on the wrong base.")
     others = [token for token in hf.get_added_vocab().values() if token != end and token < len(head)]
     if not trains_the_head and others and end < len(head) and head.is_floating_point():
         alike = torch.cosine_similarity(head[others].float(), head[end].float()[None])
