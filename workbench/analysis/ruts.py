@@ -46,7 +46,8 @@ _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     if finding := _stammer(text, prompt):
         yield finding
-    if finding or len(text) < STUTTER / 2:
+        return
+    if len(text) < STUTTER / 2:
         return
     may_be_a_list = text.count("\n") >= LIST_ITEMS and _TWO_ITEMS.search(text)
     finding = _stale_items(text, cut_off, prompt) if may_be_a_list else None

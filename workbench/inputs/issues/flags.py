@@ -162,10 +162,10 @@ def set_turns(setup: LaneDraft, given: Any) -> None:
 def _turn(turn: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
     if not isinstance(turn.get("content"), list):
         return turn
-    read, kinds = read_turn(turn | {"role": "user"}), (str(mapping(part).get("type")) for part in turn["content"])
-    setup.ignore(
-        [f"its {kind} part" for kind in kinds if re.search("video|audio|file", kind)], "a lane cannot send one"
-    )
+    kinds = (str(mapping(part).get("type")) for part in turn["content"])
+    unsent = [f"its {kind} part" for kind in kinds if re.search("video|audio|file", kind)]
+    setup.ignore(unsent, "a lane cannot send one")
+    read = read_turn(turn | {"role": "user"})
     if not read.images:
         return turn | {"content": "\n".join(part.text for part in read.parts if isinstance(part, Text))}
     setup.assumed["messages"] = "if its image is the reporter's file or address, put a copy in its place"

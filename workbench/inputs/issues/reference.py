@@ -92,11 +92,11 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
     """It may add a lane. Lanes that ask different things are an experiment, and neither is a reference."""
     if worst.works:
         draft.compared.append("The run that was found is said to work. Ask for the one that fails.")
-    for setup in setups:
+    for setup in (each for each in setups if each.works and not worst.works):
         same_talk = all(setup.settings.get(name) == worst.settings.get(name) for name in (*TALK, "batch_with"))
-        if setup.works and not worst.works and len({_family(setup), _family(worst)} - {None}) > 1:
+        if len({_family(setup), _family(worst)} - {None}) > 1:
             draft.compared.append(f'"{setup.name}" is said to work, but it is another model, and so no reference.')
-        elif setup.works and not worst.works and (same_talk or setup.engine != worst.engine):
+        elif same_talk or setup.engine != worst.engine:
             draft.compared.append(f'"{setup.name}" is said to work, so it is the reference for "{worst.name}".')
             draft.signs.add("works-elsewhere")
             return setup
