@@ -20,6 +20,7 @@ _START = re.compile(
 )
 # Part of a body that is still inside a shell's double quotes.
 _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
+_A_VARIABLE = re.compile(r"\$[A-Za-z_][\w.]*")
 _OF_LLAMA_CPP = {"id_slot", "tokens_predicted", "generation_settings"}
 _WRAPPED = {"prediction", "choices"}
 _BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
@@ -48,9 +49,12 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
     error = value if value.get("object") == "error" else value.get("error")
     last = draft.replies[-1] if draft.replies else None
     if isinstance(message := mapping(error).get("message", error), str):
-        draft.reported.setdefault("error", message)
+        # A server answers 503 to every health check while it loads.
+        draft.reported |= {} if mapping(error).get("code") == 503 else {"error": draft.reported.get("error", message)}
     elif not (reply := _reply(value, at, draft)):
         return len(draft.requests) < MOST_KEPT and _request(value, at, closed, goes_on, draft)
+    elif _A_VARIABLE.fullmatch(reply.text):
+        return False
     # A log may put its own lines between the frames of a stream that has not ended.
     elif last and last.source == reply.source == "stream" and (goes_on or last.cut_off is None):
         last.text, last.calls_a_tool = last.text + reply.text, last.calls_a_tool or reply.calls_a_tool
@@ -64,6 +68,9 @@ def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft:
     follows, turns = any(each.at < at for each in draft.requests), items(value.get("messages"))
     if turns and mapping(turns[-1]).get("role") == "assistant" and not value.keys() & SETTINGS:
         draft.ignored.append("A conversation with no settings: it seems to be a training row, as for `trained_on`.")
+    elif "model" not in value and _A_VARIABLE.fullmatch(str(value.get("prompt"))):
+        # Arguments of some other program.
+        return False
     elif is_request(value) or (follows and value and flat(value).keys() <= {*SETTINGS, "prompt"}):
         whole = closed and is_request(value) and ("model" in value or not follows)
         draft.requests.append(Request(at, "request body" if whole else "part of a request", value, whole=whole))

@@ -12,7 +12,7 @@ import yaml
 
 from workbench.chat.openai import items, mapping
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState, Request, first_matches
-from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags
+from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags, set_turns
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoint_of, is_request
@@ -142,12 +142,12 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""
-            _add(command.at if at is None else at, tool, command, docker, draft)
+            add_command(command.at if at is None else at, tool, command, docker, draft, bool(tool.port), "command")
             spans.append((command.at - len(docker), command.end))
     return spans
 
 
-def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) -> None:
+def add_command(at: int, tool: Tool, command: Command, docker: str, draft: ParseState, serves: bool, kind: str) -> None:
     engine, words = tool.engine, command.positional
     if tool is OLLAMA:
         # Its flags take no word after them, so such a word is the model or the prompt.
@@ -158,7 +158,8 @@ def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) 
     given = flat({name if name == "model_args" else flag: given[flag] for name, flag in named.items()})
     own = ("host", "port", "served_model_name", "backend", "base_url", "hf_file", "apply_chat_template")
     host, port, served, backend, url, file, chats = (given.pop(named.get(name, name), None) for name in own)
-    setup = LaneDraft(at, f"{engine} command", engine, engine=engine, is_whole=False, typed=command.flags)
+    image = given.pop("--image", None) if "prompt" in named else None
+    setup = LaneDraft(at, f"{engine} {kind}", engine, engine=engine, is_whole=False, typed=command.flags)
     if engine in ("ms-swift", "lm-eval"):
         setup.engine = next((each for each in ENGINES if each.lower() == backend), LOCAL)
     if engine == "lm-eval" and not (is_on(chats) or "chat" in str(backend)):
@@ -171,14 +172,18 @@ def _add(at: int, tool: Tool, command: Command, docker: str, draft: ParseState) 
         setup.settings["model"] = f"{setup.settings['model']}/{file}"
     if isinstance(prompt := setup.settings.get("prompt"), str) and engine in ("llama.cpp", "MLX"):
         setup.settings["prompt"] = prompt.replace("\\n", "\n").replace("\\t", "\t")
-    if url or tool.port:
-        if "$" in f"{host}{port}":
+    if isinstance(prompt, str) and isinstance(image, str):
+        parts = [{"type": "image_url", "image_url": {"url": image}}, {"type": "text", "text": prompt}]
+        del setup.settings["prompt"]
+        set_turns(setup, [{"role": "user", "content": parts}])
+    if url or serves:
+        if re.search("[$<]", f"{host}{port}"):
             host, port, setup.assumed["endpoint"] = None, None, "its host or port was not found"
         published = re.search(rf"(\d{{2,5}}):{re.escape(str(port := port or tool.port))}\b", docker)
         host = "localhost" if docker or host in (None, True, "0.0.0.0", "::") else host
         setup.is_request = True
         setup.settings["endpoint"] = endpoint_of(str(url or f"http://{host}:{published[1] if published else port}"))
-    if tool.port and tool is not OLLAMA:
+    if is_a_launch := serves and tool is not OLLAMA:
         served = None if "$" in str(served) else served
         setup.serves(served or (engine == "ms-swift" and str(setup.settings.get("model", "")).rpartition("/")[2]))
-    (draft.launches if tool.port and tool is not OLLAMA else draft.setups).append(setup)
+    (draft.launches if is_a_launch else draft.setups).append(setup)

@@ -42,6 +42,8 @@ class LaneDraft:
     # Only the prose names it.
     is_named: bool = False
     works: bool = False
+    # Its reply or its launch is broken, whatever is said of it elsewhere.
+    fails: bool = False
     # The reply that the report quotes for it.
     output: str | None = None
     # A command's flags as typed, and those that often cause faults, each with its kind.
@@ -106,6 +108,8 @@ class ParseState:
     # What was typed in a terminal and got no reply.
     unanswered: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)
+    # The engine that the report is about, if that is clear.
+    engine: str = ""
     # The model that a server's answer names.
     answered_by: str | None = None
     # The one that a traceback points to.
@@ -123,7 +127,8 @@ class ParseState:
         """Two commands that make one lane, since no setting tells them apart."""
         flags = [flag for flag in kept.typed | other.typed if kept.typed.get(flag) != other.typed.get(flag)]
         if flags:
-            lane = "the one that is said to work is left out" if kept.works != other.works else "the first is the lane"
+            lane = "the first is the lane" if kept.fails == other.fails else "the one with the broken reply is the lane"
+            lane = "the one that is said to work is left out" if kept.works != other.works else lane
             self.compared.append(f"Of two runs of one model, {lane}. Flags that differ: {', '.join(flags)}.")
             self.signs.add("flags-differ")
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from workbench.inputs.issues.draft import ParseState, first_matches
-from workbench.inputs.issues.judgements import Said, clauses, said
+from workbench.inputs.issues.gpus import read_gpu
+from workbench.inputs.issues.judgements import Said, clauses, said, said_around
 from workbench.inputs.issues.keywords import REMEDY, THAN, UNCHANGED
 from workbench.inputs.issues.paste import Paste
 
@@ -15,29 +16,21 @@ _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
     "|o?mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama"
-    "|llama[-_]cpp[-_]python|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
+    "|llama[-_]cpp(?:[-_]python)?|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
-_SPELLINGS = {"pytorch": "torch", "llama-factory": "llamafactory", "llmtuner": "llamafactory"}
+_SPELLINGS = {
+    "pytorch": "torch",
+    "llama-cpp": "llama-cpp-python",
+    "llama-factory": "llamafactory",
+    "llmtuner": "llamafactory",
+}
 _VERSION = re.compile(
     rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|_version|\[[\w,]{{1,40}}\])?"
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
-    r"""|版本[是为号]?|的|バージョン|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
+    r"""|(?:main|master|latest|nightly)(?: branch)?|版本[是为号]?|的|バージョン"""
+    r"""|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
     r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
-)
-_CARD = (
-    r"(?:(?:NVIDIA|Tesla|GeForce|Quadro|AMD|Instinct|Radeon|Intel) ){0,3}"
-    r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|[AHV]100S?|[AH]800|G?H200?|G?B[23]00|GB10|A10[Gg]?"
-    r"|A(?:rc|RC) (?:Pro )?[AB]\d{2,3}|Strix Halo|A[34]0"
-    r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?910B\d?"
-    r"|Apple M\d(?: (?:Pro|Max|Ultra))?|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
-    r"(?:[ -](?:SXM\d?|PCIE|PCIe|NVL|HBM\de?|\d{2,3} ?GB?)){0,3}"
-)
-_GPU = re.compile(rf"(?:(?<![A-Za-z0-9_/.-])|(?<=\dx)){_CARD}(?=x\d|[^A-Za-z0-9_/]|$)")
-_NAMED_GPU = re.compile(
-    r"""(?im)(?:^|[{,] ?)[ \t*'"-]{0,8}(?:[GN]PU|显卡)(?: ?(?:type|model|name|型号|[\d,]{1,40}))?"""
-    r"""['"*]{0,2} ?[:：][ *'"]{0,4}"""
-    r"""([A-Za-z][\w ()./-]{2,60})"""
 )
 # What a prompt says of versions is not the reporter's set-up, nor is a comment or a checklist.
 _NOT_THEIRS = re.compile(
@@ -51,8 +44,12 @@ _PACKAGE_OR_NUMBER = re.compile(
 )
 # As llama.cpp prints its build, or as people name it.
 _BUILD = re.compile(
-    r"(?:version:|build(?::| =)?) (\d{3,5})(?: \(|, commit )[0-9a-f]{7,12}\)"
-    r"|(?<![\w/.:-])b(\d{4,5})(?:(?![\w-])|-(?:\w{1,8}-)?[0-9a-f]{7,12}\b)"
+    r"""(?:version: |build"?(?: ?[:=])? ?)(\d{3,5})(?: \(|\W{1,3}commit\W{1,3})[0-9a-f]{7,12}\b"""
+    r"|(?:(?<![\w/.:-])|(?<=cpp-)|(?<=llama-)|(?<=tag/))b(\d{4,5})(?:(?![\w-])|-bin|-(?:\w{1,8}-)?[0-9a-f]{7,12}\b)"
+)
+_BARE_VERSION = re.compile(
+    r"(?im)(?:^[-*# ]{0,4}(?:version|版本)|\b(?:docker|image)(?: latest)?)"
+    r"[:：*`\s]{1,6}v?(0\.\d{1,2}\.\d{1,2}(?:\.post\d)?)\b"
 )
 _NAMES_A_VERSION = re.compile(rf"(?i)(?:{_PACKAGES}|version)\W*$")
 _BEFORE_A_VERSION = re.compile(r"(?i)(?:\b(?:to|in|on|with|from|since)|^|[从到])\W*$")
@@ -114,11 +111,14 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
     seen, judged = defaultdict[str, list[str]](list), list[tuple[str, str, Said | None]]()
     for found in sorted(first_matches(_VERSION, text, _MOST_LINES), key=_is_in_passing):
         seen[_package(found[1])].append(found[3])
-    for found in sorted(first_matches(_BUILD, text), key=lambda each: not each[1]):
+    # A shallow clone counts only its own few commits.
+    for found in sorted(first_matches(_BUILD, text), key=lambda each: len(each[1] or "") < 4):
         seen["llama.cpp"].append(build := f"b{found[1] or found[2]}")
         lead = text[max(0, found.start() - 200) : found.start()].rstrip("`\n ").rpartition("\n")[2]
-        judged += [("llama.cpp", build, said(lead))] * lead.endswith(":")
-    engine = next((each for each in _ENGINES if each in seen), "")
+        judged += [("llama.cpp", build, said(lead) if lead.endswith(":") else said_around(found))]
+    engine = draft.engine.lower() if draft.engine.lower() in _ENGINES else next(filter(seen.__contains__, _ENGINES), "")
+    if engine and engine not in seen:
+        seen[engine] += [each[1] for each in first_matches(_BARE_VERSION, text)]
     for line in islice((each for each in text.split("\n") if re.search(r"\d\.\d|b\d{4}", each)), _MOST_LINES):
         judged += _judged_versions(line, engine)
     versions: dict[str, str] = {}
@@ -148,11 +148,4 @@ def read_environment(paste: Paste, draft: ParseState) -> None:
     if versions := _versions(text, draft):
         draft.reported["versions"] = versions
         draft.read.append("Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()))
-    named = (each[1].strip() for each in _NAMED_GPU.finditer(text) if re.search(r"\d|TITAN", each[1]))
-    # One card has many spellings, and one number.
-    cards = {re.findall(r"\d+|$", each[0])[0]: each[0] for each in reversed(first_matches(_GPU, text))}
-    if not (gpu := next(named, None)) and len(cards) > 1:
-        draft.ignored.append(f"The GPUs {', '.join(sorted(cards.values()))}: which one goes with the case is unclear.")
-    elif gpu := gpu or next(iter(cards.values()), None):
-        draft.reported["gpu"] = gpu
-        draft.read.append(f"GPU: {gpu}")
+    read_gpu(text, draft)

@@ -153,8 +153,8 @@ def set_turns(setup: LaneDraft, given: Any) -> None:
             setup.ignore(["the system prompt"], NO_VALUE)
     if not turns or not is_plain(turns):
         setup.ignore(["messages"], "their text was not found")
-    elif len(turns) == 1 and turns[0].keys() == {"role", "content"} and turns[0]["role"] == "user":
-        setup.settings["prompt"] = turns[0]["content"]
+    elif turns == [{"role": "user", "content": (asked := turns[0].get("content"))}] and isinstance(asked, str):
+        setup.settings["prompt"] = asked
     else:
         setup.settings["messages"] = turns
 
@@ -165,6 +165,10 @@ def _turn(turn: dict[str, Any], setup: LaneDraft) -> dict[str, Any]:
     kinds = (str(mapping(part).get("type")) for part in turn["content"])
     unsent = [f"its {kind} part" for kind in kinds if re.search("video|audio|file", kind)]
     setup.ignore(unsent, "a lane cannot send one")
+    known = [part for part in turn["content"] if is_plain(part) or mapping(part).get("type") == "text"]
+    setup.ignore(["an image"] * (len(known) < len(turn["content"])), NO_VALUE)
+    if not is_plain(turn := turn | {"content": known}):
+        return turn
     read = read_turn(turn | {"role": "user"})
     if not read.images:
         return turn | {"content": "\n".join(part.text for part in read.parts if isinstance(part, Text))}

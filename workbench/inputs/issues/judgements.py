@@ -37,6 +37,13 @@ def clauses(line: str) -> Iterator[tuple[str, Said | None]]:
             yield part, (meaning := own or meaning)
 
 
+def said_around(found: re.Match[str]) -> Said | None:
+    """By the clause that holds it."""
+    before = found.string[max(0, found.start() - _LONGEST_LINE // 2) : found.start()].rpartition("\n")[2]
+    line = before + TAKEN + found.string[found.end() : found.end() + _LONGEST_LINE // 2].partition("\n")[0]
+    return next((meaning for words, meaning in clauses(line) if TAKEN in words), None)
+
+
 def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
     """Of what stands at `at`: by the words that introduce it after `since`, or else by its section's heading."""
     start = max(0, at - _LOOK_BACK, paste.text.find("\n", since, at) + 1 if since >= 0 else 0)

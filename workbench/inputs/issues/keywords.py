@@ -22,7 +22,8 @@ AMBIGUOUS_LABEL = re.compile(
     r"(?i).*behaviou?r|q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
 )
 ASKING = re.compile(
-    r"(?i)\b(?:ask|(?<!system[ -])prompt|input|typ(?:e|ing)\b|send|sent\b|quer[yi]|frag|eingabe|eingeb|pregunt"
+    r"(?i)\b(?:ask|(?<!system[ -])prompt|input|(?:(?<=I )|(?<=to )|(?<=and )|(?<=then )|^)type\b"
+    r"|typ(?:ed|ing)|send|sent\b|quer[yi]|question|frag(?!m)|eingabe|eingeb|pregunt"
     r"|pid[oe]\b|escrib|pergunt|demand|chied|vraag|pyta|hỏi|tanya|спр[ао]|запрос|промпт|ввож)"
     r"|问(?!题)|問(?!題)|输入|輸入|(?<!系统)提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
 )
@@ -31,6 +32,10 @@ ANSWERING = re.compile(
     r"|get\b|got\b|actual|comes? out|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost"
     r"|ответ|вывод|выда|результат)|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
+# Of those, the words that people use of little else than a model's text.
+OF_A_REPLY = re.compile(
+    r"(?i)output|respon|repl[yi]|answer|generate[ds]|completion|prints|[^\0-\x7f]{2}|ausgabe|antwort|sa[lí]|sortie"
+)
 WISHING = re.compile(
     r"(?i)(?<!as )(?<!with )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
     r"|기대|erwart|esperad|attendu|attes[oa]|ожида"
@@ -38,7 +43,8 @@ WISHING = re.compile(
 # What follows such a line is no reply, though a log may hold one.
 OF_THE_SET_UP = re.compile(
     r"(?i)\blogs?\b|日志|environment|环境|system info|pip |collect.env|nvidia-smi|config(?!ured)|reproduc|data ?set"
-    r"|数据|` output|(?:settings?|param\w*|template|command|code|script|error|traceback|参数|代码|命令|报错)"
+    r"|数据|` output|(?:settings?|param\w*|template|format\w*(?: as)?|command|code|script|error|traceback"
+    r"|参数|代码|命令|报错)"
     r"\W{0,4}(?:is|are|如下|as follows)?\W*$"
 )
 # Words that describe a reply, where others would be the reply.
@@ -67,17 +73,18 @@ OF_ANOTHER_MODEL = re.compile(r"(?i)\b(?:original|base|other) models?\b|(?:原�
 UNCHANGED = r"\bstill\b(?! work)|\bsame (?:issue|problem|error)|\bpersists|\bno luck|仍然|依然"
 FAILING = re.compile(
     r"(?i)(?:\bnot|n't|never|no longer|stop(?:s|ped))\b(?: \w+)? ?"
-    r"(?:work|good|correct|help|fix|(?:re)?solve|stop|end|in\b|with\b|on\b|under|$)"
+    r"(?:work|good|correct|coherent|normal|proper|right|help|fix|(?:re)?solve|stop|end|in\b|with\b|on\b|under|$)"
     r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
     r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug"
-    r"|no effect|ineffective)"
+    r"|no effect|ineffective|poor|inaccura|inconsisten|meaningless|senseless|unstable|erroneous)"
     rf"|\b(?:only|this|it) (?:happens|occurs)|\bsince (?:\S+ )?v?\d+\.\d|{UNCHANGED}"
     r"|不正[常确]|不对|不行|不生效|[没无]有?效果|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|❌"
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
     "collapse": r"""!{4}|["'“`]!|(?<!\w)([a-z1-9])\1{5}|exclamation|叹号|\bNaN\b|only prints|JSON compliant""",
-    "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|random (?:char|tok|text|word)|乱",
+    "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|senseless|corrupt"
+    r"|random (?:char|tok|text|word)|乱",
     "loop": r"repe[at]|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
     "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停",
     "cut-short": r"(?<!never )stops generating|(?:reply|output|response)s? (?:is |are |gets? )?(?:cut|truncat)|被截断",
@@ -109,5 +116,11 @@ QUOTATION = re.compile(
     r"""|„([^„“”\n]{2,2000})[“”]|`([^`\n]{2,2000})`|(?<![A-Za-z0-9])['‘]([^'‘’\n]{2,2000})['’](?![A-Za-z0-9])"""
 )
 # What follows is the other side of a comparison.
-THAN = r"\bcompared (?:to|with)|\bthan(?: in| on| with)?|\bunlike|相比于?"
+THAN = (
+    r"\bcompared (?:to|with)|\bthan(?: in| on| with)?|\bunlike|相比于?"
+    r"|\b(?:far|differ\w*|deviat\w+|inconsistent|disagrees?) (?:from|with)"
+)
 INSTEAD = re.compile(r"(?i)\b(?:but|actual\w*|instead)\b|但|实际")
+COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
+# As Python prints a text, or a batch of one.
+PRINTED = re.compile(r"""\[?(['"])((?>(?:(?!\1)[^\\\n]|\\.)*))\1\]?\s*""")

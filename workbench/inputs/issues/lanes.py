@@ -97,13 +97,13 @@ def distinct(setups: list[LaneDraft], draft: ParseState) -> list[LaneDraft]:
     kept: list[LaneDraft] = []
     for setup in setups:
         twin = next((each for each in kept if (each.settings, each.engine) == (setup.settings, setup.engine)), None)
-        if twin is None or (len({twin.output, setup.output} - {None}) > 1 and twin.works == setup.works):
+        if twin is None or (len({twin.output, setup.output} - {None}) > 1 and _rank(twin) == _rank(setup)):
             kept.append(setup)
             continue
         draft.tell_apart(twin, setup)
-        if twin.works and not setup.works:
+        if _rank(twin) < _rank(setup):
             kept[kept.index(twin)] = setup
-        elif twin.works == setup.works:
+        elif twin.works == setup.works and (twin.fails == setup.fails or setup.output is None):
             twin.output = setup.output if twin.output is None else twin.output
             twin.risks, twin.ignored = twin.risks | setup.risks, twin.ignored | setup.ignored
     if len(kept) > MAX_LANES:
@@ -113,6 +113,10 @@ def distinct(setups: list[LaneDraft], draft: ParseState) -> list[LaneDraft]:
     for number, (setup, name) in enumerate(zip(kept, names, strict=True), start=1):
         setup.name = f"{name} {number}" if names.count(name) > 1 else name
     return kept
+
+
+def _rank(setup: LaneDraft) -> tuple[bool, bool]:
+    return not setup.works, setup.fails
 
 
 def as_case(setups: list[LaneDraft], output: str | None) -> dict[str, Any]:

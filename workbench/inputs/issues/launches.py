@@ -1,7 +1,9 @@
 """What a server's launch command, or Ollama's Modelfile, gives to the requests that are sent to it."""
 
 import re
+from itertools import pairwise
 
+from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.flags import set_flags
 from workbench.inputs.issues.judgements import Said, said_before
@@ -17,14 +19,7 @@ _CREATED = re.compile(r"ollama create (?:-f \S{1,200} )?(\w[\w./:-]{0,99})")
 
 
 def join_launches(paste: Paste, draft: ParseState) -> None:
-    # Two launches at one address cannot both be running, so the one that fails is kept.
-    kept, since = dict[str, LaneDraft](), -1
-    for launch in sorted(draft.launches, key=lambda each: each.at):
-        launch.works, since = said_before(paste, launch.at, since) is Said.WORKS, launch.at
-        launch.checkpoint = checked(launch.checkpoint, launch)
-        twin = kept.setdefault(key := f"{_port(launch)} {launch.settings.get('model')}", launch)
-        draft.tell_apart(twin, launch)
-        kept[key] = launch if twin.works else twin
+    kept = _one_at_each_address(paste, draft)
     unused = {each.at: each for each in kept.values()}
     for setup in draft.setups:
         if fitting := [each for each in kept.values() if setup.is_request and _fits(each, setup)]:
@@ -37,6 +32,42 @@ def join_launches(paste: Paste, draft: ParseState) -> None:
     draft.setups += unused.values()
 
 
+def _one_at_each_address(paste: Paste, draft: ParseState) -> dict[str, LaneDraft]:
+    """Two launches at one address cannot both be running, so the one that fails is kept."""
+    launches, kept, blamed = sorted(draft.launches, key=lambda each: each.at), dict[str, LaneDraft](), set[int]()
+    starts = [-1, *(each.at for each in launches), len(paste.text)]
+    spans = {at: range(at, end) for at, end in pairwise(starts)}
+    for since, launch in zip(starts, launches, strict=False):
+        said, replies = (
+            said_before(paste, launch.at, since),
+            [each for each in draft.replies if each.at in spans[launch.at]],
+        )
+        launch.works, launch.checkpoint = said is Said.WORKS, checked(launch.checkpoint, launch)
+        if said is Said.FAILS or any(
+            text_findings(each.text) or said_before(paste, each.at) is Said.FAILS for each in replies
+        ):
+            blamed.add(launch.at)
+        name = re.split(r"[/\\](?=.)", str(launch.settings.get("model")))[-1]
+        twin = kept.setdefault(key := f"{_port(launch)} {name}", launch)
+        good, bad = (twin, launch) if twin.works or (twin.at not in blamed and launch.at in blamed) else (launch, twin)
+        if good.at not in blamed and bad.at in blamed:
+            good.works = True
+            _leave_out(spans[good.at], spans[bad.at], paste, draft)
+        draft.tell_apart(bad, good)
+        kept[key] = bad
+    return kept
+
+
+def _leave_out(good: range, bad: range, paste: Paste, draft: ParseState) -> None:
+    """What follows the launch that works. Its request serves for the other, if the report shows it only once."""
+    why = "it follows the launch that is left out"
+    draft.ignored += [f"{paste.where(each.source, each.at)}: {why}." for each in draft.replies if each.at in good]
+    draft.replies = [each for each in draft.replies if each.at not in good]
+    is_shown_twice = any(each.is_request and each.at in bad for each in draft.setups)
+    for request in (each for each in draft.setups if each.is_request and each.at in good):
+        request.works, request.fails = is_shown_twice, not is_shown_twice
+
+
 def _port(setup: LaneDraft) -> str:
     return str(setup.settings.get("endpoint") or "").rpartition(":")[2].partition("/")[0]
 
@@ -47,6 +78,7 @@ def _fits(launch: LaneDraft, request: LaneDraft) -> int:
     same_name, same_port = names[0] == names[1] or not all(names), _port(request) in ("", _port(launch))
     if launch.engine == "Ollama":
         return 3 * (same_name and same_port)
+    same_port |= "endpoint" in launch.assumed
     return 2 * same_port + (same_name and (same_port or all(names)))
 
 

@@ -10,7 +10,7 @@ from workbench.inputs.issues.paste import Paste
 _SETTING = re.compile(
     rf"""(?i)(?<![A-Za-z0-9_-])(?:--)?({"|".join(each.replace("_", "[-_ ]") for each in sorted(LOOSE))})"""
     r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |sets? )?(?:to )?|设?置?[为是])"""
-    r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+)?+|true|false)(?!\.?\w)"""
+    r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+|(?:,\d{3})++|,\d{1,2}+(?![,\]]))?+|true|false)(?!\.?\w)"""
 )
 _GREEDY = re.compile(r"(?i)(?<!non-)(?<!not )\bgreedy (?:decoding|output|search|sampling|generation)|贪[心婪]解码")
 _FLAG = re.compile(
@@ -52,7 +52,10 @@ def _mentions(paste: Paste) -> Iterator[tuple[str, str, int]]:
     """Each setting with its value and its place."""
     for found in first_matches(_SETTING, paste.rest(), 4 * MOST_KEPT):
         name = re.sub("[- ]", "_", found[1].lower())
-        yield SAMPLING.get(name, name), found[2].lower().removesuffix(".0"), found.start()
+        name = SAMPLING.get(name, name)
+        # A comma parts the thousands of a count, and is the decimal mark of anything else.
+        value = found[2].lower().replace(",", "" if name in ("max_new_tokens", "seed", "top_k") else ".")
+        yield name, value.removesuffix(".0"), found.start()
     yield from (("temperature", "0", each.start()) for each in first_matches(_GREEDY, paste.rest()))
 
 

@@ -18,7 +18,9 @@ from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import Passage, is_of_a_log
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.quoted_output import Evidence, candidates
-from workbench.inputs.issues.reference import engines_in, judged_engines
+from workbench.inputs.issues.reference import judged_engines
+from workbench.inputs.issues.tools import engines_in
+from workbench.inputs.issues.transcripts import AFTER_A_REPLY
 from workbench.schema.trace import Finding
 from workbench.text.display import one_line
 
@@ -31,11 +33,9 @@ _REPLY_HEADER = (
 _FORMATTED_PROMPT = re.compile(
     rf"(?s)\A.{{0,40}}?(?:>(?:system|user)\b|\[INST\]|<｜User｜>).{{0,8000}}?{_REPLY_HEADER}\s*"
 )
+_OPENS_A_PROMPT = re.compile(r"\s*+(?:<[^<>\s]{1,40}>\s*){1,3}(?:system|user)\b")
 _OPENS_A_TURN = re.compile(rf"""{_REPLY_HEADER}(?:\s|\\n|["',])*\Z""")
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
-_AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|\^C)\Z")
-# As Python prints a text, or a batch of one.
-_PRINTED = re.compile(r"""\[?(['"])((?>(?:(?!\1)[^\\\n]|\\.)*))\1\]?\s*""")
 _OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
 # These write the prompt before the reply.
 _ECHO = (LOCAL, "Unsloth", "llama.cpp")
@@ -101,19 +101,24 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
 
 def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> QuotedReply | None:
     """It also gives each set-up the worst reply that follows it. One that is said to work has no broken reply."""
-    broken = None
+    suspected: dict[int, QuotedReply] = {}
     for reply in draft.replies:
-        is_blamed = reply.source == "quoted output" and said_before(paste, reply.at) is Said.FAILS
-        is_broken = bool(reply.faults) or is_blamed
+        since = max((each.at for each in setups if each.at <= reply.at and reply.source != "quoted output"), default=-1)
+        is_broken = bool(reply.faults) or said_before(paste, reply.at, since) is Said.FAILS
         askers = [each for each in setups if not (each.works and (is_broken or each.is_named))] or setups
         asker = next((each for each in reversed(askers) if each.at <= reply.at), askers[0])
         asker.output = reply.text if asker.output is None else asker.output
+        asker.fails |= is_broken and not asker.works
         # Beside another engine that runs a model, transformers is what people compare with.
         rivals = (each for each in setups if each.engine != LOCAL and (each.settings.get("model") or each.is_named))
         is_good = asker.works or (asker.engine == LOCAL and any(not each.works for each in rivals))
         is_praised = reply.source != "quoted output" and said_before(paste, reply.at, asker.at) is Said.WORKS
         if is_broken or not (is_good or is_praised):
-            broken = broken or reply
+            suspected[asker.at] = suspected.get(asker.at, reply)
+    broken = next(iter(suspected.values()), None)
+    if len({each.text for each in suspected.values()}) > 1 and not any(each.fails for each in setups):
+        draft.compared.append("No reply shows a fault or is said to be broken, so each lane keeps its own.")
+        return None
     if broken and broken.source in ("quoted output", "escaped JSON"):
         where = f'"{one_line(broken.text[:200], 40)}", at line {paste.line_at(broken.at)},'
         is_fenced = re.search(r"```\w*\s*\Z", paste.text[: broken.at][-80:])
@@ -158,6 +163,8 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -
     for at, found, evidence in islice(candidates(passages), 8 * MOST_KEPT):
         # A formatted prompt is no reply, though one may follow it.
         text = "" if _OPENS_A_TURN.search(found[-80:]) else _FORMATTED_PROMPT.sub("", found)
+        text = text[label.end() :] if (label := words.LABEL.match(text)) and label["output"] else text
+        text = "" if evidence is not Evidence.CALLED and _OPENS_A_PROMPT.match(text) else text
         if not text.strip() or (start := paste.text.find(text, at)) < 0 or len(replies) == _MOST_CANDIDATES:
             continue
         if any(each.at <= start < each.at + len(each.text) and each.faults for each in replies):
@@ -165,8 +172,10 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -
         # Reasoning that is still open began the reply, whatever paragraphs it has.
         if thinking := _OPEN_THINKING.search(paste.rest(), max(0, start - _REACH), start):
             start, text = thinking.start(), thinking[0] + text
-        text = unescaped(printed[2]) if (printed := _PRINTED.fullmatch(text)) else _with_repeats(text, start, paste)
-        reply = QuotedReply(start, "quoted output", _without_ellipsis(_AFTER_A_REPLY.sub("", text)))
+        text = (
+            unescaped(printed[2]) if (printed := words.PRINTED.fullmatch(text)) else _with_repeats(text, start, paste)
+        )
+        reply = QuotedReply(start, "quoted output", _without_ellipsis(AFTER_A_REPLY.sub("", text)))
         faults = _faults_in(reply, offers_tools)
         reply.faults = [each for each in faults if evidence is not Evidence.SCRAP or _only_a_model_makes(each, text)]
         replies += [reply] * bool(reply.faults or evidence is Evidence.CALLED)
@@ -191,4 +200,7 @@ def _only_a_model_makes(fault: Finding, text: str) -> bool:
     if fault.code == _LOOP:
         return any(each.code == _LOOP for line in text.split("\n")[:MOST_KEPT] for each in text_findings(line))
     kinds = catalogue.COLLAPSED_DISTRIBUTION, catalogue.GIBBERISH, catalogue.TOOL_CALL_UNPARSED, catalogue.INVALID_UTF8
-    return any(fault.code == each.code for each in kinds)
+    # A sentence may quote a special token, which is only a warning.
+    return any(fault.code == each.code for each in kinds) and (
+        fault.severity == "error" or not SPECIAL_TOKEN.search(text)
+    )

@@ -17,11 +17,12 @@ _OF_A_TERMINAL = re.compile(
       (?:\(\S{1,60}\)\ )?(?:\[?[\w.-]{0,60}@[\w.-]{2,80}(?:[:\ ][\w~/.:-]{1,200})?\]?\ ?[$%\#]
         |PS\ [^>]{0,120}>|[A-Z]:\\[^>]{0,120}>|[$%❯➜](?:\ |$))
       |(?:\w{1,40}=\S{1,200}\ ){0,6}(?:pip3?|python3?|conda|uv|curl|docker|vllm|ollama|llamafactory-cli|opencompass|cat
-        |export|git|cd|bash|torchrun|nvidia-smi|cmake)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
+        |export|git|cd|bash|torchrun|nvidia-smi|c?make|sudo)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
       |[\w.-]{1,60}(?:==|\ @\ |\s{1,60}v?\d+\.\d+\S{0,40}(?:\s{2}.*|\s*)$)|(?:[-*]\ )?.{1,40}[Vv]ersion\W{0,3}:
       |(?:[-*]\ )?`?(?:Platform|OS|Python|PyTorch|(?:[GNC]PU|CUDA|NVIDIA)[\w ]{0,12}|Package\s+Version)\b\s*(?::|$)
       |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\[?\d{2,4}[-/:]\d\d[-/:\ ]\d|.{0,80}\d%\||\(\w+\ pid=
-      |\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$|[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
+      |\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$|\.{1,2}[/\\]\w|llama_\w+$
+      |[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampl(?:er|ing)|generate)\b[\w ]{0,30}:
       |.{0,40}(?:Unsloth:|it/s\]|s/it\])|==\ Running|-\ (?:Press\ |To\ return|If\ you\ want\ to\ submit|Not\ using)
       |Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI
@@ -100,7 +101,9 @@ def passages_in(paste: Paste) -> list[Passage]:
             passages.append(Passage(at, lead, fence, openings.get(number, ""), section=section))
         elif TAKEN in line:
             last.mixed, lead = last.set_off, ""
-            if not fence:
+            if fence and last.lines:
+                passages.append(Passage(at, "", True, last.language, mixed=True, section=section))
+            elif not fence:
                 # A sentence may stand on the same line as a command.
                 passages += [Passage(start, "", lines=[line.partition(TAKEN)[0].rstrip(" `")]), Passage(at, "")]
         elif fence:
@@ -114,5 +117,6 @@ def passages_in(paste: Paste) -> list[Passage]:
             if quoted != last.set_off or (not quoted and last.lines and _INTRODUCES.search(lead[-20:])):
                 passages.append(Passage(start, lead, quoted))
             passages[-1].lines.append(line)
-            lead = "" if quoted else line
+            # A number before a block leaves it under the caption above.
+            lead = "" if quoted else f"{lead} {line}" if re.fullmatch(r"\W*\d\W*", line) else line
     return [each for each in passages if each.text.strip() and not _OF_THE_HARDWARE.search(each.text)][:_MOST_PASSAGES]

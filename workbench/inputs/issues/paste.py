@@ -36,7 +36,7 @@ class Paste:
         lines = self.redactor.masked(text).split("\n")
         prompts = _clean(lines)
         # By their numbers: the lines that followed a prompt, and those of them that may be Markdown quotations.
-        self.typed_lines = {number for number, prompt in prompts.items() if prompt in (">", ">>>", "<<<")}
+        self.typed_lines = {number: prompt for number, prompt in prompts.items() if prompt in (">", ">>>", "<<<")}
         self.quotation_lines = {number for number, prompt in prompts.items() if prompt == ">"}
         # A longer fence around a block keeps the fences inside it from ending it.
         text = _FENCED.sub(lambda block: f"`{block[0].strip()}`" if block[2] else block[0], "\n".join(lines))

@@ -1,11 +1,10 @@
-"""The reporter's own words: the symptom, and the prompt and model that they mention."""
+"""The reporter's own words: the symptom, and what they label or quote."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues.draft import MOST_KEPT, first_matches
 from workbench.inputs.issues.judgements import Said, clauses
@@ -15,39 +14,14 @@ from workbench.text.display import shortened
 _SYMPTOM_LENGTH = 500
 TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "markdown", "md", "output", "none")
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
-_SIZE = r"\d[bBmM](?![a-z]|\d[a-z\d])"
-_OF_A_MODEL = rf"{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]?[a-z]?\d|\d-[a-zA-Z]|-\d"
-# Surest first: a Hub id or link, a GGUF file, a name in Ollama's library, and a name with a size in it.
-_MODELS = (
-    r"(?:(?<![\w./@-])|(?<=huggingface\.co/)|(?<=hf\.co/))(?![\w-]{0,40}\d[bB]\b)[A-Za-z0-9][\w-]{1,40}+/"
-    rf"(?=[A-Za-z][\w.-]{{0,80}}?(?:{_OF_A_MODEL}))[\w.-]{{2,95}}\w"
-    r"(?:/[\w./-]{1,200}\.gguf|(?<=GGUF):\w{2,20}|(?![\w:-]|\.\w|/(?!tree|blob|\s)))",
-    r"(?<=huggingface\.co/)(?!docs|blog|spaces|datasets|papers|collections|api|settings)[\w-]{1,40}/[\w.-]{1,95}\w",
-    r"(?<![\w./:\\-])[\w./-]{1,200}\.gguf\b|(?<=ollama\.com/library/)[\w.:-]{0,60}\w",
-    rf"(?<![\w./:-])[a-z][a-z0-9.-]{{2,40}}+:(?:latest|[\w.-]{{0,20}}?{_SIZE}(?:[\w-]{{0,40}}\w)?)",
-    rf"(?<![\w./:-])(?!GPU-)[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
-)
-_STATED_MODEL = re.compile(
-    r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model[ =])[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| [(\\-])"""
-)
-# A form's field may give a name in plain words.
-_FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
-FAMILY = re.compile(
-    r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
-    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?!_)",
-    re.ASCII | re.IGNORECASE,
-)
-_COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 _TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
 _POINTS_ELSEWHERE = re.compile(
     r"(?i)see |\d+ tokens|as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
 )
 _OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
-_ONE_TURN = re.compile(r"""\[\{["']role["']: ?["']user["'], ?["']content["']: ?(["'])([^\\\n]{1,2000}?)\1\}\]""")
-_PROMPT_FLAG = re.compile(r"""(?<!\S)--prompt[ =](["'])([^\\$\n]{1,2000}?)\1(?!\S)""")
 # No name of a field or a file repeats like this.
 STUTTER = re.compile(r"([^\s\d.]{1,20}?)\1{3}|(<[^\s<>]{1,20}>)\2\2")
-_AROUND, _NEAR = 40, 28
+_AROUND = 40
 
 
 class Mention(NamedTuple):
@@ -71,39 +45,6 @@ def wished_for(passages: list[Passage]) -> tuple[str, bool]:
     return next(((each.text, bool(each.why)) for each in labelled(passages, "wish")), None) or next(headed, ("", False))
 
 
-def quoted_prompt(passages: list[Passage], has_an_error: bool, output_at: int) -> Mention | None:
-    """Of several that are labelled, the one that the output answers."""
-    if sure := [each for each in islice(labelled(passages, "prompt"), MOST_KEPT) if not each.why]:
-        earlier = [each for each in sure if each.at < output_at]
-        why = "the quoted output follows it. Earlier turns are left out"
-        return earlier[-1]._replace(why=why) if len(earlier) > 1 else sure[0]
-    for each in passages:
-        if (turn := _ONE_TURN.search(each.text)) and not is_of_what_works(each.lead[-200:]):
-            return Mention(each.at, turn[2], "the report shows it as a user's turn")
-        plain = not each.mixed and each.language in TEXT_LANGUAGES and not is_of_a_machine(each.text)
-        is_asked = each.is_introduced and speaks_of_asking(re.split(r"[.。] ", each.lead[-120:].strip("_"))[-1])
-        if plain and is_asked and (each.set_off or words.QUOTATION.fullmatch(each.lines[0])):
-            return Mention(each.at, each.text if each.set_off else each.lines[0][1:-1], "it follows a word for asking")
-    quoted = [(each.at, *found) for each in passages if not each.set_off for found in quotations(each)]
-    quoted = [each for each in quoted[:MOST_KEPT] if not (text_findings(each[2]) or STUTTER.search(each[2]))]
-    quoted = [each for each in quoted if not re.search(r"(?i)system.?(?:prompt|message).{0,28}$|系统提示", each[1])]
-    for at, before, text, after in quoted:
-        if (speaks_of_asking(before[-_NEAR:]) or words.ASKING.search(after[:8])) and not is_of_what_works(after[:32]):
-            return Mention(at, text, "the report quotes it where it speaks of asking")
-    if len(quoted) == 1 and not words.ANSWERING.search(quoted[0][1]) and (has_an_error or quoted[0][2][-1] in "?？"):
-        return Mention(quoted[0][0], quoted[0][2], "it is the one text that the report quotes")
-    return None
-
-
-def flagged_prompt(passages: list[Passage], model: str) -> Mention | None:
-    """In the command of a program that has no table. Of several that differ, only the one beside the model."""
-    flags = [(each, flag[2]) for each in passages for flag in first_matches(_PROMPT_FLAG, each.text)]
-    flags = [(each, text) for each, text in flags if not is_of_what_works(each.lead[-200:])]
-    flags = [(each, text) for each, text in flags if each.is_introduced and model in each.lead] or flags
-    is_sure = len({text for _, text in flags}) == 1
-    return Mention(flags[0][0].at, flags[0][1], "a command gives it as --prompt") if is_sure else None
-
-
 def speaks_of_asking(lead: str) -> bool:
     """Of asking and answering, what is named last introduces what follows."""
     asking, answering = ([each.end() for each in cue.finditer(lead)] for cue in (words.ASKING, words.ANSWERING))
@@ -120,7 +61,12 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             is_praised = (passage.set_off or passage.is_introduced) and not is_actual and is_of_what_works(lead)
             if not (label[kind] and said) or (kind == "output" and is_praised):
                 continue
-            is_code = kind == "prompt" and (is_of_a_log(said.partition("\n")[0]) or _OF_A_PROGRAM.match(said))
+            is_code = kind == "prompt" and (
+                not re.search(r"\w", said[:80])
+                or re.match(r"<\w+>\s", said + " ")
+                or is_of_a_log(said.partition("\n")[0])
+                or _OF_A_PROGRAM.match(said)
+            )
             if is_code or (kind != "wish" and _POINTS_ELSEWHERE.match(said)):
                 continue
             # A line that starts with another speaker's name ends a prompt.
@@ -145,38 +91,14 @@ def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
             text = found[found.lastindex or 0]
             is_a_word = found[0][0] != "`" and text.isalpha()
             if is_a_word or STUTTER.search(text) or not _NAME_LIKE.fullmatch(text):
-                yield line[max(0, found.start() - _AROUND) : found.start()], text, line[found.end() :][:_AROUND]
+                is_introduced = passage.is_introduced and line is passage.lines[0] and not found.start()
+                before = passage.lead if is_introduced else line[: found.start()]
+                yield _last_words(before), text, line[found.end() :][:_AROUND]
 
 
-def mentioned_models(text: str, roughly: bool) -> list[str]:
-    """Those that are labelled, then the surest names. `roughly` allows a family's release, such as "Gemma 3"."""
-    text = _COMMENTED_OUT.sub(lambda comment: " " * len(comment[0]), re.sub("[\u2010\u2011]", "-", text))
-    text = re.sub(r"(?i)(?<=gguf)/(?:blob|resolve)/main(?=/)", "", text)
-    text = re.sub(r"(?<!\S)(?:\S{0,200}/)?models--([\w.-]{1,60}?)--([\w.-]{1,95})\S*", r"\1/\2", text)
-    stated = [each[1] for each in first_matches(_STATED_MODEL, text) if re.match(r"(?!.*://).*[\d/]", each[1])]
-    found = (each[0] for pattern in _MODELS for each in first_matches(re.compile(pattern, re.ASCII), text))
-    names = [each for each in found if not each.endswith((".py", ".yaml", ".json", ".sh", ".jinja"))]
-    # A report goes on to name models that work, or that only embed.
-    family = FAMILY.search(text.lstrip().partition("\n")[0])
-    names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
-    names += [each[1].strip() for each in first_matches(_FIELD_OF_A_MODEL, text) if re.search(r"\d", each[1])]
-    return [*stated, *names, *(each[0] for each in first_matches(FAMILY, text) if roughly)]
-
-
-def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
-    """The first of those mentioned, by its fullest name, unless it is said to work and another is said to fail."""
-    judged = [(words.lower(), said) for line in lines for words, said in clauses(line)]
-    verdicts = {name: {said for words, said in judged if name.lower() in words} - {None} for name in names}
-    if not (name := next(iter(names), None)):
-        return None
-    if verdicts[name] == {Said.WORKS}:
-        others = (each for each in names if each.lower() not in name.lower())
-        name = next((each for each in others if verdicts[each] == {Said.FAILS}), name)
-    # A title shortens a name, and a form's field leaves out its owner.
-    is_short = "/" not in name and name in text.partition("\n")[0] and text.count(name) == 1
-    spelt_out = re.compile(r"\d?-".join(map(re.escape, name.split("-"))) + "-", re.IGNORECASE)
-    fuller = (each for each in names if each.endswith(f"/{name}") or (is_short and spelt_out.match(each)))
-    return next((each for each in fuller if verdicts[each] != {Said.WORKS}), name)
+def _last_words(text: str) -> str:
+    """Whole ones, since the end of "incorrect" says the opposite."""
+    return text if len(text) <= _AROUND else re.sub(r"^[A-Za-z]*.", "", text[-_AROUND - 1 :], count=1)
 
 
 def prose_lines(passages: list[Passage]) -> list[str]:
@@ -200,7 +122,7 @@ def symptom(passages: list[Passage], output: str) -> str:
                 continue
             text = " ".join(line[: 2 * _SYMPTOM_LENGTH].lstrip("#> ").split())
             is_a_caption = len(text.encode()) < 24 and text.endswith((":", "："))
-            is_code = is_of_a_machine(line) or _COMMENTED_OUT.match(line.lstrip())
+            is_code = is_of_a_machine(line) or words.COMMENTED_OUT.match(line.lstrip())
             describes = words.INSTEAD.match(text) and not output
             is_labelled = words.LABEL.match(line) and not describes
             if re.search(r"[^\W\d]{2}", text) and not (is_a_caption or is_code or is_labelled):

@@ -161,6 +161,8 @@ class Script:
         if isinstance(operator, ast.Mult) and left and isinstance(left, str | int) and isinstance(right, int):
             self._effort.spend(len(left) * abs(right) if isinstance(left, str) else 0)
             return left * right if isinstance(left, str) or abs(left * right) < 2**64 else Symbol()
+        if isinstance(operator, ast.Mult) and isinstance(left, list) and isinstance(right, int):
+            return self._paid_for(left * max(0, min(right, MAX_LANES)))
         return Symbol()
 
 

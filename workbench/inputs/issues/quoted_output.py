@@ -16,18 +16,29 @@ from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machi
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
 _RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<unused\d+>|\[PAD\])(?> ?\2){2,}")
-_SHORT_RUN = re.compile(r"(?i)(?:output|print|produce|generate|输出)\w{0,8} (?P<run>!{6,}+)")
+_SHORT_RUN = re.compile(
+    r"(?i:output|print|produc|generat|repl[yi]|respon|answer|return|endless|输出)[^.,`\"“\n]{0,40}?[ (（:：]"
+    r"(?P<run>([!#@?A-EG-WYZ])\2{5,}+)(?![a-z])"
+)
 # A speaker's name, or the reporter's words, before a reply on the same line.
 _LEAD_IN = re.compile(r'(?:\S{1,20}?|.{0,120}?(?i:output|repl[yi]|respon|answer|输出|回答).{0,40}?)(?:: |：)[ `"“]*')
+_A_BAD_REPLY = re.compile(r"(?i)(?:wrong|bad|incorrect|broken|garb\w+) (?:answer|output|response|repl)\w*\W*$")
+# Its name is the last thing before a colon.
+_LABELS_A_REPLY = re.compile(
+    r"(?i)(?:^\W*[\w. ]{0,24}(?:output|result|response|answer)s?|(?:like|such as) this)\W{0,3}[:：]\W*$"
+)
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
 # A list of tools, or what a server says about a reply.
 _OF_THE_API = re.compile(
     r"""(?s)\A\W*type["']: ["']function.*["']description["']:|["'](?:choices|prompt_tokens)["']:"""
 )
+_OF_A_TEMPLATE = re.compile(r"""\s*+(?:\{[{%]|\w+ ?= ?f?["']{3})""")
 _REPEATS = (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
 _SHELLS = ("shell", "sh", "bash", "log")
 # The last thing that llama.cpp logs before it writes.
 _BEFORE_A_REPLY = re.compile(r"generate: n_ctx|sampling parameters:|image decoded ")
+_OF_REPLIES = re.compile(r"(?i)\b(?:prompts?|repl(?:y|ies)|answers?|responses?|(?:the|model) outputs?)\b|回答|输出")
+_RUNS_A_SCRIPT = re.compile(r".{0,80}[$#%] python3? \S+\.py\s*$")
 _NAMES_A_FAULT = re.compile("|".join(words.SYMPTOMS[each] for each in ("collapse", "garbage", "loop")), re.IGNORECASE)
 
 
@@ -50,24 +61,25 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         text = "\n".join(next((run for is_log, run in _runs(each.text.split("\n"))[:1] if not is_log), []))
         yield each.at, text, Evidence.SET_APART if each.why else Evidence.CALLED
     names_a_fault = any(_NAMES_A_FAULT.search(each.text) for each in passages if not each.set_off)
+    is_of_replies = names_a_fault or any(_OF_REPLIES.search(each.text) for each in passages if not each.set_off)
     for passage in passages:
         lead, at, is_a_block = passage.lead[-200:], passage.at, passage.set_off or passage.is_introduced
         is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
         if ((is_a_block or passage.heading) and prose.is_of_what_works(lead)) or is_a_prompt:
             continue
-        if _OF_THE_API.search(passage.text[:400]):
+        if _OF_THE_API.search(passage.text[:400]) or _OF_A_TEMPLATE.match(passage.text):
             continue
         caption, _, rest = passage.text.partition("\n")
         # A comment may judge the rest of its block.
         judged = passage.set_off and caption.startswith("# ") and not rest.startswith("#") and said(caption)
         if judged and not is_of_a_machine(rest):
             yield from [(at, rest, Evidence.CALLED)] * (judged is Said.FAILS and not is_of_a_log(rest))
-        elif is_a_block and (evidence := _as_a_whole(passage)):
+        elif is_a_block and (evidence := _as_a_whole(passage, is_of_replies)):
             yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
             yield from _in_a_log(passage)
         if not passage.set_off:
-            yield from _in_sentences(passage, alone=len(passages) == 1)
+            yield from _in_sentences(passage, len(passages) == 1, names_a_fault)
         # A log may underline a warning with "!".
         if names_a_fault or not passage.set_off:
             evidence = Evidence.CALLED if names_a_fault else Evidence.SCRAP
@@ -85,7 +97,12 @@ def _around(line: str, start: int, end: int) -> str:
     ):
         return line[start:end]
     lead, is_commented = _LEAD_IN.match(line[:start]), re.match(r"""["'`”，]| \(""", line[end:])
+    lead = lead or words.LABEL.match(line[:start])
     return line[lead.end() if lead else 0 : end if is_commented else None].strip(' `"“”')
+
+
+def _reads_like_a_reply(text: str) -> bool:
+    return (text.count(" ") > 2 or not text.isascii()) and not is_of_a_machine(text)
 
 
 def _runs(lines: list[str]) -> list[tuple[bool, list[str]]]:
@@ -94,7 +111,7 @@ def _runs(lines: list[str]) -> list[tuple[bool, list[str]]]:
     return [(is_log, list(run)) for is_log, run in runs]
 
 
-def _as_a_whole(block: Passage) -> Evidence | None:
+def _as_a_whole(block: Passage, is_of_replies: bool) -> Evidence | None:
     """`None` for one that is partly a log, a command or a dialogue, or is the reporter's code."""
     lead, text, lines = block.lead[-200:], block.text, block.lines[:40]
     is_data = re.match(r"""\s*+[{\[]\s*+["'{]""", text)
@@ -103,42 +120,51 @@ def _as_a_whole(block: Passage) -> Evidence | None:
     if "\n```" in text and words.ANSWERING.search(lead[-40:]) and not (block.mixed or is_of_a_log(lines[0])):
         return Evidence.CALLED
     is_a_caption = not block.set_off and text.rstrip("* ").endswith((":", "："))
-    if block.mixed or is_a_log or is_a_caption or words.OF_THE_SET_UP.search(lead) or words.LABEL.search(text):
+    is_of_the_set_up = words.OF_THE_SET_UP.search(lead) and not _A_BAD_REPLY.search(lead[-32:])
+    if block.mixed or is_a_log or is_a_caption or is_of_the_set_up or words.LABEL.search(text):
         return None
     is_code = not is_data and 5 * sum(map(is_of_a_machine, lines)) >= len(lines)
     if not is_data and block.language not in (*prose.TEXT_LANGUAGES, *_SHELLS):
         return None
     # Outside a block, a colon as often introduces a description.
     shows_a_fault = _NAMES_A_FAULT.search(lead[-40:]) and not words.DESCRIBING.search(text)
-    is_labelled = (label := words.LABEL.fullmatch(lead)) and not words.AMBIGUOUS_LABEL.fullmatch(label["output"] or "a")
+    label = words.LABEL.fullmatch(lead)
+    is_labelled = not words.AMBIGUOUS_LABEL.fullmatch(label["output"] or "a") if label else _LABELS_A_REPLY.search(lead)
     is_marked = block.set_off or words.QUOTATION.fullmatch(text) or shows_a_fault
     is_marked = is_marked or (is_labelled and not words.DESCRIBING.search(text[:80]))
     holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
-    # A short caption, such as a device's name, only divides its section.
-    cue = block.section + lead if 0 < len(lead) < 16 else re.split(r"[.。] ", lead.strip("._ "))[-1]
+    # A short caption, such as a device's name, goes with the words before it.
+    *_, earlier, last = block.section, *re.split(r"[.。] ", lead.strip("._ "))
+    cue = f"{earlier} {last}" if 0 < len(last) < 16 else last
     # Some forms have only a field for what was expected, and people put both outputs in it.
     is_wished = said(block.section) is Said.WISHED and not (said(lead) is Said.FAILS or words.INSTEAD.search(lead))
-    is_cued = words.ANSWERING.search(cue) and is_marked and not (holds_several or is_wished)
-    if is_code:
+    # People also "get" errors, files and figures.
+    is_of_a_reply = words.OF_A_REPLY.search(cue) or is_of_replies or label or said(lead) is Said.FAILS
+    is_cued = words.ANSWERING.search(cue) and is_of_a_reply and is_marked and not (holds_several or is_wished)
+    if is_code and not (is_cued and (_A_BAD_REPLY.search(lead) or words.PRINTED.fullmatch(text))):
         return Evidence.SET_APART if is_cued else Evidence.SCRAP
     # A wall of data after a colon is a quotation in any language.
     return Evidence.CALLED if is_cued or (block.is_introduced and '\\"' in text) else Evidence.SET_APART
 
 
 def _in_a_log(passage: Passage) -> Iterator[Candidate]:
-    before = passage.lead
+    before, is_cued = passage.lead, words.OF_A_REPLY.search(passage.lead[-16:])
     for is_log, lines in _runs(passage.lines):
-        is_next = _BEFORE_A_REPLY.match(before)
+        is_next = _BEFORE_A_REPLY.match(before) or (is_cued and _RUNS_A_SCRIPT.match(before))
         if not is_log and (is_next or passage.set_off):
             yield passage.at, "\n".join(lines).strip(), Evidence.CALLED if is_next else Evidence.SCRAP
         before = lines[-1]
 
 
-def _in_sentences(passage: Passage, alone: bool) -> Iterator[Candidate]:
+def _in_sentences(passage: Passage, alone: bool, names_a_fault: bool) -> Iterator[Candidate]:
     for before, text, after in prose.quotations(passage):
         # A word or two in quotation marks is as often the name of a field.
-        is_blamed = prose.STUTTER.search(text) or (text.count(" ") > 2 and _NAMES_A_FAULT.search(passage.text))
-        is_cued = words.ANSWERING.search(before[-20:]) and not prose.speaks_of_asking(before)
+        is_blamed = prose.STUTTER.search(text) or (names_a_fault and _reads_like_a_reply(text))
+        near = re.sub(r"(?: \w+){0,2} (?:like|such as)(?: this)?\W*$", "", before)[-24:]
+        is_of_a_reply = (
+            words.OF_A_REPLY.search(near) or prose.STUTTER.search(text) or _NAMES_A_FAULT.search(passage.text)
+        )
+        is_cued = words.ANSWERING.search(near) and is_of_a_reply and not prose.speaks_of_asking(before)
         is_called = is_cued and is_blamed and not prose.is_of_what_works(after)
         if not prose.is_of_what_works(before) and not is_of_a_log(text):
             yield passage.at, text, Evidence.CALLED if is_called else Evidence.SCRAP

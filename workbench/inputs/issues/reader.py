@@ -14,18 +14,22 @@ from workbench.inputs.issues.keywords import OF_GENERATION, REMEDY
 from workbench.inputs.issues.lanes import as_case, complete, distinct, offer_expectation
 from workbench.inputs.issues.launches import join_launches, read_modelfiles
 from workbench.inputs.issues.llama_factory import read_llama_factory
+from workbench.inputs.issues.logs import read_logs, take_banners
 from workbench.inputs.issues.loose_settings import read_loose_settings
+from workbench.inputs.issues.model_names import broken_model, mentioned_models
 from workbench.inputs.issues.needs import private_files, reply_to_post
 from workbench.inputs.issues.opencompass import read_opencompass
 from workbench.inputs.issues.outputs import broken_reply, check_replies
 from workbench.inputs.issues.passages import passages_in
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.quoted_prompt import quoted_prompt
 from workbench.inputs.issues.reference import choose_reference, judge
 from workbench.inputs.issues.replay import replay_case
 from workbench.inputs.issues.requests import requests_to_setups
 from workbench.inputs.issues.scripts import read_scripts
 from workbench.inputs.issues.summary import account
 from workbench.inputs.issues.suspects import suspects
+from workbench.inputs.issues.tools import main_engine
 from workbench.inputs.issues.tracebacks import read_tracebacks
 from workbench.inputs.issues.transcripts import read_transcripts
 from workbench.inputs.issues.unused import list_unused
@@ -37,13 +41,14 @@ from workbench.schema.trace import Finding
 FORMATS = {
     "a traceback of a known kind, such as UnicodeDecodeError": read_tracebacks,
     "a curl command, in bash, cmd or PowerShell quoting": read_curl,
-    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, LMDeploy, ms-swift or lm-eval": read_commands,
+    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, LMDeploy, ms-swift or lm-eval, also in docker": read_commands,
     "a Modelfile": read_modelfiles,
     "a chat in a terminal, or a reply that a program printed": read_transcripts,
     "a script for OpenAI's SDK, transformers, Unsloth or vLLM": read_scripts,
     "LLaMA-Factory YAML": read_llama_factory,
     "an OpenCompass model config": read_opencompass,
     "a request's JSON body, a server's answer, or a prediction": read_bodies,
+    "the log of vLLM, SGLang or llama.cpp": read_logs,
 }
 _BY_OTHERS = re.compile(rf"(?ms)^{OTHER_COMMENT}$.*?(?=^{OWN_COMMENT}$|\Z)")
 
@@ -71,8 +76,8 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
         raise WorkbenchError("This is only the address of an issue. Give it in place of the file, to have it fetched.")
     paste, draft = _read_formats(text)
     passages, is_served = passages_in(paste), draft.answered_by or any(each.is_request for each in draft.setups)
-    lines, names = prose.prose_lines(passages), prose.mentioned_models(REMEDY.sub("", paste.rest()), not is_served)
-    model = prose.broken_model(names, lines, paste.rest()) or draft.answered_by
+    lines, names = prose.prose_lines(passages), mentioned_models(REMEDY.sub("", paste.rest()), not is_served)
+    model = broken_model(names, lines, paste.rest()) or draft.answered_by
     check_replies(passages, paste, draft)
     if not (draft.setups or draft.meanings or draft.replies or model or OF_GENERATION.search(paste.rest())):
         listed = "".join(f"\n- {name}" for name in (*FORMATS, "prose about a model, or its output"))
@@ -84,8 +89,8 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     symptom = prose.symptom(passages, output or "") or draft.reported.get("error")
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
-    prompt = prose.quoted_prompt(passages, bool(draft.meanings), broken.at if broken else 0)
-    complete(setups, prompt or prose.flagged_prompt(passages, model or ""), model, draft)
+    prompt = quoted_prompt(passages, model or "", bool(draft.meanings), broken.at if broken else 0, paste)
+    complete(setups, prompt, model, draft)
     offer_expectation(setups, *prose.wished_for(passages), draft)
     setups = distinct(setups, draft)
     list_unused(setups, passages, paste, draft)
@@ -95,10 +100,11 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
 def _read_formats(text: str) -> tuple[Paste, ParseState]:
     # Other people's comments hold advice and their own set-ups.
     own = _BY_OTHERS.sub(lambda comment: "\n" * comment[0].count("\n"), text)
-    paste, draft = Paste(own), ParseState()
+    paste = Paste(own)
+    draft = ParseState(engine=main_engine(paste.text))
     draft.ignored += ["Other people's comments. Paste one by itself to read it."] * (own != text)
     read_environment(paste, draft)
-    for read in FORMATS.values():
+    for read in (take_banners, *FORMATS.values()):
         read(paste, draft)
     requests_to_setups(paste, draft)
     join_launches(paste, draft)

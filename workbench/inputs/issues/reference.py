@@ -7,10 +7,10 @@ from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
 from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL, THAN
+from workbench.inputs.issues.model_names import FAMILY
 from workbench.inputs.issues.paste import Paste
-from workbench.inputs.issues.prose import FAMILY
 from workbench.inputs.issues.requests import endpoints_in
-from workbench.inputs.issues.tools import ENGINES
+from workbench.inputs.issues.tools import ENGINES, engines_in
 from workbench.schema.limits import MAX_LANES
 
 # An engine that converted or trained the model is not the one that ran it.
@@ -19,10 +19,6 @@ _MAKES_THE_MODEL = re.compile(
 )
 _OF_ANOTHER_RUN = re.compile(rf"{OF_ANOTHER_MODEL.pattern}|\d|\b(?:with|if|when)|如果")
 _OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
-
-
-def engines_in(words: str) -> list[str]:
-    return [name for name, (named, _) in ENGINES.items() if re.search(rf"(?i)(?<![a-z/_-])(?:{named})", words)]
 
 
 def judged_engines(lines: list[str]) -> tuple[list[str], list[str]]:
@@ -58,6 +54,7 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         # "This works, but Ollama gives nonsense", beside a script for transformers.
         is_not_blamed = bad and not own and not setup.is_request and setup.source and not {*bad} & {LOCAL, *engines}
         setup.works |= bool(is_not_blamed) and any(said is Said.WORKS for _, said in judged)
+        setup.works &= not setup.fails
     has_good = good or any(each.works for each in setups)
     if has_good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:
         setups[:] = [*(each for each in setups if each.source), _named(bad[0], works=False)]
@@ -68,6 +65,10 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         only.is_request, only.settings["endpoint"] = True, None
         only.assume("it is the one server that the report names", endpoint=endpoints.pop())
     failing = [each for each in setups if not each.works]
+    for setup in (each for each in setups if not each.engine and draft.engine not in ("", *good)):
+        setup.engine = draft.engine
+        if setup.is_request:
+            setup.assume(f"{setup.engine}'s usual address", endpoint=_usual_address(setup.engine))
     others = [name for name in good if name not in {each.engine for each in setups}]
     # A request to an unknown server may be to the very engine that a sentence praises.
     is_known = failing and failing[0].source and (failing[0].engine or bad or others[:1] == [LOCAL])
@@ -82,10 +83,14 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
 
 def _named(engine: str, works: bool) -> LaneDraft:
     setup = LaneDraft(0, f"mention of {engine}", engine, engine=engine, works=works, is_whole=False, is_named=True)
-    if port := ENGINES[engine][1]:
+    if address := _usual_address(engine):
         setup.is_request = True
-        setup.assume(f"{engine}'s usual address", endpoint=f"http://localhost:{port}/v1")
+        setup.assume(f"{engine}'s usual address", endpoint=address)
     return setup
+
+
+def _usual_address(engine: str) -> str | None:
+    return f"http://localhost:{port}/v1" if (port := ENGINES[engine][1]) else None
 
 
 def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseState) -> LaneDraft | None:

@@ -8,6 +8,7 @@ from workbench.chat.openai import items
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request, first_matches
 from workbench.inputs.issues.flags import SAMPLING, flat, point_out, set_flags, set_turns
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.python_prompts import set_asked
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call, is_plain
 from workbench.inputs.issues.shell_words import expanded
@@ -102,6 +103,10 @@ def _fill(setup: LaneDraft, body: dict[str, Any], url: str) -> None:
     setup.engine = "Ollama" if re.search(r":11434|/api/(?:chat|generate)", url) else ""
     if (turns := body.pop("messages", None)) is not None:
         set_turns(setup, turns)
+    elif isinstance(body.get("prompt"), Call):
+        set_asked(setup, body.pop("prompt"), chats=False)
+        why = "the script applies the chat template and sends text, where a lane leaves that to the server"
+        setup.assumed |= dict.fromkeys(setup.settings.keys() & {"prompt", "messages"}, why)
     elif prompt := body.pop("prompt", None) or body.pop("inputs", None) or body.pop("text", None):
         if isinstance(prompt, list) and isinstance(prompt[0], str):
             prompt, *others = prompt

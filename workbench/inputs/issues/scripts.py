@@ -5,9 +5,10 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, NO_VALUE, LaneDraft, ParseState, Request
-from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags, set_turns
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, LaneDraft, ParseState, Request
+from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.python_prompts import set_asked
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call, Symbol
 from workbench.inputs.issues.requests import request_of
@@ -40,6 +41,12 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
             whose = f" with {', '.join(names)}" if names else ""
             draft.ignored.append(f"The call `{call.name}`{whose}, at line {paste.line_at(call.at)}: it is not read.")
     if (len(draft.setups), len(draft.requests)) == before:
+        # A prompt of many lines holds labels and chat markers, as a reply does.
+        prompts = {
+            at for at, name, each in paste.scripts[0].assignments if "prompt" in name.lower() and "\n" in str(each)
+        }
+        for statement in (each for each in paste.scripts[0].statements if each.start in prompts):
+            paste.take(statement.start, statement.end)
         return
     script, last = paste.scripts[0], max((each.at for each in draft.requests[before[1] :]), default=len(paste.text))
     # Arguments that are shown again after the last request, without the call.
@@ -137,7 +144,7 @@ class _Reading:
         second = "sampling_params" if model.engine in ("vLLM", "SGLang") else "the argument after the prompt"
         given |= flat({second: args[1]} | (call.keywords if call else {}))
         asked = next((given[name] for name in _ASKED if name in given), args[0])
-        _ask(setup, asked, bool(call and "chat" in call.verb))
+        set_asked(setup, asked, bool(call and "chat" in call.verb))
         if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
             setup.assume("from `max_length`, which counts the prompt too", max_new_tokens=given.pop("max_length"))
         set_flags(setup, given, _PLUMBING)
@@ -150,35 +157,6 @@ class _Reading:
         self._effort.spend(64 * len(setup.ignored))
         own: dict[str, Any] = {name: copy(getattr(setup, name)) for name in ("settings", "assumed", "ignored", "risks")}
         return replace(setup, at=at, **own)
-
-
-def _ask(setup: LaneDraft, asked: Any, chats: bool) -> None:
-    """Follows the ids back through the tokenizer to the text."""
-    for _ in range(8):
-        first = asked[0] if isinstance(asked, list) and asked else asked
-        if not isinstance(first, Call):
-            break
-        if first.verb == "apply_chat_template":
-            asked = first.argument(0 if "." in first.name else 2, "conversation", "messages")
-            chats, given = True, first.keywords
-            extra = {name: each for name, each in given.items() if re.search("thinking|reasoning", name)}
-            setup.settings |= {"tools": given.get("tools"), "chat_template_kwargs": extra or None}
-            setup.settings["template"] = given.get("chat_template")
-            # The tokenizer's method leaves it out by default, and MLX's function adds it.
-            if given.get("add_generation_prompt", "." not in first.name) is not True:
-                setup.ignore(["the lack of add_generation_prompt"], "a lane always opens the reply")
-        elif first.verb in ("to", "cuda", "items"):
-            asked = first.on
-        else:
-            tokenizes = re.search(r"(?i)tok|processor", f"{first.name} {getattr(first.on, 'name', '')}")
-            asked = first.keywords.get("text", first.argument(0)) if tokenizes or first.on == Symbol() else Symbol()
-    texts = asked if isinstance(asked, list) else [asked]
-    if texts and isinstance(texts[0], str):
-        setup.settings |= {"prompt": texts[0], "batch_with": texts[1:] or None} | ({} if chats else {"template": "raw"})
-    elif texts and isinstance(texts[0], dict | list):
-        set_turns(setup, texts[0] if isinstance(texts[0], list) else texts)
-    elif asked is not None:
-        setup.ignore(["the script's prompt"], NO_VALUE)
 
 
 def _assume_defaults(setup: LaneDraft, given: dict[str, Any], draft: ParseState) -> None:

@@ -1,5 +1,6 @@
 """The programs that people run models with, and what each calls its settings."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,14 @@ ENGINES = {
     "LM Studio": (r"lm ?studio", 1234),
 }
 
+# What only that engine's issue form, or its report on the environment, holds. Some list other engines' packages.
+_FORMS = {
+    "Ollama": r"# Ollama version",
+    "SGLang": r"sgl-project/sglang|(?m:^sglang: \d)",
+    "vLLM": r"chatbot living at the bottom|vLLM Version *:",
+    "llama.cpp": r"# (?:Name and Version|GGML backends)",
+}
+
 _LLAMA_FLAGS = {
     **{"m": "model", "hf": "model", "hfr": "model", "hff": "hf_file", "a": "served_model_name"},
     **{"p": "prompt", "sys": "system", "n": "n_predict", "s": "seed", "r": "stop", "c": "ctx_size"},
@@ -45,6 +54,7 @@ _VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens":
 _MODEL = ("model",)
 _EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
 _VLLM = r"vllm serve|vllm[./]entrypoints[./](?:openai[./])?api_server(?:\.py)?|vllm-openai[\w:.@-]{0,99}+(?: +serve)?"
+_LLAMA_RUNS = r"(?:llama|llava)-(?:(?:\w{1,12}-)?cli|completion|speculative(?:-simple)?|parallel|perplexity)"
 # Other programs are called `main` and `server` too.
 _OLD_NAME = r"(?<!\.main)(?<![._]server)(?=(?:\.exe)? +-[^\n]{0,600}?\.(?:gguf|bin)\b| -m )"
 
@@ -53,8 +63,9 @@ TOOLS = (
     Tool("vLLM", _VLLM, 8000, {"q": "quantization"}, _MODEL),
     Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=_MODEL),
     Tool("llama.cpp", rf"llama-server|llama\.cpp:server[\w.-]{{0,40}}+|server{_OLD_NAME}", 8080, _LLAMA_FLAGS),
-    Tool("llama.cpp", r"llama-(?:cli|completion|mtmd-cli|speculative)", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER),
+    Tool("llama.cpp", _LLAMA_RUNS, flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER),
     Tool("llama.cpp", f"main{_OLD_NAME}", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER | {"template": "raw"}),
+    Tool("llama.cpp", r"llama_cpp\.server", 8000, {"model_alias": "served_model_name"}),
     OLLAMA,
     Tool("MLX", r"mlx_v?lm[. ]server", 8080),
     Tool("MLX", r"mlx_v?lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
@@ -77,3 +88,14 @@ LOADERS = (
     Tool(LOCAL, r"(?:peft\.)?PeftModel\w*\.from_pretrained", None, {"model_id": "adapter"}, ("model", "adapter")),
     Tool(LOCAL, r"[\w.]*(?:Model|For[A-Z])\w*\.from_pretrained", positional=_MODEL),
 )
+
+
+def engines_in(words: str) -> list[str]:
+    return [name for name, (named, _) in ENGINES.items() if re.search(rf"(?i)(?<![a-z/_-])(?:{named})", words)]
+
+
+def main_engine(text: str) -> str:
+    """The one that a report is filed against: by its form, or else the only one that it names. "" if in doubt."""
+    named = [each for each in engines_in(text) if each != LOCAL]
+    forms = (engine for engine, field in _FORMS.items() if re.search(field, text))
+    return next(forms, named[0] if len(named) == 1 else "")

@@ -1,13 +1,21 @@
 """What a program printed as a reply, and what was typed after its prompt."""
 
 import re
+from itertools import takewhile
 
+from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
+from workbench.inputs.issues.keywords import LABEL
 from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import MOST_LINES, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
-_CHATS = re.compile(r"(?i)ollama|llama[.-]c(?:li|pp)|swift|mlx_lm|\.gguf|<\|im_start| run \S+\n")
+# By its prompt, what shows that a chat was open. Shells, debuggers and Markdown use the same marks.
+_CHATS = {
+    ">": re.compile(r"(?i)interactive mode|llama[.-]c(?:li|pp)\b|mlx_lm|<\|im_start| run \S+\n"),
+    ">>>": re.compile(r"(?i)ollama| run \S+\n|Send a message"),
+    "<<<": re.compile("swift"),
+}
 # As MLX prints a reply.
 _BETWEEN_RULES = re.compile(r"(?m)^={10}\n(?:Prompt: .*\n)?((?s:.{1,50000}?))(?:\n={10}$|(?=\n```))")
 # As vLLM's examples print one, and as Python prints the answers of vLLM and of the SDKs of OpenAI and Ollama.
@@ -23,10 +31,14 @@ _NOT_TYPED = re.compile(
 )
 # What a program prints after a reply.
 _AFTERWARDS = re.compile(
-    r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|-{50}$|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"
+    r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|[-_]{50,}$"
+    r"|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"
 )
+AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|\^C)\Z")
+_IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
+_LONGEST_ECHO = 4_000
 _CUTS = ("...", "....", "[...]", "<snip>")
 
 
@@ -39,21 +51,49 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
         source = "server's answer" if found["sent"] else "printed reply"
         draft.replies.append(QuotedReply(found.start(), source, unescaped(found["said"]), turns=turns))
         paste.take(*found.span())
+    _read_echoes(paste, draft)
     _read_chat(paste, draft)
 
 
+def _read_echoes(paste: Paste, draft: ParseState) -> None:
+    """llama.cpp writes the prompt, less its special tokens, and then the reply."""
+    runs = sorted((each for each in draft.setups if each.engine == "llama.cpp"), key=lambda each: each.at)
+    for run, end in zip(runs, [*(each.at for each in runs[1:]), len(paste.text)], strict=False):
+        prompt = SPECIAL_TOKEN.sub("", asked := str(run.settings.get("prompt") or ""))
+        is_a_chat = not paste.typed_lines.keys().isdisjoint(range(paste.line_at(run.at), paste.line_at(end)))
+        if not prompt.strip() or len(asked) > _LONGEST_ECHO or is_a_chat:
+            continue
+        written = _IN_AN_ECHO.join(["^", *map(re.escape, SPECIAL_TOKEN.sub(" ", asked).split())])
+        if not (echo := re.compile(written, re.MULTILINE).search(paste.rest(), run.at, end)):
+            continue
+        first, *later = paste.rest()[echo.end() : end].split("\n", MOST_LINES)
+        is_fenced = paste.text.count("```", 0, echo.start()) % 2
+        goes_on = takewhile(_may_be_a_reply, later if is_fenced else takewhile(bool, later))
+        if (reply := "\n".join([first, *goes_on]).rstrip()) and SPECIAL_TOKEN.sub("", reply).strip(" .…\n"):
+            own = AFTER_A_REPLY.sub("", reply.removeprefix(prompt[len(prompt.rstrip()) :]))
+            draft.replies.append(QuotedReply(echo.end(), "printed reply", own))
+        paste.take(echo.start(), echo.end() + len(reply))
+
+
+def _may_be_a_reply(line: str) -> bool:
+    return not (TAKEN in line or _AFTERWARDS.match(line) or LABEL.match(line) or is_of_a_log(line))
+
+
 def _read_chat(paste: Paste, draft: ParseState) -> None:
-    lines = paste.rest().split("\n")[:MOST_LINES] if _CHATS.search(paste.text) else []
+    lines = paste.rest().split("\n")[:MOST_LINES]
+    marks = {mark for mark, sign in _CHATS.items() if sign.search(paste.text)}
     asked = {paste.line_at(each.at) - 1 for each in draft.setups if not each.is_whole and each.settings.get("prompt")}
     turns: list[dict[str, str]] = []
     at, fenced, done = 0, False, 0
     for number, line in enumerate(lines):
         start, at = at, at + len(line) + 1
-        fenced ^= line.lstrip().startswith("```")
+        fenced ^= line.lstrip().startswith("```") and number not in paste.quotation_lines
         # Outside a fence, ">" is Markdown's quotation, unless it follows a command.
         may_be_typed = fenced or number not in paste.quotation_lines or _A_COMMAND.search(lines[number - 1][-200:])
         is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
-        typed = number in paste.typed_lines and may_be_typed and is_words
+        typed = paste.typed_lines.get(number) in marks and may_be_typed and is_words
+        # Someone who types waits for a reply.
+        typed = typed and not {number - 1, number + 1} & paste.quotation_lines
         typed = typed and not (is_of_a_machine(line) or is_of_a_log(line))
         if not (typed or (fenced and number in asked)) or len(draft.replies) >= MOST_KEPT:
             continue

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.judgements import Said, clauses
+from workbench.inputs.issues.model_names import mentioned_models
 from workbench.inputs.issues.needs import is_public
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import Paste
@@ -32,7 +33,7 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
     kept = "\n".join(str(each) for each in (*held, draft.reported["output"]) if each)
 
     names = {_squeezed(kept): ""}
-    for name in prose.mentioned_models(paste.rest(), roughly=True):
+    for name in mentioned_models(paste.rest(), roughly=True):
         is_known = name in kept if is_public(name) else any(_squeezed(name) in each for each in names)
         names |= {} if is_known else {_squeezed(name): name}
     if others := ", ".join(filter(None, names.values())):
