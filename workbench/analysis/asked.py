@@ -82,8 +82,11 @@ _REFRAINS = re.compile(
     r"|schedul|itinerar|routine|workout|timetable|(?:meal|training|study|lesson|diet|weekly|daily|day|week) plan"
     r"|versions|variants|variations|drafts|canci[oó]n|chanson|gedicht|lied\b|песн|стих|расписан|трениров)|[歌诗詩]|日程|行程|计划|노래|가사|일정"
 )
-_ONE_VALUE = re.compile(r"\bhow (?:many|much|long|far|old)\b|\bwhat is the\b|сколько|多少")
+_ONE_VALUE = re.compile(
+    r"\bhow (?:many|much|long|far|old)\b|\bwhat is the\b|\b(?:find|compute|determine|evaluate) (?:the|\$)|сколько|多少"
+)
 _DATA = re.compile(r"\b(?:data|dataset|records|rows|entries|json|csv|sql|xml|yaml|svg|logs?|calendar|данны\w+)\b|数据")
+_AS_ONE_FIELD = re.compile(r"""["'`](?:final_)?answer["'`]""")
 _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
 
@@ -154,7 +157,10 @@ def asks_for_steps(prompt: str | None) -> bool:
 
 
 def asks_for_data(prompt: str | None) -> bool:
-    return bool(_DATA.search(_request(prompt or "")))
+    """One answer in the form of JSON is no data."""
+    return bool(_DATA.search(_request(prompt or ""))) and not (
+        asks_for_one_value(prompt) or _AS_ONE_FIELD.search(prompt or "")
+    )
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:

@@ -8,6 +8,7 @@ from workbench.analysis.counters import counting_loops
 from workbench.analysis.detectors.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
 from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
 from workbench.analysis.next_turn import ends_again, next_turn
+from workbench.analysis.runaway import runaway
 from workbench.analysis.ruts import ruts
 from workbench.analysis.salad import salad
 from workbench.analysis.stale_text import stale_text
@@ -62,6 +63,7 @@ def _degeneration(text: str, cut_off: bool | None, prompt: str | None) -> list[F
         or [*salad(text, prompt)]
         or [*ruts(text, cut_off, prompt)]
         or [*stale_text(text, cut_off, prompt)]
+        or [*runaway(text, cut_off, prompt)]
     )
 
 

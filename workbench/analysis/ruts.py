@@ -1,7 +1,6 @@
 """Endings that say nothing new, though they do not repeat exactly."""
 
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -10,6 +9,7 @@ from workbench.analysis.asked import asks_for_a_series, asks_for_different_thing
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat, inner_repeats
+from workbench.analysis.runaway import packed
 from workbench.analysis.stale_text import COPIES, FEWEST_WORDS
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import is_stuck
@@ -27,6 +27,8 @@ STUTTER, STUTTER_PACKED = 500, 0.16
 RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
 # Under a repetition penalty, a collapsed model says one word a few times, and then the next.
 STAMMERED_WORDS = 5
+# With other words between them, it takes more such runs, and they must fill this share of one line.
+RELAPSES, RELAPSED = 6, 0.35
 
 _LOOKED_AT, _MOST_LISTS = 12_000, 8
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
@@ -57,11 +59,6 @@ def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Findin
         yield from _symbols(text, cut_off, prompt)
 
 
-def _packed(text: str) -> float:
-    data = text.encode(errors="replace")
-    return len(zlib.compress(data)) / len(data)
-
-
 def _stammer(text: str, prompt: str | None) -> Finding | None:
     for at in (len(text) * eighth // 8 for eighth in (2, 4, 7)):
         # The pattern is slow, so it runs only where a few letters recur close together.
@@ -76,6 +73,13 @@ def _stammer(text: str, prompt: str | None) -> Finding | None:
             if is_unbroken and len(words) == STAMMERED_WORDS and not is_given:
                 message = f"The reply says each word several times: {quotation(said)}."
                 return in_text(REPETITION_LOOP, range(chain[0].start(), chain[-1].end()), message, "loops")
+        runs = [
+            run for run in runs if len(set(run[1])) > 2 and run[1].strip(" _").lower() not in (prompt or "").lower()
+        ]
+        said = text[runs[0].start() : runs[-1].end()] if len(runs) >= RELAPSES else "\n"
+        if "\n" not in said and sum(len(run[0]) for run in runs) >= RELAPSED * len(said):
+            message = f"The reply keeps falling into runs of one word: {quotation(said)}."
+            return in_text(REPETITION_LOOP, range(runs[0].start(), runs[-1].end()), message, "loops")
     return None
 
 
@@ -85,7 +89,7 @@ def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | N
     middle = tail[STUTTER // 2 :][:4]
     if cut_off is False or len(tail) < STUTTER or "\n" in tail:
         return None
-    if tail.count(middle) < STUTTER / 50 or _packed(tail) > STUTTER_PACKED:
+    if tail.count(middle) < STUTTER / 50 or packed(tail) > STUTTER_PACKED:
         return None
     marks = "".join(tail.split())
     # Encoded data and lists of numbers are mostly zeros, in one spelling or another.
@@ -143,7 +147,7 @@ def _one_frame(items: list[str], prompt: str | None) -> str | None:
     is_worded = len(set(_LETTERS.findall(last))) >= FEWEST_WORDS
     if not prompt or len(items) < RUNAWAY_ITEMS or not is_worded or asks_for_a_series(prompt, len(items)):
         return None
-    if _packed(last) > ITEMS_PACKED:
+    if packed(last) > ITEMS_PACKED:
         return None
     return f"A list runs on for {len(items):,} items that hardly differ, such as {quotation(items[-2])}."
 
@@ -153,7 +157,7 @@ def _symbols(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Fi
     # A drawing or an empty table is finished where its last line is as wide as the one before.
     *_, before, last = "", "", *filter(str.strip, tail.splitlines())
     is_finished = not leaves_a_fence_open(text) and (text.endswith("```") or len(before.rstrip()) == len(last))
-    if cut_off is False or (is_finished and not cut_off) or _packed(tail) > PACKED:
+    if cut_off is False or (is_finished and not cut_off) or packed(tail) > PACKED:
         return
     length = letter.start() if (letter := _LETTER_OR_DIGIT.search(text[::-1])) else len(text)
     span = range(len(text) - length, len(text))

@@ -26,6 +26,10 @@ SCRAPS, GLUED = 48, 3
 IDEOGRAPHS, IDEOGRAPHS_DIFFERENT = 200, 0.75
 # Tokens picked at random glue scripts together inside words. A phrase book keeps them apart.
 SCRIPT_WINDOW, SCRIPTS, JOINTS, ODD_JOINTS = 400, 3, 6, 2
+# In one short stretch, fewer joints will do.
+CLOSE_WINDOW, CLOSE_JOINTS = 60, 3
+# Of so many words without a stop, this share is two words run together.
+RUN_TOGETHER = 0.25
 # Symbols to the end, of more kinds than Morse, a rule or a tally uses.
 SYMBOLS, KINDS_OF_SYMBOL = 300, 12
 # Where all logits tie, top-k keeps the first tokens. In most vocabularies those are "!" to "`", in ASCII's order.
@@ -36,6 +40,7 @@ _SHORTEST = 4 * UNPUNCTUATED
 _MOST_TRIED = 16
 _CLAUSE_END = re.compile(r"[.,;:!?](?:[\"')*]{0,2} )|[|\t•·，、。；।،]| [-–—/>→] ")
 _GLUED = re.compile(r"[A-Za-z]{1,20}?[a-z]{2}[A-Z]")
+_JOINT, _OF_CODE = re.compile("[a-z][A-Z]"), frozenset(".,;:=(){}<>#@/|`\\")
 _WORDLIKE = re.compile(r"[^\W\d_]{2}")
 _IDEOGRAPHS = re.compile(rf"[\u4e00-\u9fff]{{{IDEOGRAPHS},}}")
 # Greek is left out, since science glues it to Latin.
@@ -123,6 +128,10 @@ def _never_repeats(words: list[str]) -> bool:
 
 
 def _are_scraps(words: list[str]) -> bool:
+    # Names in code are run together too, and brackets, dots or commas stand between them.
+    is_bare = sum(not _OF_CODE.isdisjoint(word) for word in words) <= FEW_SHORT * len(words)
+    if is_bare and sum(bool(_JOINT.search(word)) for word in words) >= RUN_TOGETHER * len(words):
+        return len(set(words)) >= 0.8 * len(words)
     if not _never_repeats(words) or sum(len(word) <= SHORT for word in words) > 2 * FEW_SHORT * len(words):
         return False
     return sum(bool(_GLUED.match(word)) for word in words) >= GLUED
@@ -143,7 +152,12 @@ def _mixed_scripts(text: str) -> Iterator[tuple[range, str]]:
             before = run
         pairs = [{left.lastgroup, right.lastgroup} for left, right in joints]
         odd = sum(not pair & _TOUCHING for pair in pairs)
-        if len(joints) >= JOINTS and odd >= ODD_JOINTS and len(set().union(*pairs)) >= SCRIPTS:
+        is_close = len(joints) >= CLOSE_JOINTS and joints[-1][1].start() - joints[0][1].start() <= CLOSE_WINDOW
+        if (
+            odd >= (1 if is_close else ODD_JOINTS)
+            and (is_close or len(joints) >= JOINTS)
+            and len(set().union(*pairs)) >= SCRIPTS
+        ):
             yield range(joints[0][0].start(), len(text)), "scraps of several scripts, run together"
             return
 

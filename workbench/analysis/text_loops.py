@@ -137,12 +137,14 @@ def _one_character(text: str, repeat: Repeat, cut_off: bool | None) -> Finding |
     character, count, opening = repeat.unit, len(repeat.span), text[: repeat.span.start]
     if count < ONLY_EXCLAMATIONS:
         return None
-    if is_filler(repeat.unit):
+    # llama.cpp writes "#" where its logits are NaN. A heading or a banner has a blank or a line break before it.
+    is_glued = character == "#" and not opening[-1:].isspace() and not leaves_a_fence_open(text)
+    if is_filler(repeat.unit) and not is_glued:
         needed = DIGITS if character.isdigit() else RULE
         if cut_off and (character.isdigit() or not character.isascii()):
             needed = UP_TO_THE_LIMIT
     elif opening.strip() or cut_off is False:
-        needed = AFTER_AN_OPENING
+        needed = WHOLE_REPLY if cut_off else AFTER_AN_OPENING
     else:
         needed = ONLY_EXCLAMATIONS if character == "!" else WHOLE_REPLY
     closes_a_banner = opening.endswith("\n") and character * count in opening
@@ -175,7 +177,8 @@ def is_stuck(text: str, cut_off: bool | None) -> bool:
         return cut_off
     *_, before, last = "", *text.rsplit("\n", 2)
     is_half_a_row = last.startswith("|") and last.count("|") < before.count("|")
-    return text[-1] not in CLOSES_A_SENTENCE or text.endswith(":**") or is_half_a_row or leaves_a_fence_open(text)
+    closes = text[-1] in CLOSES_A_SENTENCE or text.endswith(("}$", ".$", "$$"))
+    return not closes or text.endswith(":**") or is_half_a_row or leaves_a_fence_open(text)
 
 
 def _breaks_off(text: str, repeat: Repeat) -> bool:

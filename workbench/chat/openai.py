@@ -12,6 +12,8 @@ from workbench.chat.parts import Image, Part, Reasoning, Text, ToolCall, ToolRes
 
 _ROLES = {"human": "user", "bot": "assistant", "gpt": "assistant", "model": "assistant", "ai": "assistant"}
 _CONTENT_KEYS = ("content", "prompt", "value", "text", "response", "generated_text")
+# Inside a part. Arena-Hard wraps a reply in `answer`.
+TEXT_KEYS = ("text", "thinking", "summary", "refusal", "content", "answer")
 _REASONING_KEYS = ("reasoning", "reasoning_content", "thinking", "reasoning_details")
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length")
 _BY_ITSELF = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call", "tool_use")
@@ -78,7 +80,7 @@ def _plain(value: object) -> str:
     if isinstance(value, list):
         return "".join(map(_plain, value))
     if isinstance(value, dict):
-        return _plain(next(filter(None, map(value.get, ("text", "thinking", "summary", "refusal", "content"))), None))
+        return _plain(next(filter(None, map(value.get, TEXT_KEYS)), None))
     # An importer passes on what it could not evaluate, such as a variable.
     return str(value) if isinstance(value, str | int | float) else ""
 

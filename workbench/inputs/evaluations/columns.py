@@ -25,7 +25,10 @@ PROMPT_NAMES = (
     *("prompt", "origin_prompt", "prompts", "prompt_text", "user_prompt", *CHAT_NAMES, "request", "instruction"),
     *("question", "query", "problem", "user", "input", "inputs", "input_text", "提示", "问题", "输入"),
 )
-_GIVEN_TO_THE_MODEL = re.compile(r"system.*|context|passage|document|doc|article|choices|options|labels?|solution|.*id")
+_GIVEN_TO_THE_MODEL = re.compile(
+    r"system.*|context|passage|document|doc|article|choices|options|labels?|solution|.*id"
+    r"|(?:.*_)?(?:inputs?|prompts?|history|template|instructions?|questions?)(?:_text|_str)?"
+)
 _LISTED = 20
 # The page shows the same messages, and has a field of that name.
 AS_THE_REPLY_COLUMN = "as the reply column (in the terminal, `--reply-column NAME`)"

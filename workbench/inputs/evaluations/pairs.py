@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
 from workbench.chat.openai import cut_off_by
+from workbench.chat.written_format import OPENS_THE_ANSWER
 from workbench.inputs.evaluations import columns
 from workbench.inputs.evaluations.rows import TABLES, Columns, Layout, Row, RowReply, UnreadableRowError
 from workbench.inputs.evaluations.turns import as_prompt, assistant_turns, is_chat, prompt_text, replies_in
@@ -82,7 +84,18 @@ def _rivals(names: list[str], sample: list[dict[str, Any]], chosen: Columns) -> 
     is_sure = (columns.surely_names_a_reply(chosen.reply or "") or chosen.reply == chosen.prompt) and not is_extracted
     could = columns.names_a_reply if is_sure else columns.may_hold_replies
     texts = (name for name in names if any(_texts(record.get(name)) for record in sample))
-    return [name for name in texts if name not in chosen and could(name)]
+    return [name for name in texts if name not in chosen and could(name) and not _is_formatted(name, sample, chosen)]
+
+
+def _is_formatted(name: str, sample: list[dict[str, Any]], chosen: Columns) -> bool:
+    """Whether it holds each prompt in its chat format, alone or with the reply. Its markers are no model's."""
+    for record in sample:
+        ends = ("", *_texts(record.get(chosen.reply or "")))
+        for text in _texts(record.get(name)):
+            rests = (text[opening.end() :] for opening in OPENS_THE_ANSWER.finditer(text) if opening.start())
+            if not any(SPECIAL_TOKEN.sub("", rest).strip() == end.strip() for rest in rests for end in ends):
+                return False
+    return True
 
 
 def _texts(value: Any) -> list[str]:

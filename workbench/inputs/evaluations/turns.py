@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.analysis.asked import said_to_the_model
 from workbench.analysis.plain_text import text_to_check
-from workbench.chat.openai import read_choice, read_turn
+from workbench.chat.openai import TEXT_KEYS, mapping, read_choice, read_turn
 from workbench.inputs.evaluations.rows import RowReply, UnreadableRowError
 
 _TEXT_KEYS = ("content", "prompt", "value", "text")
@@ -62,6 +62,7 @@ def replies_in(value: Any, prompt: Any, cut_off: bool | None = None) -> list[Row
             return replies_in(value[key], prompt, cut_off)
         if not value.keys() & _OF_A_MESSAGE:
             raise UnreadableRowError("its reply is an object with no text in it")
+        _refuse_unknown_content(value.get("message", value))
         return [] if (text := text_to_check(choice.turn)) is None else [RowReply(text, cut_off, prompt)]
     if value is None or value != value:
         raise UnreadableRowError(f"its reply is {'null' if value is None else 'NaN'}, so none was recorded")
@@ -70,8 +71,19 @@ def replies_in(value: Any, prompt: Any, cut_off: bool | None = None) -> list[Row
 
 def assistant_turns(turns: list[Any], cut_off: bool | None) -> list[RowReply]:
     """`cut_off` is about the last turn."""
+    for turn in turns:
+        _refuse_unknown_content(turn)
     return [
         RowReply(text, cut_off if index == len(turns) - 1 else None, turns, index)
         for index, turn in enumerate(map(read_turn, turns))
         if turn.role == "assistant" and (text := text_to_check(turn)) is not None
     ]
+
+
+def _refuse_unknown_content(turn: Any) -> None:
+    """It would pass for an empty reply."""
+    content = mapping(mapping(turn).get("content"))
+    if content and not content.keys() & {*TEXT_KEYS, "type"} and read_turn(turn).role == "assistant":
+        raise UnreadableRowError(
+            f"its reply is an object with no field such as `text`, only `{str(next(iter(content)))[:40]}`"
+        )

@@ -1,0 +1,86 @@
+"""Replies that run on with next to nothing new, and short wrecks, beside what looks like them and is healthy."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from workbench.analysis.plain_text import text_findings
+
+PUZZLE = 'Find the smallest such n. Answer in JSON, in the field "answer".'
+CHANCE = random.Random(0)
+TRIALS = "".join(
+    f"If n = {n}, the sum is {CHANCE.randrange(9999)}, {CHANCE.choice(['so no', 'too large', 'which fails'])}. "
+    for n in range(200)
+)
+ROWS = "".join(f"| {CHANCE.randrange(2000, 2030)} | {CHANCE.choice(['home', 'away'])} | won |\n" for _ in range(300))
+COUNT = ", ".join(str(n * n) for n in range(1000, 1600))
+CODE = Path(random.__file__).read_text()
+
+
+def codes(text, prompt=None, cut_off=None):
+    return [each.code for each in text_findings(text, prompt=prompt, cut_off=cut_off)]
+
+
+@pytest.mark.parametrize("reply", [TRIALS + "If n", ROWS + "| 20", COUNT], ids=["trials", "rows", "squares"])
+def test_a_reply_that_runs_on_until_it_breaks_off_is_a_loop(reply):
+    assert codes(reply, PUZZLE) == ["repetition-loop"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "prompt", "cut_off"),
+    [
+        (TRIALS + "So n is $\\boxed{7}$", PUZZLE, None),
+        (COUNT, PUZZLE, False),
+        (COUNT, None, None),
+        (COUNT, "List the squares from 1000 to 2000.", True),
+        (ROWS + "| 20", "Make up sample data for a league.", True),
+        (ROWS + "| 20", f"Sort this:\n{ROWS}", True),
+        *((f"```python\n{CODE[at : at + 9000]}", "Write a module for chance.", True) for at in range(0, 20_000, 2500)),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_what_ends_was_asked_for_or_says_something_is_healthy(reply, prompt, cut_off):
+    assert codes(reply, prompt, cut_off) == []
+
+
+GLUED = " ".join(
+    f"{one}{two.title()} {two}s"
+    for one in ["and", "you", "the", "that", "also"]
+    for two in [f"{one}{each}" for each in ("field", "train", "west", "word", "let", "use")]
+)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cut_off", "code"),
+    [
+        ("Step 1:" + "#" * 40, None, "collapsed-distribution"),
+        ("#" * 32, None, "collapsed-distribution"),
+        ("Ok" + "!" * 20, True, "collapsed-distribution"),
+        ("Lorp Schal.typedьallis mopぼdiatry Fallon", None, "gibberish"),
+        (GLUED, None, "gibberish"),
+        ("".join(f"{word * 5} fork Bra " for word in ["ights", "unning", "lock"] * 3) + "up", None, "repetition-loop"),
+    ],
+)
+def test_short_wrecks_are_found(reply, cut_off, code):
+    assert codes(reply, cut_off=cut_off) == [code]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "That is the end.\n" + "#" * 60,
+        "### Notes " + "#" * 40,
+        "Hooray" + "!" * 20,
+        "Python과 Java는 다릅니다. 东京(Tokyo), Москва",
+        "Use "
+        + ", ".join(
+            f"get{one}{two}"
+            for one in ["User", "Item", "Cart", "Page", "Role", "Task"]
+            for two in ["Id", "Name", "List", "Date", "Type", "Size", "Key", "Url", "Tag"]
+        )
+        + ".",
+    ],
+)
+def test_banners_excitement_and_names_are_healthy(reply):
+    assert codes(reply) == []
