@@ -84,3 +84,27 @@ def test_short_wrecks_are_found(reply, cut_off, code):
 )
 def test_banners_excitement_and_names_are_healthy(reply):
     assert codes(reply) == []
+
+
+def test_a_bracket_inside_an_open_formula_ends_no_reply():
+    assert codes(TRIALS + "Next, $n = \\frac{1}{2}", PUZZLE) == ["repetition-loop"]
+
+
+ANSWER = "The first nine primes are 2, 3, 5, 7, 11, 13, 17, 19 and 23. Adding them one after another gives 100 in all."
+TASK = "## Question:\n\nWhat is the sum of the first nine primes?\n\nAnswer briefly."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply", "found"),
+    [
+        (TASK, f"{ANSWER}\n```\n\n{TASK}", ["missed-stop"]),
+        (TASK, f"{ANSWER}\n\n## Question:\n\nWhat is the product of two and nine?", ["missed-stop"]),
+        (TASK, f"Let me read it again.\n\n{TASK}\n\nIt is 100.", []),
+        (TASK, "## Question:\n\nThe sum of nine primes.\n\n## Answer:\n\n100", []),
+        (f"{TASK} Then write three more questions.", f"{ANSWER}\n\n## Question:\n\nWhat is 3 + 3?", []),
+        (f"Mend the spelling.\n\n# Sheet\n\n{TASK}", f"# Sheet\n\n{ANSWER}\n\n{TASK}", []),
+        ("What is the sum?", f"{ANSWER}\n\n## Question:\n\nWould you like more?", []),
+    ],
+)
+def test_a_task_under_the_prompts_own_heading_is_an_invented_turn(prompt, reply, found):
+    assert codes(reply, prompt) == found

@@ -30,3 +30,16 @@ def test_a_wrapped_reply_is_read_or_refused_and_never_taken_for_empty(tmp_path):
     scan = scanned(tmp_path, jsonl([chat({"answer": REPLY}), chat({"answer": BANGS}), chat({"said": REPLY})]))
     assert [(each.row, each.code) for each in scan.faults] == [(1, "collapsed-distribution")]
     assert ["`said`" in each.problem for each in scan.files[0].bad_rows] == [True]
+
+
+@pytest.mark.parametrize(
+    ("history", "column"),
+    [
+        (["## Question:\n\nWhy?\n\nAnswer briefly."], "chat_history"),
+        (["Good morning."], "question"),
+        ([FORMATTED], "question"),
+    ],
+)
+def test_the_prompt_is_the_question_with_its_instructions_around_it(tmp_path, history, column):
+    rows = [{"question": "Why?", "chat_history": history, "output": REPLY}]
+    assert scanned(tmp_path, jsonl(rows)).files[0].columns.prompt == column

@@ -87,6 +87,10 @@ _ONE_VALUE = re.compile(
 )
 _DATA = re.compile(r"\b(?:data|dataset|records|rows|entries|json|csv|sql|xml|yaml|svg|logs?|calendar|данны\w+)\b|数据")
 _AS_ONE_FIELD = re.compile(r"""["'`](?:final_)?answer["'`]""")
+_TASKS = re.compile(
+    r"\b(?:writ|creat|generat|mak|giv|ask|suggest|design|propos|rephras|rewrit|com)\w* (?:\w+ ){0,4}"
+    r"(?:questions?|problems?|tasks?|instructions?|exercises?|quiz)\b|出题|生成.{0,8}[问题]"
+)
 _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
 
@@ -149,18 +153,20 @@ def asks_for_refrains(prompt: str | None) -> bool:
 def asks_for_one_value(prompt: str | None) -> bool:
     """The numbers in such a question are its givens, and not the length of a series."""
     request = _request(prompt or "")
-    return bool(_ONE_VALUE.search(request)) and not _A_SERIES.search(request)
+    return bool(_ONE_VALUE.search(request) or _AS_ONE_FIELD.search(request)) and not _A_SERIES.search(request)
 
 
 def asks_for_steps(prompt: str | None) -> bool:
     return bool(_STEPS.search(_request(prompt or "")))
 
 
+def asks_for_tasks(prompt: str) -> bool:
+    return bool(_TASKS.search(_request(prompt)))
+
+
 def asks_for_data(prompt: str | None) -> bool:
     """One answer in the form of JSON is no data."""
-    return bool(_DATA.search(_request(prompt or ""))) and not (
-        asks_for_one_value(prompt) or _AS_ONE_FIELD.search(prompt or "")
-    )
+    return bool(_DATA.search(_request(prompt or ""))) and not asks_for_one_value(prompt)
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.asked import speaks_of_a_dialogue
+from workbench.analysis.asked import asks_for_tasks, speaks_of_a_dialogue
 from workbench.analysis.catalogue import MISSED_STOP
 from workbench.analysis.markers import TURN_END, TURN_START, is_in_code
 from workbench.analysis.text_finding import in_text, quotation
@@ -36,18 +36,27 @@ _SPEAKER = re.compile(
 _ANY_SPEAKER = re.compile(r"(?m)^[ *#]{0,6}\w[\w .]{0,24}\*{0,2}[:：]")
 _CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
 _OPENS_AN_ITEM = re.compile(r"(?m)^(?:Q|Question|Problem|Input|问题?|题目) ?[:：]")
+_HEADS_A_TASK = re.compile(r"(?m)^(#{1,4} ?(?:Question|Problem|Instruction|Task|问题|题目))(?: ?[:：]| *$)")
+_HEADING = re.compile(r"(?m)^#{1,4} \S.*")
 _INTRODUCES = re.compile(r"(?i)example|sample|instance|like this|follow|例")
 _NAMES_A_FORMAT = re.compile(
     r"(?i)\b(?:prompt|chat|instruction|alpaca|llama|vicuna|training) (?:format|template|data)|chatml"
 )
 _ROLE = re.compile(r"(?i)\b(?:user|assistant|ai|bot|chatbot)\b")
 _LEAD_IN, _LONGEST_ROLE = 200, 2
+# Less than this before the task's heading only leads up to restating it.
+_SHORTEST_ANSWER = 100
 
 
 def next_turn(text: str, prompt: str | None) -> Iterator[Finding]:
     if finding := _after_an_end_marker(text):
         yield finding
-    elif label := _template_label(text, prompt) or _speaker(text, prompt) or _next_example(text, prompt):
+    elif (
+        label := _template_label(text, prompt)
+        or _speaker(text, prompt)
+        or _next_example(text, prompt)
+        or _next_task(text, prompt)
+    ):
         start = label.end() - len(label[0].lstrip())
         message = f"The reply goes on into a turn that the model made up: {quotation(text[start:])}."
         yield in_text(MISSED_STOP, range(start, len(text)), message, "ran past its end", marker=label[0].strip())
@@ -134,6 +143,22 @@ def _next_example(text: str, prompt: str | None) -> re.Match[str] | None:
         return None
     label = _OPENS_AN_ITEM.search(text)
     return label if label and f"\n{label[0]}" in f"\n{prompt}" and _follows_an_answer(text, label.start()) else None
+
+
+def _next_task(text: str, prompt: str | None) -> re.Match[str] | None:
+    """Having answered, the model sets itself a task again, under a heading of its prompt."""
+    if not prompt or "#" not in text or "#" not in prompt or not (label := _HEADS_A_TASK.search(text)):
+        return None
+    before, headings = text[: label.start()], [each[1] for each in _HEADS_A_TASK.finditer(prompt)]
+    # A prompt may hold several tasks or ask for some, and a reply that reworks a document has its other headings too.
+    is_wanted = (
+        headings.count(label[1]) != 1
+        or asks_for_tasks(prompt)
+        or any(map(prompt.__contains__, _HEADING.findall(before)))
+    )
+    # A reply closes a fence that its prompt opened.
+    is_after_an_answer = before.rstrip().endswith("\n```") or _follows_an_answer(text, label.start())
+    return label if len(before) >= _SHORTEST_ANSWER and is_after_an_answer and not is_wanted else None
 
 
 def _follows_an_answer(text: str, at: int, may_be_named: bool = True) -> bool:

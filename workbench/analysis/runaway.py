@@ -16,13 +16,13 @@ TAIL = 1500
 # By the reply's length, how small its end must pack. One that has had long to come to an end needs less.
 LONG = 4000
 PACKED = ((2 * LONG, 0.3), (LONG, 0.25), (0, 0.17))
-# For a long one, with every number written as 0: one trial after another, or a count that nobody asked for.
-NUMBERS_PACKED = 0.14
+# Of a long one's end, with every number written as 0: one trial after another, or a count that nobody asked for.
+NUMBERS_PACKED = 0.09
 
 _NUMBER = re.compile(r"\d+")
 _RULE = re.compile(r"([-=_─])\1{3,}")
 # Base64 and hex are mostly zeros, in one spelling or another.
-_ENCODED = re.compile(r"[A-Za-z0-9+/]{60}")
+_ENCODED = re.compile(r"(?![a-z]{60})[A-Za-z0-9+/]{60}")
 _FEWEST_TIMES = 3
 
 
@@ -34,7 +34,12 @@ def packed(text: str) -> float:
 
 def runaway(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     # Without the prompt, nothing says that a table or a listing of this length was not wanted.
-    if not prompt or len(text) < TAIL / 3 or not is_stuck(text, cut_off) or len(text.encode(errors="replace")) < TAIL:
+    if (
+        not prompt
+        or len(text) < TAIL / 3
+        or not _breaks_off(text, cut_off)
+        or len(text.encode(errors="replace")) < TAIL
+    ):
         return
     data = _RULE.sub(r"\1", " ".join(text[-LONG:].split())).encode(errors="replace")
     tail, is_long = data[-TAIL:].decode(errors="ignore"), len(text) >= LONG
@@ -42,13 +47,20 @@ def runaway(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Fin
         return
     if packed(tail) <= next(share for length, share in PACKED if len(text) >= length):
         what = "has next to nothing new"
-    elif is_long and "|" not in tail and packed(_NUMBER.sub("0", tail)) <= NUMBERS_PACKED:
+    elif is_long and "|" not in tail and packed(_NUMBER.sub("0", text[-LONG:])) <= NUMBERS_PACKED:
         what = "has nothing new but numbers"
     else:
         return
     if not _is_asked_for(text, tail, prompt):
         message = f"The reply breaks off after {len(text):,} characters, and its end {what}: {quotation(tail[-80:])}."
         yield in_text(REPETITION_LOOP, range(len(text) - len(tail), len(text)), message, "runs on", "warning")
+
+
+def _breaks_off(text: str, cut_off: bool | None) -> bool:
+    """A bracket closes no sentence inside a formula that is still open."""
+    if cut_off is None and text[-1] in ")}" and (last := text[text.rfind("\n") + 1 :]):
+        return bool(last.count("$") % 2) or last.count("(") > last.count(")") or is_stuck(text, cut_off)
+    return is_stuck(text, cut_off)
 
 
 def _is_asked_for(text: str, tail: str, prompt: str) -> bool:

@@ -25,9 +25,10 @@ PROMPT_NAMES = (
     *("prompt", "origin_prompt", "prompts", "prompt_text", "user_prompt", *CHAT_NAMES, "request", "instruction"),
     *("question", "query", "problem", "user", "input", "inputs", "input_text", "提示", "问题", "输入"),
 )
+_SENT = r"(?:.*_)?(?:inputs?|prompts?|history)(?:_text|_str)?"
 _GIVEN_TO_THE_MODEL = re.compile(
     r"system.*|context|passage|document|doc|article|choices|options|labels?|solution|.*id"
-    r"|(?:.*_)?(?:inputs?|prompts?|history|template|instructions?|questions?)(?:_text|_str)?"
+    rf"|{_SENT}|(?:.*_)?(?:template|instructions?|questions?)"
 )
 _LISTED = 20
 # The page shows the same messages, and has a field of that name.
@@ -66,6 +67,10 @@ def may_hold_replies(name: str) -> bool:
 
 def names_a_prompt(name: str) -> bool:
     return _usual(name) in PROMPT_NAMES
+
+
+def names_what_was_sent(name: str) -> bool:
+    return bool(re.fullmatch(_SENT, _usual(name)))
 
 
 def first_of(names: Sequence[str], wanted: Sequence[str]) -> str | None:

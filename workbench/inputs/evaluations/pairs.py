@@ -57,6 +57,7 @@ def _chosen(names: list[str], sample: list[dict[str, Any]], given: Columns) -> t
     reply = columns.as_given(names, given.reply) if given.reply else None
     others = [name for name in names if name != reply or columns.plain_name(name) in columns.CHAT_NAMES]
     prompt = columns.as_given(names, given.prompt) if given.prompt else columns.first_of(others, columns.PROMPT_NAMES)
+    prompt = prompt if given.prompt else _fullest(prompt, others, sample)
     reply = reply or columns.reply_column([name for name in names if name != prompt])
     # `choices` is a server's replies only where it holds objects. Elsewhere it is a question's options.
     if not reply and any(_holds_objects(record.get("choices")) for record in sample):
@@ -69,6 +70,18 @@ def _chosen(names: list[str], sample: list[dict[str, Any]], given: Columns) -> t
             f"If one holds replies, name it {columns.AS_THE_REPLY_COLUMN}."
         )
     return prompt, reply
+
+
+def _fullest(prompt: str | None, names: list[str], sample: list[dict[str, Any]]) -> str | None:
+    """A harness saves the bare question beside what it asked: the question with its instructions around it."""
+
+    def holds_it(name: str, record: dict[str, Any]) -> bool:
+        bare, whole = record.get(prompt or ""), as_prompt(record.get(name))
+        is_plain = isinstance(bare, str) and isinstance(whole, str) and not SPECIAL_TOKEN.search(whole)
+        return is_plain and str(bare).strip() in whole and len(whole.strip()) > len(str(bare).strip()) > 0
+
+    fuller = (name for name in names if columns.names_what_was_sent(name))
+    return next((name for name in fuller if all(holds_it(name, record) for record in sample)), prompt)
 
 
 def _holds_objects(value: Any) -> bool:
