@@ -108,3 +108,16 @@ TASK = "## Question:\n\nWhat is the sum of the first nine primes?\n\nAnswer brie
 )
 def test_a_task_under_the_prompts_own_heading_is_an_invented_turn(prompt, reply, found):
     assert codes(reply, prompt) == found
+
+
+@pytest.mark.parametrize(
+    ("reply", "prompt", "found"),
+    [
+        ("assistant\nHello there.", "Hi", ["gibberish"]),
+        ("[multimodal][multimodal]", "Hi", ["gibberish"]),
+        ("assistant\nhelper\naide", "List words like assistant.", []),
+        ("See [multimodal](models.md).", "Hi", []),
+    ],
+)
+def test_what_is_left_of_a_header_is_a_stray_token(reply, prompt, found):
+    assert codes(reply, prompt) == found

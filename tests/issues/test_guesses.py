@@ -62,3 +62,17 @@ def test_what_someone_gets_from_a_build_is_no_reply():
     assert (
         "output" not in case("# Naming a model\n\nAfter the build you get:\n\n```\na folder of files\n```")["reported"]
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "value"),
+    [
+        ("Qwen 2.5 VL 7B loops.", "model", "Qwen 2.5 VL 7B"),
+        ("Phi 3.5 mini loops.", "model", "Phi 3.5 mini"),
+        ("The model loops on my 7900xtx. It is a Radeon RX 7900 XTX.", "gpu", "Radeon RX 7900 XTX"),
+        ("The model dies.\n\n```\n  what():  no such template\n```", "error", "no such template"),
+        ("Example output:\n\n```\nthe of 0 0 a\n... (the garbage continues) ...\n```", "output", "the of 0 0 a"),
+    ],
+)
+def test_names_cards_last_words_and_cuts_are_read_whole(text, name, value):
+    assert case(f"# A fault\n\n{text}\n")["reported"][name] == value

@@ -99,3 +99,53 @@ def test_a_prompt_that_the_script_formats_itself_is_not_sent_raw():
     text += 'client.completions.create(model="m", prompt=text)'
     holds(case(text), system="Be brief.", prompt="Why?", template=None)
     assert "applies the chat template" in told(text, "Assumed")
+
+
+def test_two_engines_that_had_one_address_in_turn_get_one_each():
+    text = TITLE + "This works:\n\n" + LAUNCH.format("--port 9000") + REQUEST.replace("8000", "9000")
+    text += "This gives nonsense:\n\npython -m sglang.launch_server --model-path org/tern-7b --port 9000\n"
+    made = case(text)
+    assert [each["endpoint"] for each in made["lanes"]] == ["http://localhost:9000/v1", "http://localhost:9001/v1"]
+    assert made["reference"] == made["lanes"][0]["name"]
+    assert "two servers at http://localhost:9000/v1" in told(text, "Assumed")
+
+
+def test_a_run_is_not_cleared_because_another_engine_fails_too():
+    made = case(
+        TITLE + "### Name and Version\n\nIt also loops in Ollama. In vLLM it does not happen.\n\n"
+        '```\nllama-cli -m tern.gguf -p "Birds"\n```\n'
+    )
+    assert made.get("reference") != "llama.cpp"
+    assert "11434" not in json.dumps(made)
+
+
+SCRIPT = """```python
+model = AutoModelForCausalLM.from_pretrained("org/tern-7b")
+model.generate(**tokenizer("Birds", return_tensors="pt"))
+```
+
+"""
+CLI = '```\nllama-cli -m tern.gguf -p "Birds"\n```\n\n'
+
+
+@pytest.mark.parametrize(
+    ("between", "after", "reference"),
+    [
+        ("Output (works fine):\n\n```\n can fly.\n```\n\n", "", "script"),
+        ("", "The first one is fine, while the second one loops.", "script"),
+        ("", "The former loops, but the latter is fine.", "llama.cpp"),
+        ("", "The first one is fine.", None),
+    ],
+)
+def test_a_run_is_judged_by_the_caption_of_its_output_or_by_its_place(between, after, reference):
+    assert case(TITLE + SCRIPT + between + CLI + after).get("reference") == reference
+
+
+def test_a_chat_about_an_image_is_read_past_its_log_and_its_interruption():
+    made = case(
+        TITLE + "```\nllama-mtmd-cli -m tern.gguf --mmproj eyes.gguf\n Running in chat mode\n> /image nest.png\n"
+        f"nest.png image loaded\n> What is this?\nencoding image slice...\nimage decoded (batch 1/1) in 9 ms\n{BAD}\n"
+        "> ^C\nInterrupted by user\n```\n"
+    )
+    image, text = made["messages"][0]["content"]
+    assert (image["image_url"]["url"], text["text"], made["reported"]["output"]) == ("nest.png", "What is this?", BAD)

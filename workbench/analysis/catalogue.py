@@ -96,8 +96,8 @@ GIBBERISH = Kind(
     meaning="The text is word salad, or holds stray tokens.",
     rule="In the text: 80 words with no punctuation that hardly repeat or hold hardly a short word; 120 words of a "
     "paragraph that hardly repeat and are no list; 200 Chinese characters of that kind; three scripts run together "
-    "inside words; or 300 mixed symbols up to the end. A warning for a stray token such as `<unk>`. Closed code "
-    "blocks, and what the prompt holds or asks for, are left out. Grammatical nonsense does not show.",
+    "inside words; or 300 mixed symbols up to the end. A warning for a stray `<unk>` or `assistant` header. Closed "
+    "code blocks, and what the prompt holds or asks for, are left out. Grammatical nonsense does not show.",
     causes="A repetition penalty or temperature that is far too high, a prompt longer than the model was trained for, "
     "damaged weights, a foreign tokenizer.",
     next_step="Add a lane with `temperature: 0` and `repetition_penalty: 1`. If it stays, compare the model with one "

@@ -11,10 +11,12 @@ from workbench.schema.trace import Finding
 # Tokens that mark reasoning, tool calls and boxes belong in a reply, and so does an end token.
 _STRAY = re.compile(
     rf"{TURN_START.pattern}|<\|[a-z_]*(?:token|reserved|extra|dummy|placeholder)_?\d+\|>|<(?:unk|pad|unused\d+|0x[0-9A-F]{{2}})>"
-    r"|\[(?:control_\d+|/INST|/SYS)\]|<</?SYS>>"
+    r"|\[(?:control_\d+|/INST|/SYS)\]|\[multimodal\](?=\[multimodal)|<</?SYS>>"
 )
 # Maltese has a capital Ġ, but never after a small letter. DeepSeek's special tokens hold ▁.
 _SPACE_MARK = re.compile(rf"{SPECIAL_TOKEN.pattern}|(?P<mark>(?<=[a-z,.:!?])[ĠĊ▁]+(?=\w))")
+# What is left of a reply's header once special tokens are skipped.
+_BARE_ROLE = re.compile(r"\s{0,2}(assistant)\n+(?=\S)")
 _FEWEST_MARKS = 3
 _ABOUT_TOKENS = re.compile(
     r"(?i)token|templat|vocab|chatml|prompt|\bpadd|\brender|токен|шаблон|模板|词表|标记|トークン|토큰"
@@ -22,6 +24,10 @@ _ABOUT_TOKENS = re.compile(
 
 
 def stray_tokens(text: str, prompt: str | None) -> Iterator[Finding]:
+    if (role := _BARE_ROLE.match(text)) and role[1] not in (prompt or "").lower():
+        message = f"The reply opens with its own role, {quotation(role[1])}, which belongs to the template."
+        yield in_text(GIBBERISH, range(*role.span(1)), message, "stray token", "warning")
+        return
     if not ("<" in text or "[" in text) or not (token := _STRAY.search(text)):
         return
     # A reply may explain them, or copy them from a prompt in which they stand for rare words.

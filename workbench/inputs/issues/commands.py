@@ -12,7 +12,7 @@ import yaml
 
 from workbench.chat.openai import items, mapping
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState, Request, first_matches
-from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags, set_turns
+from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags, set_turns, with_image
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoint_of, is_request
@@ -173,9 +173,8 @@ def add_command(at: int, tool: Tool, command: Command, docker: str, draft: Parse
     if isinstance(prompt := setup.settings.get("prompt"), str) and engine in ("llama.cpp", "MLX"):
         setup.settings["prompt"] = prompt.replace("\\n", "\n").replace("\\t", "\t")
     if isinstance(prompt, str) and isinstance(image, str):
-        parts = [{"type": "image_url", "image_url": {"url": image}}, {"type": "text", "text": prompt}]
         del setup.settings["prompt"]
-        set_turns(setup, [{"role": "user", "content": parts}])
+        set_turns(setup, [{"role": "user", "content": with_image(prompt, image)}])
     if url or serves:
         if re.search("[$<]", f"{host}{port}"):
             host, port, setup.assumed["endpoint"] = None, None, "its host or port was not found"

@@ -51,6 +51,7 @@ class LaneDraft:
     risks: dict[str, str] = field(default_factory=dict)
     # What a server loads, as a local lane's settings.
     checkpoint: dict[str, Any] = field(default_factory=dict)
+    served_by: "LaneDraft | None" = None
 
     @property
     def stands_in(self) -> bool:

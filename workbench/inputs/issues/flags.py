@@ -144,6 +144,10 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def with_image(prompt: str, image: str) -> list[dict[str, Any]]:
+    return [{"type": "image_url", "image_url": {"url": image}}, {"type": "text", "text": prompt}]
+
+
 def set_turns(setup: LaneDraft, given: Any) -> None:
     turns = [_turn(each, setup) for each in given if isinstance(each, dict)] if isinstance(given, list) else []
     if turns and turns[0].get("role") in ("system", "developer"):

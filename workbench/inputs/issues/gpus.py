@@ -9,7 +9,8 @@ _CARD = (
     r"(?:(?:NVIDIA|Tesla|GeForce|Quadro|AMD|Instinct|Radeon|Intel) ){0,3}"
     r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|[AHV]100S?|[AH]800|G?H200?|G?B[23]00|GB10|A10[Gg]?"
     r"|A(?:rc|RC) (?:Pro )?[AB]\d{2,3}|Strix Halo|A[34]0"
-    r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?910B\d?"
+    r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?(?:910B|310P)\d?"
+    r"|[679]\d[05]0 ?(?:XTX?|xtx?)"
     r"|Apple M\d(?: (?:Pro|Max|Ultra))?|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
     r"(?:[ -](?:SXM\d?|PCIE|PCIe|NVL|HBM\de?|\d{2,3} ?GB?)){0,3}"
 )
@@ -30,6 +31,7 @@ def read_gpu(text: str, draft: ParseState) -> None:
     listed = ", ".join(dict.fromkeys(each[1] for each in first_matches(_DEVICE, text)))
     found = [each for each in first_matches(_GPU, text) if said_around(each) is not Said.WORKS]
     # One card has many spellings, and one number.
+    found.sort(key=lambda each: each[0][0].isdigit())
     cards = {re.findall(r"\d+|$", each[0])[0]: each[0] for each in reversed(found)}
     if not (gpu := next(named, listed)) and len(cards) > 1:
         draft.ignored.append(f"The GPUs {', '.join(sorted(cards.values()))}: which one goes with the case is unclear.")

@@ -26,6 +26,7 @@ def join_launches(paste: Paste, draft: ParseState) -> None:
             launch = max(fitting, key=lambda each: (_fits(each, setup), each.at < setup.at, -abs(each.at - setup.at)))
             _join(launch, setup, paste.line_at(launch.at))
             unused.pop(launch.at, None)
+    _move_apart([*kept.values()], draft)
     for launch in kept.values():
         named = ", ".join(f"{name} {value}" for name, value in launch.checkpoint.items()) or "a server"
         draft.read.append(f"The {launch.source} at line {paste.line_at(launch.at)} starts {named}.")
@@ -48,7 +49,7 @@ def _one_at_each_address(paste: Paste, draft: ParseState) -> dict[str, LaneDraft
         ):
             blamed.add(launch.at)
         name = re.split(r"[/\\](?=.)", str(launch.settings.get("model")))[-1]
-        twin = kept.setdefault(key := f"{_port(launch)} {name}", launch)
+        twin = kept.setdefault(key := f"{_port(launch)} {launch.engine} {name}", launch)
         good, bad = (twin, launch) if twin.works or (twin.at not in blamed and launch.at in blamed) else (launch, twin)
         if good.at not in blamed and bad.at in blamed:
             good.works = True
@@ -56,6 +57,20 @@ def _one_at_each_address(paste: Paste, draft: ParseState) -> dict[str, LaneDraft
         draft.tell_apart(bad, good)
         kept[key] = bad
     return kept
+
+
+def _move_apart(launches: list[LaneDraft], draft: ParseState) -> None:
+    """Lanes for two servers that had one address in turn would both ask whichever is running."""
+    own = [each for each in launches if each.engine != "Ollama" and _port(each).isdecimal()]
+    ports, used = [int(_port(each)) for each in own], set[str]()
+    for launch in own:
+        if (address := launch.settings["endpoint"]) in used:
+            ports.append(max(ports) + 1)
+            moved = address.replace(f":{_port(launch)}", f":{ports[-1]}")
+            why = f"the report has two servers at {address} in turn. Start this one on another port"
+            for each in (launch, *(each for each in draft.setups if each.served_by is launch)):
+                each.settings["endpoint"], each.assumed["endpoint"] = moved, why
+        used.add(address)
 
 
 def _leave_out(good: range, bad: range, paste: Paste, draft: ParseState) -> None:
@@ -92,7 +107,7 @@ def _join(launch: LaneDraft, request: LaneDraft, line: int) -> None:
     request.assume(why, **launch.settings)
     request.engine, request.risks = launch.engine, launch.risks | request.risks
     request.ignored, request.checkpoint = launch.ignored | request.ignored, dict(launch.checkpoint)
-    request.works = request.works or launch.works
+    request.works, request.served_by = request.works or launch.works, launch
     modules = [*launch.typed.get("--lora-modules", []), *launch.typed.get("--lora-paths", [])]
     adapters = {name: path for name, _, path in (each.partition("=") for each in modules)}
     if adapter := adapters.get(str(request.settings.get("model"))):

@@ -25,7 +25,9 @@ _STATED_MODEL = re.compile(
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
 FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
-    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?!_)",
+    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?"
+    r"(?: (?:vl|mini|coder|math|omni|vision|nano|small|medium|large|flash|air|scout|maverick|moe)\b){0,2}"
+    r"(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?:(?<=b) instruct\b)?(?!_)",
     re.ASCII | re.IGNORECASE,
 )
 

@@ -35,6 +35,9 @@ _FORMATTED_PROMPT = re.compile(
 )
 _OPENS_A_PROMPT = re.compile(r"\s*+(?:<[^<>\s]{1,40}>\s*){1,3}(?:system|user)\b")
 _OPENS_A_TURN = re.compile(rf"""{_REPLY_HEADER}(?:\s|\\n|["',])*\Z""")
+_LEFT_OUT = re.compile(
+    r"(?i)\n[. …]*[(\[][^\n]{0,60}(?:continues|goes on|truncated|omitted|snip)[^\n]{0,40}[)\]][. …]*\Z"
+)
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
 _OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
 # These write the prompt before the reply.
@@ -144,6 +147,7 @@ def _without_echo(text: str, prompts: list[object]) -> str:
 
 def _without_ellipsis(text: str) -> str:
     """People cut a broken reply short and mark the cut. After a healthy reply, the dots may be the model's."""
+    text = _LEFT_OUT.sub("", text)
     cut = _ELLIPSIS.search(text, max(0, len(text) - 80))
     shorter = text[: cut.start()] if cut else ""
     ends = [characters_of(each)[1] for each in text_findings(shorter)] if shorter.strip(". \n") else []

@@ -14,6 +14,7 @@ from workbench.inputs.issues.prose import Mention, is_of_what_works, speaks_of_a
 
 _ONE_TURN = re.compile(r"""\[\{["']role["']: ?["']user["'], ?["']content["']: ?(["'])([^\\\n]{1,2000}?)\1\}\]""")
 _PROMPT_FLAG = re.compile(r"""(?<!\S)(?:--prompt[ =]|(?i:prompt)=)(["'])([^\\$\n]{1,2000}?)\1(?![\w"'])""")
+_TYPED_QUESTION = re.compile(r"[❯»] (\w[^\n=/|]{1,200}[?？])\s*")
 _VARIABLE = re.compile(r"(?i)(?:user_)?(?:prompt|question|query)")
 # Marks of code, paths and types, and a blank at either end, where quotation marks were paired wrongly.
 _NOT_SPEECH = re.compile(r"[\[\]{}\\|]|\w[_(]\w|::|[<>]=|^[\s#<]|[\s*]$|^\W*\d+(?:,\d+)*\W*$| = ")
@@ -40,6 +41,8 @@ def _set_apart(passages: list[Passage]) -> Iterator[Mention]:
     for each in passages:
         if (turn := _ONE_TURN.search(each.text)) and not is_of_what_works(each.lead[-200:]):
             yield Mention(each.at, turn[2], "the report shows it as a user's turn")
+        if each.set_off and len(each.lines) > 1 and (typed := _TYPED_QUESTION.fullmatch(each.lines[0])):
+            yield Mention(each.at, typed[1], "it is typed at the top of a block")
         is_code = is_of_a_machine(each.text) or is_of_a_log(each.text) or "\t" in each.lines[0]
         plain = not (each.mixed or is_code) and each.language in prose.TEXT_LANGUAGES
         # "When I send it, the server dies with:" introduces no prompt.

@@ -6,7 +6,7 @@ from copy import deepcopy
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
-from workbench.inputs.issues.keywords import OF_ANOTHER_MODEL, THAN
+from workbench.inputs.issues.keywords import FAILING, OF_ANOTHER_MODEL, THAN, WORKING
 from workbench.inputs.issues.model_names import FAMILY
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoints_in
@@ -18,6 +18,11 @@ _MAKES_THE_MODEL = re.compile(
     r"(?i)(?:convert|quantiz|train|download)\w* .{0,40}(?:with|using|by|from) |转为|转换|转成"
 )
 _OF_ANOTHER_RUN = re.compile(rf"{OF_ANOTHER_MODEL.pattern}|\d|\b(?:with|if|when)|如果")
+_CAPTION = re.compile(r"(?im)^[*_ ]{0,4}(?:output|result|response|输出|结果)[^\n.]{0,40}[:：][*_ ]*$")
+_PLACES = [
+    re.compile(rf"(?i)\bthe (?:{place}) (?:one|script|command|code|way|method|version|case)\b|\bthe {last}\b|{chinese}")
+    for place, last, chinese in (("first|1st", "former", "前者|第一种"), ("second|2nd", "latter", "后者|第二种"))
+]
 _OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
 
 
@@ -43,6 +48,8 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     engines = {each.engine for each in setups}
     for index, setup in enumerate(setups):
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
+        until = setups[index + 1].at if index + 1 < len(setups) else None
+        own = own or (_said_of_its_output(paste.rest()[setup.at : until]) if until else None)
         if not own and index + 1 < len(setups):
             # Between two runs, "That is fine. This is not" judges both.
             between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
@@ -53,7 +60,9 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
         # "This works, but Ollama gives nonsense", beside a script for transformers.
         is_not_blamed = bad and not own and not setup.is_request and setup.source and not {*bad} & {LOCAL, *engines}
+        is_not_blamed = is_not_blamed and (setup.engine != draft.engine or draft.engine in good)
         setup.works |= bool(is_not_blamed) and any(said is Said.WORKS for _, said in judged)
+        setup.works |= not own and _said_of_its_place(index, len(setups), judged) is Said.WORKS
         setup.works &= not setup.fails
     has_good = good or any(each.works for each in setups)
     if has_good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:
@@ -79,6 +88,21 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
             draft.compared.append(f"The lane runs in transformers too. To test {failing[0].engine}, set `endpoint`.")
         if not (failing[0].checkpoint or (others[0] == LOCAL and not failing[0].is_request)):
             setups.append(_named(others[0], works=True))
+
+
+def _said_of_its_output(section: str) -> Said | None:
+    """By the one caption between a run and the next, such as "Output (correct):"."""
+    captions = [each for each in _CAPTION.findall(section) if not engines_in(each)]
+    return (
+        Said.WORKS if len(captions) == 1 and WORKING.search(captions[0]) and not FAILING.search(captions[0]) else None
+    )
+
+
+def _said_of_its_place(index: int, count: int, judged: list[tuple[str, Said | None]]) -> Said | None:
+    """ "The first one loops, while the second is fine." """
+    verdicts = [{said for words, said in judged if place.search(words)} for place in _PLACES]
+    is_clear = count == 2 and verdicts in ([{Said.WORKS}, {Said.FAILS}], [{Said.FAILS}, {Said.WORKS}])
+    return verdicts[index].pop() if is_clear else None
 
 
 def _named(engine: str, works: bool) -> LaneDraft:

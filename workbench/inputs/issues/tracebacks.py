@@ -16,6 +16,8 @@ _TRACEBACK = re.compile(
     r"(?:(?>(?:(?P=lead))?)(?P<error>[A-Za-z_][\w.]*+(?::[^\n]*+|$)))?"
 )
 _IN_A_PROMPT = re.compile(r"""(?:content|prompt)["']? ?[:=] ?"(?>(?:[^"\\\n]|\\.)*)\Z""")
+# The last words of a program in C++.
+_ABORT = re.compile(r"(?m)^ *what\(\): +(.+)|(GGML_ASSERT\(.+\) failed|GGML_ASSERT: .+)")
 _ERROR_LENGTH = 300
 
 
@@ -97,3 +99,5 @@ def read_tracebacks(paste: Paste, draft: ParseState) -> None:
             draft.ignored.append(f"The traceback at line {paste.line_at(each.start())}: it is of no known kind.")
             if each["error"]:
                 draft.reported.setdefault("error", each["error"][:_ERROR_LENGTH])
+    if abort := _ABORT.search(paste.text):
+        draft.reported.setdefault("error", (abort[1] or abort[2]).strip()[:_ERROR_LENGTH])

@@ -1,10 +1,12 @@
 """What a program printed as a reply, and what was typed after its prompt."""
 
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
+from typing import Any
 
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
+from workbench.inputs.issues.flags import with_image
 from workbench.inputs.issues.keywords import LABEL
 from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import MOST_LINES, is_of_a_log, is_of_a_machine
@@ -12,7 +14,7 @@ from workbench.inputs.issues.paste import TAKEN, Paste
 
 # By its prompt, what shows that a chat was open. Shells, debuggers and Markdown use the same marks.
 _CHATS = {
-    ">": re.compile(r"(?i)interactive mode|llama[.-]c(?:li|pp)\b|mlx_lm|<\|im_start| run \S+\n"),
+    ">": re.compile(r"(?i)interactive mode|Running in chat mode|llama[.-]c(?:li|pp)\b|mlx_lm|<\|im_start| run \S+\n"),
     ">>>": re.compile(r"(?i)ollama| run \S+\n|Send a message"),
     "<<<": re.compile("swift"),
 }
@@ -26,7 +28,7 @@ _PRINTED = re.compile(
     r"""(?P<quote>['"])(?P<said>(?>(?:(?!(?P=quote))[^\\\n]|\\.)*))(?P=quote)"""
 )
 _NOT_TYPED = re.compile(
-    r"/\w|  |(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
+    r"/\w|\^[CD]|  |(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
     r"|(?:Install|Download|Creat|Add|Enabl)ing |```"
 )
 # What a program prints after a reply.
@@ -38,6 +40,9 @@ AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|
 _IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
+_IMAGE = re.compile(r"/image (.{1,300})")
+# Logged between a question on an image and its answer.
+_OF_AN_IMAGE = re.compile(r"(?:en|de)coding image|image (?:slice en|de)coded|Added image")
 _LONGEST_ECHO = 4_000
 _CUTS = ("...", "....", "[...]", "<snip>")
 
@@ -83,13 +88,15 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
     lines = paste.rest().split("\n")[:MOST_LINES]
     marks = {mark for mark, sign in _CHATS.items() if sign.search(paste.text)}
     asked = {paste.line_at(each.at) - 1 for each in draft.setups if not each.is_whole and each.settings.get("prompt")}
-    turns: list[dict[str, str]] = []
-    at, fenced, done = 0, False, 0
+    turns: list[dict[str, Any]] = []
+    at, fenced, done, image = 0, False, 0, ""
     for number, line in enumerate(lines):
         start, at = at, at + len(line) + 1
         fenced ^= line.lstrip().startswith("```") and number not in paste.quotation_lines
         # Outside a fence, ">" is Markdown's quotation, unless it follows a command.
         may_be_typed = fenced or number not in paste.quotation_lines or _A_COMMAND.search(lines[number - 1][-200:])
+        if paste.typed_lines.get(number) in marks and (attached := _IMAGE.fullmatch(line.strip())):
+            image = attached[1]
         is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
         typed = paste.typed_lines.get(number) in marks and may_be_typed and is_words
         # Someone who types waits for a reply.
@@ -106,15 +113,18 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         while TAKEN in after and end < len(lines) and end > number + 2 and _leads_on(lines[end - 1]):
             end -= 1
         # A program that logs at once has died, or is no chat.
-        is_a_log = any(is_of_a_log(each) or each.strip() in _CUTS for each in lines[number + 1 : end][:2])
-        printed = "" if is_a_log else "\n".join(lines[number + 1 : end])
+        written = list(dropwhile(_OF_AN_IMAGE.match, lines[number + 1 : end]))
+        is_a_log = any(is_of_a_log(each) or each.strip() in _CUTS for each in written[:2])
+        printed = "" if is_a_log else "\n".join(written)
         if not typed and (not printed.strip() or any(map(is_of_a_machine, lines[number + 1 : end]))):
             continue
-        turns = [*(turns if start == done else []), {"role": "user", "content": line.strip()}] if typed else []
+        content, image = (with_image(line.strip(), image) if image else line.strip()), ""
+        turns = [*(turns if start == done else []), {"role": "user", "content": content}] if typed else []
         draft.replies.append(QuotedReply(start, "terminal's reply", printed.strip(), turns=turns or None))
         if (answer := _THINKING.sub("", printed.strip())) != printed.strip():
             draft.assumed.append('"Thinking..." is the terminal\'s mark. It stays in an output, and no turn sends it.')
-        turns, done = [*turns, {"role": "assistant", "content": answer}], at + len(printed) + 1
+        length = len("\n".join(lines[number + 1 : end])) if printed else 0
+        turns, done = [*turns, {"role": "assistant", "content": answer}], at + length + 1
         paste.take(start, done - 1)
 
 
