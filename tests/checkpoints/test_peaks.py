@@ -1,6 +1,7 @@
 import pytest
 import torch
 from transformers import LlamaForCausalLM
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 from tests.support import models
 from tests.support.stock import Stock, lane, only, run
@@ -27,6 +28,14 @@ def test_peaks_are_those_that_hooks_on_the_stock_model_see(tiny):
         assert values == pytest.approx(inside.amax(0).tolist(), rel=1e-3)
         named = [float(seen[made.peaks.module_at(layer, position)][position]) for position in range(len(values))]
         assert values == pytest.approx(named, rel=1e-3)
+
+
+def test_a_tensor_that_is_changed_in_place_is_looked_at_again(tiny, monkeypatch):
+    def forward(mlp, hidden):
+        return mlp.down_proj(mlp.up_proj(hidden)).fill_(70_000)
+
+    monkeypatch.setattr(LlamaMLP, "forward", forward)
+    assert lane(tiny).peaks.first_beyond_float16.module == "model.layers.0.mlp"
 
 
 @pytest.mark.parametrize("kind", ["llama", "mixtral", "mamba", "gpt_neox"])

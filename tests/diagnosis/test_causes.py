@@ -1,6 +1,7 @@
 """Each cause, from a fault that is really planted."""
 
 import shutil
+from functools import wraps
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from workbench.diagnosis.defects import defects_behind
 from workbench.diagnosis.diagnose import add_diagnoses, run_and_diagnose
 from workbench.diagnosis.fault import Fault
 from workbench.engines.interface import RunContext
+from workbench.engines.local.stepper import Stepper
 from workbench.inputs.rerunning import lane_settings
 from workbench.policy.access import Access
 
@@ -60,6 +62,19 @@ def nan_when(monkeypatch):
 
 def test_a_healthy_case_gets_no_diagnosis(tiny):
     assert diagnose(tiny) == []
+
+
+def test_a_fix_is_run_once_and_to_its_end(overflowing, monkeypatch):
+    prefill, read_in = Stepper._prefill, []
+
+    def noted(stepper, *args, **kwargs):
+        read_in.append(stepper.model.dtype)
+        return prefill(stepper, *args, **kwargs)
+
+    monkeypatch.setattr(Stepper, "_prefill", wraps(prefill)(noted))
+    (found,) = diagnose(overflowing, dtype="float16", max_new_tokens=12)
+    (fix,) = (each for each in found.experiments if each.change == {"dtype": "bfloat16"})
+    assert (found.verified, fix.tokens, read_in.count(torch.bfloat16)) == (True, 12, 1)
 
 
 def test_overflow_is_located_with_its_true_size_and_the_model_is_left_as_found(overflowing):

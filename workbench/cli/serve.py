@@ -7,7 +7,6 @@ import typer
 from workbench.cli.options import RemoteCode
 from workbench.cli.outcome import refusals
 from workbench.schema.limits import PUBLIC_MODEL_GB
-from workbench.web.hosting.config import read_server_config
 
 _MODEL_HELP = "In public mode: a model, adapter or tokenizer that visitors may load, such as team/*. Repeatable."
 _CAP_HELP = f"In public mode: the size cap for a checkpoint's weights. Default: {PUBLIC_MODEL_GB}."
@@ -30,6 +29,9 @@ def serve(
     trust_remote_code: RemoteCode = False,
 ) -> None:
     """Serve the page."""
+    # The other commands should not wait for a web server's libraries.
+    from workbench.web.hosting.config import read_server_config
+
     with refusals():
         config = read_server_config(
             host=host,

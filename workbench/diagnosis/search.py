@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, combinations, islice
 from typing import TypeVar
 
@@ -143,7 +144,8 @@ class Search:
 
     def attempt(self, *changes: Change) -> Steps[bool]:
         tried = WorkingChange(changes, Trial(None, []))
-        trial = self.runner.run(tried.title, tried.overrides, self.fault.finding)
+        goes_on = partial(self._is_gone, tried.overrides) if tried.is_fix else None
+        trial = self.runner.run(tried.title, tried.overrides, self.fault.finding, goes_on=goes_on)
         outcome, detail = self._judge(tried, trial)
         if outcome == "fault gone" and tried.is_fix:
             trial = self.runner.run(f"{tried.title}, at full length", tried.overrides)
@@ -161,6 +163,9 @@ class Search:
             self._failed.append(changes[0])
         yield
         return outcome == "fault gone"
+
+    def _is_gone(self, overrides: Overrides, trial: Trial) -> bool:
+        return self._judge_run(overrides, trial)[0] == "fault gone"
 
     def _for_new(self, first: Change, trial: Trial) -> list[Change]:
         if not first.is_fix or trial.lane is None:

@@ -1,6 +1,7 @@
 """Runs variants of one lane through the ordinary engine, each only as far as it must."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from workbench.analysis.catalogue import NONFINITE_LOGITS, kind_of
@@ -52,30 +53,50 @@ class TrialRunner:
         return replace(self, _done={})
 
     def run(
-        self, title: str, overrides: Overrides, watching: Finding | None = None, *, prompt_ids: list[int] | None = None
+        self,
+        title: str,
+        overrides: Overrides,
+        watching: Finding | None = None,
+        *,
+        prompt_ids: list[int] | None = None,
+        goes_on: Callable[[Trial], bool] | None = None,
     ) -> Trial:
-        """With `watching`, stops once that fault shows, or well past where it did. Otherwise runs to the end."""
+        """With `watching`, stops once that fault shows, or well past where it did. Otherwise runs to the end.
+
+        It also runs to the end if, at that point, `goes_on` wants it to. That spares a second run of the same steps.
+        """
         whole_key = json.dumps([overrides, prompt_ids], sort_keys=True)
         key = whole_key + (f"{watching.code} {watching.start}" if watching else "")
         if whole_key not in self._done and key not in self._done:
             # Offloaded, one experiment on wider weights would take the time of all the others.
             widens = overrides.get("dtype") == "float32" or "quantization" in overrides
             options = RunOptions(prompt_ids=prompt_ids, measure=self.measure, may_offload=not widens)
-            (trial,) = self._run(title, [overrides], watching, options)
+            (trial,) = self._run(title, [overrides], watching, options, goes_on)
             self._done[whole_key if trial.is_whole else key] = trial
         return self._done.get(whole_key) or self._done[key]
 
     def run_together(self, title: str, copies: int) -> list[Trial]:
         return self._run(title, [{}] * copies, None, RunOptions())
 
-    def _run(self, title: str, lanes: list[Overrides], watching: Finding | None, options: RunOptions) -> list[Trial]:
+    def _run(
+        self,
+        title: str,
+        lanes: list[Overrides],
+        watching: Finding | None,
+        options: RunOptions,
+        goes_on: Callable[[Trial], bool] | None = None,
+    ) -> list[Trial]:
         if self.context.should_stop():
             raise StoppedError
         self.context.on_progress(Progress(f"Trying: {title}"))
         trace: Trace | None = None
 
         def should_stop() -> bool:
-            return self.context.should_stop() or bool(trace and watching and _seen_enough(trace, watching))
+            nonlocal watching
+            is_enough = bool(trace and watching and _seen_enough(trace, watching))
+            if is_enough and trace and goes_on and goes_on(self._trial(trace, trace.lanes[0])):
+                watching, is_enough = None, False
+            return is_enough or self.context.should_stop()
 
         context = RunContext(self.context.access, should_stop=should_stop)
         try:

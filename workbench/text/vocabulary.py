@@ -51,7 +51,7 @@ def read_vocabulary(tokenizer: Any) -> Vocabulary:
 
 def _byte_level(name: str) -> bytes:
     try:
-        return bytes(_BYTE_OF[character] for character in name)
+        return bytes(map(_BYTE_OF.__getitem__, name))
     except KeyError:
         return name.encode()
 

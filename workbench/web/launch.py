@@ -70,6 +70,8 @@ def _warm_up() -> None:
     """While the visitor reads the page, and not after they press Run."""
     for module in (_ENGINE, "transformers.models.llama.modeling_llama"):
         import_module(module)
+    # The first model to load would compile the names of every architecture's tensors.
+    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("llama")
     # Or each full collection would walk all that the libraries hold, which takes as long as several tokens.
     gc.freeze()
 

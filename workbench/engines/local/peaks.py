@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -17,6 +18,8 @@ from workbench.engines.local.stepper import Stepper, is_plain_cache
 from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
 _INPUT = " (input)"
+# Up to so many values, the number of operations costs more than a copy.
+_SMALL = 2**18
 
 
 class PromptPeaks:
@@ -112,6 +115,7 @@ class _Recorder:
         self._length = 0
         self._after_layers: list[tuple[str, torch.Tensor]] = []
         self._awaits_scores: int | None = None
+        self._noted: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
         self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in layers]
 
     @contextmanager
@@ -131,7 +135,7 @@ class _Recorder:
     def _watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
         def note_length(_module: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
             hidden = args[0] if args else options["hidden_states"]
-            self._length, self._awaits_scores = hidden.shape[1], number
+            self._length, self._awaits_scores, self._noted = hidden.shape[1], number, {}
             if number == 0:
                 self.calls += 1
                 self._note(number, _INPUT, hidden)
@@ -177,10 +181,17 @@ class _Recorder:
             return
         if tensor.shape[0] != 1 and tensor.shape[0] != self._length:
             return
-        by_position = tensor.movedim(tensor.shape.index(self._length), 0).reshape(self._length, -1)
-        # Unlike `abs`, this makes no copy of the tensor.
-        peak = torch.maximum(by_position.amax(1), -by_position.amin(1))
-        self._seen[layer].append((self.modules.setdefault(name, len(self.modules)), peak))
+        module = self.modules.setdefault(name, len(self.modules))
+        if not self._is_passed_on(tensor):
+            self._seen[layer].append((module, _peaks_along(tensor, tensor.shape.index(self._length))))
+
+    def _is_passed_on(self, tensor: torch.Tensor) -> bool:
+        """Half of what hooks see is a tensor that this layer has shown before, unchanged."""
+        if tensor.is_inference():
+            return False
+        earlier, version = self._noted.get(id(tensor), (None, None))
+        self._noted[id(tensor)] = weakref.ref(tensor), tensor._version
+        return earlier is not None and earlier() is tensor and version == tensor._version
 
     def close_chunk(self, is_own: torch.Tensor) -> None:
         """`is_own` is false at padding, which is left out, so that positions count from the lane's own prompt."""
@@ -200,6 +211,16 @@ class _Recorder:
     def _note_first(self, peaks: torch.Tensor, modules: list[str], offset: int, is_own: torch.Tensor) -> None:
         self.origin = self.origin or _first(~peaks.isfinite(), peaks, modules, offset, is_own)
         self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, modules, offset, is_own)
+
+
+def _peaks_along(tensor: torch.Tensor, axis: int) -> torch.Tensor:
+    others = [each for each in range(tensor.dim()) if each != axis]
+    if not others:
+        return tensor.abs()
+    if tensor.numel() <= _SMALL:
+        return tensor.abs().amax(others)
+    # Unlike `abs`, this makes no copy of the tensor.
+    return torch.maximum(tensor.amax(others), -tensor.amin(others))
 
 
 def _first(
