@@ -14,7 +14,7 @@ from transformers import LogitsProcessorList, StoppingCriteriaList, StopStringCr
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from workbench.checkpoints.cloning import clone_sharing_weights
-from workbench.checkpoints.placement import input_device
+from workbench.checkpoints.placement import input_device, is_in_one_place
 from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.prompt_ids import Batch
@@ -41,6 +41,7 @@ class Stepper:
         self.random = torch.Generator(self.ids.device).manual_seed(plan.in_effect["seed"] or 0)
         self._running = torch.ones(len(batch.rows), dtype=torch.bool, device=self.ids.device)
         self._peft_arguments = _activated_lora_arguments(self.model, self.ids)
+        self._has_plain_weights = is_in_one_place(model) and not getattr(model, "hf_quantizer", None)
         # How many of `ids` the model has read.
         self._read = 0
         self._inputs: dict[str, Any] = {}
@@ -56,6 +57,11 @@ class Stepper:
         return self._inputs.get(self.cache_name)
 
     @property
+    def _keeps_no_state(self) -> bool:
+        """Inference mode spares each operation some work, but what is made in it cannot later be changed in place."""
+        return self._has_plain_weights and is_plain_cache(self.cache)
+
+    @property
     def is_behind(self) -> bool:
         """After `rewind`: the next logits are those of a token that the lane already has."""
         return max(self._read + 1, self.prompt_length) < self.ids.shape[1]
@@ -66,7 +72,7 @@ class Stepper:
         if self._read:
             length = 1 if self._inputs["use_cache"] else None
             inputs = self._prepare(ids, next_sequence_length=length, **self._inputs)
-            with self._peft_hooks():
+            with self._peft_hooks(), torch.inference_mode() if self._keeps_no_state else nullcontext():
                 outputs = self._model(**inputs, return_dict=True)
         else:
             outputs = self.model.generate(input_ids=ids, custom_generate=self._prefill, **self._arguments)
