@@ -12,7 +12,7 @@ Source = Literal["case", "checkpoint", "library", "workbench"]
 class Record(BaseModel):
     """Keeps fields that it does not know, so that a later release's trace opens whole."""
 
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
 
 class Names(Record):

@@ -131,9 +131,7 @@ class PromptRow(BaseModel):
 class Settings(BaseModel):
     """Everything that can differ between lanes. `None` is the setting's default."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     model: Annotated[str | None, Traits("a Hub id, a folder or a `.gguf` file; on a server, the served name")] = None
     revision: Annotated[str | None, Traits("the model's branch, tag or commit", "main", on_server=OnServer.FIXED)] = (
