@@ -76,3 +76,15 @@ def test_what_someone_gets_from_a_build_is_no_reply():
 )
 def test_names_cards_last_words_and_cuts_are_read_whole(text, name, value):
     assert case(f"# A fault\n\n{text}\n")["reported"][name] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "versions"),
+    [
+        ("# Loops in vLLM 0.8.1\n\n`docker run vllm/vllm-openai:v0.7.3`", {"vllm": "0.8.1"}),
+        ("# It loops\n\ndocker pull lmsysorg/sglang:v0.4.6.post5-cu124\n\nThe model loops.", {"sglang": "0.4.6.post5"}),
+        ("# The model loops\n\nMy sglang version is 0.4.6-post4.", {"sglang": "0.4.6.post4"}),
+    ],
+)
+def test_the_release_is_the_titles_or_the_images_and_keeps_its_ending(text, versions):
+    assert case(text)["reported"]["versions"] == versions

@@ -21,6 +21,9 @@ class ToolCall:
     arguments: str
     index: int = 0
 
+    def followed_by(self, piece: "ToolCall") -> "ToolCall":
+        return ToolCall(self.name or piece.name, self.arguments + piece.arguments, piece.index)
+
 
 @dataclass(frozen=True)
 class ToolResult:

@@ -1,6 +1,7 @@
 """Tool calls and reasoning that are broken, or in the wrong part of the reply."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.analysis.catalogue import REASONING_LEAKED, REASONING_UNCLOSED, TOOL_CALL_INVALID, TOOL_CALL_UNPARSED
 from workbench.analysis.json_schema import call_problem
@@ -10,7 +11,7 @@ from workbench.analysis.spans import runs
 from workbench.analysis.text_finding import quotation
 from workbench.chat.reasoning import MARKERS, find_thinking
 from workbench.chat.tool_calls import BARE_JSON, find_calls, functions_in, is_quoted
-from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.schema.trace import CallMade, Finding, LaneTrace, Trace
 from workbench.text.display import escape_controls
 
 
@@ -46,9 +47,13 @@ def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
 def invalid_calls(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     span = next(runs(part == "tool_call" for part in lane.tokens.part), None)
     for call in lane.tool_calls if lane.finish in ("stop", "length") else ():
-        if problem := call_problem(call, lane.settings.get("tools")):
-            message = f"The call to {quotation(call.name)} cannot be run: {escape_controls(problem)}."
+        if message := why_it_cannot_run(call, lane.settings.get("tools")):
             yield TOOL_CALL_INVALID.at(lane, span, message, label="invalid tool call")
+
+
+def why_it_cannot_run(call: CallMade, tools: Any) -> str | None:
+    problem = call_problem(call, tools)
+    return problem and f"The call to {quotation(call.name)} cannot be run: {escape_controls(problem)}."
 
 
 @detector

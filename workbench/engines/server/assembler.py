@@ -51,8 +51,7 @@ class ReplyAssembler:
         served.completion_tokens = frame.completion_tokens or served.completion_tokens
         self.prompt_ids = frame.prompt_ids or self.prompt_ids
         for piece in frame.tool_calls:
-            call = self._calls.get(piece.index, ToolCall("", ""))
-            self._calls[piece.index] = ToolCall(call.name or piece.name, call.arguments + piece.arguments)
+            self._calls[piece.index] = self._calls.get(piece.index, ToolCall("", "")).followed_by(piece)
         if not frame.has_content:
             return
         served.frames += 1

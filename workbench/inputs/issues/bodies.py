@@ -23,6 +23,7 @@ _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
 _A_VARIABLE = re.compile(r"\$[A-Za-z_][\w.]*")
 _OF_LLAMA_CPP = {"id_slot", "tokens_predicted", "generation_settings"}
 _WRAPPED = {"prediction", "choices"}
+_LEFT_OUT = re.compile(r"(?i)\.\.|…|omitted|snip|省略")
 _BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
 
 
@@ -33,6 +34,8 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
     text, at = paste.rest(), 0
     while start := _START.search(text, at):
         # Frames of one stream, or turns of one conversation, follow one another.
+        if draft.replies and draft.replies[-1].cut_off is None and _LEFT_OUT.search(text, at, start.start()):
+            draft.replies[-1].has_gaps = True
         goes_on, at = bool(_BETWEEN_FRAMES.fullmatch(text, at, start.start())), start.end()
         if start["comment"]:
             continue
@@ -57,7 +60,8 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
         return False
     # A log may put its own lines between the frames of a stream that has not ended.
     elif last and last.source == reply.source == "stream" and (goes_on or last.cut_off is None):
-        last.text, last.calls_a_tool = last.text + reply.text, last.calls_a_tool or reply.calls_a_tool
+        last.text += reply.text
+        last.calls += reply.calls
         last.cut_off = last.cut_off if reply.cut_off is None else reply.cut_off
     elif len(draft.replies) < MOST_KEPT:
         draft.replies.append(reply)
@@ -106,4 +110,4 @@ def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | N
         draft.meanings.append("The answer's `content` is empty, and all of its text is in the reasoning.")
         draft.signs.add("reasoning")
     source = "stream" if choice.is_delta or is_a_frame or ends_a_stream else "server's answer"
-    return QuotedReply(at, source, text, choice.cut_off, calls_a_tool=bool(choice.turn.tool_calls))
+    return QuotedReply(at, source, text, choice.cut_off, calls=choice.turn.tool_calls)

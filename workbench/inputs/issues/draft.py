@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from workbench.chat.named_templates import Release, release_of
+from workbench.chat.parts import ToolCall
 from workbench.schema.settings import TRAITS
 from workbench.schema.trace import Finding
 from workbench.schema.traits import OnServer
@@ -94,8 +95,16 @@ class QuotedReply:
     cut_off: bool | None = None
     # The turns that it answers, where the report pairs them.
     turns: list[Any] | None = None
-    calls_a_tool: bool = False
+    # In a stream, their pieces.
+    calls: list[ToolCall] = field(default_factory=list)
+    # The reporter left frames of the stream out.
+    has_gaps: bool = False
     faults: list[Finding] = field(default_factory=list)
+
+    @property
+    def output(self) -> str | None:
+        """A reply that only calls a tool has no text, and is not empty."""
+        return None if self.calls and not self.text.strip() else self.text
 
 
 @dataclass

@@ -25,11 +25,11 @@ _SPELLINGS = {
     "llmtuner": "llamafactory",
 }
 _VERSION = re.compile(
-    rf"(?<![a-z0-9_/.-])(?:vllm/)?({_PACKAGES})(?:-openai|_version|\[[\w,]{{1,40}}\])?"
+    rf"(?<![a-z0-9_/.-])(?:vllm/|lmsysorg/|ollama/)?({_PACKAGES})(?:-openai|_version|\[[\w,]{{1,40}}\])?"
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
     r"""|(?:main|master|latest|nightly)(?: branch)?|版本[是为号]?|的|バージョン"""
     r"""|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n){0,6}))"""
-    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
+    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:-post\d|\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
 )
 # What a prompt says of versions is not the reporter's set-up, nor is a comment or a checklist.
@@ -101,16 +101,16 @@ def _judged_versions(line: str, package: str) -> Iterator[tuple[str, str, Said |
 
 
 def _is_in_passing(version: re.Match[str]) -> bool:
-    """A listing is surer than a sentence, or than a command that installs a version to try it."""
+    """A listing is surer than a sentence, or than a command that installs or starts a version to try it."""
     line = version.string[max(0, version.start() - 80) : version.start()].rpartition("\n")[2]
-    return version["between"] in ("", " ", "-") or "pip install" in line
+    return version["between"] in ("", " ", "-") or "pip install" in line or "/" in version[0]
 
 
 def _versions(text: str, draft: ParseState) -> dict[str, str]:
     """Of each package, the one that fails. One that is said to work stays only if the report also states it."""
     seen, judged = defaultdict[str, list[str]](list), list[tuple[str, str, Said | None]]()
     for found in sorted(first_matches(_VERSION, text, _MOST_LINES), key=_is_in_passing):
-        seen[_package(found[1])].append(found[3])
+        seen[_package(found[1])].append(found[3].replace("-", "."))
     # A shallow clone counts only its own few commits.
     for found in sorted(first_matches(_BUILD, text), key=lambda each: len(each[1] or "") < 4):
         seen["llama.cpp"].append(build := f"b{found[1] or found[2]}")

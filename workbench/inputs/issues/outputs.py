@@ -17,6 +17,7 @@ from workbench.inputs.issues.judgements import Said, said_before
 from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import Passage, is_of_a_log
 from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.quoted_calls import invalid_calls
 from workbench.inputs.issues.quoted_output import Evidence, candidates
 from workbench.inputs.issues.reference import judged_engines
 from workbench.inputs.issues.tools import engines_in
@@ -48,12 +49,13 @@ _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{10
 
 
 def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
-    text = reply.text
+    if (text := reply.output) is None:
+        return []
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
     if not found and reply.source == "quoted output":
         # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
         found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]
-    for written in find_calls(text)[:1] if offers_tools and not reply.calls_a_tool else ():
+    for written in find_calls(text)[:1] if offers_tools and not reply.calls else ():
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
         found.append(in_text(catalogue.TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
@@ -69,8 +71,9 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     is_empty = any(re.search(words.SYMPTOMS["empty"], each.text, re.I) for each in passages if not each.set_off)
     for reply in draft.replies:
         where, is_blank = paste.where(reply.source, reply.at), not reply.text.strip()
-        if is_blank and reply.calls_a_tool:
-            draft.ignored.append(f"{where}: it only calls a tool, and has no text to check.")
+        if reply.output is None and not (invalid := invalid_calls(reply, draft)):
+            how = "is not quoted whole" if invalid is None else "shows no fault"
+            draft.ignored.append(f"{where}: it only calls a tool, and the call {how}.")
         elif is_blank and not is_empty and reply.cut_off is None and reply.source != "server's answer":
             draft.ignored.append(f"{where}: it holds no text, and may not have been copied to its end.")
             draft.unanswered.append(reply)
@@ -92,7 +95,7 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
             draft.assumed.append(f"{paste.where(reply.source, reply.at)} starts with the prompt, taken for an echo.")
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(text))
-        reply.faults = _faults_in(reply, offers_tools)
+        reply.faults = [*_faults_in(reply, offers_tools), *(invalid_calls(reply, draft) or ())]
 
     def doubt(reply: QuotedReply) -> tuple[bool, bool, int]:
         # People lead with what is broken, but a conversation goes on until it breaks.
@@ -110,7 +113,7 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
         is_broken = bool(reply.faults) or said_before(paste, reply.at, since) is Said.FAILS
         askers = [each for each in setups if not (each.works and (is_broken or each.is_named))] or setups
         asker = next((each for each in reversed(askers) if each.at <= reply.at), askers[0])
-        asker.output = reply.text if asker.output is None else asker.output
+        asker.output = reply.output if asker.output is None else asker.output
         asker.fails |= is_broken and not asker.works
         # Beside another engine that runs a model, transformers is what people compare with.
         rivals = (each for each in setups if each.engine != LOCAL and (each.settings.get("model") or each.is_named))

@@ -85,7 +85,7 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report", is_whole=False)]
     judge(setups, lines, model or "", paste, draft)
     broken = broken_reply(setups, paste, draft)
-    output = broken.text if broken else None
+    output = broken.output if broken else None
     symptom = prose.symptom(passages, output or "") or draft.reported.get("error")
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
@@ -113,7 +113,7 @@ def _read_formats(text: str) -> tuple[Paste, ParseState]:
 
 def _imported(setups: list[LaneDraft], model: str, stand_in: str | None, paste: Paste, draft: ParseState) -> Imported:
     output = draft.reported["output"]
-    worst = min(setups, key=lambda each: (each.works, each.output != output))
+    worst = min(setups, key=lambda each: (each.works, each.output != output, not each.fails))
     reference = choose_reference(setups, worst, draft)
     # Once someone puts their own files in, a clean run can say what the reporter had instead.
     had: dict[str, Any] = {name: worst.settings[name] for name in private_files(worst)}

@@ -28,6 +28,8 @@ _SUSPECTS = (
     (Cause.SERVER, "release served", "Another release works", "Find the first release that fails"),
     (Cause.FP16_OVERFLOW, "collapse float16", 'It runs in float16, and "!" is token 0, which argmax picks from NaN',
      "Run the same prompt in bfloat16 or float32"),
+    (Cause.PARSER, "invalid-call", "The server's parser may have broken the call",
+     "Send the same request with and without streaming, and compare both with the model's raw text"),
     (Cause.PARSER, "tools|reasoning", "The text is there, in the wrong field",
      "Send the same request to a server with the parser that the model's card names"),
     (Cause.STOP_TOKENS, "runs-on", "The reply goes on past its turn",
@@ -62,6 +64,7 @@ _OF_A_FINDING = {
     catalogue.EMPTY_REPLY.code: "empty",
     catalogue.INVALID_UTF8.code: "bytes",
     catalogue.TOOL_CALL_UNPARSED.code: "tools",
+    catalogue.TOOL_CALL_INVALID.code: "invalid-call",
     catalogue.REASONING_LEAKED.code: "reasoning",
 }
 _QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")

@@ -17,7 +17,7 @@ _TRACEBACK = re.compile(
 )
 _IN_A_PROMPT = re.compile(r"""(?:content|prompt)["']? ?[:=] ?"(?>(?:[^"\\\n]|\\.)*)\Z""")
 # The last words of a program in C++.
-_ABORT = re.compile(r"(?m)^ *what\(\): +(.+)|(GGML_ASSERT\(.+\) failed|GGML_ASSERT: .+)")
+_ABORT = re.compile(r"(?m)^ *what\(\): +(.+)|(GGML_ASSERT\(.+\) failed|GGML_ASSERT: [^`\n]+|Assertion `.+' failed)")
 _ERROR_LENGTH = 300
 
 

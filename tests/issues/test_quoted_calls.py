@@ -1,0 +1,65 @@
+"""A tool call that a report quotes is checked as a lane's is."""
+
+import json
+
+import pytest
+
+from tests.support.reports import case, codes, told
+from workbench.inputs.issues.reader import read_report
+
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
+REQUEST = json.dumps({"model": "org/tern-7b", "messages": [{"role": "user", "content": "Rain?"}], "tools": TOOLS})
+END = json.dumps({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]})
+
+
+def report(*parts):
+    return "# A call is wrong\n\n" + "\n\n".join([REQUEST, *parts])
+
+
+def whole(*arguments, name="weather"):
+    calls = [{"index": 0, "function": {"name": name, "arguments": each}} for each in arguments]
+    return json.dumps({"choices": [{"message": {"tool_calls": calls}, "finish_reason": "tool_calls"}]})
+
+
+def frame(**function):
+    return "data: " + json.dumps({"choices": [{"delta": {"tool_calls": [{"index": 0, "function": function}]}}]})
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [whole('{"city": "Oslo"')],
+        [whole('{"town": "Oslo"}')],
+        [frame(name="weather"), END],
+        [frame(name="weather", arguments='{"city": '), frame(arguments='"Oslo"}}'), END],
+    ],
+)
+def test_a_call_that_cannot_be_run_is_the_fault_and_no_empty_reply(parts):
+    imported = read_report(report(*parts))
+    assert codes(imported) == ["tool-call-invalid"]
+    assert "output" not in imported.case["reported"]
+    assert "(parser)" in imported.account["Likely causes"][0]
+
+
+@pytest.mark.parametrize(
+    ("parts", "said"),
+    [
+        ([whole('{"city": "Oslo"}', '{"city": "Rome"}')], "shows no fault"),
+        ([whole("{}", name="left_out_of_the_list")], "shows no fault"),
+        ([frame(name="weather", arguments='{"city": '), frame(arguments='"Oslo"}'), END], "shows no fault"),
+        ([whole('{"city": ...')], "is not quoted whole"),
+        ([frame(name="weather", arguments='{"ci')], "is not quoted whole"),
+        ([frame(arguments='lo"}'), END], "is not quoted whole"),
+        ([frame(name="weather", arguments='{"ci'), "...", END], "is not quoted whole"),
+    ],
+)
+def test_a_sound_call_or_a_part_of_one_is_no_fault(parts, said):
+    assert f"the call {said}" in told(report(*parts), "Ignored")
+    assert told(report(*parts), "In the quoted output") == ""
+
+
+def test_the_request_with_the_broken_call_is_the_one_that_the_reference_runs():
+    other = REQUEST.replace("Rain?", "Snow?")
+    made = case("vllm serve org/tern-7b\n\n" + report(whole('{"city": "Oslo"}'), other, whole("{}")))
+    assert made["lanes"][-1] == {"name": "local", "prompt": "Snow?"}
