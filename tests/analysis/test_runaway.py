@@ -121,3 +121,28 @@ def test_a_task_under_the_prompts_own_heading_is_an_invented_turn(prompt, reply,
 )
 def test_what_is_left_of_a_header_is_a_stray_token(reply, prompt, found):
     assert codes(reply, prompt) == found
+
+
+CAMEL_CASE = (
+    "I am a developer with six years of work in JavaScript and TypeScript who has built GraphQL services on PostgreSQL "
+    "and MongoDB with caching in DynamoDB and deployments through GitHub Actions and CloudFormation and I have also "
+    "shipped iOS apps in SwiftUI and trained models in PyTorch and TensorFlow for clients such as PayPal and LinkedIn."
+)
+RESTATED = f"{ANSWER}\n\n## Problem\nThe sum of nine primes.\n\n## Solution\n100."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reply"),
+    [
+        ("Hi", "แอปWeChatหรือ微信เป็นแอปแชทของจีน"),
+        ("Hi", "אפשר לשלם בWeChat או בAlipay支付宝 בסין."),
+        ("Hi", "俄语的“水”是водá，“牛奶”是молокó，英语是milk。"),
+        ("Hi", CAMEL_CASE),
+        ("Synonyms of secretary?", "assistant\nhelper\naide"),
+        ("Describe it in these sections:\n## Problem\n## Solution", RESTATED),
+        ("## Problem\nAdd nine primes.", f"<think>{ANSWER}</think>\n\n## Problem\nNine primes.\n\n## Solution\n100."),
+        ("## Problem\nAdd nine primes. Then give me a similar one.", RESTATED),
+    ],
+)
+def test_mixed_scripts_product_names_and_wanted_headings_are_healthy(prompt, reply):
+    assert codes(reply, prompt) == []

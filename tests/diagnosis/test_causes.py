@@ -75,6 +75,7 @@ def test_a_fix_is_run_once_and_to_its_end(overflowing, monkeypatch):
     (found,) = diagnose(overflowing, dtype="float16", max_new_tokens=12)
     (fix,) = (each for each in found.experiments if each.change == {"dtype": "bfloat16"})
     assert (found.verified, fix.tokens, read_in.count(torch.bfloat16)) == (True, 12, 1)
+    assert {each.tokens for each in found.experiments if each.change == {"attention": "eager"}} == {1}
 
 
 def test_overflow_is_located_with_its_true_size_and_the_model_is_left_as_found(overflowing):

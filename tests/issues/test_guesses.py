@@ -83,6 +83,9 @@ def test_names_cards_last_words_and_cuts_are_read_whole(text, name, value):
     [
         ("# Loops in vLLM 0.8.1\n\n`docker run vllm/vllm-openai:v0.7.3`", {"vllm": "0.8.1"}),
         ("# It loops\n\ndocker pull lmsysorg/sglang:v0.4.6.post5-cu124\n\nThe model loops.", {"sglang": "0.4.6.post5"}),
+        ("# The model loops\n\ntransformers==4.51.0 (works with transformers==4.50.3)", {"transformers": "4.51.0"}),
+        ("# 模型不对\n\nollama 0.5.7 没问题，0.5.12 有问题。", {"ollama": "0.5.12"}),
+        ("# The model loops\n\nsglang 192.168.31.54\n\nsglang 0.4.2", {"sglang": "0.4.2"}),
         ("# The model loops\n\nMy sglang version is 0.4.6-post4.", {"sglang": "0.4.6.post4"}),
     ],
 )

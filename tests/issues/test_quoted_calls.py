@@ -48,6 +48,9 @@ def test_a_call_that_cannot_be_run_is_the_fault_and_no_empty_reply(parts):
         ([whole('{"city": "Oslo"}', '{"city": "Rome"}')], "shows no fault"),
         ([whole("{}", name="left_out_of_the_list")], "shows no fault"),
         ([frame(name="weather", arguments='{"city": '), frame(arguments='"Oslo"}'), END], "shows no fault"),
+        ([frame(name="weather", arguments='{"city": "Oslo"}')] * 2 + [END], "shows no fault"),
+        ([frame(name="weather"), "and the last frame is:", END], "is not quoted whole"),
+        ([whole('{"city": "Os').replace('"tool_calls"}', '"length"}')], "is not quoted whole"),
         ([whole('{"city": ...')], "is not quoted whole"),
         ([frame(name="weather", arguments='{"ci')], "is not quoted whole"),
         ([frame(arguments='lo"}'), END], "is not quoted whole"),
@@ -63,3 +66,8 @@ def test_the_request_with_the_broken_call_is_the_one_that_the_reference_runs():
     other = REQUEST.replace("Rain?", "Snow?")
     made = case("vllm serve org/tern-7b\n\n" + report(whole('{"city": "Oslo"}'), other, whole("{}")))
     assert made["lanes"][-1] == {"name": "local", "prompt": "Snow?"}
+
+
+def test_a_key_that_a_stream_sends_in_pieces_is_never_quoted():
+    pieces = [frame(name="weather", arguments='{"city": {"api_key": "Zq81mXv72'), frame(arguments='Lp09aBcD4"}}')]
+    assert "Lp09aBcD4" not in repr(read_report(report(*pieces, END)))

@@ -149,3 +149,47 @@ def test_a_chat_about_an_image_is_read_past_its_log_and_its_interruption():
     )
     image, text = made["messages"][0]["content"]
     assert (image["image_url"]["url"], text["text"], made["reported"]["output"]) == ("nest.png", "What is this?", BAD)
+
+
+def test_a_server_that_is_moved_keeps_its_host_and_takes_a_free_port():
+    runs = [
+        (LAUNCH.format("") + REQUEST.replace("localhost", "box")).replace("tern", name) for name in ("tern", "gull")
+    ]
+    third = REQUEST.replace("8000", "8001").replace("tern", "auk")
+    served = [each.get("endpoint") for each in case(TITLE + "".join(runs) + third)["lanes"]]
+    assert served[:3] == ["http://box:8000/v1", "http://box:8002/v1", "http://localhost:8001/v1"]
+
+
+def pair(first, second):
+    return f"{first}\n```\nTerns can fly.\n```\n{second}\n```\nTerns are a kind of fish.\n```\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        (pair("What I should get:", "What I get:"), "Terns are a kind of fish."),
+        (pair("Before merging:", "After merging:"), "Terns are a kind of fish."),
+        (pair("After merging:", "Before merging:"), "Terns can fly."),
+        (pair("Unsloth (good):", "vLLM (bad):"), "Terns are a kind of fish."),
+        ("transformers version: 4.49.0\n\n" + pair("4.46.3:", "4.49.0:"), "Terns are a kind of fish."),
+        ("In Ollama it is nonsense.\n\n" + pair("vLLM output:", "Ollama output:"), "Terns are a kind of fish."),
+        (pair("vLLM output:", "Ollama output:"), None),
+        ('When I ask "Can birds fly?" it says "Terns are a kind of fish."', "Terns are a kind of fish."),
+        ('When I send a prompt, it says "Please enter a message"', None),
+    ],
+)
+def test_of_two_fluent_outputs_the_captions_say_which_is_broken(text, output):
+    assert case(TITLE + SCRIPT + text).get("reported", {}).get("output") == output
+
+
+def test_the_run_in_transformers_is_the_reference_of_an_engine_that_is_blamed():
+    assert case("# Nonsense in llama.cpp\n\n" + SCRIPT + CLI)["reference"] == "script"
+
+
+def test_a_chat_keeps_its_system_prompt_and_its_containers_port():
+    made = case(
+        TITLE
+        + '```\ndocker run -p 11435:11434 ollama/ollama\n```\n\n```\nollama run tern:7b\n>>> /set system "Be brief."\n'
+        "Set system message.\n>>> Can birds fly?\nNo.\n```\n"
+    )
+    holds(made, system="Be brief.", prompt="Can birds fly?", endpoint="http://localhost:11435/v1")

@@ -89,7 +89,7 @@ _DATA = re.compile(r"\b(?:data|dataset|records|rows|entries|json|csv|sql|xml|yam
 _AS_ONE_FIELD = re.compile(r"""["'`](?:final_)?answer["'`]""")
 _TASKS = re.compile(
     r"\b(?:writ|creat|generat|mak|giv|ask|suggest|design|propos|rephras|rewrit|com)\w* (?:\w+ ){0,4}"
-    r"(?:questions?|problems?|tasks?|instructions?|exercises?|quiz)\b|出题|生成.{0,8}[问题]"
+    r"(?:questions?|problems?|tasks?|instructions?|exercises?|quiz|similar|another)\b|出题|生成.{0,8}[问题]"
 )
 _LETTERS = re.compile(r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+")
 
@@ -166,7 +166,7 @@ def asks_for_tasks(prompt: str) -> bool:
 
 def asks_for_data(prompt: str | None) -> bool:
     """One answer in the form of JSON is no data."""
-    return bool(_DATA.search(_request(prompt or ""))) and not asks_for_one_value(prompt)
+    return bool(_DATA.search(_request(prompt or ""))) and not _AS_ONE_FIELD.search(prompt or "")
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:

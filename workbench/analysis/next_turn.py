@@ -7,6 +7,7 @@ from workbench.analysis.asked import asks_for_tasks, speaks_of_a_dialogue
 from workbench.analysis.catalogue import MISSED_STOP
 from workbench.analysis.markers import TURN_END, TURN_START, is_in_code
 from workbench.analysis.text_finding import in_text, quotation
+from workbench.chat.reasoning import find_thinking
 from workbench.schema.trace import Finding
 
 # Text after an end marker that is too long to be a stray word.
@@ -147,9 +148,13 @@ def _next_example(text: str, prompt: str | None) -> re.Match[str] | None:
 
 def _next_task(text: str, prompt: str | None) -> re.Match[str] | None:
     """Having answered, the model sets itself a task again, under a heading of its prompt."""
-    if not prompt or "#" not in text or "#" not in prompt or not (label := _HEADS_A_TASK.search(text)):
+    # Further down in a prompt, such a heading belongs to a document or a form that the reply may follow.
+    if not prompt or "#" not in text or not _HEADS_A_TASK.match(prompt.lstrip()):
         return None
-    before, headings = text[: label.start()], [each[1] for each in _HEADS_A_TASK.finditer(prompt)]
+    start = thinking.end if (thinking := find_thinking(text)) else 0
+    if not (label := _HEADS_A_TASK.search(text, start)):
+        return None
+    before, headings = text[start : label.start()], [each[1] for each in _HEADS_A_TASK.finditer(prompt)]
     # A prompt may hold several tasks or ask for some, and a reply that reworks a document has its other headings too.
     is_wanted = (
         headings.count(label[1]) != 1

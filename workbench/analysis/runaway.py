@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from workbench.analysis.asked import asks_for_a_series, asks_for_data, asks_for_one_value, asks_to_repeat
 from workbench.analysis.catalogue import REPETITION_LOOP
+from workbench.analysis.markers import leaves_a_fence_open
 from workbench.analysis.periods import inner_repeats
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import is_stuck
@@ -23,6 +24,7 @@ _NUMBER = re.compile(r"\d+")
 _RULE = re.compile(r"([-=_─])\1{3,}")
 # Base64 and hex are mostly zeros, in one spelling or another.
 _ENCODED = re.compile(r"(?![a-z]{60})[A-Za-z0-9+/]{60}")
+_ENDS_A_FUNCTION = re.compile(r"[ \t]+(?:return |pass$|self\.\w+ = \w)")
 _FEWEST_TIMES = 3
 
 
@@ -57,7 +59,9 @@ def runaway(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Fin
 
 
 def _breaks_off(text: str, cut_off: bool | None) -> bool:
-    """A bracket closes no sentence inside a formula that is still open."""
+    """A bracket closes no sentence inside a formula that is still open. Code ends without a stop."""
+    if cut_off is None and _ENDS_A_FUNCTION.match(text, text.rfind("\n") + 1) and not leaves_a_fence_open(text):
+        return False
     if cut_off is None and text[-1] in ")}" and (last := text[text.rfind("\n") + 1 :]):
         return bool(last.count("$") % 2) or last.count("(") > last.count(")") or is_stuck(text, cut_off)
     return is_stuck(text, cut_off)

@@ -26,8 +26,8 @@ SCRAPS, GLUED = 48, 3
 IDEOGRAPHS, IDEOGRAPHS_DIFFERENT = 200, 0.75
 # Tokens picked at random glue scripts together inside words. A phrase book keeps them apart.
 SCRIPT_WINDOW, SCRIPTS, JOINTS, ODD_JOINTS = 400, 3, 6, 2
-# In one short stretch, fewer joints will do.
-CLOSE_WINDOW, CLOSE_JOINTS = 60, 3
+# Fewer will do where letters of so many scripts each stand alone inside a Latin word.
+SCRIPTS_INSIDE_WORDS = 2
 # Of so many words without a stop, this share is two words run together.
 RUN_TOGETHER = 0.25
 # Symbols to the end, of more kinds than Morse, a rule or a tally uses.
@@ -56,7 +56,8 @@ _SCRIPTS = {
 }
 _SCRIPT_RUN = re.compile("|".join(f"(?P<{name}>[{letters}]+)" for name, letters in _SCRIPTS.items()))
 # These are written without spaces, or with endings, so they touch any foreign word that they quote.
-_TOUCHING = {"east", "hangul"}
+_TOUCHING = {"east", "hangul", "thai"}
+_BETWEEN_LETTERS = re.compile(r"(?<=[a-z]{2}).(?=[a-z]{2})")
 _EASTERN_LEADS = bytes(range(0xE4, 0xEA))
 _NO_LEAD = bytes(set(range(256)) - {*range(0xD0, 0xE1), *_EASTERN_LEADS})
 _FIRST_TOKENS = "".join(map(chr, range(ord("!"), ord("a"))))
@@ -130,11 +131,11 @@ def _never_repeats(words: list[str]) -> bool:
 def _are_scraps(words: list[str]) -> bool:
     # Names in code are run together too, and brackets, dots or commas stand between them.
     is_bare = sum(not _OF_CODE.isdisjoint(word) for word in words) <= FEW_SHORT * len(words)
+    if sum(len(word) <= SHORT for word in words) > 2 * FEW_SHORT * len(words):
+        return False
     if is_bare and sum(bool(_JOINT.search(word)) for word in words) >= RUN_TOGETHER * len(words):
         return len(set(words)) >= 0.8 * len(words)
-    if not _never_repeats(words) or sum(len(word) <= SHORT for word in words) > 2 * FEW_SHORT * len(words):
-        return False
-    return sum(bool(_GLUED.match(word)) for word in words) >= GLUED
+    return _never_repeats(words) and sum(bool(_GLUED.match(word)) for word in words) >= GLUED
 
 
 def _are_words(words: list[str]) -> bool:
@@ -152,12 +153,9 @@ def _mixed_scripts(text: str) -> Iterator[tuple[range, str]]:
             before = run
         pairs = [{left.lastgroup, right.lastgroup} for left, right in joints]
         odd = sum(not pair & _TOUCHING for pair in pairs)
-        is_close = len(joints) >= CLOSE_JOINTS and joints[-1][1].start() - joints[0][1].start() <= CLOSE_WINDOW
-        if (
-            odd >= (1 if is_close else ODD_JOINTS)
-            and (is_close or len(joints) >= JOINTS)
-            and len(set().union(*pairs)) >= SCRIPTS
-        ):
+        inside = {run.lastgroup for _, run in joints if _BETWEEN_LETTERS.match(text, run.start())} - {"latin"}
+        is_dense = odd >= ODD_JOINTS and len(joints) >= JOINTS and len(set().union(*pairs)) >= SCRIPTS
+        if is_dense or (odd and len(inside) >= SCRIPTS_INSIDE_WORDS):
             yield range(joints[0][0].start(), len(text)), "scraps of several scripts, run together"
             return
 

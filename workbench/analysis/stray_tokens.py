@@ -16,7 +16,7 @@ _STRAY = re.compile(
 # Maltese has a capital Ġ, but never after a small letter. DeepSeek's special tokens hold ▁.
 _SPACE_MARK = re.compile(rf"{SPECIAL_TOKEN.pattern}|(?P<mark>(?<=[a-z,.:!?])[ĠĊ▁]+(?=\w))")
 # What is left of a reply's header once special tokens are skipped.
-_BARE_ROLE = re.compile(r"\s{0,2}(assistant)\n+(?=\S)")
+_BARE_ROLE = re.compile(r"\s{0,2}(assistant)\n+(?=[^a-z\s])")
 _FEWEST_MARKS = 3
 _ABOUT_TOKENS = re.compile(
     r"(?i)token|templat|vocab|chatml|prompt|\bpadd|\brender|токен|шаблон|模板|词表|标记|トークン|토큰"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from workbench.analysis.catalogue import NONFINITE_LOGITS, kind_of
+from workbench.analysis.detect import detect
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import Overrides
 from workbench.engines.interface import RunContext, RunOptions, StoppedError
@@ -94,8 +95,11 @@ class TrialRunner:
         def should_stop() -> bool:
             nonlocal watching
             is_enough = bool(trace and watching and _seen_enough(trace, watching))
-            if is_enough and trace and goes_on and goes_on(self._trial(trace, trace.lanes[0])):
-                watching, is_enough = None, False
+            if is_enough and trace and goes_on:
+                # The run's own findings may lag behind its tokens.
+                trace.findings = detect(trace)
+                if goes_on(self._trial(trace, trace.lanes[0])):
+                    watching, is_enough = None, False
             return is_enough or self.context.should_stop()
 
         context = RunContext(self.context.access, should_stop=should_stop)

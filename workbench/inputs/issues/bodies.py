@@ -23,7 +23,7 @@ _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
 _A_VARIABLE = re.compile(r"\$[A-Za-z_][\w.]*")
 _OF_LLAMA_CPP = {"id_slot", "tokens_predicted", "generation_settings"}
 _WRAPPED = {"prediction", "choices"}
-_LEFT_OUT = re.compile(r"(?i)\.\.|…|omitted|snip|省略")
+_FENCE = re.compile(r"```\w*")
 _BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
 
 
@@ -34,8 +34,8 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
     text, at = paste.rest(), 0
     while start := _START.search(text, at):
         # Frames of one stream, or turns of one conversation, follow one another.
-        if draft.replies and draft.replies[-1].cut_off is None and _LEFT_OUT.search(text, at, start.start()):
-            draft.replies[-1].has_gaps = True
+        if draft.replies and draft.replies[-1].cut_off is None:
+            draft.replies[-1].has_gaps |= not _BETWEEN_FRAMES.fullmatch(_FENCE.sub("", text[at : start.start()]))
         goes_on, at = bool(_BETWEEN_FRAMES.fullmatch(text, at, start.start())), start.end()
         if start["comment"]:
             continue

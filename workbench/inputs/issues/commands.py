@@ -142,7 +142,9 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""
-            add_command(command.at if at is None else at, tool, command, docker, draft, bool(tool.port), "command")
+            # Ollama's client is run inside a container that was started elsewhere.
+            ports = docker or (paste.text if tool is OLLAMA else "")
+            add_command(command.at if at is None else at, tool, command, ports, draft, bool(tool.port), "command")
             spans.append((command.at - len(docker), command.end))
     return spans
 
@@ -178,7 +180,7 @@ def add_command(at: int, tool: Tool, command: Command, docker: str, draft: Parse
     if url or serves:
         if re.search("[$<]", f"{host}{port}"):
             host, port, setup.assumed["endpoint"] = None, None, "its host or port was not found"
-        published = re.search(rf"(\d{{2,5}}):{re.escape(str(port := port or tool.port))}\b", docker)
+        published = re.search(rf"(?<![\w.])(\d{{2,5}}):{re.escape(str(port := port or tool.port))}\b", docker)
         host = "localhost" if docker or host in (None, True, "0.0.0.0", "::") else host
         setup.is_request = True
         setup.settings["endpoint"] = endpoint_of(str(url or f"http://{host}:{published[1] if published else port}"))

@@ -95,9 +95,11 @@ class QuotedReply:
     cut_off: bool | None = None
     # The turns that it answers, where the report pairs them.
     turns: list[Any] | None = None
+    # The words above a quoted output.
+    caption: str = ""
     # In a stream, their pieces.
     calls: list[ToolCall] = field(default_factory=list)
-    # The reporter left frames of the stream out.
+    # Other text stands between its frames, so some may be left out.
     has_gaps: bool = False
     faults: list[Finding] = field(default_factory=list)
 

@@ -10,6 +10,7 @@ from workbench.inputs.issues.paste import TAKEN, Paste
 
 _CONTRAST = re.compile(
     r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而|(?<=正常) "
+    r"|\((?=(?:it |this )?(?:work(?:s|ed)|fail(?:s|ed)|br(?:eaks|oke))\b)"
 )
 _PART = re.compile(r"[,，]|\band\b")
 _LONGEST_LINE, _LOOK_BACK, _CAPTION_LENGTH = 1_000, 6_000, 16
@@ -61,7 +62,7 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         meanings = [meaning for _, meaning in clauses(words) if meaning]
         # The tail of a wrapped sentence is short too.
         is_a_tail = words[0].islower() and re.search(rf"[a-z,] ?\n{re.escape(line[:200])}", paste.text[start:at])
-        is_short = len(words) < 40 and not (is_a_tail or OF_ANOTHER_MODEL.search(words))
+        is_short = len(words) < 40 and not (is_a_tail or OF_ANOTHER_MODEL.search(words) or "==" in words)
         introduces = words.endswith((":", "：")) or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
         if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
             # Only the last sentence introduces what follows.

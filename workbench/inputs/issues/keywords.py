@@ -56,7 +56,8 @@ DESCRIBING = re.compile(
 WORKING = re.compile(
     r"(?i)(?<![/\\=-])\b(?:work(?:s|ed)?(?!/)|(?<!am )(?<!'m )working(?! dir)|fine(?![- ]?tun)"
     r"|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
-    r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|helps)\b|正常|正确|✅"
+    r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|helps)\b|正常|正确|很好|是对的|✅"
+    r"|(?:\bis|'s|\bare|\bwas) (?:right\b(?! (?:now|after|before|there|here))|what I want)|^\W*for comparison"
     r"|\bafter (?:a |the )?(?:downgrad|revert|roll)[^,:]{0,30}:$"
 )
 NO_FAULT = re.compile(
@@ -76,9 +77,10 @@ FAILING = re.compile(
     r"(?:work|good|correct|coherent|normal|proper|right|help|fix|(?:re)?solve|stop|end|in\b|with\b|on\b|under|$)"
     r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
     r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug"
-    r"|no effect|ineffective|poor|inaccura|inconsisten|meaningless|senseless|unstable|erroneous)"
+    r"|no effect|ineffective|poor|inaccura|inconsisten|meaningless|senseless|unstable|erroneous"
+    r"|that is off\b|drops to)"
     rf"|\b(?:only|this|it) (?:happens|occurs)|\bsince (?:\S+ )?v?\d+\.\d|{UNCHANGED}"
-    r"|不正[常确]|不对|不行|不生效|[没无]有?效果|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|❌"
+    r"|不正[常确]|不对|不行|不生效|[没无]有?效果|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|有问题|答非所问|❌"
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {

@@ -143,7 +143,8 @@ def _expectation(words: str, is_described: bool) -> dict[str, Any] | None:
     quoted = [each[each.lastindex or 0] for each in re.finditer(r'"([^"\n])"|' + QUOTATION.pattern, words[:2_000])]
     if words.startswith(("{", "[")):
         return None if re.search(r"tool_calls|choices|role|arguments|\A\[\s*'", words) else {"json": True}
-    if _DENIES.search(QUOTATION.sub("", words[:2_000])):
+    # As Python prints an object, whose fields are no words of the reply.
+    if re.search(r"\w=['\"]", words[:2_000]) or _DENIES.search(QUOTATION.sub("", words[:2_000])):
         return None
     if quoted and all(len(each) <= _LONGEST_EXPECTED and not _OF_CODE.search(each) for each in quoted):
         either = len(quoted) > 1 and re.search(r"\bor\b|或", words)

@@ -62,13 +62,13 @@ def _one_at_each_address(paste: Paste, draft: ParseState) -> dict[str, LaneDraft
 def _move_apart(launches: list[LaneDraft], draft: ParseState) -> None:
     """Lanes for two servers that had one address in turn would both ask whichever is running."""
     own = [each for each in launches if each.engine != "Ollama" and _port(each).isdecimal()]
-    ports, used = [int(_port(each)) for each in own], set[str]()
+    ports, used = [int(port) for port in map(_port, [*own, *draft.setups]) if port.isdecimal()], set[str]()
     for launch in own:
         if (address := launch.settings["endpoint"]) in used:
             ports.append(max(ports) + 1)
-            moved = address.replace(f":{_port(launch)}", f":{ports[-1]}")
             why = f"the report has two servers at {address} in turn. Start this one on another port"
             for each in (launch, *(each for each in draft.setups if each.served_by is launch)):
+                moved = str(each.settings["endpoint"]).replace(f":{_port(each)}/", f":{ports[-1]}/")
                 each.settings["endpoint"], each.assumed["endpoint"] = moved, why
         used.add(address)
 

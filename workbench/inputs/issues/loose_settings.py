@@ -9,7 +9,7 @@ from workbench.inputs.issues.paste import Paste
 
 _SETTING = re.compile(
     rf"""(?i)(?<![A-Za-z0-9_-])(?:--)?({"|".join(each.replace("_", "[-_ ]") for each in sorted(LOOSE))})"""
-    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |sets? )?(?:to )?|设?置?[为是])"""
+    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |sets? )?(?:to )?| ?设?置?[为是成] ?)"""
     r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+|(?:,\d{3})++|,\d{1,2}+(?![,\]]))?+|true|false)(?!\.?\w)"""
 )
 _GREEDY = re.compile(r"(?i)(?<!non-)(?<!not )\bgreedy (?:decoding|output|search|sampling|generation)|贪[心婪]解码")

@@ -12,6 +12,7 @@ from workbench.chat.reasoning import find_thinking
 from workbench.chat.tool_calls import find_calls
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
+from workbench.inputs.issues.captions import caption_of, verdict, which_run
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, QuotedReply
 from workbench.inputs.issues.judgements import Said, said_before
 from workbench.inputs.issues.loose_json import unescaped
@@ -71,7 +72,7 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     is_empty = any(re.search(words.SYMPTOMS["empty"], each.text, re.I) for each in passages if not each.set_off)
     for reply in draft.replies:
         where, is_blank = paste.where(reply.source, reply.at), not reply.text.strip()
-        if reply.output is None and not (invalid := invalid_calls(reply, draft)):
+        if reply.output is None and not (invalid := invalid_calls(reply, paste, draft)):
             how = "is not quoted whole" if invalid is None else "shows no fault"
             draft.ignored.append(f"{where}: it only calls a tool, and the call {how}.")
         elif is_blank and not is_empty and reply.cut_off is None and reply.source != "server's answer":
@@ -81,13 +82,17 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
             draft.ignored.append(f"{where}: it is what was expected.")
         else:
             replies.append(reply)
-    good = {*judged_engines(prose.prose_lines(passages))[0]}
+    engines = judged_engines(prose.prose_lines(passages))
+    good = {*engines[0]}
     suspect = [each for each in passages if not (each.is_introduced and set() < {*engines_in(each.lead[-80:])} <= good)]
     draft.candidates = _quoted_outputs(suspect, offers_tools, paste)
-    output = next(iter(draft.candidates), None) or _stalled_text(passages)
+    for each in draft.candidates:
+        each.caption = caption_of(each.at, paste)
+    likeliest = _likeliest(engines, draft)
+    output = next(iter(likeliest), None) or _stalled_text(passages)
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
     if output and (not replies or (_faults_in(output, offers_tools) and not any(map(_faults_in, replies)))):
-        replies.append(output)
+        replies += [output, *likeliest[1:]]
     prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request and each.engine in _ECHO]
     for reply in replies:
         text = reply.text if reply.turns else _without_echo(reply.text, prompts)
@@ -95,7 +100,7 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
             draft.assumed.append(f"{paste.where(reply.source, reply.at)} starts with the prompt, taken for an echo.")
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(text))
-        reply.faults = [*_faults_in(reply, offers_tools), *(invalid_calls(reply, draft) or ())]
+        reply.faults = [*_faults_in(reply, offers_tools), *(invalid_calls(reply, paste, draft) or ())]
 
     def doubt(reply: QuotedReply) -> tuple[bool, bool, int]:
         # People lead with what is broken, but a conversation goes on until it breaks.
@@ -105,13 +110,28 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     draft.replies = sorted(replies, key=doubt)
 
 
+def _likeliest(engines: tuple[list[str], list[str]], draft: ParseState) -> list[QuotedReply]:
+    """Several, if they read well, are of different runs, and nothing says which is broken."""
+    if not draft.candidates or draft.candidates[0].faults:
+        return draft.candidates[:1]
+    judged = [(each, verdict(each.caption, engines, draft.reported.get("versions", {}))) for each in draft.candidates]
+    if blamed := [each for each, meaning in judged if meaning is Said.FAILS]:
+        return blamed[:1]
+    by_run: dict[object, QuotedReply] = {}
+    for each in (each for each, meaning in judged if meaning is not Said.WORKS):
+        follows = max((run.at for run in draft.setups if run.at < each.at), default=None)
+        by_run.setdefault(which_run(each.caption) or follows, each)
+    return list(by_run.values())
+
+
 def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> QuotedReply | None:
     """It also gives each set-up the worst reply that follows it. One that is said to work has no broken reply."""
-    suspected: dict[int, QuotedReply] = {}
+    suspected: dict[tuple[int, str], QuotedReply] = {}
     for reply in draft.replies:
         since = max((each.at for each in setups if each.at <= reply.at and reply.source != "quoted output"), default=-1)
         is_broken = bool(reply.faults) or said_before(paste, reply.at, since) is Said.FAILS
         askers = [each for each in setups if not (each.works and (is_broken or each.is_named))] or setups
+        askers = [each for each in askers if each.engine in engines_in(reply.caption)] or askers
         asker = next((each for each in reversed(askers) if each.at <= reply.at), askers[0])
         asker.output = reply.output if asker.output is None else asker.output
         asker.fails |= is_broken and not asker.works
@@ -120,7 +140,7 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
         is_good = asker.works or (asker.engine == LOCAL and any(not each.works for each in rivals))
         is_praised = reply.source != "quoted output" and said_before(paste, reply.at, asker.at) is Said.WORKS
         if is_broken or not (is_good or is_praised):
-            suspected[asker.at] = suspected.get(asker.at, reply)
+            suspected.setdefault((asker.at, which_run(reply.caption)), reply)
     broken = next(iter(suspected.values()), None)
     if len({each.text for each in suspected.values()}) > 1 and not any(each.fails for each in setups):
         draft.compared.append("No reply shows a fault or is said to be broken, so each lane keeps its own.")

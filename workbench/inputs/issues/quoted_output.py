@@ -10,6 +10,7 @@ from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
+from workbench.inputs.issues.captions import side_by_side
 from workbench.inputs.issues.draft import MOST_KEPT
 from workbench.inputs.issues.judgements import Said, said
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
@@ -26,6 +27,10 @@ _A_BAD_REPLY = re.compile(r"(?i)(?:wrong|bad|incorrect|broken|garb\w+) (?:answer
 # Its name is the last thing before a colon.
 _LABELS_A_REPLY = re.compile(
     r"(?i)(?:^\W*[\w. ]{0,24}(?:output|result|response|answer)s?|(?:like|such as) this)\W{0,3}[:：]\W*$"
+)
+# A program "says" its errors too, so that word must follow the quoted question.
+_ANSWERS = re.compile(
+    r"""(?i)(?:["”],? it (?:\w+ly )?says|\b(?:it|model) (?:\w+ly )?(?:answers|replies)(?: with)?|回答是?)\W{0,2}$"""
 )
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
 # A list of tools, or what a server says about a reply.
@@ -62,6 +67,8 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         yield each.at, text, Evidence.SET_APART if each.why else Evidence.CALLED
     names_a_fault = any(_NAMES_A_FAULT.search(each.text) for each in passages if not each.set_off)
     is_of_replies = names_a_fault or any(_OF_REPLIES.search(each.text) for each in passages if not each.set_off)
+    suspect = (each for each in side_by_side(passages) if not prose.is_of_what_works(each.lead))
+    yield from ((each.at, each.text, Evidence.CALLED) for each in suspect)
     for passage in passages:
         lead, at, is_a_block = passage.lead[-200:], passage.at, passage.set_off or passage.is_introduced
         is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
@@ -165,7 +172,8 @@ def _in_sentences(passage: Passage, alone: bool, names_a_fault: bool) -> Iterato
             words.OF_A_REPLY.search(near) or prose.STUTTER.search(text) or _NAMES_A_FAULT.search(passage.text)
         )
         is_cued = words.ANSWERING.search(near) and is_of_a_reply and not prose.speaks_of_asking(before)
-        is_called = is_cued and is_blamed and not prose.is_of_what_works(after)
+        is_an_answer = _ANSWERS.search(before) and words.ASKING.search(passage.text) and _reads_like_a_reply(text)
+        is_called = ((is_cued and is_blamed) or is_an_answer) and not prose.is_of_what_works(after)
         if not prose.is_of_what_works(before) and not is_of_a_log(text):
             yield passage.at, text, Evidence.CALLED if is_called else Evidence.SCRAP
     if alone and not words.OF_GENERATION.search(passage.text[:80]):

@@ -54,7 +54,8 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
             # Between two runs, "That is fine. This is not" judges both.
             between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
             verdicts = [each for line in between if line in lines for each in clauses(line) if each[1]]
-            if len(verdicts) > 1 and (verdicts[0][1], verdicts[-1][1]) == (Said.WORKS, Said.FAILS):
+            looks_back = verdicts and verdicts[0][0].lower().startswith("that")
+            if verdicts and verdicts[0][1] is Said.WORKS and (looks_back or verdicts[-1][1] is Said.FAILS):
                 own = None if engines_in(verdicts[0][0]) or _OF_ANOTHER_RUN.search(verdicts[0][0]) else Said.WORKS
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
@@ -63,6 +64,9 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         is_not_blamed = is_not_blamed and (setup.engine != draft.engine or draft.engine in good)
         setup.works |= bool(is_not_blamed) and any(said is Said.WORKS for _, said in judged)
         setup.works |= not own and _said_of_its_place(index, len(setups), judged) is Said.WORKS
+        # The run in transformers, beside one in an engine that is blamed, is there to compare.
+        is_the_original = setup.engine in (LOCAL, "Unsloth") and not own and not {LOCAL, setup.engine} & {*bad}
+        setup.works |= is_the_original and not setup.is_request and bool(engines & {*bad})
         setup.works &= not setup.fails
     has_good = good or any(each.works for each in setups)
     if has_good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:

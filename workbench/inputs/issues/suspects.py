@@ -26,7 +26,7 @@ _SUSPECTS = (
      "Pad the failing prompt to the working one's number of tokens"),
     (Cause.SERVER, "flags-differ", "Two runs differ in their flags", "Change those flags one at a time"),
     (Cause.SERVER, "release served", "Another release works", "Find the first release that fails"),
-    (Cause.FP16_OVERFLOW, "collapse float16", 'It runs in float16, and "!" is token 0, which argmax picks from NaN',
+    (Cause.FP16_OVERFLOW, "collapse float16", 'It runs in float16, and from NaN argmax picks token 0, often "!"',
      "Run the same prompt in bfloat16 or float32"),
     (Cause.PARSER, "invalid-call", "The server's parser may have broken the call",
      "Send the same request with and without streaming, and compare both with the model's raw text"),

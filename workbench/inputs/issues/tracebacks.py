@@ -17,7 +17,9 @@ _TRACEBACK = re.compile(
 )
 _IN_A_PROMPT = re.compile(r"""(?:content|prompt)["']? ?[:=] ?"(?>(?:[^"\\\n]|\\.)*)\Z""")
 # The last words of a program in C++.
-_ABORT = re.compile(r"(?m)^ *what\(\): +(.+)|(GGML_ASSERT\(.+\) failed|GGML_ASSERT: [^`\n]+|Assertion `.+' failed)")
+_ABORT = re.compile(
+    r"(?m)^ *what\(\): +(.+)|(GGML_ASSERT\(.{1,300}\) failed|GGML_ASSERT: [^`\n]+|Assertion `.{1,300}' failed)"
+)
 _ERROR_LENGTH = 300
 
 

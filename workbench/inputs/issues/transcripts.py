@@ -41,6 +41,7 @@ _IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
 _IMAGE = re.compile(r"/image (.{1,300})")
+_SYSTEM = re.compile(r'/set system +("{0,3})(.{1,8000}?)\1')
 # Logged between a question on an image and its answer.
 _OF_AN_IMAGE = re.compile(r"(?:en|de)coding image|image (?:slice en|de)coded|Added image")
 _LONGEST_ECHO = 4_000
@@ -68,6 +69,8 @@ def _read_echoes(paste: Paste, draft: ParseState) -> None:
         is_a_chat = not paste.typed_lines.keys().isdisjoint(range(paste.line_at(run.at), paste.line_at(end)))
         if not prompt.strip() or len(asked) > _LONGEST_ECHO or is_a_chat:
             continue
+        words = prompt.split()
+        paste.effort.spend(len(words) * paste.rest().count(f"\n{words[0]}", run.at, end))
         written = _IN_AN_ECHO.join(["^", *map(re.escape, SPECIAL_TOKEN.sub(" ", asked).split())])
         if not (echo := re.compile(written, re.MULTILINE).search(paste.rest(), run.at, end)):
             continue
@@ -89,6 +92,7 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
     marks = {mark for mark, sign in _CHATS.items() if sign.search(paste.text)}
     asked = {paste.line_at(each.at) - 1 for each in draft.setups if not each.is_whole and each.settings.get("prompt")}
     turns: list[dict[str, Any]] = []
+    opening: list[dict[str, Any]] = []
     at, fenced, done, image = 0, False, 0, ""
     for number, line in enumerate(lines):
         start, at = at, at + len(line) + 1
@@ -97,6 +101,8 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         may_be_typed = fenced or number not in paste.quotation_lines or _A_COMMAND.search(lines[number - 1][-200:])
         if paste.typed_lines.get(number) in marks and (attached := _IMAGE.fullmatch(line.strip())):
             image = attached[1]
+        if paste.typed_lines.get(number) in marks and (told := _SYSTEM.fullmatch(line.strip())):
+            opening = [{"role": "system", "content": told[2]}]
         is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
         typed = paste.typed_lines.get(number) in marks and may_be_typed and is_words
         # Someone who types waits for a reply.
@@ -119,7 +125,7 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         if not typed and (not printed.strip() or any(map(is_of_a_machine, lines[number + 1 : end]))):
             continue
         content, image = (with_image(line.strip(), image) if image else line.strip()), ""
-        turns = [*(turns if start == done else []), {"role": "user", "content": content}] if typed else []
+        turns = [*(turns if start == done else opening), {"role": "user", "content": content}] if typed else []
         draft.replies.append(QuotedReply(start, "terminal's reply", printed.strip(), turns=turns or None))
         if (answer := _THINKING.sub("", printed.strip())) != printed.strip():
             draft.assumed.append('"Thinking..." is the terminal\'s mark. It stays in an output, and no turn sends it.')
