@@ -57,7 +57,7 @@ _SCRIPTS = {
 _SCRIPT_RUN = re.compile("|".join(f"(?P<{name}>[{letters}]+)" for name, letters in _SCRIPTS.items()))
 # These are written without spaces, or with endings, so they touch any foreign word that they quote.
 _TOUCHING = {"east", "hangul", "thai"}
-_BETWEEN_LETTERS = re.compile(r"(?<=[a-z]{2}).(?=[a-z]{2})")
+_BETWEEN_LETTERS = re.compile(r"(?<=[a-z\d]{2}).(?=[a-z]{2})")
 _EASTERN_LEADS = bytes(range(0xE4, 0xEA))
 _NO_LEAD = bytes(set(range(256)) - {*range(0xD0, 0xE1), *_EASTERN_LEADS})
 _FIRST_TOKENS = "".join(map(chr, range(ord("!"), ord("a"))))
