@@ -38,7 +38,8 @@ def frame(**function):
 def test_a_call_that_cannot_be_run_is_the_fault_and_no_empty_reply(parts):
     imported = read_report(report(*parts))
     assert codes(imported) == ["tool-call-invalid"]
-    assert "output" not in imported.case["reported"]
+    assert imported.case["reported"] == {"symptom": "A call is wrong"}
+    assert "the broken output" not in imported.reply
     assert "(parser)" in imported.account["Likely causes"][0]
 
 

@@ -193,3 +193,7 @@ def test_a_chat_keeps_its_system_prompt_and_its_containers_port():
         "Set system message.\n>>> Can birds fly?\nNo.\n```\n"
     )
     holds(made, system="Be brief.", prompt="Can birds fly?", endpoint="http://localhost:11435/v1")
+
+
+def test_what_was_expected_is_no_symptom():
+    assert "symptom" not in case(SCRIPT + "### Expected behavior\n\nThe same answer as before.\n").get("reported", {})

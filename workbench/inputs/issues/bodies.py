@@ -45,7 +45,7 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
         wrapped = [each for each in map(mapping, found.values()) if is_request(each) or each.keys() & _WRAPPED]
         is_read = _read(found, start.start(), closed, goes_on, draft)
         if is_read or sum(_read(each, start.start(), True, False, draft) for each in wrapped):
-            paste.take(start.start(), at)
+            paste.take(start.start() - len("data: ") * text.endswith("data: ", 0, start.start()), at)
 
 
 def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:

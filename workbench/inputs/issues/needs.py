@@ -66,7 +66,7 @@ def reply_to_post(worst: LaneDraft, mentioned: str, reported: dict[str, Any], su
         "the command or script that runs it, with its sampling settings and any config file": not is_shown,
         "the command that starts the server": is_shown and worst.is_request and not has_a_launch,
         "one prompt that shows the problem, with the system prompt if there is one": not asks,
-        "the broken output, as text in a code block": not reported.keys() & {"output", "error"},
+        "the broken output, as text in a code block": not (worst.fails or reported.keys() & {"output", "error"}),
         "the version of the program that runs the model": {*reported.get("versions", ())}
         <= {"python", "cuda", "torch"},
     }

@@ -111,8 +111,9 @@ def prose_lines(passages: list[Passage]) -> list[str]:
 def symptom(passages: list[Passage], output: str) -> str:
     said: list[str] = []
     for passage in passages:
-        lead = passage.lead.replace("eproduc", "") if said and passage.lead.startswith("#") else ""
-        is_elsewhere = words.WISHING.search(lead) or words.OF_THE_SET_UP.search(lead)
+        lead = passage.lead.replace("eproduc", "") if passage.lead.startswith("#") else ""
+        is_a_wish = words.WISHING.search(lead) and (said or not words.FAILING.search(passage.text))
+        is_elsewhere = is_a_wish or (said and words.OF_THE_SET_UP.search(lead))
         aside = passage.set_off or is_elsewhere or words.OF_A_FORM.fullmatch(passage.heading)
         if aside or (output and passage.text.strip() in output) or sum(map(len, said)) > _SYMPTOM_LENGTH:
             continue

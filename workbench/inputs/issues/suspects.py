@@ -30,7 +30,7 @@ _SUSPECTS = (
      "Run the same prompt in bfloat16 or float32"),
     (Cause.PARSER, "invalid-call", "The server's parser may have broken the call",
      "Send the same request with and without streaming, and compare both with the model's raw text"),
-    (Cause.PARSER, "tools|reasoning", "The text is there, in the wrong field",
+    (Cause.PARSER, "tools|reasoning", "It is about tool calls or reasoning, which a parser takes out of the text",
      "Send the same request to a server with the parser that the model's card names"),
     (Cause.STOP_TOKENS, "runs-on", "The reply goes on past its turn",
      "Print the reply with its special tokens, and see whether the one that ends the turn is a stop token"),
