@@ -169,6 +169,11 @@ def asks_for_data(prompt: str | None) -> bool:
     return bool(_DATA.search(_request(prompt or ""))) and not _AS_ONE_FIELD.search(prompt or "")
 
 
+def asks_for_many_rows(prompt: str, count: int) -> bool:
+    """Whether so many that look alike may be what was wanted."""
+    return (asks_for_a_series(prompt, count) and not asks_for_one_value(prompt)) or asks_for_data(prompt)
+
+
 def speaks_of_a_dialogue(text: str | None) -> bool:
     return bool(_A_DIALOGUE.search(_request(text or "")))
 

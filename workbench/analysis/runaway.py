@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from workbench.analysis.asked import asks_for_a_series, asks_for_data, asks_for_one_value, asks_to_repeat
+from workbench.analysis.asked import asks_for_many_rows, asks_to_repeat
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import leaves_a_fence_open
 from workbench.analysis.periods import inner_repeats
@@ -60,17 +60,18 @@ def runaway(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Fin
 
 def _breaks_off(text: str, cut_off: bool | None) -> bool:
     """A bracket closes no sentence inside a formula that is still open. Code ends without a stop."""
-    if cut_off is None and _ENDS_A_FUNCTION.match(text, text.rfind("\n") + 1) and not leaves_a_fence_open(text):
+    if cut_off is not None:
+        return cut_off
+    last = text.rpartition("\n")[2]
+    if _ENDS_A_FUNCTION.match(last) and not leaves_a_fence_open(text):
         return False
-    if cut_off is None and text[-1] in ")}" and (last := text[text.rfind("\n") + 1 :]):
-        return bool(last.count("$") % 2) or last.count("(") > last.count(")") or is_stuck(text, cut_off)
-    return is_stuck(text, cut_off)
+    is_in_a_formula = text[-1] in ")}" and (last.count("$") % 2 == 1 or last.count("(") > last.count(")"))
+    return is_in_a_formula or is_stuck(text, None)
 
 
 def _is_asked_for(text: str, tail: str, prompt: str) -> bool:
     items = max(text.count("\n"), text.count(","), 1)
-    is_a_series = asks_for_a_series(prompt, items) and not asks_for_one_value(prompt)
     is_repeated = any(asks_to_repeat(prompt, each) for each in inner_repeats(text[-LONG:], _FEWEST_TIMES))
     # A reply may copy or rework a long text that it was given.
     is_given = len(prompt) >= TAIL and packed(" ".join(prompt[-LONG:].split())) <= 2 * packed(tail)
-    return is_a_series or is_repeated or is_given or asks_for_data(prompt)
+    return is_repeated or is_given or asks_for_many_rows(prompt, items)

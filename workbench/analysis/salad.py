@@ -129,10 +129,10 @@ def _never_repeats(words: list[str]) -> bool:
 
 
 def _are_scraps(words: list[str]) -> bool:
-    # Names in code are run together too, and brackets, dots or commas stand between them.
-    is_bare = sum(not _OF_CODE.isdisjoint(word) for word in words) <= FEW_SHORT * len(words)
     if sum(len(word) <= SHORT for word in words) > 2 * FEW_SHORT * len(words):
         return False
+    # Names in code are run together too, and brackets, dots or commas stand between them.
+    is_bare = sum(not _OF_CODE.isdisjoint(word) for word in words) <= FEW_SHORT * len(words)
     if is_bare and sum(bool(_JOINT.search(word)) for word in words) >= RUN_TOGETHER * len(words):
         return len(set(words)) >= 0.8 * len(words)
     return _never_repeats(words) and sum(bool(_GLUED.match(word)) for word in words) >= GLUED

@@ -7,9 +7,8 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from workbench.analysis.asked import (
-    asks_for_a_series,
     asks_for_data,
-    asks_for_one_value,
+    asks_for_many_rows,
     asks_for_refrains,
     asks_for_steps,
     asks_to_repeat,
@@ -176,8 +175,7 @@ def _runaway(reply: _Reply) -> Finding | None:
     times = _times_said(words)
     if not (stretch := _in_a_rut(times, RUNAWAY, at_the_end=True)):
         return None
-    is_a_series = asks_for_a_series(reply.prompt, max(times[stretch.start :])) and not asks_for_one_value(reply.prompt)
-    if is_a_series or asks_for_data(reply.prompt):
+    if asks_for_many_rows(reply.prompt, max(times[stretch.start :])):
         return None
     return _finding(without_numbers, _place(without_numbers, stretch), words, RUNAWAY, is_error=False)
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from accelerate import init_empty_weights
 
-from workbench.checkpoints.placement import is_in_one_place, offload_stores
+from workbench.checkpoints.placement import has_plain_weights, offload_stores
 
 _UNCHANGING = (type(None), bool, int, float, str)
 _CONTAINERS = (OrderedDict, dict, set)
@@ -49,11 +49,7 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
 
 def reconfigured(model: Any, config: Any, attention: str | None) -> Any | None:
     """The same weights under another config, with no copy. `None` where they do not fit it, or are packed or spread."""
-    if (
-        getattr(model, "hf_quantizer", None)
-        or hasattr(model.base_model, "_rescale_layers")
-        or not is_in_one_place(model)
-    ):
+    if not has_plain_weights(model) or hasattr(model.base_model, "_rescale_layers"):
         return None
     with init_empty_weights(include_buffers=False):
         other = type(model)._from_config(

@@ -57,6 +57,11 @@ def is_in_one_place(model: Any) -> bool:
     return len({weight.device for weight in model.parameters()}) == 1 and model.device.type != "meta"
 
 
+def has_plain_weights(model: Any) -> bool:
+    """Neither quantized, nor spread or offloaded."""
+    return is_in_one_place(model) and not getattr(model, "hf_quantizer", None)
+
+
 def input_device(model: Any) -> torch.device:
     """An offloaded weight has no device until its module runs."""
     if model.device.type != "meta":

@@ -9,7 +9,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.checkpoints import hardware
 from workbench.checkpoints.cloning import clone_sharing_weights
-from workbench.checkpoints.placement import is_in_one_place
+from workbench.checkpoints.placement import has_plain_weights
 
 # So many weights, widened to float32, stay in the processor's cache until they are used.
 _BLOCK = 2**20
@@ -21,10 +21,8 @@ _PACKED: Any = WeakIdKeyDictionary()
 
 def tune_linear_layers(model: Any, *, pack: bool = False) -> None:
     """With `pack`, keeps a float16 copy of each matrix that fits one exactly, if there is memory to spare."""
-    if model.device.type != "cpu" or not torch.backends.mkl.is_available() or not is_in_one_place(model):
-        return
     # The copies of a quantized model share their layers, so exact lanes would be changed too.
-    if getattr(model, "hf_quantizer", None):
+    if model.device.type != "cpu" or not torch.backends.mkl.is_available() or not has_plain_weights(model):
         return
     layers = [each for each in model.modules() if type(each) is torch.nn.Linear and _is_slow(each.weight.dtype)]
     needed = sum(2 * each.weight.numel() for each in layers if each.weight not in _PACKED)

@@ -14,7 +14,7 @@ from transformers import LogitsProcessorList, StoppingCriteriaList, StopStringCr
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from workbench.checkpoints.cloning import clone_sharing_weights
-from workbench.checkpoints.placement import input_device, is_in_one_place
+from workbench.checkpoints.placement import has_plain_weights, input_device
 from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.prompt_ids import Batch
@@ -41,7 +41,7 @@ class Stepper:
         self.random = torch.Generator(self.ids.device).manual_seed(plan.in_effect["seed"] or 0)
         self._running = torch.ones(len(batch.rows), dtype=torch.bool, device=self.ids.device)
         self._peft_arguments = _activated_lora_arguments(self.model, self.ids)
-        self._has_plain_weights = is_in_one_place(model) and not getattr(model, "hf_quantizer", None)
+        self._has_plain_weights = has_plain_weights(model)
         # How many of `ids` the model has read.
         self._read = 0
         self._inputs: dict[str, Any] = {}

@@ -33,9 +33,9 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
             paste.take(*part.span())
     text, at = paste.rest(), 0
     while start := _START.search(text, at):
-        # Frames of one stream, or turns of one conversation, follow one another.
         if draft.replies and draft.replies[-1].cut_off is None:
             draft.replies[-1].has_gaps |= not _BETWEEN_FRAMES.fullmatch(_FENCE.sub("", text[at : start.start()]))
+        # Frames of one stream, or turns of one conversation, follow one another.
         goes_on, at = bool(_BETWEEN_FRAMES.fullmatch(text, at, start.start())), start.end()
         if start["comment"]:
             continue
@@ -53,7 +53,8 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
     last = draft.replies[-1] if draft.replies else None
     if isinstance(message := mapping(error).get("message", error), str):
         # A server answers 503 to every health check while it loads.
-        draft.reported |= {} if mapping(error).get("code") == 503 else {"error": draft.reported.get("error", message)}
+        if mapping(error).get("code") != 503:
+            draft.reported.setdefault("error", message)
     elif not (reply := _reply(value, at, draft)):
         return len(draft.requests) < MOST_KEPT and _request(value, at, closed, goes_on, draft)
     elif _A_VARIABLE.fullmatch(reply.text):

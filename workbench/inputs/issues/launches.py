@@ -39,10 +39,8 @@ def _one_at_each_address(paste: Paste, draft: ParseState) -> dict[str, LaneDraft
     starts = [-1, *(each.at for each in launches), len(paste.text)]
     spans = {at: range(at, end) for at, end in pairwise(starts)}
     for since, launch in zip(starts, launches, strict=False):
-        said, replies = (
-            said_before(paste, launch.at, since),
-            [each for each in draft.replies if each.at in spans[launch.at]],
-        )
+        said = said_before(paste, launch.at, since)
+        replies = [each for each in draft.replies if each.at in spans[launch.at]]
         launch.works, launch.checkpoint = said is Said.WORKS, checked(launch.checkpoint, launch)
         if said is Said.FAILS or any(
             text_findings(each.text) or said_before(paste, each.at) is Said.FAILS for each in replies

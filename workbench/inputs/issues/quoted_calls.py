@@ -6,6 +6,7 @@ from workbench.analysis.catalogue import TOOL_CALL_INVALID
 from workbench.analysis.detectors.reply_parts import why_it_cannot_run
 from workbench.analysis.text_finding import in_text
 from workbench.chat.parts import ToolCall
+from workbench.chat.tool_calls import functions_in
 from workbench.inputs.issues.draft import ParseState, QuotedReply
 from workbench.inputs.issues.paste import REMOVED, Paste
 from workbench.inputs.issues.python_values import is_plain
@@ -16,6 +17,8 @@ _ALTERED = re.compile(rf"\.\.\.|…|{REMOVED}")
 
 def invalid_calls(reply: QuotedReply, paste: Paste, draft: ParseState) -> list[Finding] | None:
     """`None` where the report does not show the calls whole, or the token limit cut them."""
+    if not reply.calls:
+        return []
     calls = _joined(reply.calls) if reply.source == "stream" else reply.calls
     # A stream that has no name may be quoted from its middle.
     is_a_part = reply.source == "stream" and (reply.has_gaps or not all(each.name for each in calls))
@@ -26,8 +29,8 @@ def invalid_calls(reply: QuotedReply, paste: Paste, draft: ParseState) -> list[F
     asked = max((each for each in draft.setups if each.at < reply.at), key=lambda each: each.at, default=None)
     tools = asked.settings.get("tools") if asked else None
     # People also shorten their tools, so a name that the list lacks proves nothing.
-    shown = repr(tools) if is_plain(tools) and not _ALTERED.search(repr(tools)) else ""
-    messages = (why_it_cannot_run(CallMade.of(each), tools if repr(each.name) in shown else None) for each in calls)
+    shown = functions_in(tools) if is_plain(tools) and not _ALTERED.search(repr(tools)) else {}
+    messages = (why_it_cannot_run(CallMade.of(each), tools if each.name in shown else None) for each in calls)
     return [in_text(TOOL_CALL_INVALID, range(len(reply.text)), each, "invalid tool call") for each in messages if each]
 
 

@@ -46,24 +46,18 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     judged, (good, bad) = [each for line in lines for each in clauses(line) if each[1]], judged_engines(lines)
     draft.signs |= {"served"} if {*bad} - {LOCAL} else set()
     engines = {each.engine for each in setups}
+    praised_place = _praised_place(judged) if len(setups) == 2 else None
     for index, setup in enumerate(setups):
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
-        until = setups[index + 1].at if index + 1 < len(setups) else None
-        own = own or (_said_of_its_output(paste.rest()[setup.at : until]) if until else None)
-        if not own and index + 1 < len(setups):
-            # Between two runs, "That is fine. This is not" judges both.
-            between = paste.rest()[setup.at : setups[index + 1].at].split("\n")
-            verdicts = [each for line in between if line in lines for each in clauses(line) if each[1]]
-            looks_back = verdicts and verdicts[0][0].lower().startswith("that")
-            if verdicts and verdicts[0][1] is Said.WORKS and (looks_back or verdicts[-1][1] is Said.FAILS):
-                own = None if engines_in(verdicts[0][0]) or _OF_ANOTHER_RUN.search(verdicts[0][0]) else Said.WORKS
+        if not own and index + 1 < len(setups) and _is_praised_in(paste.rest()[setup.at : setups[index + 1].at], lines):
+            own = Said.WORKS
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
         setup.works |= own is Said.WORKS or (not own and setup.engine in good and beside_another)
         # "This works, but Ollama gives nonsense", beside a script for transformers.
         is_not_blamed = bad and not own and not setup.is_request and setup.source and not {*bad} & {LOCAL, *engines}
         is_not_blamed = is_not_blamed and (setup.engine != draft.engine or draft.engine in good)
         setup.works |= bool(is_not_blamed) and any(said is Said.WORKS for _, said in judged)
-        setup.works |= not own and _said_of_its_place(index, len(setups), judged) is Said.WORKS
+        setup.works |= not own and index == praised_place
         # The run in transformers, beside one in an engine that is blamed, is there to compare.
         is_the_original = setup.engine in (LOCAL, "Unsloth") and not own and not {LOCAL, setup.engine} & {*bad}
         setup.works |= is_the_original and not setup.is_request and bool(engines & {*bad})
@@ -94,19 +88,25 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
             setups.append(_named(others[0], works=True))
 
 
-def _said_of_its_output(section: str) -> Said | None:
-    """By the one caption between a run and the next, such as "Output (correct):"."""
+def _is_praised_in(section: str, lines: list[str]) -> bool:
+    """Of a run, by what stands between it and the next."""
+    # One caption, such as "Output (correct):".
     captions = [each for each in _CAPTION.findall(section) if not engines_in(each)]
-    return (
-        Said.WORKS if len(captions) == 1 and WORKING.search(captions[0]) and not FAILING.search(captions[0]) else None
-    )
+    if len(captions) == 1 and WORKING.search(captions[0]) and not FAILING.search(captions[0]):
+        return True
+    # "That is fine. This is not" judges both runs.
+    verdicts = [each for line in section.split("\n") if line in lines for each in clauses(line) if each[1]]
+    if not verdicts:
+        return False
+    words, first = verdicts[0]
+    looks_back = words.lower().startswith("that") or verdicts[-1][1] is Said.FAILS
+    return first is Said.WORKS and looks_back and not (engines_in(words) or _OF_ANOTHER_RUN.search(words))
 
 
-def _said_of_its_place(index: int, count: int, judged: list[tuple[str, Said | None]]) -> Said | None:
-    """ "The first one loops, while the second is fine." """
+def _praised_place(judged: list[tuple[str, Said | None]]) -> int | None:
+    """Which of two runs works, after words such as "the first one loops, while the second is fine"."""
     verdicts = [{said for words, said in judged if place.search(words)} for place in _PLACES]
-    is_clear = count == 2 and verdicts in ([{Said.WORKS}, {Said.FAILS}], [{Said.FAILS}, {Said.WORKS}])
-    return verdicts[index].pop() if is_clear else None
+    return verdicts.index({Said.WORKS}) if {Said.WORKS} in verdicts and {Said.FAILS} in verdicts else None
 
 
 def _named(engine: str, works: bool) -> LaneDraft:

@@ -99,12 +99,13 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         fenced ^= line.lstrip().startswith("```") and number not in paste.quotation_lines
         # Outside a fence, ">" is Markdown's quotation, unless it follows a command.
         may_be_typed = fenced or number not in paste.quotation_lines or _A_COMMAND.search(lines[number - 1][-200:])
-        if paste.typed_lines.get(number) in marks and (attached := _IMAGE.fullmatch(line.strip())):
+        is_at_a_prompt = paste.typed_lines.get(number) in marks
+        if is_at_a_prompt and (attached := _IMAGE.fullmatch(line.strip())):
             image = attached[1]
-        if paste.typed_lines.get(number) in marks and (told := _SYSTEM.fullmatch(line.strip())):
+        if is_at_a_prompt and (told := _SYSTEM.fullmatch(line.strip())):
             opening = [{"role": "system", "content": told[2]}]
         is_words = line.strip() and TAKEN not in line and not _NOT_TYPED.match(line)
-        typed = paste.typed_lines.get(number) in marks and may_be_typed and is_words
+        typed = is_at_a_prompt and may_be_typed and is_words
         # Someone who types waits for a reply.
         typed = typed and not {number - 1, number + 1} & paste.quotation_lines
         typed = typed and not (is_of_a_machine(line) or is_of_a_log(line))
