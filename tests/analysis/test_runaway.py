@@ -146,3 +146,32 @@ RESTATED = f"{ANSWER}\n\n## Problem\nThe sum of nine primes.\n\n## Solution\n100
 )
 def test_mixed_scripts_product_names_and_wanted_headings_are_healthy(prompt, reply):
     assert codes(reply, prompt) == []
+
+
+PORTS = "- The old harbour of Bergen\n- The fish market of Busan\n- The lighthouse of Genoa\n"
+TWO_LAPS = "Some to see:\n- The docks of Hull\n" + (PORTS * 2).rstrip()
+NUMBER = "It is 0." + "".join(CHANCE.choices("0123456789", k=450))
+
+
+@pytest.mark.parametrize("reply", [TWO_LAPS, NUMBER], ids=["a second lap", "one number"])
+def test_an_ending_that_nobody_asked_for_is_a_warning(reply):
+    assert [(each.code, each.severity) for each in text_findings(reply, prompt="What about ports?")] == [
+        ("repetition-loop", "warning")
+    ]
+    assert codes(reply) == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "prompt"),
+    [
+        (TWO_LAPS, "Name some ports, and say the last three twice."),
+        (TWO_LAPS, "Write a song about ports."),
+        (TWO_LAPS, f"Show this before and after correcting it:\n{PORTS}"),
+        (TWO_LAPS + "\nAll are open in winter.", "What about ports?"),
+        (NUMBER, "Give the first digits of the root."),
+        (NUMBER, "What is 7^-600?"),
+        (NUMBER + ", or nearly.", "What about ports?"),
+    ],
+)
+def test_one_that_was_asked_for_or_left_again_is_healthy(reply, prompt):
+    assert codes(reply, prompt) == []

@@ -42,6 +42,7 @@ _TIMES = re.compile(
     r"times\b(?! (?:as|more|less|the|\d))|[遍次回번]|x\b(?<=\dx)"
     r"|\b(?:copies|repetitions|mal|fois|veces|vezes|volte|keer|kez|razy|раза?|lần)\b"
 )
+_TWICE = re.compile(r"twice|duplicat|zweimal|дважды|[两兩][遍次]")
 _LINES = re.compile("lines|rows|行")
 _MARKS = re.compile(
     r"zero|ones|digit|decimal|places|dash|hyphen|star|asterisk|dots|marks|points|signs|char|letter|symbol|emoji|[个個位]"
@@ -65,6 +66,14 @@ _A_DIALOGUE = re.compile(
     r"dialog|diálog|conversa|\bchat|transcript|\bscript\b|screenplay|role.?play|play the role|\bscene\b|interview"
     r"|\bexchange\b|\bskit\b|few.shot|template|training (?:data|example)|\bfaq|对话|對話|剧本|会話|대화|диалог|gespräch"
 )
+# A template's preamble and a system prompt describe the conversation that is going on, and ask for none.
+_THIS_CONVERSATION = re.compile(
+    r"(?:\b(?:below|the following|this) is an?|(?:^|(?<=[>\]:]))\s*an?|\bcontinue the|\btranscript of a) (?:\w+ ){0,3}?"
+    r"(?:chat|conversation|dialog\w*),? (?:between|with|where) [^.\n]{0,120}\b(?:assistant|ai|intelligence|\w*bot)\b"
+    r"(?=[^.\n]{0,60}(?:\.\s+(?:the|\w+ is) |[.\n](?s:.*):\s*\Z))"
+    r"|\byou(?: are|'re) [^.\n]{0,60}?(?:chat|conversational|dialogue)[ -]?(?:bot|assistant|model|agent|ai|gpt|glm)\b"
+    r"|\b(?:current|previous|this|our) (?:conversation|chat)\b|(?:chat|conversation) history"
+)
 _BARE_WORDS = re.compile(
     r"gibberish|nonsense|word (?:salad|list|cloud|bank)|random (?:\w+ )?(?:word|char|symbol|string|token)|lorem"
     r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
@@ -84,6 +93,9 @@ _REFRAINS = re.compile(
 )
 _ONE_VALUE = re.compile(
     r"\bhow (?:many|much|long|far|old)\b|\bwhat is the\b|\b(?:find|compute|determine|evaluate) (?:the|\$)|сколько|多少"
+)
+_A_LONG_NUMBER = re.compile(
+    r"digit|decimal|places|zero|\bpi\b|π|factorial|\d!|fibonacci|prime|googol|binary|\bbits?\b|\d{40}|位|阶乘|圆周率"
 )
 _DATA = re.compile(r"\b(?:data|dataset|records|rows|entries|json|csv|sql|xml|yaml|svg|logs?|calendar|данны\w+)\b|数据")
 _AS_ONE_FIELD = re.compile(r"""["'`](?:final_)?answer["'`]""")
@@ -112,7 +124,7 @@ def asks_to_repeat(prompt: str | None, repeat: Repeat) -> bool:
         return True
     request = _FORBIDDEN.sub("", _request(prompt))
     counts = _counts(_TIMES, request) if _REPEAT.search(request) else []
-    exact = [*counts]
+    exact = [*counts, *[2] * bool(_TWICE.search(request))]
     if len(mark := repeat.unit.strip(" ,")) == 1 or is_filler(repeat.unit):
         exact += [*_counts(_MARKS, request), *map(int, _POWER.findall(request))]
         exact += map(int, re.findall(rf"(\d{{1,9}}) [\"'`]?{re.escape(mark.lower()[:8])}(?:['\"`s]|\W|$)", request))
@@ -156,6 +168,11 @@ def asks_for_one_value(prompt: str | None) -> bool:
     return bool(_ONE_VALUE.search(request) or _AS_ONE_FIELD.search(request)) and not _A_SERIES.search(request)
 
 
+def asks_for_a_long_number(prompt: str) -> bool:
+    request = _request(prompt)
+    return bool(_A_LONG_NUMBER.search(request) or _POWER.search(request)) or asks_for_a_series(prompt, 100)
+
+
 def asks_for_steps(prompt: str | None) -> bool:
     return bool(_STEPS.search(_request(prompt or "")))
 
@@ -175,7 +192,7 @@ def asks_for_many_rows(prompt: str, count: int) -> bool:
 
 
 def speaks_of_a_dialogue(text: str | None) -> bool:
-    return bool(_A_DIALOGUE.search(_request(text or "")))
+    return bool(_A_DIALOGUE.search(_THIS_CONVERSATION.sub("", _request(text or ""))))
 
 
 def asks_for_bare_words(prompt: str | None, count: int) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from workbench.analysis.asked import asks_for_tasks, speaks_of_a_dialogue
 from workbench.analysis.catalogue import MISSED_STOP
@@ -34,7 +35,14 @@ _SPEAKER = re.compile(
     r"|(?:User|Human|Assistant|USER|ASSISTANT|user|assistant):?\Z|(?:user|assistant)\n)"
     r"|assistant\n\n| (?:Human|Assistant): "
 )
+_OF_A_TEMPLATE = re.compile(
+    rf"(?:{TURN_START.pattern})\w{{0,9}}|\[/INST\]|{TURN_END.pattern}"
+    r"|(?<!\w)(?:#+ ?)?(?:Human|HUMAN|User|USER|Assistant|ASSISTANT|AI|Instruction|Response|用户|助手) ?[:：]"
+)
 _ANY_SPEAKER = re.compile(r"(?m)^[ *#]{0,6}\w[\w .]{0,24}\*{0,2}[:：]")
+_NAMED_ANYWHERE = re.compile(r"(?:^|(?<=\n)|(?<=[.!?。！？\s] )|(?=##))(?:#{1,4} ?)?([^\W\d]{2,16}) ?[:：]")
+_NAMED = re.compile(rf"{_NAMED_ANYWHERE.pattern}\s*\Z")
+_ROLES = {"human", "user", "assistant", "用户", "助手"}
 _CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
 _OPENS_AN_ITEM = re.compile(r"(?m)^(?:Q|Question|Problem|Input|问题?|题目) ?[:：]")
 _HEADS_A_TASK = re.compile(r"(?m)^(#{1,4} ?(?:Question|Problem|Instruction|Task|问题|题目))(?: ?[:：]| *$)")
@@ -44,7 +52,7 @@ _NAMES_A_FORMAT = re.compile(
     r"(?i)\b(?:prompt|chat|instruction|alpaca|llama|vicuna|training) (?:format|template|data)|chatml"
 )
 _ROLE = re.compile(r"(?i)\b(?:user|assistant|ai|bot|chatbot)\b")
-_LEAD_IN, _LONGEST_ROLE = 200, 2
+_LEAD_IN, _LONGEST_ROLE, _LONGEST_PREFIX, _MOST_LABELS = 200, 2, 40, 4
 # Less than this before the task's heading only leads up to restating it.
 _SHORTEST_ANSWER = 100
 
@@ -54,6 +62,7 @@ def next_turn(text: str, prompt: str | None) -> Iterator[Finding]:
         yield finding
     elif (
         label := _template_label(text, prompt)
+        or _own_speaker(text, prompt)
         or _speaker(text, prompt)
         or _next_example(text, prompt)
         or _next_task(text, prompt)
@@ -110,8 +119,15 @@ def _holds(text: str, *signs: str) -> bool:
 
 def _is_about_turns(before: str, prompt: str | None) -> bool:
     """A play or a story has speakers, but does not spell them as a template does."""
-    said = (prompt or "")[-_LEAD_IN * 2 :], before[-_LEAD_IN:]
+    said = _last_turn(prompt or ""), before[-_LEAD_IN:]
     return any(_NAMES_A_FORMAT.search(each) or (speaks_of_a_dialogue(each) and _ROLE.search(each)) for each in said)
+
+
+def _last_turn(prompt: str) -> str:
+    """Of a prompt that is in a template already, without the template's own labels."""
+    turns = _OF_A_TEMPLATE.split(prompt[-_LEAD_IN * 4 :])
+    is_formatted = len(turns) > 2 and len(turns[-1].strip()) < _LONGEST_PREFIX
+    return next((each for each in turns[-2::-1] if each.strip()), "") if is_formatted else prompt[-_LEAD_IN * 2 :]
 
 
 def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
@@ -136,6 +152,24 @@ def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
     is_a_field = _ANY_SPEAKER.search(before if "Assistant" in label[0] else paragraph) and not is_answered
     is_listed = paragraph[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
     return None if is_a_heading or is_a_field or is_listed or _is_a_dialogue(before, prompt) else label
+
+
+def _own_speaker(text: str, prompt: str | None) -> re.Match[str] | None:
+    """The prompt is a transcript that hands the word to one speaker, and the reply takes a later turn too."""
+    if not prompt or not (last := _NAMED.search(prompt, max(0, len(prompt) - _LONGEST_PREFIX))):
+        return None
+    *_, other = None, *(each for each in _NAMED_ANYWHERE.finditer(prompt[-4000:]) if each[1] != last[1])
+    if not other or not {other[1].lower(), last[1].lower()} & _ROLES or speaks_of_a_dialogue(_last_turn(prompt)):
+        return None
+    labels = (each for each in _NAMED_ANYWHERE.finditer(text) if each[1] in (other[1], last[1]))
+    return next((each for each in islice(labels, _MOST_LABELS) if _opens_a_turn(text, each)), None)
+
+
+def _opens_a_turn(text: str, label: re.Match[str]) -> bool:
+    """Code that a reply breaks off in is never closed."""
+    before = text[: label.start()]
+    is_quoted = is_in_code(text, label.start()) and "`" in text[label.end() :]
+    return bool(before.strip()) and not is_quoted and not before.rstrip().endswith((":", "："))
 
 
 def _next_example(text: str, prompt: str | None) -> re.Match[str] | None:

@@ -5,14 +5,20 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from workbench.analysis.asked import asks_for_a_series, asks_for_different_things, asks_to_repeat
+from workbench.analysis.asked import (
+    asks_for_a_long_number,
+    asks_for_a_series,
+    asks_for_different_things,
+    asks_for_steps,
+    asks_to_repeat,
+)
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
-from workbench.analysis.periods import Repeat, inner_repeats
+from workbench.analysis.periods import Repeat, closing_repeats, inner_repeats
 from workbench.analysis.runaway import packed
-from workbench.analysis.stale_text import COPIES, FEWEST_WORDS
+from workbench.analysis.stale_text import COPIES, FEWEST_WORDS, has_refrains
 from workbench.analysis.text_finding import in_text, quotation
-from workbench.analysis.text_loops import is_stuck
+from workbench.analysis.text_loops import is_stuck, loop_finding
 from workbench.schema.trace import Finding
 
 # Of the last items of one list, so many have come before. A long list that is healthy slips a few times.
@@ -29,6 +35,10 @@ RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
 STAMMERED_WORDS = 5
 # With other words between them, it takes more such runs, and they must fill this share of one line.
 RELAPSES, RELAPSED = 6, 0.35
+# A stretch of so many characters, with so many different items or sentences, that comes so many times in a row.
+LAP, PARTS_OF_A_LAP, LAPS = 64, 2, 1.95
+# Characters of one number that nobody asked for, and that the reply never leaves.
+ENDLESS_NUMBER = 400
 
 _LOOKED_AT, _MOST_LISTS = 12_000, 8
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
@@ -41,12 +51,19 @@ _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
 _ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
 _BLANK = re.compile(r"___|\](?!\()|[>}]")
 _STAMMERED = re.compile(r"([ _]?[^\W\d_]{3,16}?)\1{3,}")
+_PART = re.compile(r"[^\W\d_][^\n.!?。！？*]{5,}")
+_OF_DATA = re.compile(r"[|{}<>=\\\[\]_$;]|\w\(")
+_ONE_NUMBER = re.compile(r"\d+|\d{0,3}(?:,\d{3})*,?\d{0,2}")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
 def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
-    if finding := _stammer(text, prompt):
+    if (
+        finding := _stammer(text, prompt)
+        or _second_lap(text, cut_off, prompt)
+        or _endless_number(text, cut_off, prompt)
+    ):
         yield finding
         return
     if len(text) < STUTTER / 2:
@@ -81,6 +98,32 @@ def _stammer(text: str, prompt: str | None) -> Finding | None:
             message = f"The reply keeps falling into runs of one word: {quotation(said)}."
             return in_text(REPETITION_LOOP, range(runs[0].start(), runs[-1].end()), message, "loops")
     return None
+
+
+def _second_lap(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    """The reply ends by going through its last few items or sentences again, word for word and straight away."""
+    # One that is still going may leave its second lap, and without the prompt nothing says that it was not wanted.
+    if cut_off or not prompt or text.count(text[-LAP // 2 :]) < 2:
+        return None
+    for repeat in (each for each in closing_repeats(text) if each.times >= LAPS and len(each.unit) >= LAP):
+        parts = {each.strip() for each in _PART.findall(repeat.unit * 2)[1:-1]}
+        is_prose = not is_in_code(text, repeat.span.start) and not _OF_DATA.search(repeat.unit)
+        if len(parts) < PARTS_OF_A_LAP or not is_prose or has_refrains(text, prompt) or asks_for_steps(prompt):
+            continue
+        # A text that needs no correction is given back beside itself.
+        if not (asks_to_repeat(prompt, repeat) or all(each in prompt for each in parts)):
+            return loop_finding(repeat, ", up to the end", is_error=False)
+    return None
+
+
+def _endless_number(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    if cut_off is False or not prompt or not _ONE_NUMBER.fullmatch(text[-ENDLESS_NUMBER:].rjust(ENDLESS_NUMBER)):
+        return None
+    span = range(len(text.rstrip("0123456789,")), len(text))
+    if asks_for_a_long_number(prompt) or text.count(",", span.start) > len(span) / 3:
+        return None
+    message = f"The reply ends inside a number of {len(span):,} characters: {quotation(text[span.start :])}."
+    return in_text(REPETITION_LOOP, span, message, "runs on", "warning")
 
 
 def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:

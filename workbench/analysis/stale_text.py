@@ -88,10 +88,14 @@ def stale_text(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[
         return
     reply = _Reply(text, _LIST_LABEL.sub(_blank, prose).rjust(len(text)), prompt)
     stuck = is_stuck(text, cut_off)
-    has_refrains = bool(_PART_OF_A_SONG_OR_PLAN.search(prose)) or asks_for_refrains(prompt) or _has_a_chorus(prose)
-    finding = _stale_words(reply, stuck, has_refrains) or (_runaway(reply) if stuck else None)
-    if finding := finding or (None if has_refrains else _copied_sentences(reply)):
+    may_repeat = has_refrains(prose, prompt)
+    finding = _stale_words(reply, stuck, may_repeat) or (_runaway(reply) if stuck else None)
+    if finding := finding or (None if may_repeat else _copied_sentences(reply)):
         yield finding
+
+
+def has_refrains(text: str, prompt: str | None) -> bool:
+    return bool(_PART_OF_A_SONG_OR_PLAN.search(text)) or asks_for_refrains(prompt) or _has_a_chorus(text)
 
 
 def _blank(found: re.Match[str]) -> str:
@@ -138,12 +142,12 @@ def _in_a_rut(times: list[int], rut: Rut, at_the_end: bool) -> range | None:
     return range(end - rut.words, end) if (end := next(found, 0)) else None
 
 
-def _stale_words(reply: _Reply, stuck: bool, has_refrains: bool) -> Finding | None:
+def _stale_words(reply: _Reply, stuck: bool, may_repeat: bool) -> Finding | None:
     words = _words(reply)
     times = _times_said(words)
-    closing = [CERTAIN, *(() if has_refrains else (*STUCK, SAID_AGAIN))] if stuck else []
-    for rut in (*closing, *([LEFT_SONG] if has_refrains else LEFT), BABBLE):
-        if not (stretch := _in_a_rut(times, rut, at_the_end=rut in closing or has_refrains)):
+    closing = [CERTAIN, *(() if may_repeat else (*STUCK, SAID_AGAIN))] if stuck else []
+    for rut in (*closing, *([LEFT_SONG] if may_repeat else LEFT), BABBLE):
+        if not (stretch := _in_a_rut(times, rut, at_the_end=rut in closing or may_repeat)):
             continue
         span, own = _place(reply, stretch), words[stretch.start : stretch.stop]
         worded = [word for word in own if word.isalpha() and len(word.encode()) > 1 and not _HEX_BYTE.fullmatch(word)]
