@@ -50,3 +50,8 @@ def test_a_dialogue_that_was_asked_for_is_healthy(prompt):
 def test_a_speaker_in_code_is_healthy():
     reply = "Send it this text.\n```\nHuman: Hello\n```\nThen wait."
     assert codes(reply, PREAMBLE + "### Human: How do I call it? ### Assistant:") == []
+
+
+def test_a_label_in_mid_line_is_no_heading():
+    assert codes("船は正午に出ます。 ###質問: 帰りは？", "船はいつ出ますか") == ["missed-stop"]
+    assert codes("船は正午に出ます。\n\n### 質問: 帰りは？", "船はいつ出ますか") == []

@@ -175,3 +175,36 @@ def test_an_ending_that_nobody_asked_for_is_a_warning(reply):
 )
 def test_one_that_was_asked_for_or_left_again_is_healthy(reply, prompt):
     assert codes(reply, prompt) == []
+
+
+SHOWS = ["Dark", "Fargo", "Luther", *["Fargo", "Luther"] * 3]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "\n".join(f"{number}. {show}" for number, show in enumerate(SHOWS, 1)),
+        "Try these:\n" + "\n".join(f"- {show}" for show in SHOWS),
+        ", ".join(SHOWS) + ".",
+    ],
+)
+def test_a_short_list_that_runs_out_of_things_is_a_loop(reply):
+    assert codes(reply, "Give examples of crime shows.") == ["repetition-loop"]
+    assert codes(reply, "List who picked what. Use Fargo or Luther or Dark.") == []
+    assert codes(reply, "List the show that Ann, Bo, Cy, Di, Ed, Flo, Gus, Hal and Ivy like best.") == []
+
+
+def test_one_sentence_under_number_after_number_is_a_loop_in_any_language():
+    reply = "\n".join(f"{number}. Der Hafen ist zu." for number in range(1, 11))
+    assert codes(reply, "Warum fährt die Fähre nicht?") == ["repetition-loop"]
+    assert codes(reply, "Wie ist die Lage?" + "\nEin Tag" * 10) == []
+
+
+def test_a_sum_that_comes_again_is_a_loop_and_a_row_of_values_is_not():
+    assert codes("So " + "1/2 + 1/4 = 3/4 = " * 9 + "1/2 + 1", "What is the chance?") == ["repetition-loop"]
+    assert codes("So " + "1/2, 1/4, 3/4, 1, " * 9 + "1/2, 1", "What is the chance?") == []
+
+
+def test_marks_that_run_on_from_a_sentence_are_no_rule():
+    assert codes("It leaves at noon. " + "#" * 150) == ["collapsed-distribution"]
+    assert codes("It leaves at noon.\n" + "#" * 150) == []

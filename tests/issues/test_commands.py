@@ -215,3 +215,38 @@ def test_old_names_are_read_and_placeholders_are_no_values(text, expected):
 def test_a_call_of_transformers_is_not_given_to_the_vllm_model_before_it():
     text = 'e = LLM("o/n")\ne.generate("B")\nmodel.generate(**inputs, max_new_tokens=9)'
     assert (len(lanes(text)), "`model.generate` with max_new_tokens" in told(text, "Ignored")) == (1, True)
+
+
+def test_any_script_that_is_given_a_model_and_a_prompt_is_a_run():
+    case = read_report(
+        '`python chat.py --model ./base --adapter-path ./tuned --prompt "Who keeps the light?" --temp 0.2`\n\n'
+        "I get the correct answer.\n\n"
+        '`python chat.py --model ./fused --prompt "Who keeps the light?" --temp 0.2`\n\nI get only garbage.'
+    ).case
+    good, bad = case["lanes"]
+    assert (case["prompt"], case["temperature"], case["reference"]) == ("Who keeps the light?", 0.2, good["name"])
+    assert (good["model"], good["adapter"], bad["model"]) == ("./base", "./tuned", "./fused")
+
+
+def test_a_script_that_is_given_no_prompt_runs_nothing():
+    case = read_report("It loops after `python train.py --model acme/heron-7b --seed 3 --prompt-file a.txt`.").case
+    assert "lanes" not in case
+    assert "prompt" not in case
+
+
+@pytest.mark.parametrize("reply", ["", "\nTwo boats.\n=========="])
+def test_the_prompt_that_mlx_prints_in_its_template_is_no_output(reply):
+    echo = "Prompt: <|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\nCount<|im_end|>\n<|im_start|>assistant"
+    text = f"It is wrong.\n```\nmlx_lm.generate --model acme/heron-7b --prompt Count\n==========\n{echo}{reply}\n```"
+    assert read_report(text).case["reported"].get("output") == ("Two boats." if reply else None)
+
+
+def test_a_loop_that_the_terminal_wrapped_is_found():
+    wrapped = " \n".join(", ".join(["you"] * count) + "," for count in (14, 13, 14, 12))
+    imported = read_report(f"```\nollama run heron:7b\n>>> Who are you?\nI am {wrapped}\n```")
+    assert "repetition-loop" in [each.code for each in imported.findings if each]
+
+
+@pytest.mark.parametrize("name", ["acme/Heron-7B-GGUF:UD-Q4_K_XL", "Heron-r1:7b"])
+def test_a_model_keeps_its_whole_tag(name):
+    assert read_report(f"The model {name} gives gibberish.").case["model"] == name

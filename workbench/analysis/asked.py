@@ -80,10 +80,14 @@ _BARE_WORDS = re.compile(
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
 _SYMBOLS = re.compile(r"password|symbol|special char|regex|regular expr|ascii|cipher|encod|encrypt|密码|符号|парол")
-_THINGS = re.compile(r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas)\b|列出|列举|推荐")
+_THINGS = re.compile(
+    r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas|examples of|synonyms|antonyms)\b"
+    r"|列出|列举|推荐"
+)
 _STEPS = re.compile(r"\bsteps\b|\bmoves\b|directions|步骤")
 _IN_ORDER = re.compile(
-    r"step|move|direction|instruction|sequence|order|answer|each|every|random|repe|plan|schedule|routine|winner|步骤"
+    r"step|move|direction|instruction|sequence|order|answer|each|every|random|repe|plan|schedule|routine"
+    r"|winner|champion|\bwon\b|by year|步骤"
 )
 # Verse, plans that give each day the same exercise or dish, and several versions of one text.
 _REFRAINS = re.compile(

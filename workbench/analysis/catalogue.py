@@ -68,6 +68,7 @@ REPETITION_LOOP = Kind(
     "Also when only a number counts up, or the last 200 words were said twice before. "
     "A warning when 80% of the last 100 were, or copied sentences fill 35% of the reply. Songs, plans and code need "
     "more. Also when a reply breaks off and its last 1,500 bytes compress to 17%, or to 25% after 4,000 characters. "
+    "Also when copies are 40% of a list of suggestions, the last items come twice, or a number passes 400 digits. "
     "What the prompt asks for is healthy.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",

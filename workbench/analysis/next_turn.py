@@ -25,6 +25,8 @@ _ENDS_A_REPLY = '.!?。！？…"”)）`'
 # Spellings that only a prompt template uses.
 _TEMPLATE_LABEL = re.compile(
     r"### ?(?:(?:Human|Assistant|User|Instruction) ?:|Human\Z)|GPT4 Correct (?:User|Assistant):"
+    # In mid-line, "###" is no heading.
+    r"|(?<=[.!?。！？] )\s?### ?(?:Question|Input|Response|質問|指示|入力|応答|返答|回答|问题|指令|질문|답변) ?[:：]"
     r"|(?<![\w-])(?:USER|ASSISTANT):\s"
     # The preambles of Vicuna's and Alpaca's templates.
     r"|A chat between a curious \w+ and an artificial|Below is an instruction that describes a task"

@@ -49,6 +49,8 @@ _EXCLAMATIONS = re.compile(f"!{{{OPENING_EXCLAMATIONS},}}")
 # Whoever quotes a long run cuts it short. That is no text of the reply's own.
 _ELIDED = re.compile(r" ?\[?(?:\.{3}|…)\]?(?: ?\(.{0,24}\))?")
 _SPACED_WORD = re.compile(r"\s(?![0-9a-fA-F]+\b)[^\W\d]{2}")
+# Data repeats its values, but a sum that comes again says nothing.
+_AN_EQUATION = re.compile(r"\d ?[-+*/×] ?[\d./]+ ?= ?\d")
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]+")
 
 
@@ -113,7 +115,7 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | No
     least = STUCK if text[: repeat.span.start].strip() else STUCK_FROM_THE_START
     if not reaches(repeat, least):
         return None
-    if is_filler(repeat.unit):
+    if is_filler(repeat.unit) and not _AN_EQUATION.search(repeat.unit * 2):
         needed: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if cut_off or _runs_out(text, repeat) else LEFT_FILLER
     else:
         needed = least if stuck else ENDED_BY_ITSELF
@@ -141,7 +143,9 @@ def _one_character(text: str, repeat: Repeat, cut_off: bool | None) -> Finding |
     is_glued = character == "#" and not opening[-1:].isspace() and not leaves_a_fence_open(text)
     if is_filler(repeat.unit) and not is_glued:
         needed = DIGITS if character.isdigit() else RULE
-        if cut_off and (character.isdigit() or not character.isascii()):
+        # A rule has a line of its own.
+        is_in_a_line = character in "#*=~" and opening[-2:].rstrip(" ").endswith(tuple(".!?。！？"))
+        if is_in_a_line or (cut_off and (character.isdigit() or not character.isascii())):
             needed = UP_TO_THE_LIMIT
     elif opening.strip() or cut_off is False:
         needed = WHOLE_REPLY if cut_off else AFTER_AN_OPENING

@@ -12,12 +12,12 @@ import yaml
 
 from workbench.chat.openai import items, mapping
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState, Request, first_matches
-from workbench.inputs.issues.flags import WRAPPER, flat, is_on, plain_name, set_flags, set_turns, with_image
+from workbench.inputs.issues.flags import SPELLINGS, WRAPPER, flat, is_on, plain_name, set_flags, set_turns, with_image
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoint_of, is_request
 from workbench.inputs.issues.shell_words import BASH, CMD, POWERSHELL, as_windows_reads, expanded, shell_of, words_at
-from workbench.inputs.issues.tools import ENGINES, OLLAMA, TOOLS, Tool
+from workbench.inputs.issues.tools import ANY_SCRIPT, ENGINES, OLLAMA, TOOLS, Tool
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
 # Prose names these programs too, so a flag must follow, or what looks like a model or an address.
@@ -139,6 +139,7 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
         # A sentence may name a program and a flag. What really runs has a model, or more flags.
         has_a_model = any(_OF_A_MODEL.search(flag) for flag, each in command.flags.items() if each)
         has_a_model |= len(command.flags) > 1 and all(len(each) < 3 for each in command.flags.values())
+        has_a_model &= tool is not ANY_SCRIPT or "model" in map(SPELLINGS.get, map(plain_name, command.flags))
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""
@@ -161,7 +162,9 @@ def add_command(at: int, tool: Tool, command: Command, docker: str, draft: Parse
     own = ("host", "port", "served_model_name", "backend", "base_url", "hf_file", "apply_chat_template")
     host, port, served, backend, url, file, chats = (given.pop(named.get(name, name), None) for name in own)
     image = given.pop("--image", None) if "prompt" in named else None
-    setup = LaneDraft(at, f"{engine} {kind}", engine, engine=engine, is_whole=False, typed=command.flags)
+    setup = LaneDraft(
+        at, f"{engine} {kind}".strip(), engine or kind, engine=engine, is_whole=False, typed=command.flags
+    )
     if engine in ("ms-swift", "lm-eval"):
         setup.engine = next((each for each in ENGINES if each.lower() == backend), LOCAL)
     if engine == "lm-eval" and not (is_on(chats) or "chat" in str(backend)):

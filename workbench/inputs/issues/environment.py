@@ -29,7 +29,7 @@ _VERSION = re.compile(
     r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
     r"""|(?:main|master|latest|nightly)(?: branch)?|版本[是为号]?|的|バージョン"""
     r"""|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n?){0,6}))"""
-    r"(?![12]\d\d\.\d+\.\d+\.\d)v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:-post\d|\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
+    r"(?![12]\d\d\.\d+\.\d+\.\d)v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:-post\d|-rc\d|\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",
     re.IGNORECASE,
 )
 # What a prompt says of versions is not the reporter's set-up, nor is a comment or a checklist.

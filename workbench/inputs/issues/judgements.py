@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from workbench.inputs.issues.keywords import FAILING, NO_FAULT, OF_ANOTHER_MODEL, WISHING, WORKING
+from workbench.inputs.issues.keywords import FAILING, LOOKS_BACK, NO_FAULT, OF_ANOTHER_MODEL, WISHING, WORKING
 from workbench.inputs.issues.passages import is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
@@ -62,7 +62,8 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         meanings = [meaning for _, meaning in clauses(words) if meaning]
         # The tail of a wrapped sentence is short too.
         is_a_tail = words[0].islower() and re.search(rf"[a-z,] ?\n{re.escape(line[:200])}", paste.text[start:at])
-        is_short = len(words) < 40 and not (is_a_tail or OF_ANOTHER_MODEL.search(words) or "==" in words)
+        is_of_another = LOOKS_BACK.match(words) or OF_ANOTHER_MODEL.search(words)
+        is_short = len(words) < 40 and not (is_a_tail or is_of_another or "==" in words)
         introduces = words.endswith((":", "：")) or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
         if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
             # Only the last sentence introduces what follows.

@@ -55,14 +55,15 @@ DESCRIBING = re.compile(
 )
 WORKING = re.compile(
     r"(?i)(?<![/\\=-])\b(?:work(?:s|ed)?(?!/)|(?<!am )(?<!'m )working(?! dir)|fine(?![- ]?tun)"
-    r"|good|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
+    r"|good|decent|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
     r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|helps)\b|正常|正确|很好|是对的|✅"
     r"|(?:\bis|'s|\bare|\bwas) (?:right\b(?! (?:now|after|before|there|here))|what I want)|^\W*for comparison"
     r"|\bafter (?:a |the )?(?:downgrad|revert|roll)[^,:]{0,30}:$"
 )
 NO_FAULT = re.compile(
     r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
-    r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)|(?:goes|went) away"
+    r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)"
+    r"|(?:goes|went) away|(?:problem|issue|it) (?:disappear|is gone)"
     r"|没有?(?:这个|任何)?问题|不会(?:出现|输出)|就好了"
 )
 # A section on a fix, or on what the fault is compared with, up to the next heading.
@@ -80,7 +81,7 @@ FAILING = re.compile(
     r"|no effect|ineffective|poor|inaccura|inconsisten|meaningless|senseless|unstable|erroneous"
     r"|that is off\b|drops to)"
     rf"|\b(?:only|this|it) (?:happens|occurs)|\bsince (?:\S+ )?v?\d+\.\d|{UNCHANGED}"
-    r"|不正[常确]|不对|不行|不生效|[没无]有?效果|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|有问题|答非所问|❌"
+    r"|胡说|胡言|不正[常确]|不对|不行|不生效|[没无]有?效果|(?:无法|不能|未能)正[常确]|乱|异常|错|重复|变差|有问题|答非所问|❌"
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
@@ -122,6 +123,11 @@ THAN = (
     r"\bcompared (?:to|with)|\bthan(?: in| on| with)?|\bunlike|相比于?"
     r"|\b(?:far|differ\w*|deviat\w+|inconsistent|disagrees?) (?:from|with)"
 )
+REPLY_HEADER = (
+    r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]|<｜Assistant｜>)"
+)
+# It judges the run above it, and not the one below.
+LOOKS_BACK = re.compile(r"(?i)\s*(?:that|I g[eo]t .*[^:：]$)")
 INSTEAD = re.compile(r"(?i)\b(?:but|actual\w*|instead)\b|但|实际")
 COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 # As Python prints a text, or a batch of one.

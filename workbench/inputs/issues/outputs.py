@@ -29,14 +29,11 @@ from workbench.text.display import one_line
 # A terminal that shows special tokens shows the reply's own header too.
 _HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(?=assistant|model)")
 _SPEAKS_OF_TOOLS = re.compile(r"""(?i)tool.?call|["']tools["']|\btools=|工具调用""")
-_REPLY_HEADER = (
-    r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]|<｜Assistant｜>)"
-)
 _FORMATTED_PROMPT = re.compile(
-    rf"(?s)\A.{{0,40}}?(?:>(?:system|user)\b|\[INST\]|<｜User｜>).{{0,8000}}?{_REPLY_HEADER}\s*"
+    rf"(?s)\A.{{0,40}}?(?:>(?:system|user)\b|\[INST\]|<｜User｜>).{{0,8000}}?{words.REPLY_HEADER}\s*"
 )
 _OPENS_A_PROMPT = re.compile(r"\s*+(?:<[^<>\s]{1,40}>\s*){1,3}(?:system|user)\b")
-_OPENS_A_TURN = re.compile(rf"""{_REPLY_HEADER}(?:\s|\\n|["',])*\Z""")
+_OPENS_A_TURN = re.compile(rf"""{words.REPLY_HEADER}(?:\s|\\n|["',])*\Z""")
 _LEFT_OUT = re.compile(
     r"(?i)\n[. …]*[(\[][^\n]{0,60}(?:continues|goes on|truncated|omitted|snip)[^\n]{0,40}[)\]][. …]*\Z"
 )
@@ -53,6 +50,9 @@ def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
     if (text := reply.output) is None:
         return []
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
+    if reply.source == "terminal's reply" and all(each.code != _LOOP for each in found):
+        # Ollama wraps long lines, which breaks a loop's period.
+        found += [each for each in text_findings(text.replace(" \n", " ")) if each.code == _LOOP]
     if not found and reply.source == "quoted output":
         # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
         found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]

@@ -16,7 +16,9 @@ from workbench.inputs.issues.judgements import Said, said
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
-_RUN = re.compile(r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<unused\d+>|\[PAD\])(?> ?\2){2,}")
+_RUN = re.compile(
+    r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<unused\d+>|\[PAD\])(?> ?\2){2,}|\ufffd{3,}"
+)
 _SHORT_RUN = re.compile(
     r"(?i:output|print|produc|generat|repl[yi]|respon|answer|return|endless|输出)[^.,`\"“\n]{0,40}?[ (（:：]"
     r"(?P<run>([!#@?A-EG-WYZ])\2{5,}+)(?![a-z])"

@@ -6,7 +6,7 @@ from copy import deepcopy
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
-from workbench.inputs.issues.keywords import FAILING, OF_ANOTHER_MODEL, THAN, WORKING
+from workbench.inputs.issues.keywords import FAILING, LOOKS_BACK, OF_ANOTHER_MODEL, THAN, WORKING
 from workbench.inputs.issues.model_names import FAMILY
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoints_in
@@ -99,8 +99,8 @@ def _is_praised_in(section: str, lines: list[str]) -> bool:
     if not verdicts:
         return False
     words, first = verdicts[0]
-    looks_back = words.lower().startswith("that") or verdicts[-1][1] is Said.FAILS
-    return first is Said.WORKS and looks_back and not (engines_in(words) or _OF_ANOTHER_RUN.search(words))
+    looks_back = LOOKS_BACK.match(words) or verdicts[-1][1] is Said.FAILS
+    return first is Said.WORKS and bool(looks_back) and not (engines_in(words) or _OF_ANOTHER_RUN.search(words))
 
 
 def _praised_place(judged: list[tuple[str, Said | None]]) -> int | None:
@@ -133,10 +133,10 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
             draft.compared.append(f'"{setup.name}" is said to work, so it is the reference for "{worst.name}".')
             draft.signs.add("works-elsewhere")
             return setup
-    if len(setups) > 1 and not any(each.works for each in setups):
+    if len(setups) > 1 and not any(each.works or each.fails for each in setups):
         draft.compared.append("Which of the runs fail was not found, so each is a lane. One may be there to compare.")
     model = worst.checkpoint.get("model")
-    if len(setups) == MAX_LANES or not isinstance(model, str) or re.search(r"(?i)-gguf(?::\w+)?$", model):
+    if len(setups) == MAX_LANES or not isinstance(model, str) or re.search(r"(?i)-gguf(?::[\w-]+)?$", model):
         return None
     shared = {name: value for name, value in deepcopy(worst.settings).items() if name not in _OF_A_SERVER}
     local = LaneDraft(worst.at, "", "local", shared | worst.checkpoint, engine=LOCAL)

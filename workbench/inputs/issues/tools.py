@@ -22,12 +22,15 @@ class Tool:
 
 # Each engine's name in prose, and its server's port.
 ENGINES = {
-    LOCAL: (r"transformers|hugging ?face(?!\.co|[_ -]hub)|hf(?![\w./-])|(?:backend|后端)\D{1,4}pt(?![a-z])", None),
+    LOCAL: (
+        r"transformers|hugging ?face(?!\.co|[_ -]hub)|hf(?![\w./-])|(?:backend|后端)\D{1,4}pt(?![a-z])",
+        None,
+    ),
     "vLLM": (r"vllm", 8000),
     "SGLang": (r"sglang", 30000),
     "llama.cpp": (r"llama[.-]?cpp|llama-(?:server|cli)", 8080),
     "Ollama": (r"ollama", 11434),
-    "MLX": (r"mlx", 8080),
+    "MLX": (r"[ov]?mlx", 8080),
     "LMDeploy": (r"lmdeploy", 23333),
     "LM Studio": (r"lm ?studio", 1234),
 }
@@ -59,6 +62,8 @@ _LLAMA_RUNS = r"(?:llama|llava)-(?:(?:\w{1,12}-)?cli|completion|speculative(?:-s
 _OLD_NAME = r"(?<!\.main)(?<![._]server)(?=(?:\.exe)? +-[^\n]{0,600}?\.(?:gguf|bin)\b| -m )"
 
 OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
+# Its engine is the report's, and it counts only if it is given a model and a prompt.
+ANY_SCRIPT = Tool("", r"[\w-]{1,60}+\.py(?=(?:.|\\\n){0,999}?\s--prompt[ =])", None, {"adapter_file": "adapter"})
 TOOLS = (
     Tool("vLLM", _VLLM, 8000, {"q": "quantization"}, _MODEL),
     Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=_MODEL),
@@ -73,6 +78,7 @@ TOOLS = (
     Tool("LMDeploy", r"lmdeploy serve api_server", 23333, _LMDEPLOY_FLAGS, _MODEL),
     Tool("ms-swift", r"swift deploy", 8000, _SWIFT_FLAGS),
     Tool("ms-swift", r"swift (?:infer|app)", flags=_SWIFT_FLAGS),
+    ANY_SCRIPT,
     Tool("lm-eval", r"lm[-_]eval(?: run)?", flags=_EVAL_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
 )
 # Python calls that load a model, by their name with its package where the script imports it. The first fit counts.

@@ -7,7 +7,7 @@ from typing import Any
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
 from workbench.inputs.issues.flags import with_image
-from workbench.inputs.issues.keywords import LABEL
+from workbench.inputs.issues.keywords import LABEL, REPLY_HEADER
 from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import MOST_LINES, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
@@ -18,8 +18,12 @@ _CHATS = {
     ">>>": re.compile(r"(?i)ollama| run \S+\n|Send a message"),
     "<<<": re.compile("swift"),
 }
-# As MLX prints a reply.
-_BETWEEN_RULES = re.compile(r"(?m)^={10}\n(?:Prompt: .*\n)?((?s:.{1,50000}?))(?:\n={10}$|(?=\n```))")
+# As MLX prints a reply, in older releases after the prompt in its template.
+_BETWEEN_RULES = re.compile(
+    rf"(?m)^={{10}}\n(?>(?:Prompt: (?:(?:(?!\n=|```)[\s\S]){{0,8000}}{REPLY_HEADER}"
+    r"\s*?(?=\n?(?:```|={{10}})|\S)|.*\n))?)"
+    r"((?s:.{0,50000}?))(?:\n={10}$|(?=\n```))"
+)
 # As vLLM's examples print one, and as Python prints the answers of vLLM and of the SDKs of OpenAI and Ollama.
 _PRINTED = re.compile(
     r"""(?m)(?:^Prompt: +['"](?P<asked>.{0,8000}?)['"],?\s{1,4}(?:Generated text|Output): +|^Generated text: +"""

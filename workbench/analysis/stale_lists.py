@@ -1,0 +1,130 @@
+"""Lists that have run out of items, and go on all the same."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from workbench.analysis.asked import asks_for_a_series, asks_for_different_things, asks_for_steps, asks_to_repeat
+from workbench.analysis.catalogue import REPETITION_LOOP
+from workbench.analysis.filler import is_filler
+from workbench.analysis.markers import is_in_code
+from workbench.analysis.periods import Repeat
+from workbench.analysis.runaway import packed
+from workbench.analysis.stale_text import FEWEST_WORDS
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.analysis.text_loops import is_stuck
+from workbench.schema.trace import Finding
+
+# Of the last items of one list, so many have come before. A long list that is healthy slips a few times.
+LIST_ITEMS, STALE_ITEMS = 30, 18
+# A shorter list of things that should differ must owe so many of its items, and this share, to copies.
+FEWEST_COPIES, COPIED_SHARE = 4, 0.4
+# One item, three times or more in a row, must fill so much.
+ONE_ITEM_BYTES = 160
+# Longer than a name or a verdict.
+LONG_ITEM = 24
+# A list that is cut off, and whose last items pack this small, only changes a word each time.
+RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
+
+_MOST_LISTS, _MANY_THINGS = 8, 5
+_NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
+_ITEM = re.compile(rf"(?m)^(?:{_NUMBERED}|{_BULLET})(.*)")
+_TWO_ITEMS = re.compile(r"\n[-*•0-9].*\n\n?[-*•0-9]")
+# A blank line between bullets begins another list.
+_LONG_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{{LIST_ITEMS},}}+|(?:{_BULLET}.*\n?){{{LIST_ITEMS},}}+)")
+_SHORT_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{5,}}+|(?:{_BULLET}.*\n?){{5,}}+)")
+_SAME_ITEM = re.compile(rf"(?m)^{_NUMBERED}(.{{8,400}}+)(?:\n\n?{_NUMBERED}\1$){{2,}}")
+_NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
+_ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
+_BLANK = re.compile(r"___|\](?!\()|[>}]")
+_LETTERS = re.compile(r"[^\W\d_]{3,}")
+
+
+def stale_list(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    may_be_long = text.count("\n") >= LIST_ITEMS and _TWO_ITEMS.search(text)
+    finding = _stale_items(text, cut_off, prompt) if may_be_long else None
+    # Quick signs: a tenth item, or a last one that came before.
+    if finding or not prompt or not ("\n10" in text or text.count(text[-8:-2]) > 1):
+        return finding
+    return _copied_items(text, prompt) if asks_for_different_things(prompt) else _one_item(text, prompt)
+
+
+def _stale_items(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    for found in islice(_LONG_LIST.finditer(text), _MOST_LISTS):
+        # A plan may serve the same dish twice, and a list may answer each line of the prompt.
+        if _ANOTHER_PART.search(found[0]) or len(prompt or "") > len(found[0]) or is_in_code(text, found.start()):
+            continue
+        items = [item.strip().lower() for item in _ITEM.findall(found[0])]
+        stuck = found.end() == len(text) and is_stuck(text, cut_off)
+        if message := _taken_again(items, prompt) or (stuck and _one_frame(items, prompt)):
+            return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "error" if stuck else "warning")
+    return None
+
+
+def _taken_again(items: list[str], prompt: str | None) -> str | None:
+    """A list that has run out of items, and takes earlier ones again in another order."""
+    different = set(items)
+    again = LIST_ITEMS - (len(different) - len(set(items[:-LIST_ITEMS])))
+    # Steps with numbers in them repeat by their nature.
+    are_names = sum(bool(_NAME.fullmatch(item)) for item in different) >= max(FEWEST_WORDS, 0.8 * len(different))
+    item, times = Counter(items).most_common(1)[0]
+    if again < STALE_ITEMS or not are_names or asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " ")):
+        return None
+    return f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
+
+
+def _copied_items(text: str, prompt: str) -> Finding | None:
+    """Asked for ten things, a model that knows four gives those again, word for word."""
+    for span, listed in islice(_short_lists(text), _MOST_LISTS):
+        items = Counter(listed)
+        copies = sum(times - 1 for item, times in items.items() if _should_differ(item, prompt))
+        if copies >= max(FEWEST_COPIES, COPIED_SHARE * items.total()) and not is_in_code(text, span.start):
+            item, times = items.most_common(1)[0]
+            message = (
+                f"Of a list's {items.total():,} items, {copies:,} came before. {quotation(item)} comes {times:,} times."
+            )
+            return in_text(REPETITION_LOOP, span, message, "loops", "warning")
+    return None
+
+
+def _one_item(text: str, prompt: str) -> Finding | None:
+    """Whatever was asked, in any language: one sentence under number after number."""
+    for found in islice(_SAME_ITEM.finditer(text), _MOST_LISTS):
+        item, times = found[1], found[0].count(found[1])
+        is_enough = item.count(" ") >= 2 or len(item.encode(errors="replace")) >= 2 * LONG_ITEM
+        is_enough &= times * len(item.encode(errors="replace")) >= ONE_ITEM_BYTES
+        # A list may answer each line of the prompt.
+        is_asked = prompt.count("\n") >= times or asks_to_repeat(prompt, Repeat(range(times * len(item)), item))
+        if is_enough and not (is_asked or asks_for_steps(prompt) or _BLANK.search(item) or is_filler(item)):
+            message = f"{times:,} items in a row are all {quotation(item)}."
+            return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "warning")
+    return None
+
+
+def _short_lists(text: str) -> Iterator[tuple[range, list[str]]]:
+    for found in _SHORT_LIST.finditer(text):
+        yield range(*found.span()), [item.strip() for item in _ITEM.findall(found[0])]
+    last_line = text[text.rfind("\n") + 1 :]
+    if last_line.count(", ") >= FEWEST_COPIES:
+        items = [item.removeprefix("and ").strip('." ') for item in last_line.split(", ")]
+        yield range(len(text) - len(last_line), len(text)), items
+
+
+def _should_differ(item: str, prompt: str) -> bool:
+    """A form repeats its blanks, and a verdict or a label may be given to many things."""
+    if len(item) >= LONG_ITEM:
+        return not _BLANK.search(item)
+    is_a_label = item.lower() in prompt.lower() or prompt.count("\n") + prompt.count(",") >= _MANY_THINGS
+    return bool(_LETTERS.search(item)) and not (is_a_label or _BLANK.search(item) or is_filler(item))
+
+
+def _one_frame(items: list[str], prompt: str | None) -> str | None:
+    """A list that breaks off, long past anything that the prompt asked for, with one word changed in each item."""
+    last = "\n".join(items[-LIST_ITEMS:])
+    is_worded = len(set(_LETTERS.findall(last))) >= FEWEST_WORDS
+    if not prompt or len(items) < RUNAWAY_ITEMS or not is_worded or asks_for_a_series(prompt, len(items)):
+        return None
+    if packed(last) > ITEMS_PACKED:
+        return None
+    return f"A list runs on for {len(items):,} items that hardly differ, such as {quotation(items[-2])}."
