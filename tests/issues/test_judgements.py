@@ -165,3 +165,18 @@ def test_the_tail_of_a_wrapped_sentence_does_not_introduce_the_run():
     text = f"{words}\n\n```sh\nllama-cli -m tuned.gguf -p Hello\n```"
     assert "said to work. Ask" not in str(read_report(text))
     assert "said to work. Ask" in str(read_report(text.replace(words, "This works well.")))
+
+
+def test_a_modelfile_that_mends_the_fault_is_said_to_work():
+    text = "It loops. The issue was resolved by using a file containing\n```\nFROM heron:7b\nPARAMETER stop END\n```"
+    assert any("said to work" in line for line in read_report(text).account["What works and what does not"])
+
+
+def test_a_word_for_the_fault_is_no_prompt():
+    assert "prompt" not in read_report("模型的输出与输入问题无关，属于典型的“胡言乱语”").case
+
+
+def test_a_logged_conversation_gives_its_prompt_and_its_reply():
+    turns = '{"role": "user", "content": "Tide?"}, {"role": "assistant", "content": "!!!!!!!!"}'
+    case = read_report(f'See the log of heron:7b.\n```\n"messages": [{turns}]\n```').case
+    assert (case["prompt"], case["reported"]["output"]) == ("Tide?", "!!!!!!!!")

@@ -22,6 +22,7 @@ _START = re.compile(
 _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
 _A_VARIABLE = re.compile(r"\$[A-Za-z_][\w.]*")
 _OF_LLAMA_CPP = {"id_slot", "tokens_predicted", "generation_settings"}
+_OF_TRAINING = re.compile(r"(?i)train|tun(?:e|ing)|lora|sft|data ?set|训练|微调|数据")
 _WRAPPED = {"prediction", "choices"}
 _FENCE = re.compile(r"```\w*")
 _BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
@@ -41,6 +42,7 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
             continue
         found, at = members_at(text, at, paste.effort)
         at, closed = max(at, start.start() + 1), bool(start["brace"]) and text[at - 1] == "}"
+        found = _last_turn_is_a_reply(found, start.start(), paste, draft)
         # A log line or a file of rows may have wrapped what is of use.
         wrapped = [each for each in map(mapping, found.values()) if is_request(each) or each.keys() & _WRAPPED]
         is_read = _read(found, start.start(), closed, goes_on, draft)
@@ -67,6 +69,16 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
     elif len(draft.replies) < MOST_KEPT:
         draft.replies.append(reply)
     return True
+
+
+def _last_turn_is_a_reply(value: dict[str, Any], at: int, paste: Paste, draft: ParseState) -> dict[str, Any]:
+    """Where nothing was trained, a logged conversation is no training row."""
+    *earlier, last = [None, *items(value.get("messages"))]
+    is_logged = len(earlier) > 1 and value.keys() == {"messages"} and mapping(last).get("role") == "assistant"
+    if not is_logged or _OF_TRAINING.search(paste.text) or not (reply := _reply(mapping(last), at, draft)):
+        return value
+    draft.replies.append(reply)
+    return {"messages": earlier[1:]}
 
 
 def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:

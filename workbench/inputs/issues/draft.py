@@ -85,6 +85,15 @@ class Request:
     whole: bool = True
 
 
+@dataclass(frozen=True)
+class Conversion:
+    """A merge, an export or a quantization. `source` holds the settings that load what went in."""
+
+    at: int
+    made: str
+    source: dict[str, Any]
+
+
 @dataclass
 class QuotedReply:
     """Output that the reporter quotes."""
@@ -113,6 +122,7 @@ class QuotedReply:
 class ParseState:
     setups: list[LaneDraft] = field(default_factory=list)
     launches: list[LaneDraft] = field(default_factory=list)
+    conversions: list[Conversion] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     replies: list[QuotedReply] = field(default_factory=list)
     # What may be a reply in prose or a block, likeliest first.

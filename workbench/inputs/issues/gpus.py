@@ -7,7 +7,7 @@ from workbench.inputs.issues.judgements import Said, said_around
 
 _CARD = (
     r"(?:(?:NVIDIA|Tesla|GeForce|Quadro|AMD|Instinct|Radeon|Intel) ){0,3}"
-    r"(?:[RG]TX ?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|G?H200?|G?B[23]00|GB10|A10[Gg]?"
+    r"(?:(?i:[RG]TX)[ -]?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|G?H200?|G?B[23]00|GB10|A10[Gg]?"
     r"|(?i:[AHV]100S?|[AH]800|A7[57]0|Ryzen AI Max\+?(?: 39\d)?)"
     r"|A(?:rc|RC) (?:Pro )?[AB]\d{2,3}|Strix Halo|A[34]0"
     r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{4}(?: XTX?)?|(?:Ascend ?)?(?:910[BbC]|310P)\d?"

@@ -64,8 +64,10 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         is_a_tail = words[0].islower() and re.search(rf"[a-z,] ?\n{re.escape(line[:200])}", paste.text[start:at])
         is_of_another = LOOKS_BACK.match(words) or OF_ANOTHER_MODEL.search(words)
         is_short = len(words) < 40 and not (is_a_tail or is_of_another or "==" in words)
-        introduces = words.endswith((":", "：")) or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
-        if meanings and introduces and (len(set(meanings)) == 1 or words.endswith((":", "："))):
+        # A sentence may also run on into the block, with no colon.
+        leads_in = words.endswith((":", "：", " containing", " using", " like this", " the following"))
+        introduces = leads_in or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
+        if meanings and introduces and (len(set(meanings)) == 1 or leads_in):
             # Only the last sentence introduces what follows.
             last = re.split(r"[.。!?] ", words)[-1]
             return meanings[-1] if said(last) or (len(words) < 80 and len(last) < _CAPTION_LENGTH) else None

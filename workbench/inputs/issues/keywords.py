@@ -63,6 +63,7 @@ WORKING = re.compile(
 NO_FAULT = re.compile(
     r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
     r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)"
+    r"|(?<!not )(?<!n't )(?<!be )\b(?:fix|(?:re)?solv)ed (?:by|with)\b"
     r"|(?:goes|went) away|(?:problem|issue|it) (?:disappear|is gone)"
     r"|没有?(?:这个|任何)?问题|不会(?:出现|输出)|就好了"
 )

@@ -8,7 +8,7 @@ import yaml
 
 from workbench.chat.named_templates import NAMES, OLDEST_READ, named_template
 from workbench.inputs.issues.commands import commands_in
-from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, first_matches
+from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, Conversion, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.flags import LOOSE, plain_name, set_flags
 from workbench.inputs.issues.paste import Paste
 from workbench.schema.reported import lacks_bfloat16
@@ -34,9 +34,10 @@ def read_llama_factory(paste: Paste, draft: ParseState) -> None:
     if not configs and re.search(r"(?i)llama[-_ ]?factory", paste.text):
         draft.ignored.append("LLaMA-Factory's template and defaults: it is named, but no config of it was found.")
     chats = [each for each in configs if not _trains(each[2])]
-    for at, source, config in configs if chats else []:
+    draft.conversions += [_conversion(at, config) for at, _, config in configs if "export_dir" in config]
+    for at, kind, config in configs if chats else []:
         if "export_dir" in config:
-            draft.ignored.append(f"The {source} at line {paste.line_at(at)}: it exports, and another chats.")
+            draft.ignored.append(f"The {kind} at line {paste.line_at(at)}: it exports, and another chats.")
         elif _trains(config):
             where = f"the training config at line {paste.line_at(at)}"
             draft.against_training += _against_training(config, chats[-1][2], where)
@@ -86,6 +87,13 @@ def _configs(paste: Paste, draft: ParseState) -> list[Config]:
             configs[-1] = (*configs[-1][:2], configs[-1][2] | given)
         paste.take(command.at, command.end if given and configs else 0)
     return configs[:MOST_KEPT]
+
+
+def _conversion(at: int, config: dict[str, Any]) -> Conversion:
+    named = {"model": str(config.get(_MODEL)), "adapter": str(config.get(_ADAPTER))}
+    source: dict[str, Any] = {name: value for name, value in named.items() if value.lower() not in _UNSET}
+    source |= {"adapter": re.split(", ?", named["adapter"])} if "," in named["adapter"] else {}
+    return Conversion(at, str(config["export_dir"]), source)
 
 
 def _trains(config: dict[str, Any]) -> bool:

@@ -57,7 +57,7 @@ def _in_sentences(passages: list[Passage], has_an_error: bool) -> Iterator[Menti
     quoted = [each for each in quoted[:MOST_KEPT] if _reads_like_a_prompt(*each[1:3])]
     for at, before, text, after in quoted:
         # A cue belongs to the first quotation after it.
-        near = re.split(r"""[`"“”]|\. """, before[-_NEAR:])[-1]
+        near = re.split(r"""[`"“”]|\. |[。；]|，(?!比如|例如|如)""", before[-_NEAR:])[-1]
         if (speaks_of_asking(near) or words.ASKING.search(after[:8])) and not is_of_what_works(after[:32]):
             yield Mention(at, text, "the report quotes it where it speaks of asking")
     if len(quoted) == 1 and not words.ANSWERING.search(quoted[0][1]) and (has_an_error or quoted[0][2][-1] in "?？"):
@@ -68,7 +68,7 @@ def _reads_like_a_prompt(before: str, text: str) -> bool:
     is_one_word = text.isascii() and " " not in text
     is_code = _NOT_SPEECH.search(text) or is_of_a_machine(text) or is_of_a_log(text) or is_of_a_log(before)
     is_another = re.search(r"(?i)system.?(?:prompt|message).{0,28}$|系统提示", before)
-    is_a_reply = text_findings(text) or prose.STUTTER.search(text)
+    is_a_reply = (len(text) < 8 and words.FAILING.search(text)) or text_findings(text) or prose.STUTTER.search(text)
     return not (is_code or is_another or is_a_reply or (is_one_word and not _JUST_ASKED.search(before)))
 
 

@@ -2,7 +2,9 @@
 
 import re
 from copy import deepcopy
+from typing import Any
 
+from workbench.inputs.issues.conversions import origin_of
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState
 from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
@@ -135,14 +137,29 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
             return setup
     if len(setups) > 1 and not any(each.works or each.fails for each in setups):
         draft.compared.append("Which of the runs fail was not found, so each is a lane. One may be there to compare.")
-    model = worst.checkpoint.get("model")
-    if len(setups) == MAX_LANES or not isinstance(model, str) or re.search(r"(?i)-gguf(?::[\w-]+)?$", model):
+    model, reference = worst.checkpoint.get("model"), None
+    if isinstance(model, str) and not re.search(r"(?i)-gguf(?::[\w-]+)?$", model):
+        why = "the server's checkpoint here. Remove it if it is too large"
+        reference = _add_local("local", worst.checkpoint, why, worst, setups, draft)
+    # The lane above then tells the conversion from the engine.
+    if origin := origin_of((worst.settings | worst.checkpoint).get("model"), draft):
+        # An adapter names its own base.
+        unconverted = {"model": None, "quantization": None, "revision": None} | origin
+        why = "what the model was made from, so that the conversion is tested too"
+        reference = _add_local("original", unconverted, why, worst, setups, draft) or reference
+    return reference
+
+
+def _add_local(
+    name: str, loads: dict[str, Any], why: str, worst: LaneDraft, setups: list[LaneDraft], draft: ParseState
+) -> LaneDraft | None:
+    if len(setups) == MAX_LANES:
         return None
-    shared = {name: value for name, value in deepcopy(worst.settings).items() if name not in _OF_A_SERVER}
-    local = LaneDraft(worst.at, "", "local", shared | worst.checkpoint, engine=LOCAL)
-    local.assumed = {name: why for name, why in worst.assumed.items() if name in shared}
-    draft.compared.append('The reference "local" loads the server\'s checkpoint here. Remove it if it is too large.')
-    setups.append(local)
+    shared = {each: value for each, value in deepcopy(worst.settings).items() if each not in _OF_A_SERVER}
+    settings = {each: value for each, value in (shared | loads).items() if value is not None}
+    setups.append(local := LaneDraft(worst.at, "", name, settings, engine=LOCAL))
+    local.assumed = {each: reason for each, reason in worst.assumed.items() if each in shared and each not in loads}
+    draft.compared.append(f'The reference "{name}" loads {why}.')
     return local
 
 
