@@ -9,6 +9,9 @@ import workbench
 from tests.server.conftest import PROMPT, case_for
 from tests.support.models import SMOL
 from tests.support.stub_server import CUT, Status, chunk, collapsed, healthy, prompt_words
+from workbench.diagnosis.trials import TrialRunner
+from workbench.engines.interface import RunContext
+from workbench.inputs.rerunning import lane_settings
 
 pytestmark = pytest.mark.slow
 
@@ -187,3 +190,12 @@ def test_a_model_that_fails_locally_too_is_not_blamed_on_the_server(stub, tiny_n
     diagnosis = diagnosed(stub(nan_stream(None), models=[tiny_nan]), **BESIDE | {"model": tiny_nan})
     assert (diagnosis.cause, diagnosis.differences) == ("undetermined", [diagnosis.differences[0]])
     assert "has nonfinite-logits too" in diagnosis.differences[0]
+
+
+def test_an_experiment_is_judged_once_however_many_tokens_are_still_on_their_way(stub):
+    server = stub(lambda body: collapsed(body, logprob=None))
+    trace = workbench.run(workbench.Case(endpoint=server.url, model="stub", prompt="Hi", max_new_tokens=2000))
+    asked = []
+    runner = TrialRunner(lane_settings(trace, trace.lanes[0].name), RunContext())
+    runner.run("again", {}, trace.findings[0], goes_on=lambda trial: asked.append(trial) or False)
+    assert len(asked) == 1

@@ -54,10 +54,15 @@ def test_other_rows_were_not_learned(tmp_path):
     assert (found.finding, found.cause, found.fix) == ("rows-not-learned", "training", None)
 
 
-@pytest.mark.parametrize("rows", [ROWS[:2], None], ids=["rows", "no rows"])
-def test_a_masked_end_token_is_trainings_fault_and_no_penalty_is_offered(rows, monkeypatch):
+def test_a_masked_end_token_shows_at_the_rows():
+    trace = diagnose(adapter=trained(END_MASKED), trained_on=ROWS[:2], max_new_tokens=12)
+    assert (only(trace, "end-token-unlearned").severity, trace.lanes[0].training.ending.at_rows) == ("error", True)
+    assert {(each.cause, each.fix) for each in trace.diagnoses} == {("training", None)}
+
+
+def test_a_masked_end_token_is_trainings_fault_and_no_penalty_is_offered(monkeypatch):
     monkeypatch.setattr("workbench.engines.local.training.end_token._PATIENCE", 48)
-    trace = diagnose(adapter=trained(END_MASKED), trained_on=rows, max_new_tokens=48)
+    trace = diagnose(adapter=trained(END_MASKED), max_new_tokens=48)
     assert only(trace, "end-token-unlearned").severity == "error"
     assert {(each.cause, each.fix) for each in trace.diagnoses} == {("training", None)}
     assert len(trace.lanes[0].training.ending.along_the_reply) == 48

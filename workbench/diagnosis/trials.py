@@ -91,15 +91,16 @@ class TrialRunner:
             raise StoppedError
         self.context.on_progress(Progress(f"Trying: {title}"))
         trace: Trace | None = None
+        is_enough = False
 
         def should_stop() -> bool:
-            nonlocal watching
-            is_enough = bool(trace and watching and _seen_enough(trace, watching))
-            if is_enough and trace and goes_on:
-                # The run's own findings may lag behind its tokens.
-                trace.findings = detect(trace)
-                if goes_on(self._trial(trace, trace.lanes[0])):
-                    watching, is_enough = None, False
+            nonlocal watching, is_enough
+            # It is decided once. A server's lane asks again for each token that was already on its way.
+            if trace and watching and _seen_enough(trace, watching):
+                if goes_on:
+                    # The run's own findings may lag behind its tokens.
+                    trace.findings = detect(trace)
+                watching, is_enough = None, not (goes_on and goes_on(self._trial(trace, trace.lanes[0])))
             return is_enough or self.context.should_stop()
 
         context = RunContext(self.context.access, should_stop=should_stop)
