@@ -4,8 +4,11 @@ from transformers import LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from tests.support import models
+from tests.support.families import TEXT, family_model
 from tests.support.stock import Stock, lane, only, run
-from workbench.engines.local import chunks, peaks
+from workbench.engines.local import chunks
+from workbench.engines.local.peak_recorder import PeakRecorder
+from workbench.engines.local.step_peaks import StepPeaks
 
 
 def test_peaks_are_those_that_hooks_on_the_stock_model_see(tiny):
@@ -93,7 +96,10 @@ def test_eager_attention_scores_count_although_no_module_returns_them(tiny, tmp_
     assert (finding.lane, finding.evidence["module"]) == ("lane 1", "model.layers.1 (attention scores)")
 
 
-def test_the_prompt_is_read_once(tiny, monkeypatch):
+@pytest.mark.parametrize(("attention", "after_the_run"), [("sdpa", []), ("eager", [11])])
+def test_the_prompt_is_read_once_and_the_reply_again_only_if_its_steps_cannot_serve(
+    tiny, monkeypatch, attention, after_the_run
+):
     def counting(self, *args, **kwargs):
         fed.append(kwargs["input_ids"].shape[1])
         return forward(self, *args, **kwargs)
@@ -101,13 +107,42 @@ def test_the_prompt_is_read_once(tiny, monkeypatch):
     fed, forward = [], LlamaForCausalLM.forward
     counting.__wrapped__ = forward
     monkeypatch.setattr(LlamaForCausalLM, "forward", counting)
-    made = lane(tiny)
-    assert fed == [len(made.prompt_ids), *[1] * 11, 11]
+    made = lane(tiny, attention=attention)
+    assert fed == [len(made.prompt_ids), *[1] * 11, *after_the_run]
     assert len(made.peaks.values[0]) == len(made.prompt_ids) + 11
 
 
 def test_a_failure_in_watching_the_prompt_costs_the_lane_nothing(tiny, monkeypatch):
-    monkeypatch.setattr(peaks._Recorder, "_note", lambda *_: 1 / 0)
+    monkeypatch.setattr(PeakRecorder, "_note", lambda *_: 1 / 0)
     made = lane(tiny, temperature=0.9, seed=7)
     assert (made.tokens.id, made.peaks) == (Stock(tiny).generate(temperature=0.9, seed=7), None)
     assert "ZeroDivisionError" in made.unobserved[0]
+
+
+def test_a_failure_in_watching_a_step_costs_the_lane_nothing(tiny, monkeypatch):
+    whole = lane(tiny, temperature=0.9, seed=7)
+    monkeypatch.setattr(StepPeaks, "close_step", lambda *_: 1 / 0)
+    made = lane(tiny, temperature=0.9, seed=7)
+    assert made.tokens.id == whole.tokens.id
+    assert made.peaks.values[1] == pytest.approx(whole.peaks.values[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("family", [*TEXT, "gpt_neox", "phi", "lora"])
+def test_the_steps_give_the_peaks_that_a_pass_gives(tmp_path, monkeypatch, tiny, tiny_lora, family):
+    build = family_model if family in TEXT else models.tiny_model
+    model, adapter = (tiny, tiny_lora) if family == "lora" else (build(tmp_path, family, models.SMOL), None)
+    stepped = lane(model, adapter=adapter).peaks
+    monkeypatch.setattr(StepPeaks, "close_step", lambda _: False)
+    passed = lane(model, adapter=adapter).peaks
+    assert (stepped.modules, stepped.where) == (passed.modules, passed.where)
+    assert stepped.values == [pytest.approx(row, rel=1e-3) for row in passed.values]
+
+
+def test_a_peak_that_a_step_overwrites_is_not_lost(tiny, monkeypatch):
+    def forward(mlp, hidden):
+        return mlp.down_proj(mlp.up_proj(hidden).mul_(1e3)).zero_()
+
+    monkeypatch.setattr(LlamaMLP, "forward", forward)
+    peaks = lane(tiny).peaks
+    assert min(peaks.values[0]) > 1_000
+    assert peaks.module_at(0, len(peaks.values[0]) - 1) == "model.layers.0.mlp.down_proj"

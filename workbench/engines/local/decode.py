@@ -13,7 +13,7 @@ from workbench.checkpoints.hardware import is_out_of_memory
 from workbench.engines.events import NAN_TOKENS, Event, LaneEnded, TokenMade, TokenStats
 from workbench.engines.local import probes
 from workbench.engines.local.model_limits import ModelLimits
-from workbench.engines.local.peaks import PromptPeaks
+from workbench.engines.local.peaks import PeakWatch
 from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.stepper import Stepper
 from workbench.schema.trace import Finish
@@ -41,7 +41,7 @@ class Lane:
     limits: ModelLimits
     vocabulary: Vocabulary
     free_memory: Callable[[], bool]
-    prompt_peaks: PromptPeaks | None = None
+    peak_watch: PeakWatch | None = None
     made: int = 0
     has_ended: bool = False
     _clock_ms: float = 0.0
@@ -61,15 +61,15 @@ class Lane:
         try:
             return self._step()
         except Exception as error:
-            # Watching the prompt must never be what ends a lane.
-            may_work = self.free_memory() if is_out_of_memory(error) else not self.made and self._stop_watching()
+            # Watching must never be what ends a lane.
+            may_work = self.free_memory() if is_out_of_memory(error) else self._stop_watching()
             if not may_work:
                 return self.fail(error)
         self.stepper.rewind(random_state)
         return []
 
     def _stop_watching(self) -> bool:
-        return bool(self.prompt_peaks and self.prompt_peaks.give_up())
+        return bool((watch := self.peak_watch) and (watch.steps or not self.made) and watch.give_up())
 
     # Grad mode belongs to a thread, so it is not held between turns.
     @torch.no_grad()
@@ -81,11 +81,14 @@ class Lane:
             self.stepper.logits()
             return []
         began = perf_counter()
-        with self.prompt_peaks.watching(self.stepper) if self.prompt_peaks and not self.made else nullcontext():
+        with self.peak_watch.watching(self.stepper) if self.peak_watch and not self.made else nullcontext():
             logits = self.stepper.logits()
         tokens = self.stepper.pick(logits, self.forced)
         stats = probes.read(logits[0], None if tokens is None else int(tokens[0]))
-        return self.take(tokens, stats, perf_counter() - began)
+        seconds = perf_counter() - began
+        if self.peak_watch and self.made:
+            self.peak_watch.close_step()
+        return self.take(tokens, stats, seconds)
 
     def take(self, tokens: torch.Tensor | None, stats: TokenStats, seconds: float) -> list[Event]:
         """The outcome of a step, whoever took it. `tokens` is `None` where there was nothing to sample from."""
@@ -106,6 +109,8 @@ class Lane:
     def end(self, finish: Finish, error: Exception | None = None) -> list[Event]:
         self.has_ended = True
         self.stepper.close()
+        if self.peak_watch:
+            self.peak_watch.lane_ended()
         return [LaneEnded(self.name, finish, *((crash_message(error), type(error).__name__) if error else ()))]
 
     def fail(self, error: Exception) -> list[Event]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from workbench.chat.openai import read_turn
 from workbench.chat.parts import Turn
@@ -54,9 +54,13 @@ def measure_run(
     def peaks() -> Peaks | None:
         report(0)
         # One rounding can decide an overflow, so a NaN that is still to be found needs the lane's own kernels.
-        is_sought = reply.first_broken is not None and (reply.first_broken > 0 or not lane.prompt_peaks.cache)
-        model = (clone_sharing_weights if is_sought else for_measuring)(loader.model(lane.settings, lane.options))
-        return record_peaks(model, lane.batch, reply.ids[:-1], reply.first_broken, lane.prompt_peaks, report)
+        is_sought = reply.first_broken is not None and (reply.first_broken > 0 or not lane.peak_watch.cache)
+        own = clone_sharing_weights if is_sought else for_measuring
+
+        def model() -> Any:
+            return own(loader.model(lane.settings, lane.options))
+
+        return record_peaks(model, lane.batch, reply.ids[:-1], reply.first_broken, lane.peak_watch, report)
 
     gaps: list[str] = []
     changed = [file.name for file, identity in lane.files.items() if not _is_unchanged(file, identity)]

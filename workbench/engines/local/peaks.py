@@ -1,33 +1,30 @@
-"""The largest value inside each layer at each position: the prompt's as the lane reads it, and the reply's after."""
+"""The largest value in each layer at each position: as the lane runs, or else in one pass after it."""
 
 import copy
 import math
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from workbench.checkpoints.adapters import base_of
-from workbench.checkpoints.models import find_layers
+from workbench.checkpoints.placement import has_plain_weights
 from workbench.engines.local.chunks import can_follow_the_prefill, forward_in_chunks
+from workbench.engines.local.peak_recorder import PeakRecorder
 from workbench.engines.local.prompt_ids import Batch
+from workbench.engines.local.step_peaks import StepPeaks
 from workbench.engines.local.stepper import Stepper, is_plain_cache
-from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
-
-_INPUT = " (input)"
-# Up to so many values, the number of operations costs more than a copy.
-_SMALL = 2**18
+from workbench.schema.audit import Peaks
 
 
-class PromptPeaks:
-    """The peaks of a lane's own prefill, and the cache that it left. They spare a second pass over the prompt."""
+class PeakWatch:
+    """The peaks of a lane's own prefill and steps, and the prefill's cache, in case the reply needs a pass."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self._is_wanted = batch, True
-        self.recorder: _Recorder | None = None
+    def __init__(self, batch: Batch, *, steps_alone: bool) -> None:
+        self._batch, self._steps_alone, self._is_wanted = batch, steps_alone, True
+        self.steps: StepPeaks | None = None
+        self.recorder: PeakRecorder | None = None
         self.cache: dict[str, Any] = {}
 
     @contextmanager
@@ -35,7 +32,7 @@ class PromptPeaks:
         if not (self._is_wanted and can_follow_the_prefill(stepper.model, self._batch)):
             yield
             return
-        self.recorder = recorder = _Recorder(stepper.model)
+        self.recorder = recorder = PeakRecorder(stepper.model)
         with recorder.watching(stepper.model):
             yield
         if recorder.calls != 1 or not is_plain_cache(stepper.cache):
@@ -44,31 +41,52 @@ class PromptPeaks:
         # A plain cache grows by replacing its tensors, so these stay as they are.
         self.cache = {stepper.cache_name: (kept := copy.copy(stepper.cache))}
         kept.layers = list(map(copy.copy, kept.layers))
+        # No module returns eager attention's scores. On a GPU, a pass costs less than watching each step.
+        model = base_of(stepper.model)
+        is_cheap = model.device.type == "cpu" and model.config._attn_implementation != "eager"
+        if self._steps_alone and is_cheap and has_plain_weights(model) and recorder.layers:
+            self.steps = StepPeaks(stepper.model, recorder)
+
+    def close_step(self) -> None:
+        if self.steps and not self.steps.close_step():
+            self._drop_steps()
+
+    def lane_ended(self) -> None:
+        if self.steps:
+            self.steps.remove()
+
+    def _drop_steps(self) -> None:
+        self.lane_ended()
+        self.steps = None
 
     def give_up(self) -> bool:
         """Whether anything was being watched or kept."""
         was_watching, self._is_wanted = self.recorder is not None, False
         self.recorder, self.cache = None, {}
+        self._drop_steps()
         return was_watching
 
 
 def record_peaks(
-    model: Any,
+    load: Callable[[], Any],
     batch: Batch,
     reply: list[int],
     first_broken: int | None,
-    prompt: PromptPeaks,
+    watch: PeakWatch,
     report: Callable[[float], None],
 ) -> Peaks | None:
     """`None` for a model with no stack of layers. `reply` holds the tokens that the model was fed back."""
-    recorder, cache = prompt.recorder or _Recorder(model), prompt.cache
-    # The pass below uses them up, so a second attempt starts from the beginning.
-    prompt.give_up()
-    if not recorder.layers:
-        return None
+    recorder, cache, steps = watch.recorder, watch.cache, watch.steps
+    # They are used up below, so a second attempt starts from the beginning.
+    watch.give_up()
     is_own = [bool(flag) for flag in batch.mask[0]] + [True] * len(reply)
-    if cache:
+    if recorder and recorder.layers and cache:
         recorder.close_chunk(torch.tensor(is_own[: len(batch.rows[0])]))
+        if first_broken is None and steps and steps.hand_over(len(reply)):
+            return _as_peaks(recorder, batch)
+    model = load()
+    if not (recorder := recorder or PeakRecorder(model)).layers:
+        return None
     # Attention spreads a NaN to the positions before it in the same call, which were healthy when they ran.
     # The head is computed at a call's last position only, so the broken step also ends one.
     after = len(batch.rows[0]) + (first_broken or 0)
@@ -77,6 +95,10 @@ def record_peaks(
         for positions, _ in forward_in_chunks(model, batch, reply, cuts, after_prompt=cache):
             recorder.close_chunk(torch.tensor(is_own[positions.start : positions.stop]))
             report(positions.stop / len(is_own))
+    return _as_peaks(recorder, batch)
+
+
+def _as_peaks(recorder: PeakRecorder, batch: Batch) -> Peaks:
     return Peaks(
         prompt_length=len(batch.prompt_ids),
         layers=recorder.layers,
@@ -86,153 +108,3 @@ def record_peaks(
         origin=recorder.origin,
         first_beyond_float16=recorder.first_beyond,
     )
-
-
-class _Products(TorchFunctionMode):
-    """Eager attention forms its scores in the model's dtype, and no module returns them."""
-
-    def __init__(self, note: Callable[[torch.Tensor], None]) -> None:
-        self._note = note
-
-    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if getattr(function, "__name__", "") in ("matmul", "__matmul__", "bmm", "baddbmm"):
-            self._note(result)
-        return result
-
-
-class _Recorder:
-    def __init__(self, model: Any) -> None:
-        layers = find_layers(base_of(model))
-        self.calls = 0
-        self.origin: Origin | None = None
-        self.first_beyond: Origin | None = None
-        self.layers = list(layers)
-        self.modules: dict[str, int] = {}
-        self.values: list[list[float]] = [[] for _ in layers]
-        self.where: list[list[int]] = [[] for _ in layers]
-        self._dtype = base_of(model).dtype
-        self._length = 0
-        self._after_layers: list[tuple[str, torch.Tensor]] = []
-        self._awaits_scores: int | None = None
-        self._noted: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
-        self._seen: list[list[tuple[int, torch.Tensor]]] = [[] for _ in layers]
-
-    @contextmanager
-    def watching(self, model: Any) -> Iterator[None]:
-        base, inside = base_of(model), tuple(f"{name}." for name in self.layers)
-        with ExitStack() as hooks:
-            for number, name in enumerate(self.layers):
-                for hook in self._watch(number, base.get_submodule(name)):
-                    hooks.callback(hook.remove)
-            for name, module in base.named_modules() if self.layers else ():
-                if not name.startswith(inside) and "lora_" not in name and not any(module.children()):
-                    hooks.callback(self._watch_outside(name, module).remove)
-            if base.config._attn_implementation == "eager":
-                hooks.enter_context(_Products(self._note_scores))
-            yield
-
-    def _watch(self, number: int, layer: torch.nn.Module) -> list[Any]:
-        def note_length(_module: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-            hidden = args[0] if args else options["hidden_states"]
-            self._length, self._awaits_scores, self._noted = hidden.shape[1], number, {}
-            if number == 0:
-                self.calls += 1
-                self._note(number, _INPUT, hidden)
-
-        hooks = [layer.register_forward_pre_hook(note_length, with_kwargs=True)]
-        for name, module in layer.named_modules():
-            # peft computes its factors in float32; their sum shows in the module that they adapt.
-            if "lora_" not in name:
-                hooks.append(module.register_forward_hook(self._hook(number, f".{name}" if name else "")))
-        return hooks
-
-    def _watch_outside(self, name: str, module: torch.nn.Module) -> Any:
-        """The final norm and the head, at the last position. They can be an origin, but have no row."""
-
-        def hook(_module: Any, _args: Any, output: Any) -> None:
-            if self._seen[-1] and torch.is_tensor(output) and output.dim() == 3:
-                self._after_layers.append((name, output[0, -1].abs().amax().float()))
-
-        return module.register_forward_hook(hook)
-
-    def _note_scores(self, product: torch.Tensor) -> None:
-        # The product that gives rotary angles has positions last; the scores have them in both last axes.
-        if (
-            self._awaits_scores is not None
-            and product.dim() > 2
-            and product.shape[-1] >= product.shape[-2] == self._length
-        ):
-            self._note(self._awaits_scores, " (attention scores)", product.movedim(-2, 0))
-            self._awaits_scores = None
-
-    def _hook(self, layer: int, name: str) -> Callable[[Any, Any, Any], None]:
-        def hook(module: Any, args: tuple[Any, ...], output: Any) -> None:
-            # A gated MLP's product is no module's output, and is where float16 often overflows.
-            if args and getattr(getattr(module, "weight", None), "ndim", 0) == 2:
-                self._note(layer, name.removesuffix(".base_layer") + _INPUT, args[0])
-            self._note(layer, name, output[0] if isinstance(output, tuple) and output else output)
-
-        return hook
-
-    def _note(self, layer: int, name: str, tensor: Any) -> None:
-        # What a model computes in a wider type on purpose is not at risk.
-        if not torch.is_tensor(tensor) or tensor.dtype != self._dtype or self._length not in tensor.shape[:3]:
-            return
-        if tensor.shape[0] != 1 and tensor.shape[0] != self._length:
-            return
-        module = self.modules.setdefault(name, len(self.modules))
-        if not self._is_passed_on(tensor):
-            self._seen[layer].append((module, _peaks_along(tensor, tensor.shape.index(self._length))))
-
-    def _is_passed_on(self, tensor: torch.Tensor) -> bool:
-        """Half of what hooks see is a tensor that this layer has shown before, unchanged."""
-        if tensor.is_inference():
-            return False
-        earlier, version = self._noted.get(id(tensor), (None, None))
-        self._noted[id(tensor)] = weakref.ref(tensor), tensor._version
-        return earlier is not None and earlier() is tensor and version == tensor._version
-
-    def close_chunk(self, is_own: torch.Tensor) -> None:
-        """`is_own` is false at padding, which is left out, so that positions count from the lane's own prompt."""
-        names = list(self.modules)
-        for layer, seen, values, where in zip(self.layers, self._seen, self.values, self.where, strict=True):
-            peaks = torch.stack([peak.cpu() for _, peak in seen]).float()[:, -len(is_own) :]
-            self._note_first(peaks, [layer + names[module] for module, _ in seen], len(values), is_own)
-            peaks = peaks[:, is_own].nan_to_num(nan=math.inf, posinf=math.inf)
-            values += peaks.amax(0).tolist()
-            # On a tie argmax takes the first, which is the module that made the value rather than passed it on.
-            where += [seen[index][0] for index in peaks.argmax(0).tolist()]
-            seen.clear()
-        for name, peak in self._after_layers:
-            self._note_first(peak.cpu().reshape(1, 1), [name], len(self.values[0]) - int(is_own[-1]), is_own[-1:])
-        self._after_layers.clear()
-
-    def _note_first(self, peaks: torch.Tensor, modules: list[str], offset: int, is_own: torch.Tensor) -> None:
-        self.origin = self.origin or _first(~peaks.isfinite(), peaks, modules, offset, is_own)
-        self.first_beyond = self.first_beyond or _first(peaks > FLOAT16_MAX, peaks, modules, offset, is_own)
-
-
-def _peaks_along(tensor: torch.Tensor, axis: int) -> torch.Tensor:
-    others = [each for each in range(tensor.dim()) if each != axis]
-    if not others:
-        return tensor.abs()
-    if tensor.numel() <= _SMALL:
-        return tensor.abs().amax(others)
-    # Unlike `abs`, this makes no copy of the tensor.
-    return torch.maximum(tensor.amax(others), -tensor.amin(others))
-
-
-def _first(
-    flags: torch.Tensor, peaks: torch.Tensor, modules: list[str], offset: int, is_own: torch.Tensor
-) -> Origin | None:
-    """Rows are in the order of computation, and columns are positions."""
-    if not flags.any():
-        return None
-    row = int(flags.nonzero()[0, 0])
-    in_padding = not (flags[row] & is_own).any()
-    column = int((flags[row] if in_padding else flags[row] & is_own).nonzero()[0])
-    value = float(peaks[row, column])
-    finite = value if math.isfinite(value) else None
-    position = offset + int(is_own[:column].sum())
-    return Origin(module=modules[row], position=position, is_nan=math.isnan(value), value=finite, in_padding=in_padding)

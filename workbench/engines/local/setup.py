@@ -15,7 +15,7 @@ from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import record_settings
 from workbench.engines.local.decode import Lane, Replay
 from workbench.engines.local.model_limits import ModelLimits, find_limits
-from workbench.engines.local.peaks import PromptPeaks
+from workbench.engines.local.peaks import PeakWatch
 from workbench.engines.local.plan import GenerationPlan, forced_ids, make_plan, new_token_limit
 from workbench.engines.local.prompt_audit import audit_prompt, audit_template_failure
 from workbench.engines.local.prompt_ids import Batch, PromptError, batch_with_images, build_batch, template_in_effect
@@ -47,7 +47,7 @@ class Audited:
     # The tokens that end a turn, the template's first.
     ends: tuple[int, ...]
     brought: BroughtFormat | None
-    prompt_peaks: PromptPeaks
+    peak_watch: PeakWatch
 
 
 def audit_lane(
@@ -107,7 +107,7 @@ def audit_lane(
         files,
         distinct_ends,
         brought,
-        PromptPeaks(batch),
+        PeakWatch(batch, steps_alone=settings.mode != "fast"),
     )
 
 
@@ -159,8 +159,8 @@ def start_lane(header: LaneTrace, lane: Audited, loader: Loader, *, watched: boo
     stepper = Stepper(model, lane.tokenizer.hf, lane.batch, lane.plan)
     # An adapter may have brought a larger embedding.
     limits = replace(lane.limits, embedding_rows=len(model.get_input_embeddings().weight))
-    peaks = lane.prompt_peaks if watched else None
-    loader.cache.spares.append(lane.prompt_peaks.give_up)
+    peaks = lane.peak_watch if watched else None
+    loader.cache.spares.append(lane.peak_watch.give_up)
     return Lane(header.name, stepper, lane.plan, limits, lane.tokenizer.vocabulary, loader.cache.evict_idle, peaks)
 
 
