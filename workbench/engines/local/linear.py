@@ -24,7 +24,7 @@ def tune_linear_layers(model: Any, *, pack: bool = False) -> None:
     # The copies of a quantized model share their layers, so exact lanes would be changed too.
     if model.device.type != "cpu" or not torch.backends.mkl.is_available() or not has_plain_weights(model):
         return
-    layers = [each for each in model.modules() if type(each) is torch.nn.Linear and _is_slow(each.weight.dtype)]
+    layers = [each for each in model.modules() if type(each) is torch.nn.Linear and _fewest_rows(each.weight.dtype)]
     needed = sum(2 * each.weight.numel() for each in layers if each.weight not in _PACKED)
     pack = pack and "fbgemm" in torch.backends.quantized.supported_engines and 4 * needed < hardware.free_bytes("cpu")
     for layer in layers:
@@ -55,17 +55,11 @@ def _packed_linear(packed: Any, factor: float, bias: torch.Tensor | None, inputs
     return (outputs if bias is None else outputs + bias).to(inputs.dtype)
 
 
-def _is_slow(dtype: torch.dtype) -> bool:
-    """oneDNN takes bfloat16 on any AVX-512 processor, but emulates it unless there are instructions for it."""
-    if dtype == torch.bfloat16:
-        return not torch.cpu._is_avx512_bf16_supported()
-    return _fewest_rows(dtype) is not None
-
-
 def _fewest_rows(dtype: torch.dtype) -> int | None:
-    """From how many rows widening pays. It never does where oneDNN multiplies this type."""
-    if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return 3
+    """From how many rows widening pays. It never does where the processor has instructions for this type."""
+    if dtype == torch.bfloat16 and not torch.cpu._is_avx512_bf16_supported():
+        # oneDNN emulates it on any AVX-512 processor, and is the quicker for few rows.
+        return 32 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else 3
     if dtype == torch.float16 and not torch.ops.mkldnn._is_mkldnn_fp16_supported():
         return 3
     return 2 if dtype == torch.float32 else None
