@@ -32,6 +32,15 @@ def test_an_adapter_stands_for_its_base_and_the_exit_code_tells(good, tmp_path):
     assert workbench.load_trace(tmp_path / "t.json").lanes[1].against.differences[0].bad == "factor 2.00"
 
 
+def test_a_healthy_pair_is_given_no_cause(good, tmp_path):
+    result = command(
+        good, models.with_json(tmp_path / "copy", good, "config.json"), "--prompt", "Hi", "-o", tmp_path / "t.json"
+    )
+    comment = Shareable(workbench.load_trace(tmp_path / "t.json")).export(Format.MARKDOWN).text
+    assert (result.exit_code, "no fault" in result.stdout, "no fault" in comment) == (0, True, True)
+    assert "undetermined" not in result.stdout + comment
+
+
 def test_with_no_prompt_a_fault_that_only_a_long_one_shows_is_found(tiny, tmp_path):
     whole = models.tiny_model(tmp_path / "whole", "mistral", tiny, sliding_window=None, initializer_range=0.15)
     trace = workbench.compare(whole, models.with_json(tmp_path / "bad", whole, "config.json", sliding_window=400))

@@ -103,7 +103,7 @@ def _without_grammar(line: str, at: int) -> Iterator[tuple[range, str]]:
             return
         searched += len(clause)
     is_flat = line.count(" ") >= PUNCTUATED and any(map(_never_repeats, _windows(line, PUNCTUATED)))
-    if is_flat or any(map(_are_scraps, _windows(line, SCRAPS))):
+    if is_flat or (len(_JOINT.findall(line)) >= GLUED and any(map(_are_scraps, _windows(line, SCRAPS)))):
         yield range(at, at + len(line)), f"{len(line.split()):,} words with no grammar between them"
 
 

@@ -78,7 +78,7 @@ def _copied_items(text: str, prompt: str) -> Finding | None:
     """Asked for ten things, a model that knows four gives those again, word for word."""
     for span, listed in islice(_short_lists(text), _MOST_LISTS):
         items = Counter(listed)
-        copies = sum(times - 1 for item, times in items.items() if _should_differ(item, prompt))
+        copies = sum(times - 1 for item, times in items.items() if times > 1 and _should_differ(item, prompt))
         if copies >= max(FEWEST_COPIES, COPIED_SHARE * items.total()) and not is_in_code(text, span.start):
             item, times = items.most_common(1)[0]
             message = (

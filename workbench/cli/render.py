@@ -56,7 +56,9 @@ def report(trace: Trace) -> Text:
     parts += [_lane(trace, lane) for lane in trace.lanes]
     parts += [_stages(lane.name, lane.against) for lane in trace.lanes if lane.against and lane.against.stages]
     parts += [_finding(finding, bool(trace.diagnoses)) for finding in trace.findings]
-    return Text("\n\n").join([*parts, *map(_diagnosis, trace.diagnoses), badge(run_verdict(trace))])
+    return Text("\n\n").join(
+        [*parts, *(_diagnosis(each, trace) for each in trace.diagnoses), badge(run_verdict(trace))]
+    )
 
 
 def _lane(trace: Trace, lane: LaneTrace) -> Text:
@@ -140,11 +142,10 @@ def _finding(finding: Finding, diagnosed: bool) -> Text:
     return text
 
 
-def _diagnosis(diagnosis: Diagnosis) -> Text:
+def _diagnosis(diagnosis: Diagnosis, trace: Trace) -> Text:
+    label = f"cause[{diagnosis.cause}]" if trace.seeks_a_cause(diagnosis) else "result"
     title = f" {diagnosis.lane}, {diagnosis.finding}: {diagnosis.headline}"
-    lines = [
-        Text.assemble((escape_controls(f"cause[{diagnosis.cause}]"), "bold magenta"), (escape_controls(title), "bold"))
-    ]
+    lines = [Text.assemble((escape_controls(label), "bold magenta"), (escape_controls(title), "bold"))]
     lines += [Text(f"  {escape_controls(sentence)}") for sentence in diagnosis.explanation]
     lines += [Text(f"  {sweep_line(diagnosis.sweep)}")] if diagnosis.sweep else []
     lines += [Text(f"  differs · {escape_controls(line)}") for line in diagnosis.differences]

@@ -244,6 +244,11 @@ class Trace(Record):
             return lane
         raise WorkbenchError(f'The trace has no lane named "{name}".')
 
+    def seeks_a_cause(self, diagnosis: Diagnosis) -> bool:
+        """A comparison that finds no fault has a diagnosis too, and nothing in it is undetermined."""
+        notes = [(each.lane, each.code) for each in self.findings if each.severity == "note"]
+        return diagnosis.cause != "undetermined" or (diagnosis.lane, diagnosis.finding) not in notes
+
     @model_validator(mode="after")
     def _findings_point_at_tokens(self) -> Self:
         lengths = {lane.name: len(lane.tokens) for lane in self.lanes}
