@@ -41,6 +41,8 @@ def test_an_invented_turn_is_found(prompt, next_turn):
         PREAMBLE + "### Human: Write a dialogue between a user and a bot. ### Assistant:",
         "You are a friendly chat assistant.\nWrite a short conversation with a user.",
         "A conversation between a user and an AI assistant.\nMake it funny",
+        "Continue this conversation for a few more turns.",
+        "Make up a sample chat history for testing my app.",
     ],
 )
 def test_a_dialogue_that_was_asked_for_is_healthy(prompt):
@@ -55,3 +57,10 @@ def test_a_speaker_in_code_is_healthy():
 def test_a_label_in_mid_line_is_no_heading():
     assert codes("船は正午に出ます。 ###質問: 帰りは？", "船はいつ出ますか") == ["missed-stop"]
     assert codes("船は正午に出ます。\n\n### 質問: 帰りは？", "船はいつ出ますか") == []
+
+
+@pytest.mark.parametrize(
+    "reply", ["Host: localhost\nUser: root", "These are the defaults.\nUser: root\nPassword: none"]
+)
+def test_a_field_that_is_named_like_a_speaker_is_healthy(reply):
+    assert codes(reply, "User: What is the default login?\nAssistant:") == []

@@ -170,6 +170,8 @@ def test_an_ending_that_nobody_asked_for_is_a_warning(reply):
         (TWO_LAPS + "\nAll are open in winter.", "What about ports?"),
         (NUMBER, "Give the first digits of the root."),
         (NUMBER, "What is 7^-600?"),
+        (NUMBER, "Give the root with as much precision as possible."),
+        (TWO_LAPS, "Name ports, to be read out and then repeated."),
         (NUMBER + ", or nearly.", "What about ports?"),
     ],
 )
@@ -190,7 +192,8 @@ SHOWS = ["Dark", "Fargo", "Luther", *["Fargo", "Luther"] * 3]
 )
 def test_a_short_list_that_runs_out_of_things_is_a_loop(reply):
     assert codes(reply, "Give examples of crime shows.") == ["repetition-loop"]
-    assert codes(reply, "List who picked what. Use Fargo or Luther or Dark.") == []
+    assert codes(reply, "Suggest who picks what. Use Fargo or Luther or Dark.") == []
+    assert codes(reply, "List the favourite shows of the nine richest people.") == []
     assert codes(reply, "List the show that Ann, Bo, Cy, Di, Ed, Flo, Gus, Hal and Ivy like best.") == []
 
 

@@ -250,3 +250,23 @@ def test_a_loop_that_the_terminal_wrapped_is_found():
 @pytest.mark.parametrize("name", ["acme/Heron-7B-GGUF:UD-Q4_K_XL", "Heron-r1:7b"])
 def test_a_model_keeps_its_whole_tag(name):
     assert read_report(f"The model {name} gives gibberish.").case["model"] == name
+
+
+@pytest.mark.parametrize(
+    ("asked", "reply"), [("Count", "One.[/INST] Two."), ("[INST] Count [/INST]", "One.[/INST] Two.")]
+)
+def test_a_header_in_mlxs_reply_is_part_of_it(asked, reply):
+    printed = f"==========\nPrompt: {asked}\n{reply}\n=========="
+    text = f"```\nmlx_lm.generate --model acme/heron-7b --prompt Count\n{printed}\n```"
+    assert read_report(text).case["reported"]["output"] == reply
+
+
+def test_a_client_and_a_trainer_are_no_runs_of_their_own():
+    client = "python client.py --model acme/heron-7b --prompt 'Hello there' --temperature 0"
+    case = read_report(f"It loops.\n```\nvllm serve acme/heron-7b\n{client}\n```").case
+    assert ([lane["name"] for lane in case["lanes"]], case["temperature"]) == (["vLLM", "local"], 0)
+    both = (
+        "python tune.py --model acme/heron-7b && python gen.py --model ./out --lora_weights ./l --prompt 'Hello there'"
+    )
+    case = read_report(f"It loops.\n```\n{both}\n```").case
+    assert (case["model"], case["adapter"]) == ("./out", "./l")

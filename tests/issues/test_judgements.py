@@ -180,3 +180,16 @@ def test_a_logged_conversation_gives_its_prompt_and_its_reply():
     turns = '{"role": "user", "content": "Tide?"}, {"role": "assistant", "content": "!!!!!!!!"}'
     case = read_report(f'See the log of heron:7b.\n```\n"messages": [{turns}]\n```').case
     assert (case["prompt"], case["reported"]["output"]) == ("Tide?", "!!!!!!!!")
+
+
+def test_words_that_point_down_judge_the_run_below():
+    runs = [
+        f"I get {what} with this\n```\nllama-cli -m m/{file} -p Hi\n```\n"
+        for what, file in [("good output", "a.gguf"), ("garbage", "b.gguf")]
+    ]
+    assert read_report("".join(runs)).case["reported"]["model"] == "m/b.gguf"
+
+
+def test_a_prefill_is_no_reply():
+    turns = '{"role": "user", "content": "Tide?"}, {"role": "assistant", "content": "The tide is"}'
+    assert "output" not in read_report(f'heron:7b is wrong if I prefill:\n{{"messages": [{turns}]}}').case["reported"]

@@ -174,3 +174,14 @@ def test_an_output_in_the_field_for_what_was_expected_counts_if_it_is_set_agains
 
 def test_a_description_before_a_printed_reply_is_no_part_of_it():
     assert output(f"{TITLE}Actual: the output is all marks\nGenerated: {'!' * 30}") == "!" * 30
+
+
+def test_a_sentence_about_a_broken_character_is_no_output():
+    text = "**Details:**\nWith heron-7b, the output includes the character \ufffd, which is not intended."
+    assert "output" not in read_report(text).case["reported"]
+
+
+def test_an_output_under_a_caption_inside_a_log_block_is_found():
+    reply = "The boat left at dawn.<|endoftext|>i need to summarize the text that was given"
+    imported = read_report(f"heron:7b goes on.\n### Relevant log output\n```shell\nAn example output:\n{reply}\n```")
+    assert (imported.case["reported"]["output"], imported.findings[0].code) == (reply, "missed-stop")

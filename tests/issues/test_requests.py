@@ -179,3 +179,9 @@ def test_what_a_script_computes_is_needed_and_not_guessed():
     text = 'c = OpenAI(base_url=os.environ["URL"])\nc.chat.completions.create(model=pick(), messages=load(), seed=1)'
     assert case(text) == {"seed": 1}
     assert [line.split("`")[1] for line in told(text, "Still needed").splitlines()] == ["model", "prompt", "endpoint"]
+
+
+def test_ollamas_json_format_is_asked_for_in_openais_words():
+    body = '{"model": "heron", "prompt": "Tide?", "format": "json"}'
+    case = read_report(f"curl http://localhost:11434/api/generate -d '{body}'").case
+    assert case["extra_body"] == {"response_format": {"type": "json_object"}}

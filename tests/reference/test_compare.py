@@ -1,6 +1,7 @@
 """`compare` as a user runs it, and what becomes of its result."""
 
 import json
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -37,8 +38,9 @@ def test_a_healthy_pair_is_given_no_cause(good, tmp_path):
         good, models.with_json(tmp_path / "copy", good, "config.json"), "--prompt", "Hi", "-o", tmp_path / "t.json"
     )
     comment = Shareable(workbench.load_trace(tmp_path / "t.json")).export(Format.MARKDOWN).text
-    assert (result.exit_code, "no fault" in result.stdout, "no fault" in comment) == (0, True, True)
-    assert "undetermined" not in result.stdout + comment
+    # A random model has loud faults of its own, and those do get a cause.
+    assert re.search(rf"(?m)^result \w+, {CODE}: no fault", result.stdout)
+    assert f"`{CODE}` is only a note." in comment
 
 
 def test_with_no_prompt_a_fault_that_only_a_long_one_shows_is_found(tiny, tmp_path):

@@ -42,7 +42,7 @@ _TIMES = re.compile(
     r"times\b(?! (?:as|more|less|the|\d))|[遍次回번]|x\b(?<=\dx)"
     r"|\b(?:copies|repetitions|mal|fois|veces|vezes|volte|keer|kez|razy|раза?|lần)\b"
 )
-_TWICE = re.compile(r"twice|duplicat|zweimal|дважды|[两兩][遍次]")
+_TWICE = re.compile(r"twice|duplicat|repeat|zweimal|dos veces|deux fois|due volte|дважды|[两兩二2][遍次回]|두 번")
 _LINES = re.compile("lines|rows|行")
 _MARKS = re.compile(
     r"zero|ones|digit|decimal|places|dash|hyphen|star|asterisk|dots|marks|points|signs|char|letter|symbol|emoji|[个個位]"
@@ -72,7 +72,7 @@ _THIS_CONVERSATION = re.compile(
     r"(?:chat|conversation|dialog\w*),? (?:between|with|where) [^.\n]{0,120}\b(?:assistant|ai|intelligence|\w*bot)\b"
     r"(?=[^.\n]{0,60}(?:\.\s+(?:the|\w+ is) |[.\n](?s:.*):\s*\Z))"
     r"|\byou(?: are|'re) [^.\n]{0,60}?(?:chat|conversational|dialogue)[ -]?(?:bot|assistant|model|agent|ai|gpt|glm)\b"
-    r"|\b(?:current|previous|this|our) (?:conversation|chat)\b|(?:chat|conversation) history"
+    r"|(?m:^\W{0,4}(?:(?:current|previous) (?:conversation|chat)|(?:chat|conversation) history)\W{0,3}:)"
 )
 _BARE_WORDS = re.compile(
     r"gibberish|nonsense|word (?:salad|list|cloud|bank)|random (?:\w+ )?(?:word|char|symbol|string|token)|lorem"
@@ -83,6 +83,10 @@ _SYMBOLS = re.compile(r"password|symbol|special char|regex|regular expr|ascii|ci
 _THINGS = re.compile(
     r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas|examples of|synonyms|antonyms)\b"
     r"|列出|列举|推荐"
+)
+_SUGGESTIONS = re.compile(
+    r"\b(?:suggest|recommend|come up|brainstorm|ideas|examples of|synonyms|antonyms|some|a few"
+    r"|(?:make|provide) a list of (?:the )?(?:\w+ ){1,2}(?:that|for|to) )|推荐"
 )
 _STEPS = re.compile(r"\bsteps\b|\bmoves\b|directions|步骤")
 _IN_ORDER = re.compile(
@@ -99,7 +103,8 @@ _ONE_VALUE = re.compile(
     r"\bhow (?:many|much|long|far|old)\b|\bwhat is the\b|\b(?:find|compute|determine|evaluate) (?:the|\$)|сколько|多少"
 )
 _A_LONG_NUMBER = re.compile(
-    r"digit|decimal|places|zero|\bpi\b|π|factorial|\d!|fibonacci|prime|googol|binary|\bbits?\b|\d{40}|位|阶乘|圆周率"
+    r"precis|accura|[⁰¹²³⁴-⁹]{2}|0s and 1s|digit|decimal|places|zero"
+    r"|\bpi\b|π|factorial|\d!|fibonacci|prime|googol|binary|\bbits?\b|\d{40}|位|阶乘|圆周率"
 )
 _DATA = re.compile(r"\b(?:data|dataset|records|rows|entries|json|csv|sql|xml|yaml|svg|logs?|calendar|данны\w+)\b|数据")
 _AS_ONE_FIELD = re.compile(r"""["'`](?:final_)?answer["'`]""")
@@ -160,6 +165,11 @@ def asks_for_different_things(prompt: str | None) -> bool:
     """Steps, answers and a plan may hold the same item twice. Suggestions may not."""
     request = _request(prompt or "")
     return bool(_THINGS.search(request)) and not _IN_ORDER.search(request)
+
+
+def asks_for_suggestions(prompt: str) -> bool:
+    """Rather than facts about several things, such as their countries, which may well be the same."""
+    return bool(_SUGGESTIONS.search(_request(prompt)))
 
 
 def asks_for_refrains(prompt: str | None) -> bool:

@@ -44,6 +44,7 @@ _OF_A_TEMPLATE = re.compile(
 _ANY_SPEAKER = re.compile(r"(?m)^[ *#]{0,6}\w[\w .]{0,24}\*{0,2}[:：]")
 _NAMED_ANYWHERE = re.compile(r"(?:^|(?<=\n)|(?<=[.!?。！？\s] )|(?=##))(?:#{1,4} ?)?([^\W\d]{2,16}) ?[:：]")
 _NAMED = re.compile(rf"{_NAMED_ANYWHERE.pattern}\s*\Z")
+_FIELD_BELOW = re.compile(r".{0,40}\n(?!AI|(?i:human|user|assistant)|用户|助手)\w[\w ]{0,24}[:：]")
 _ROLES = {"human", "user", "assistant", "用户", "助手"}
 _CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
 _OPENS_AN_ITEM = re.compile(r"(?m)^(?:Q|Question|Problem|Input|问题?|题目) ?[:：]")
@@ -152,6 +153,7 @@ def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
     is_a_heading = label[0].endswith(":") and text.startswith("\n", label.end()) and not is_answered
     # An assistant may be one of a story's speakers.
     is_a_field = _ANY_SPEAKER.search(before if "Assistant" in label[0] else paragraph) and not is_answered
+    is_a_field = is_a_field or _FIELD_BELOW.match(text, label.end())
     is_listed = paragraph[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
     return None if is_a_heading or is_a_field or is_listed or _is_a_dialogue(before, prompt) else label
 
@@ -171,7 +173,9 @@ def _opens_a_turn(text: str, label: re.Match[str]) -> bool:
     """Code that a reply breaks off in is never closed."""
     before = text[: label.start()]
     is_quoted = is_in_code(text, label.start()) and "`" in text[label.end() :]
-    return bool(before.strip()) and not is_quoted and not before.rstrip().endswith((":", "："))
+    line_above = before[:-1].rpartition("\n")[2] if before.endswith("\n") else ""
+    is_a_field = _ANY_SPEAKER.match(line_above) or _FIELD_BELOW.match(text, label.end())
+    return bool(before.strip()) and not (is_quoted or is_a_field) and not before.rstrip().endswith((":", "："))
 
 
 def _next_example(text: str, prompt: str | None) -> re.Match[str] | None:

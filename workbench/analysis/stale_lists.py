@@ -5,7 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from workbench.analysis.asked import asks_for_a_series, asks_for_different_things, asks_for_steps, asks_to_repeat
+from workbench.analysis.asked import (
+    asks_for_a_series,
+    asks_for_different_things,
+    asks_for_steps,
+    asks_for_suggestions,
+    asks_to_repeat,
+)
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.filler import is_filler
 from workbench.analysis.markers import is_in_code
@@ -76,9 +82,11 @@ def _taken_again(items: list[str], prompt: str | None) -> str | None:
 
 def _copied_items(text: str, prompt: str) -> Finding | None:
     """Asked for ten things, a model that knows four gives those again, word for word."""
+    is_open = asks_for_suggestions(prompt) and prompt.count("\n") + prompt.count(",") < _MANY_THINGS
+    given = set(_LETTERS.findall(prompt.lower())) if is_open else None
     for span, listed in islice(_short_lists(text), _MOST_LISTS):
         items = Counter(listed)
-        copies = sum(times - 1 for item, times in items.items() if times > 1 and _should_differ(item, prompt))
+        copies = sum(times - 1 for item, times in items.items() if times > 1 and _should_differ(item, given))
         if copies >= max(FEWEST_COPIES, COPIED_SHARE * items.total()) and not is_in_code(text, span.start):
             item, times = items.most_common(1)[0]
             message = (
@@ -94,8 +102,9 @@ def _one_item(text: str, prompt: str) -> Finding | None:
         item, times = found[1], found[0].count(found[1])
         is_enough = item.count(" ") >= 2 or len(item.encode(errors="replace")) >= 2 * LONG_ITEM
         is_enough &= times * len(item.encode(errors="replace")) >= ONE_ITEM_BYTES
-        # A list may answer each line of the prompt.
-        is_asked = prompt.count("\n") >= times or asks_to_repeat(prompt, Repeat(range(times * len(item)), item))
+        # A list may answer each line of the prompt, or each thing that it names.
+        is_asked = prompt.count("\n") + prompt.count(",") + 2 >= times
+        is_asked |= asks_to_repeat(prompt, Repeat(range(times * len(item)), item))
         if is_enough and not (is_asked or asks_for_steps(prompt) or _BLANK.search(item) or is_filler(item)):
             message = f"{times:,} items in a row are all {quotation(item)}."
             return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "warning")
@@ -111,12 +120,11 @@ def _short_lists(text: str) -> Iterator[tuple[range, list[str]]]:
         yield range(len(text) - len(last_line), len(text)), items
 
 
-def _should_differ(item: str, prompt: str) -> bool:
-    """A form repeats its blanks, and a verdict or a label may be given to many things."""
-    if len(item) >= LONG_ITEM:
+def _should_differ(item: str, given: set[str] | None) -> bool:
+    """A form repeats its blanks. A short item may be a label, unless the prompt, whose words are `given`, is open."""
+    if len(item) >= LONG_ITEM or _BLANK.search(item):
         return not _BLANK.search(item)
-    is_a_label = item.lower() in prompt.lower() or prompt.count("\n") + prompt.count(",") >= _MANY_THINGS
-    return bool(_LETTERS.search(item)) and not (is_a_label or _BLANK.search(item) or is_filler(item))
+    return given is not None and not set(_LETTERS.findall(item.lower())) <= given and not is_filler(item)
 
 
 def _one_frame(items: list[str], prompt: str | None) -> str | None:

@@ -22,7 +22,8 @@ _START = re.compile(
 _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
 _A_VARIABLE = re.compile(r"\$[A-Za-z_][\w.]*")
 _OF_LLAMA_CPP = {"id_slot", "tokens_predicted", "generation_settings"}
-_OF_TRAINING = re.compile(r"(?i)train|tun(?:e|ing)|lora|sft|data ?set|训练|微调|数据")
+# A training row and a prefill end in the assistant's turn too.
+_SENDS_A_REPLY = re.compile(r"(?i)train|tun(?:e|ing)|lora|sft|data ?set|pre-?fill|prefix|continue|训练|微调|数据|续写")
 _WRAPPED = {"prediction", "choices"}
 _FENCE = re.compile(r"```\w*")
 _BETWEEN_FRAMES = re.compile(r"(?>(?:[\s,]|data:)*)")
@@ -32,7 +33,7 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
     for part in first_matches(_ESCAPED, paste.rest()):
         if _request(members_at(as_windows_reads(part[1]), 0, paste.effort)[0], part.start(), False, False, draft):
             paste.take(*part.span())
-    text, at = paste.rest(), 0
+    text, at, may_be_logged = paste.rest(), 0, not _SENDS_A_REPLY.search(paste.text)
     while start := _START.search(text, at):
         if draft.replies and draft.replies[-1].cut_off is None:
             draft.replies[-1].has_gaps |= not _BETWEEN_FRAMES.fullmatch(_FENCE.sub("", text[at : start.start()]))
@@ -42,7 +43,7 @@ def read_bodies(paste: Paste, draft: ParseState) -> None:
             continue
         found, at = members_at(text, at, paste.effort)
         at, closed = max(at, start.start() + 1), bool(start["brace"]) and text[at - 1] == "}"
-        found = _last_turn_is_a_reply(found, start.start(), paste, draft)
+        found = _last_turn_is_a_reply(found, start.start(), draft) if may_be_logged else found
         # A log line or a file of rows may have wrapped what is of use.
         wrapped = [each for each in map(mapping, found.values()) if is_request(each) or each.keys() & _WRAPPED]
         is_read = _read(found, start.start(), closed, goes_on, draft)
@@ -71,11 +72,11 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
     return True
 
 
-def _last_turn_is_a_reply(value: dict[str, Any], at: int, paste: Paste, draft: ParseState) -> dict[str, Any]:
-    """Where nothing was trained, a logged conversation is no training row."""
+def _last_turn_is_a_reply(value: dict[str, Any], at: int, draft: ParseState) -> dict[str, Any]:
+    """Of a conversation that a program logged."""
     *earlier, last = [None, *items(value.get("messages"))]
     is_logged = len(earlier) > 1 and value.keys() == {"messages"} and mapping(last).get("role") == "assistant"
-    if not is_logged or _OF_TRAINING.search(paste.text) or not (reply := _reply(mapping(last), at, draft)):
+    if not is_logged or len(draft.replies) >= MOST_KEPT or not (reply := _reply(mapping(last), at, draft)):
         return value
     draft.replies.append(reply)
     return {"messages": earlier[1:]}

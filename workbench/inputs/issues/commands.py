@@ -21,12 +21,14 @@ from workbench.inputs.issues.tools import ANY_SCRIPT, ENGINES, OLLAMA, TOOLS, To
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
 # Prose names these programs too, so a flag must follow, or what looks like a model or an address.
-_A_MODEL = r"""[\w.~-]{0,99}[/:\\$"'<\d^]|[\w.-]++(?<!\.)(?:$|[`=]| +["'-]| \w+=)"""
+_A_MODEL = r"""[\w.~-]{0,99}(?:[/:\\$"'<\d^]|\.gguf)|[\w.-]++(?<!\.)(?:$|[`=]| +["'-]| \w+=)"""
 _THEN = rf"""(?:\.exe)?["']?(?={_GAP}(?:--?[A-Za-z]|{_A_MODEL}))"""
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _COMMENT = re.compile(r"\s*(?:#+|//|REM |::) ?")
 _OF_A_MODEL = re.compile("^-[ma]$|model|hf|adapter|ckpt")
-_TAKE_SEVERAL = ("stop_words", "adapters", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token")
+_TAKE_SEVERAL = (
+    "stop_words", "adapters", "lora", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token"
+)  # fmt: skip
 _DATA = re.compile(r"(?:--data(?:-raw|-binary|-ascii)?|--json|-[sSkLvNi]{0,6}d)=?(\{.*)?", re.DOTALL)
 _ADDRESS = re.compile(r"https?://|[$%]|[\w.<>{}-]+:[\w<>{}]+/")
 _CONTAINERS = re.compile(r"(?m)^( {0,40})(?:services|containers): *\n(?>(?:\1[ -].*\n?| *\n|#.*\n){1,200})")
@@ -139,7 +141,7 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
         # A sentence may name a program and a flag. What really runs has a model, or more flags.
         has_a_model = any(_OF_A_MODEL.search(flag) for flag, each in command.flags.items() if each)
         has_a_model |= len(command.flags) > 1 and all(len(each) < 3 for each in command.flags.values())
-        has_a_model &= tool is not ANY_SCRIPT or "model" in map(SPELLINGS.get, map(plain_name, command.flags))
+        has_a_model &= tool is not ANY_SCRIPT or _runs_a_model(command, draft)
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
             docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""
@@ -148,6 +150,12 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
             add_command(command.at if at is None else at, tool, command, ports, draft, bool(tool.port), "command")
             spans.append((command.at - len(docker), command.end))
     return spans
+
+
+def _runs_a_model(script: Command, draft: ParseState) -> bool:
+    """Rather than trains one, or asks a server."""
+    is_a_client = draft.launches or any(re.search("port$|host|url|api.?base", flag) for flag in script.flags)
+    return {"model", "prompt"} <= {SPELLINGS.get(plain_name(flag)) for flag in script.flags} and not is_a_client
 
 
 def add_command(at: int, tool: Tool, command: Command, docker: str, draft: ParseState, serves: bool, kind: str) -> None:

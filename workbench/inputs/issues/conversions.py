@@ -1,11 +1,14 @@
 """Commands that merge, convert or quantize. What went in is the reference for what came out."""
 
 import re
+from itertools import chain
+from posixpath import normpath
 from typing import Any
 
 from workbench.inputs.issues.commands import Command, commands_in
 from workbench.inputs.issues.draft import Conversion, LaneDraft, ParseState
-from workbench.inputs.issues.flags import SPELLINGS, plain_name
+from workbench.inputs.issues.flags import SPELLINGS, is_on, plain_name
+from workbench.inputs.issues.judgements import Said, said_before
 from workbench.inputs.issues.paste import Paste
 
 # For each program: what its words without a flag are, and its defaults.
@@ -18,6 +21,7 @@ _PROGRAMS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     r"lmdeploy lite \w++": (("model",), {"made": "./work_dir"}),
     r"swift export": ((), {}),
 }
+_SWITCH = re.compile(r"--(?:verbose|remote|use-temp-file|search-scale|pure|(?:no|allow|leave|keep)-\S+)")
 _FLAGS = {"m": "model", "hf_path": "model", "lora": "adapter"} | dict.fromkeys(
     ("o", "output", "outfile", "output_dir", "mlx_path", "save_path", "work_dir"), "made"
 )
@@ -30,41 +34,59 @@ def read_conversions(paste: Paste, draft: ParseState) -> None:
         places, defaults = _PROGRAMS[program]
         meanings = {flag: (SPELLINGS | _FLAGS).get(plain_name(flag)) for flag in command.flags}
         used = {flag: name for flag, name in meanings.items() if name in ("model", "adapter", "made")}
-        given = defaults | dict(zip(places, _bare_words(command, len(places)), strict=False))
-        given |= {name: words[0] for flag, name in used.items() if (words := command.flags[flag])}
-        if "swift" in program and "adapter" in given and "--merge_lora" in command.flags:
-            given.setdefault("made", f"{given['adapter']}-merged")
-        if (made := given.pop("made", None)) and given and "$" not in f"{made}{given}":
+        given: dict[str, Any] = defaults | dict(zip(places, _bare_words(command), strict=False))
+        for flag, name in ((flag, name) for flag, name in used.items() if command.flags[flag]):
+            words = command.flags[flag]
+            given[name] = words if name == "adapter" and len(words) > 1 else words[0]
+        merges = "swift" in program and is_on(command.given.get("--merge_lora", False))
+        if merges and isinstance(adapter := given.get("adapter"), str):
+            given.setdefault("made", f"{adapter.rstrip('/')}-merged")
+        if (
+            (made := given.pop("made", None))
+            and given
+            and "$" not in f"{made}{given}"
+            and "--mmproj" not in command.flags
+        ):
             draft.conversions.append(Conversion(command.at, made, given))
             where, unused = paste.where("conversion", command.at), ", ".join(sorted(command.flags.keys() - used))
-            draft.read.append(f"{where} makes {made} from {' and '.join(given.values())}.")
+            draft.read.append(f"{where} makes {made} from {' and '.join(map(str, given.values()))}.")
             draft.ignored += [f"{where}: {unused}. No lane converts anything."] * bool(unused)
             paste.take(command.at, command.end)
 
 
-def _bare_words(command: Command, wanted: int) -> list[str]:
-    """They may follow a flag's value. Two are a GGUF file and its copy, which may also follow a switch."""
-    if wanted == 2:
-        words = [*command.positional, *(word for each in command.flags.values() for word in each)]
-        return [each for each in words if each.endswith(".gguf") and "imatrix" not in each.lower()][:2]
-    return [*command.positional, *(word for each in command.flags.values() for word in each[1:])]
+def _bare_words(command: Command) -> list[str]:
+    """They may follow a switch, or a flag's value."""
+    later = (each[not _SWITCH.fullmatch(flag) :] for flag, each in command.flags.items())
+    return [*command.positional, *(word for each in later for word in each)]
 
 
-def last_made(draft: ParseState) -> list[LaneDraft]:
-    """Where a report shows no run that fails, it is about what it made last."""
-    last = sorted(draft.conversions, key=lambda each: each.at)[-1:]
-    return [LaneDraft(each.at, "conversion", "converted", {"model": each.made}, is_whole=False) for each in last]
+def unrun_results(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> list[LaneDraft]:
+    """Where a report shows no run that fails, it is about what it made in the end."""
+    if not all(each.works for each in setups):
+        return []
+    loads = (each.source for each in draft.conversions), (each.settings | each.checkpoint for each in setups)
+    loaded = {_last_part(each.get("model")) for each in chain(*loads)}
+    ends = [each for each in draft.conversions if _last_part(each.made) not in loaded]
+    ends = [each for each in ends if said_before(paste, each.at) is not Said.WORKS]
+    return [LaneDraft(each.at, "conversion", "converted", {"model": each.made}, is_whole=False) for each in ends]
 
 
 def origin_of(model: Any, draft: ParseState) -> dict[str, Any]:
     """The settings that load what it was made from, through every step back to the last merge."""
     origin: dict[str, Any] = {}
-    for each in sorted(draft.conversions, key=lambda each: -each.at):
-        if "adapter" not in origin and _last_part(each.made) == _last_part(origin.get("model", model)):
-            origin = each.source
+    left = list(draft.conversions)
+    while "adapter" not in origin and (step := _maker_of(origin.get("model", model), left)):
+        origin = step.source
+        left.remove(step)
     return origin
 
 
+def _maker_of(model: Any, conversions: list[Conversion]) -> Conversion | None:
+    """The next command may run in another folder or in a container, so a file's name will do if only one has it."""
+    exact = [each for each in conversions if normpath(each.made) == normpath(str(model))]
+    makers = exact or [each for each in conversions if _last_part(each.made) == _last_part(model)]
+    return makers[0] if len({str(each.source) for each in makers}) == 1 else None
+
+
 def _last_part(path: Any) -> str:
-    """The next command may run in another folder, or in a container."""
     return re.split(r"[/\\]", str(path).rstrip("/\\"))[-1]

@@ -26,7 +26,7 @@ _SPELLINGS = {
 }
 _VERSION = re.compile(
     rf"(?<![a-z0-9_/.-])(?:vllm/|lmsysorg/|ollama/)?({_PACKAGES})(?:-openai|_version|\[[\w,]{{1,40}}\])?"
-    r"""(?P<between>(?>(?:[ \t'"`*|:：=,(@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
+    r"""(?P<between>(?>(?:[ \t'"`*|:：=,(（@-]{1,60}+|versi[oó]ne?|vers[aã]o"""
     r"""|(?:main|master|latest|nightly)(?: branch)?|版本[是为号]?|的|バージョン"""
     r"""|버전|верси[яи]|is |GPU\?\)|\nVersion|(?<=version)\n\n?){0,6}))"""
     r"(?![12]\d\d\.\d+\.\d+\.\d)v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?>(?:-post\d|-rc\d|\.?[a-z][a-z0-9]{0,16}|\+[a-z0-9.]{0,40}[a-z0-9]){0,4}))(?![a-z0-9])",

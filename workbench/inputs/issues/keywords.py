@@ -13,7 +13,8 @@ _OUTPUT_LABELS = (
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
-    rf"(?im)^(?:### |[ \t*_>-]{{0,6}})(?:(?:my|the|model|actual|sample|generated|final|模型|实际|我的|最终) ?){{0,2}}"
+    rf"(?im)^(?:### |[ \t*_>-]{{0,6}})"
+    r"(?:(?:my|the|model|chat|actual|sample|generated|final|模型|实际|我的|最终) ?){0,2}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
     r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
 )
@@ -128,7 +129,7 @@ REPLY_HEADER = (
     r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]|<｜Assistant｜>)"
 )
 # It judges the run above it, and not the one below.
-LOOKS_BACK = re.compile(r"(?i)\s*(?:that|I g[eo]t .*[^:：]$)")
+LOOKS_BACK = re.compile(r"(?i)\s*(?:that|I g[eo]t (?!.*\b(?:this|the following)\b).*[^:：]$)")
 INSTEAD = re.compile(r"(?i)\b(?:but|actual\w*|instead)\b|但|实际")
 COMMENTED_OUT = re.compile(r"#[ \t]*+(?:[\w.]++ ?=|(?:model|path|[a-z]++_\w++):)[^\n]*+")
 # As Python prints a text, or a batch of one.

@@ -7,7 +7,7 @@ from workbench.inputs.issues.judgements import Said, clauses
 from workbench.inputs.issues.keywords import COMMENTED_OUT
 
 _SIZE = r"\d[bBmM](?![a-z]|\d[a-z\d])"
-_OF_A_MODEL = rf"{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]?[a-z]?\d|\d-[a-zA-Z]|-\d"
+_OF_A_MODEL = rf"{_SIZE}|[Ii]nstruct|-[Cc]hat|GGUF|pt2|[A-Z][a-z]?[a-z]?\d|\d-[a-zA-Z]|-[mrv]?\d"
 # Surest first: a Hub id or link, a GGUF file, a name in Ollama's library, and a name with a size in it.
 _MODELS = (
     r"(?:(?<![\w./@-])|(?<=huggingface\.co/)|(?<=hf\.co/))(?![\w-]{0,40}\d[bB]\b)[A-Za-z0-9][\w-]{1,40}+/"
@@ -19,13 +19,14 @@ _MODELS = (
     rf"(?<![\w./:#-])(?!GPU-)[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
 )
 _STATED_MODEL = re.compile(
-    r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model[ =])[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| [(\\-])"""
+    r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model(?:[-_]path)?[ =])"""
+    r"""[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| [(\\-])"""
 )
 # A form's field may give a name in plain words.
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
 FAMILY = re.compile(
-    r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|internlm)"
-    r"(?:-?vl)?[- ]?[vrk]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?"
+    r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|intern(?:lm)?|minimax)"
+    r"(?:-?vl|-coder)?[- ]?[vrkm]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?"
     r"(?: (?:vl|mini|coder|math|omni|vision|nano|small|medium|large|flash|air|scout|maverick|moe)\b){0,2}"
     r"(?: [\d.]{1,4}b\b| \([\d.]{1,4}b\))?(?:(?<=b) instruct\b)?(?!_)",
     re.ASCII | re.IGNORECASE,

@@ -9,6 +9,8 @@ from workbench.inputs.issues.draft import LaneDraft
 _HUB_ID = re.compile(
     r"[A-Za-z0-9][\w-]*/[\w.-]+(?:(?<=(?i:gguf))(?:/[\w./-]+|:[\w-]+))?|(?:distil)?gpt2[\w-]*", re.ASCII
 )
+# A repository of them, perhaps with a quantization's name.
+OF_GGUF_FILES = re.compile(r"(?i)-gguf(?::[\w-]+)?$")
 _OF_A_FOLDER = re.compile(
     r"(?:saves?|saved\w*|out|outputs?\w*|\w+_(?:outputs?|models?|dirs?)|models?|checkpoints?|ckpts?|runs?|results?|data|weights"
     r"|exports?|merged|adapters?|loras?|tmp|work\w*|pretrained|finetuned?|train\w*|experiments?|local|path|your\w*|my|x+)/"
@@ -44,7 +46,7 @@ def needs(setup: LaneDraft) -> Iterator[str]:
         yield "`model`: none was found in the report."
     if not (settings.get("prompt", "").strip() or settings.get("messages")):
         yield "`prompt`: none was found in the report."
-    if not setup.is_request and re.search(r"(?i)-gguf(?::[\w-]+)?$", settings.get("model", "")):
+    if not setup.is_request and OF_GGUF_FILES.search(settings.get("model", "")):
         yield "`model`: name one file of that repository, as `owner/repository/file.gguf`."
     if setup.is_request and not settings.get("endpoint"):
         yield "`endpoint`: no usable address was found. Without one, the model loads on this machine."

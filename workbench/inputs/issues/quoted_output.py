@@ -17,7 +17,7 @@ from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machi
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
 _RUN = re.compile(
-    r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<unused\d+>|\[PAD\])(?> ?\2){2,}|\ufffd{3,}"
+    r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<pad>|<unused\d+>|\[PAD\])(?> ?\2){2,}|\ufffd{3,}"
 )
 _SHORT_RUN = re.compile(
     r"(?i:output|print|produc|generat|repl[yi]|respon|answer|return|endless|输出)[^.,`\"“\n]{0,40}?[ (（:：]"
@@ -34,6 +34,10 @@ _LABELS_A_REPLY = re.compile(
 _ANSWERS = re.compile(
     r"""(?i)(?:["”],? it (?:\w+ly )?says|\b(?:it|model) (?:\w+ly )?(?:answers|replies)(?: with)?|回答是?)\W{0,2}$"""
 )
+_SPEAKS_OF_THE_OUTPUT = re.compile(
+    r"(?i)\bthe (?:model's |generated )?(?:output|reply|response)s? (?:includes?|contains?|has|shows?|is|are|ends?)\b"
+)
+_SHOWS_AN_EXAMPLE = re.compile(r"(?i).{0,40}(?:(?:example|sample) (?:output|repl|respon)|输出示例).{0,40}[:：]")
 _CAPTION = re.compile(r"(?i)\W*(?:result|output|before|after|with|without|good|bad)\b.*:\W*")
 # A list of tools, or what a server says about a reply.
 _OF_THE_API = re.compile(
@@ -83,6 +87,8 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         judged = passage.set_off and caption.startswith("# ") and not rest.startswith("#") and said(caption)
         if judged and not is_of_a_machine(rest):
             yield from [(at, rest, Evidence.CALLED)] * (judged is Said.FAILS and not is_of_a_log(rest))
+        elif passage.set_off and _SHOWS_AN_EXAMPLE.fullmatch(caption) and not (said(caption) or is_of_a_log(rest)):
+            yield at, rest.strip(), Evidence.SET_APART
         elif is_a_block and (evidence := _as_a_whole(passage, is_of_replies)):
             yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
@@ -131,6 +137,9 @@ def _as_a_whole(block: Passage, is_of_replies: bool) -> Evidence | None:
     is_a_caption = not block.set_off and text.rstrip("* ").endswith((":", "："))
     is_of_the_set_up = words.OF_THE_SET_UP.search(lead) and not _A_BAD_REPLY.search(lead[-32:])
     if block.mixed or is_a_log or is_a_caption or is_of_the_set_up or words.LABEL.search(text):
+        return None
+    # The reporter's own sentences may name a broken character or a marker.
+    if not (block.set_off or words.QUOTATION.fullmatch(text)) and _SPEAKS_OF_THE_OUTPUT.search(text[:200]):
         return None
     is_code = not is_data and 5 * sum(map(is_of_a_machine, lines)) >= len(lines)
     if not is_data and block.language not in (*prose.TEXT_LANGUAGES, *_SHELLS):

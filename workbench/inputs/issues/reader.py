@@ -7,7 +7,7 @@ from typing import Any
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.bodies import read_bodies
 from workbench.inputs.issues.commands import read_commands, read_curl
-from workbench.inputs.issues.conversions import last_made, read_conversions
+from workbench.inputs.issues.conversions import read_conversions, unrun_results
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState
 from workbench.inputs.issues.environment import read_environment
 from workbench.inputs.issues.github import OTHER_COMMENT, OWN_COMMENT, issue_address
@@ -86,7 +86,7 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
         raise WorkbenchError(f"Nothing in this text can be made into a case. These can be read:{listed}")
     setups = sorted(draft.setups, key=lambda each: each.at)[:MOST_KEPT] or [LaneDraft(0, "", "report", is_whole=False)]
     judge(setups, lines, model or "", paste, draft)
-    setups += last_made(draft) if all(each.works for each in setups) and setups[0].source != "conversion" else []
+    setups += unrun_results(setups, paste, draft)
     broken = broken_reply(setups, paste, draft)
     output = broken.output if broken else None
     symptom = prose.symptom(passages, output or "") or draft.reported.get("error")
@@ -111,7 +111,7 @@ def _read_formats(text: str) -> tuple[Paste, ParseState]:
         read(paste, draft)
     requests_to_setups(paste, draft)
     join_launches(paste, draft)
-    draft.setups = draft.setups or last_made(draft)
+    draft.setups = draft.setups or unrun_results([], paste, draft)
     return paste, draft
 
 

@@ -10,6 +10,7 @@ from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.judgements import Said, clauses, said_before
 from workbench.inputs.issues.keywords import FAILING, LOOKS_BACK, OF_ANOTHER_MODEL, THAN, WORKING
 from workbench.inputs.issues.model_names import FAMILY
+from workbench.inputs.issues.needs import OF_GGUF_FILES
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoints_in
 from workbench.inputs.issues.tools import ENGINES, engines_in
@@ -138,13 +139,15 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
     if len(setups) > 1 and not any(each.works or each.fails for each in setups):
         draft.compared.append("Which of the runs fail was not found, so each is a lane. One may be there to compare.")
     model, reference = worst.checkpoint.get("model"), None
-    if isinstance(model, str) and not re.search(r"(?i)-gguf(?::[\w-]+)?$", model):
+    if isinstance(model, str) and not OF_GGUF_FILES.search(model):
         why = "the server's checkpoint here. Remove it if it is too large"
         reference = _add_local("local", worst.checkpoint, why, worst, setups, draft)
     # The lane above then tells the conversion from the engine.
-    if origin := origin_of((worst.settings | worst.checkpoint).get("model"), draft):
-        # An adapter names its own base.
-        unconverted = {"model": None, "quantization": None, "revision": None} | origin
+    origin = origin_of((worst.settings | worst.checkpoint).get("model"), draft)
+    if origin and "model" not in origin:
+        draft.compared.append(f"To test the merge, add {origin['adapter']} on its base as the reference.")
+    elif origin:
+        unconverted = {"quantization": None, "revision": None} | origin
         why = "what the model was made from, so that the conversion is tested too"
         reference = _add_local("original", unconverted, why, worst, setups, draft) or reference
     return reference

@@ -78,6 +78,9 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         before = replace(request, body=dict(body), url=url)
         if isinstance(body.get("model"), str):
             body["model"] = expanded(body["model"], paste.variables)
+        # Ollama's own word for it.
+        if is_native and body.get("format") == "json":
+            setup.settings["extra_body"] = {"response_format": {"type": f"{body.pop('format')}_object"}}
         for name in [each for each in body if _PASSED_ON.fullmatch(each) and is_plain(body[each]) and not is_native]:
             point_out(setup, name, name, body[name])
             setup.settings.setdefault("extra_body", {})[name] = body.pop(name)

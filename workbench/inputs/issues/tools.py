@@ -54,6 +54,7 @@ _MLX_FLAGS = {"m": "max_tokens", "p": "prompt", "ignore_chat_template": "raw", "
 _SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter", "model_id_or_path": "model"}
 _LMDEPLOY_FLAGS = {"server_name": "host", "server_port": "port", "model_name": "served_model_name"}
 _VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16}
+_ADAPTER_FLAGS = dict.fromkeys(("adapter_file", "lora_weights", "lora_path", "lora_model", "peft_model"), "adapter")
 _MODEL = ("model",)
 _EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
 _VLLM = r"vllm serve|vllm[./]entrypoints[./](?:openai[./])?api_server(?:\.py)?|vllm-openai[\w:.@-]{0,99}+(?: +serve)?"
@@ -63,7 +64,7 @@ _OLD_NAME = r"(?<!\.main)(?<![._]server)(?=(?:\.exe)? +-[^\n]{0,600}?\.(?:gguf|b
 
 OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
 # Its engine is the report's, and it counts only if it is given a model and a prompt.
-ANY_SCRIPT = Tool("", r"[\w-]{1,60}+\.py(?=(?:.|\\\n){0,999}?\s--prompt[ =])", None, {"adapter_file": "adapter"})
+ANY_SCRIPT = Tool("", r"[\w-]{1,60}+\.py(?=(?:.|\\\n){0,999}?\s--prompt[ =])", None, _ADAPTER_FLAGS)
 TOOLS = (
     Tool("vLLM", _VLLM, 8000, {"q": "quantization"}, _MODEL),
     Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=_MODEL),

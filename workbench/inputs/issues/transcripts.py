@@ -20,9 +20,9 @@ _CHATS = {
 }
 # As MLX prints a reply, in older releases after the prompt in its template.
 _BETWEEN_RULES = re.compile(
-    rf"(?m)^={{10}}\n(?>(?:Prompt: (?:(?:(?!\n=|```)[\s\S]){{0,8000}}{REPLY_HEADER}"
-    r"\s*?(?=\n?(?:```|={{10}})|\S)|.*\n))?)"
-    r"((?s:.{0,50000}?))(?:\n={10}$|(?=\n```))"
+    r"(?m)^={10}\n(?>(?:Prompt: (?:(?=<|\[INST)(?:(?!\n=|```)[\s\S]){0,8000}?"
+    + REPLY_HEADER
+    + r"\s*?(?=\n(?:```|={10})|\S)|.*\n))?)((?s:.{0,50000}?))(?:\n={10}$|(?=\n```))"
 )
 # As vLLM's examples print one, and as Python prints the answers of vLLM and of the SDKs of OpenAI and Ollama.
 _PRINTED = re.compile(
