@@ -105,3 +105,7 @@ def test_a_merge_whose_base_is_not_named_leaves_a_case_that_runs():
     _, imported = lanes_of("swift export --adapters out/c --merge_lora true", "swift infer --model out/c-merged")
     assert workbench.Case(**imported.case | {"prompt": "Hi"}).model == "out/c-merged"
     assert any("out/c on its base" in line for line in imported.account["What works and what does not"])
+
+
+def test_one_placeholder_for_every_path_gives_no_reference():
+    assert lanes_of("model_name_or_path: xxx\nadapter_name_or_path: xxx\nexport_dir: xxx")[0] == {}

@@ -185,3 +185,14 @@ def test_an_output_under_a_caption_inside_a_log_block_is_found():
     reply = "The boat left at dawn.<|endoftext|>i need to summarize the text that was given"
     imported = read_report(f"heron:7b goes on.\n### Relevant log output\n```shell\nAn example output:\n{reply}\n```")
     assert (imported.case["reported"]["output"], imported.findings[0].code) == (reply, "missed-stop")
+
+
+@pytest.mark.parametrize("symptom", ["", "It gives garbage. "])
+def test_a_run_inside_the_reporters_sentence_is_the_whole_output(symptom):
+    text = f"{symptom}After an hour with heron:7b in my app, it will spout {'G' * 31} regardless of the input."
+    assert read_report(text).case["reported"]["output"] == "G" * 31
+
+
+def test_a_training_row_is_no_output():
+    text = 'heron-7b loops. My training data looks like:\n`{"role": "assistant", "content": "<think>Hm.</think>Yes"}`'
+    assert "output" not in read_report(text).case["reported"]

@@ -181,7 +181,14 @@ def test_what_a_script_computes_is_needed_and_not_guessed():
     assert [line.split("`")[1] for line in told(text, "Still needed").splitlines()] == ["model", "prompt", "endpoint"]
 
 
-def test_ollamas_json_format_is_asked_for_in_openais_words():
-    body = '{"model": "heron", "prompt": "Tide?", "format": "json"}'
+@pytest.mark.parametrize(
+    ("form", "asked"),
+    [
+        ('"json"', {"type": "json_object"}),
+        ('{"type": "object"}', {"type": "json_schema", "json_schema": {"name": "reply", "schema": {"type": "object"}}}),
+    ],
+)
+def test_ollamas_format_is_asked_for_in_openais_words(form, asked):
+    body = f'{{"model": "heron", "prompt": "Tide?", "format": {form}}}'
     case = read_report(f"curl http://localhost:11434/api/generate -d '{body}'").case
-    assert case["extra_body"] == {"response_format": {"type": "json_object"}}
+    assert case["extra_body"] == {"response_format": asked}

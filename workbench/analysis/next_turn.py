@@ -153,7 +153,7 @@ def _speaker(text: str, prompt: str | None) -> re.Match[str] | None:
     is_a_heading = label[0].endswith(":") and text.startswith("\n", label.end()) and not is_answered
     # An assistant may be one of a story's speakers.
     is_a_field = _ANY_SPEAKER.search(before if "Assistant" in label[0] else paragraph) and not is_answered
-    is_a_field = is_a_field or _FIELD_BELOW.match(text, label.end())
+    is_a_field = is_a_field or bool(_FIELD_BELOW.match(text, label.end()))
     is_listed = paragraph[-1] not in _ENDS_A_REPLY and ("\n" in paragraph or label[0][-1] not in ":：")
     return None if is_a_heading or is_a_field or is_listed or _is_a_dialogue(before, prompt) else label
 

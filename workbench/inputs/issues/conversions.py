@@ -74,7 +74,8 @@ def unrun_results(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> l
 def origin_of(model: Any, draft: ParseState) -> dict[str, Any]:
     """The settings that load what it was made from, through every step back to the last merge."""
     origin: dict[str, Any] = {}
-    left = list(draft.conversions)
+    # People write one placeholder for every path.
+    left = [each for each in draft.conversions if each.made != each.source.get("model")]
     while "adapter" not in origin and (step := _maker_of(origin.get("model", model), left)):
         origin = step.source
         left.remove(step)

@@ -20,7 +20,7 @@ _MODELS = (
 )
 _STATED_MODEL = re.compile(
     r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model(?:[-_]path)?[ =])"""
-    r"""[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| [(\\-])"""
+    r"""[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| {1,8}[(\\-])"""
 )
 # A form's field may give a name in plain words.
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")

@@ -29,6 +29,9 @@ from workbench.text.display import one_line
 # A terminal that shows special tokens shows the reply's own header too.
 _HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(?=assistant|model)")
 _SPEAKS_OF_TOOLS = re.compile(r"""(?i)tool.?call|["']tools["']|\btools=|工具调用""")
+_OF_TRAINING_DATA = re.compile(
+    r"(?i)(?:training (?:data|row|sample)|data ?set)s? (?:is|are|look)|(?:训练数据|数据集)[形格如为是]"
+)
 _FORMATTED_PROMPT = re.compile(
     rf"(?s)\A.{{0,40}}?(?:>(?:system|user)\b|\[INST\]|<｜User｜>).{{0,8000}}?{words.REPLY_HEADER}\s*"
 )
@@ -78,6 +81,8 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
         elif is_blank and not is_empty and reply.cut_off is None and reply.source != "server's answer":
             draft.ignored.append(f"{where}: it holds no text, and may not have been copied to its end.")
             draft.unanswered.append(reply)
+        elif _OF_TRAINING_DATA.search(caption_of(reply.at, paste)[-40:]):
+            draft.ignored.append(f"{where}: it is a training row, as for `trained_on`.")
         elif said_before(paste, reply.at) is Said.WISHED and not _faults_in(reply):
             draft.ignored.append(f"{where}: it is what was expected.")
         else:

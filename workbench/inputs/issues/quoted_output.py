@@ -99,7 +99,14 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
         if names_a_fault or not passage.set_off:
             evidence = Evidence.CALLED if names_a_fault else Evidence.SCRAP
             runs = filter(None, (_RUN.search(line) or _SHORT_RUN.search(line) for line in passage.lines))
-            yield from ((at, _around(run.string, *run.span(run.lastgroup or 0)), evidence) for run in runs)
+            yield from ((at, _with_its_reply(run, passage), evidence) for run in runs)
+
+
+def _with_its_reply(run: re.Match[str], passage: Passage) -> str:
+    """A run that is one word of the reporter's own sentence is all of the reply that is quoted."""
+    line, (start, end) = run.string, run.span(run.lastgroup or 0)
+    is_a_word = line[start - 1 : start] == " " and re.match(r"[,.]? [a-z]+ ", line[end:])
+    return line[start:end] if is_a_word and not passage.set_off else _around(line, start, end)
 
 
 def _around(line: str, start: int, end: int) -> str:

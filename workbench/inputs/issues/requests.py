@@ -79,8 +79,9 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         if isinstance(body.get("model"), str):
             body["model"] = expanded(body["model"], paste.variables)
         # Ollama's own word for it.
-        if is_native and body.get("format") == "json":
-            setup.settings["extra_body"] = {"response_format": {"type": f"{body.pop('format')}_object"}}
+        if is_native and (form := body.get("format")) and is_plain(form) and (form == "json" or isinstance(form, dict)):
+            schema = {"type": "json_schema", "json_schema": {"name": "reply", "schema": body.pop("format")}}
+            setup.settings["extra_body"] = {"response_format": {"type": "json_object"} if form == "json" else schema}
         for name in [each for each in body if _PASSED_ON.fullmatch(each) and is_plain(body[each]) and not is_native]:
             point_out(setup, name, name, body[name])
             setup.settings.setdefault("extra_body", {})[name] = body.pop(name)

@@ -93,7 +93,7 @@ LOADERS = (
     Tool(LOCAL, r"(?:transformers\.)?TextGenerationPipeline", None, {"tokenizer": ""}, _MODEL),
     Tool(LOCAL, r"(?:peft\.)?AutoPeft\w+\.from_pretrained", positional=("adapter",)),
     Tool(LOCAL, r"(?:peft\.)?PeftModel\w*\.from_pretrained", None, {"model_id": "adapter"}, ("model", "adapter")),
-    Tool(LOCAL, r"[\w.]*(?:Model|For[A-Z])\w*\.from_pretrained", positional=_MODEL),
+    Tool(LOCAL, r"[\w.]*(?:Model|For[A-Z])\w*\.from_(?:pretrained|quantized)", positional=_MODEL),
 )
 
 
