@@ -33,6 +33,15 @@ def clone_sharing_weights(model: Any) -> Any:
     return copies[id(model)]
 
 
+def clone_for_steps(model: Any) -> Any:
+    """Its modules find their parts without `Module.__getattr__`, a thousand slow calls a step."""
+    own = clone_sharing_weights(model)
+    # Offloading and quantized layers swap their weights without telling the module.
+    for module in own.modules() if has_plain_weights(model) else ():
+        vars(module).update(module._modules | module._parameters)
+    return own
+
+
 def _copied(value: Any, copies: dict[int, Any]) -> Any:
     if type(value) in _UNCHANGING:
         return value

@@ -1,6 +1,7 @@
 """`workbench scan`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,7 +65,13 @@ def _scan_all(sources: list[Source], columns: Columns, output: Path | None, as_j
     from workbench.inputs.evaluations.scanner import scan_sources
 
     with Console(stderr=True).status("Scanning") as status:
-        found = scan_sources(sources, columns, on_progress=lambda name, at: status.update(Text(f"{name}: row {at:,}")))
+        found = scan_sources(
+            sources,
+            columns,
+            # One process reads, and cannot keep more than about this many busy.
+            cores=min(os.cpu_count() or 1, 6),
+            on_progress=lambda name, at: status.update(Text(f"{name}: row {at:,}")),
+        )
     if as_json:
         _print_json(summary.document(found))
         for file in found.files:

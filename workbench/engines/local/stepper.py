@@ -13,7 +13,7 @@ from peft import PeftModel
 from transformers import LogitsProcessorList, StoppingCriteriaList, StopStringCriteria
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from workbench.checkpoints.cloning import clone_sharing_weights
+from workbench.checkpoints.cloning import clone_for_steps
 from workbench.checkpoints.placement import has_plain_weights, input_device
 from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
@@ -28,7 +28,7 @@ class Stepper:
     """One lane's modules, cache, random state and rules. The lane is row 0 of its batch."""
 
     def __init__(self, model: Any, tokenizer: Any, batch: Batch, plan: GenerationPlan) -> None:
-        self._untouched, self.model = model, clone_sharing_weights(model)
+        self._untouched, self.model = model, clone_for_steps(model)
         self.ids = torch.tensor(batch.rows, device=input_device(model))
         self.prompt_length = self.ids.shape[1]
         self._arguments = plan.arguments | {"attention_mask": torch.tensor(batch.mask, device=self.ids.device)}
@@ -84,7 +84,7 @@ class Stepper:
     def rewind(self, random_state: torch.Tensor) -> None:
         """A step that failed has left the cache half written. The same steps again give the same cache."""
         self.close()
-        self._read, self.model = 0, clone_sharing_weights(self._untouched)
+        self._read, self.model = 0, clone_for_steps(self._untouched)
         self.random.set_state(random_state)
 
     def leave_to_a_batch(self) -> None:

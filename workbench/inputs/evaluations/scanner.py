@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 import pandas as pd
 
 from workbench.chat.openai import read_turn
-from workbench.inputs.evaluations.faults import Fault, faults_in, length_of_prompt
+from workbench.inputs.evaluations.faults import Fault, length_of_prompt
 from workbench.inputs.evaluations.folders import Source
 from workbench.inputs.evaluations.reading import SUFFIXES, read_rows
 from workbench.inputs.evaluations.result import Scan, ScannedFile
 from workbench.inputs.evaluations.rows import BadRow, Columns, NoRowReadError, Row
+from workbench.inputs.evaluations.workers import with_faults
 from workbench.schema.errors import WorkbenchError
 from workbench.text.display import counted, escape_controls
 
@@ -24,6 +25,7 @@ def scan_sources(
     given: Columns,
     *,
     max_rows: int | None = None,
+    cores: int = 1,
     on_progress: Callable[[str, int], None] = lambda name, rows: None,
 ) -> Scan:
     """Raises `WorkbenchError` only if no row of any file could be read."""
@@ -32,7 +34,7 @@ def scan_sources(
     for source in sources:
         room = None if max_rows is None else max_rows - sum(file.rows + file.unreadable for file in files)
         try:
-            file, own_faults, own_measures = _scan_file(source, given, room, on_progress)
+            file, own_faults, own_measures = _scan_file(source, given, room, cores, on_progress)
         except WorkbenchError as error:
             skipped.append((source.name, escape_controls(str(error))))
             # A folder holds logs and summaries too, which have no rows to lose.
@@ -76,7 +78,7 @@ def _hash_of_prompt(row: Row) -> int | None:
 
 
 def _scan_file(
-    source: Source, given: Columns, room: int | None, on_progress: Callable[[str, int], None]
+    source: Source, given: Columns, room: int | None, cores: int, on_progress: Callable[[str, int], None]
 ) -> tuple[ScannedFile, list[Fault], list[tuple[int, int | None, bool, int | None]]]:
     if source.in_a_folder and source.path.suffix.lower() not in SUFFIXES and os.path.isfile(source.path):  # noqa: PTH113
         raise WorkbenchError("It is not named as JSON, JSONL, CSV, Parquet, .xlsx or .gz.")
@@ -85,7 +87,7 @@ def _scan_file(
         if source.in_a_folder and layout.doubtful:
             raise WorkbenchError(f"It has `{layout.columns.reply}` but no prompts. Scan it by name to read it anyway.")
         file = ScannedFile(source.path, source.name, layout.name, layout.columns, [*map(escape_controls, layout.notes)])
-        for number, record in enumerate(records):
+        for number, (record, found) in enumerate(with_faults(iter(records), source.name, cores)):
             if room is not None and number >= room:
                 raise WorkbenchError("It takes the scan past this page's limit on rows. Split it, or scan it locally.")
             if number % _PROGRESS_EVERY == 0:
@@ -97,7 +99,6 @@ def _scan_file(
             elif record.value is None:
                 repeats += 1
             else:
-                found = list(faults_in(record, source.name))
                 faults += found
                 measures.append(
                     (record.row, length_of_prompt(record.value), bool(found), _hash_of_prompt(record.value))
