@@ -162,7 +162,7 @@ def _add_local(
     settings = {each: value for each, value in (shared | loads).items() if value is not None}
     setups.append(local := LaneDraft(worst.at, "", name, settings, engine=LOCAL))
     local.assumed = {each: reason for each, reason in worst.assumed.items() if each in shared and each not in loads}
-    draft.compared.append(f'The reference "{name}" loads {why}.')
+    draft.compared.append(f'The lane "{name}" loads {why}.')
     return local
 
 
