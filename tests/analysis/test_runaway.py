@@ -170,6 +170,7 @@ def test_an_ending_that_nobody_asked_for_is_a_warning(reply):
         (TWO_LAPS + "\nAll are open in winter.", "What about ports?"),
         (NUMBER, "Give the first digits of the root."),
         (NUMBER, "What is 7^-600?"),
+        (",".join(map(str, CHANCE.sample(range(100, 1000), 120))), "Which berths are free?"),
         (NUMBER, "Give the root with as much precision as possible."),
         (TWO_LAPS, "Name ports, to be read out and then repeated."),
         (NUMBER + ", or nearly.", "What about ports?"),

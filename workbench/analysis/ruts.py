@@ -35,7 +35,8 @@ _LOOKED_AT = 12_000
 _STAMMERED = re.compile(r"([ _]?[^\W\d_]{3,16}?)\1{3,}")
 _PART = re.compile(r"[^\W\d_][^\n.!?。！？*]{5,}")
 _OF_DATA = re.compile(r"[|{}<>=\\\[\]_$;]|\w\(")
-_ONE_NUMBER = re.compile(r"\d+|\d{0,3}(?:,\d{3})*,?\d{0,2}")
+# Other groups of three may be a list of numbers.
+_ONE_NUMBER = re.compile(r"\d+|0{0,3}(?:,000)*,?0{0,2}")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
@@ -97,7 +98,7 @@ def _endless_number(text: str, cut_off: bool | None, prompt: str | None) -> Find
     if cut_off is False or not prompt or not _ONE_NUMBER.fullmatch(text[-ENDLESS_NUMBER:].rjust(ENDLESS_NUMBER)):
         return None
     span = range(len(text.rstrip("0123456789,")), len(text))
-    if asks_for_a_long_number(prompt) or text.count(",", span.start) > len(span) / 3:
+    if asks_for_a_long_number(prompt):
         return None
     message = f"The reply ends inside a number of {len(span):,} characters: {quotation(text[span.start :])}."
     return in_text(REPETITION_LOOP, span, message, "runs on", "warning")
