@@ -45,6 +45,8 @@ def with_room_for(monkeypatch, model, share):
 def test_a_model_that_does_not_fit_is_offloaded_once_for_its_base_and_lora_lanes(deep, tmp_path, monkeypatch):
     adapter, loads, load = models.adapter(tmp_path / "adapter", deep), [], assembly.load_model
     expected = [Stock(deep).generate(), Stock(deep, adapter).generate(), Stock(deep, adapter).generate(**SAMPLED)]
+    # An offloaded lane's peaks come from a pass, which rounds differently from steps.
+    monkeypatch.setattr("workbench.engines.local.step_peaks.StepPeaks.close_step", lambda _: False)
     whole = lane(deep, adapter=adapter)
     engine._MODELS.release(most_idle=0)
     with_room_for(monkeypatch, deep, 0.8)
