@@ -2,14 +2,10 @@
 
 import pytest
 
-from workbench.analysis.plain_text import text_findings
+from tests.support.replies import codes
 
 ANSWER = "The ferry leaves at noon."
 PREAMBLE = "A chat between a traveller and an artificial intelligence assistant. The assistant is polite. "
-
-
-def codes(text, prompt):
-    return [each.code for each in text_findings(text, prompt=prompt)]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.replies import codes
 from workbench.analysis.plain_text import text_findings
 
 PUZZLE = 'Find the smallest such n. Answer in JSON, in the field "answer".'
@@ -16,10 +17,6 @@ TRIALS = "".join(
 ROWS = "".join(f"| {CHANCE.randrange(2000, 2030)} | {CHANCE.choice(['home', 'away'])} | won |\n" for _ in range(300))
 COUNT = ", ".join(str(n * n) for n in range(1000, 1600))
 CODE = Path(random.__file__).read_text()
-
-
-def codes(text, prompt=None, cut_off=None):
-    return [each.code for each in text_findings(text, prompt=prompt, cut_off=cut_off)]
 
 
 @pytest.mark.parametrize("reply", [TRIALS + "If n", ROWS + "| 20", COUNT], ids=["trials", "rows", "squares"])

@@ -3,17 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.asked import (
-    asks_for_a_long_number,
-    asks_for_steps,
-    asks_to_repeat,
-)
+from workbench.analysis.asked import asks_for_a_long_number, asks_for_steps, asks_to_repeat
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat, closing_repeats, inner_repeats
 from workbench.analysis.runaway import packed
 from workbench.analysis.stale_lists import stale_list
-from workbench.analysis.stale_text import COPIES, has_refrains
+from workbench.analysis.stale_text import COPIES, STRUCTURE, has_refrains
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.analysis.text_loops import loop_finding
 from workbench.schema.trace import Finding
@@ -34,7 +30,6 @@ ENDLESS_NUMBER = 400
 _LOOKED_AT = 12_000
 _STAMMERED = re.compile(r"([ _]?[^\W\d_]{3,16}?)\1{3,}")
 _PART = re.compile(r"[^\W\d_][^\n.!?。！？*]{5,}")
-_OF_DATA = re.compile(r"[|{}<>=\\\[\]_$;]|\w\(")
 # Other groups of three may be a list of numbers.
 _ONE_NUMBER = re.compile(r"\d+|0{0,3}(?:,000)*,?0{0,2}")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
@@ -85,7 +80,7 @@ def _second_lap(text: str, cut_off: bool | None, prompt: str | None) -> Finding 
         return None
     for repeat in (each for each in closing_repeats(text) if each.times >= LAPS and len(each.unit) >= LAP):
         parts = {each.strip() for each in _PART.findall(repeat.unit * 2)[1:-1]}
-        is_prose = not is_in_code(text, repeat.span.start) and not _OF_DATA.search(repeat.unit)
+        is_prose = not (is_in_code(text, repeat.span.start) or STRUCTURE.search(repeat.unit) or ";" in repeat.unit)
         if len(parts) < PARTS_OF_A_LAP or not is_prose or has_refrains(text, prompt) or asks_for_steps(prompt):
             continue
         # A text that needs no correction is given back beside itself.

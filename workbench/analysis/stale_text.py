@@ -59,7 +59,7 @@ _PROBES, _PROBE_LENGTH, _ECHOES = (1, 0.92, 0.78, 0.58, 0.36, 0.96, 0.86, 0.68, 
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
 _LIST_LABEL = re.compile(r"(?m)^[ \t*#]{0,12}\d{1,4}[.)、]|(?<= )\d{1,4}\.(?= [A-Z])")
 _CLOSED_CODE = re.compile(r"(?s)```.*?```")
-_STRUCTURE = re.compile(r"[|{}<>=\\\[\]_$]|\w\(")
+STRUCTURE = re.compile(r"[|{}<>=\\\[\]_$]|\w\(")
 _SENTENCE = re.compile(r"[^\W_](?:[^\n.!?。！？]++|[.!?](?!\s))*+")
 _LETTER = re.compile(r"[^\W\d_]")
 _HEX_BYTE = re.compile("[a-f]{2}")
@@ -166,7 +166,7 @@ def _stale_words(reply: _Reply, stuck: bool, may_repeat: bool) -> Finding | None
 
 
 def _is_prose(reply: _Reply, span: range, words: int) -> bool:
-    marks = _STRUCTURE.findall(reply.prose, span.start, span.stop)
+    marks = STRUCTURE.findall(reply.prose, span.start, span.stop)
     return len(marks) < words / 10 and not leaves_a_fence_open(reply.text[: span.stop])
 
 
@@ -212,7 +212,7 @@ def _is_asked_for(reply: _Reply, unit: str, times: int) -> bool:
 def _is_a_statement(text: str) -> bool:
     """Rather than a name, a heading, a blank to fill in, or a line of code."""
     is_long = len(text.encode(errors="replace")) >= SENTENCE and len(_LETTER.findall(text)) > len(text) / 2
-    return is_long and not _STRUCTURE.search(text) and not text.endswith((":", "：", "**", ";"))
+    return is_long and not STRUCTURE.search(text) and not text.endswith((":", "：", "**", ";"))
 
 
 def _copied_sentences(reply: _Reply) -> Finding | None:

@@ -56,9 +56,8 @@ def report(trace: Trace) -> Text:
     parts += [_lane(trace, lane) for lane in trace.lanes]
     parts += [_stages(lane.name, lane.against) for lane in trace.lanes if lane.against and lane.against.stages]
     parts += [_finding(finding, bool(trace.diagnoses)) for finding in trace.findings]
-    return Text("\n\n").join(
-        [*parts, *(_diagnosis(each, trace) for each in trace.diagnoses), badge(run_verdict(trace))]
-    )
+    parts += [_diagnosis(each, trace) for each in trace.diagnoses]
+    return Text("\n\n").join([*parts, badge(run_verdict(trace))])
 
 
 def _lane(trace: Trace, lane: LaneTrace) -> Text:

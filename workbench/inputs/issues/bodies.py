@@ -74,12 +74,12 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
 
 def _last_turn_is_a_reply(value: dict[str, Any], at: int, draft: ParseState) -> dict[str, Any]:
     """Of a conversation that a program logged."""
-    *earlier, last = [None, *items(value.get("messages"))]
-    is_logged = len(earlier) > 1 and value.keys() == {"messages"} and mapping(last).get("role") == "assistant"
-    if not is_logged or len(draft.replies) >= MOST_KEPT or not (reply := _reply(mapping(last), at, draft)):
+    turns = items(value.get("messages"))
+    is_logged = len(turns) > 1 and value.keys() == {"messages"} and mapping(turns[-1]).get("role") == "assistant"
+    if not is_logged or len(draft.replies) >= MOST_KEPT or not (reply := _reply(mapping(turns[-1]), at, draft)):
         return value
     draft.replies.append(reply)
-    return {"messages": earlier[1:]}
+    return {"messages": turns[:-1]}
 
 
 def _request(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: ParseState) -> bool:

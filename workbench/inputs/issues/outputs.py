@@ -53,7 +53,7 @@ def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
     if (text := reply.output) is None:
         return []
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
-    if reply.source == "terminal's reply" and all(each.code != _LOOP for each in found):
+    if reply.source == "terminal's reply" and " \n" in text and all(each.code != _LOOP for each in found):
         # Ollama wraps long lines, which breaks a loop's period.
         found += [each for each in text_findings(text.replace(" \n", " ")) if each.code == _LOOP]
     if not found and reply.source == "quoted output":

@@ -22,10 +22,7 @@ class Tool:
 
 # Each engine's name in prose, and its server's port.
 ENGINES = {
-    LOCAL: (
-        r"transformers|hugging ?face(?!\.co|[_ -]hub)|hf(?![\w./-])|(?:backend|后端)\D{1,4}pt(?![a-z])",
-        None,
-    ),
+    LOCAL: (r"transformers|hugging ?face(?!\.co|[_ -]hub)|hf(?![\w./-])|(?:backend|后端)\D{1,4}pt(?![a-z])", None),
     "vLLM": (r"vllm", 8000),
     "SGLang": (r"sglang", 30000),
     "llama.cpp": (r"llama[.-]?cpp|llama-(?:server|cli)", 8080),
