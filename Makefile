@@ -59,6 +59,7 @@ accuracy: install
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 	$(BIN)/python -m benchmarks.quiet
 	$(BIN)/python -m benchmarks.fine_tunes
+	$(BIN)/python -m benchmarks.garbage
 
 docs: install
 	$(BIN)/python -m workbench.export.manual docs

@@ -79,6 +79,7 @@ _BARE_WORDS = re.compile(
     r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
+_SLIPS = re.compile(r"typo|mistake|misspel|stutter|stammer|drunk|garbl|scrambl|shuffl|glitch|camel.?case")
 _SYMBOLS = re.compile(r"password|symbol|special char|regex|regular expr|ascii|cipher|encod|encrypt|密码|符号|парол")
 _THINGS = re.compile(
     r"\b(?:list|suggest|recommend|names?|come up|brainstorm|top \d|best|some|ideas|examples of|synonyms|antonyms)\b"
@@ -249,3 +250,7 @@ def _value(number: str) -> int:
 
 def asks_for_symbols(prompt: str | None) -> bool:
     return bool(_SYMBOLS.search(_request(prompt or "")))
+
+
+def asks_for_slips(prompt: str) -> bool:
+    return bool(_SLIPS.search(_request(prompt)))

@@ -68,7 +68,7 @@ REPETITION_LOOP = Kind(
     "Also when only a number counts up, or the last 200 words were said twice before. "
     "A warning when 80% of the last 100 were, or copied sentences fill 35% of the reply. Songs, plans and code need "
     "more. Also when a reply breaks off and its last 1,500 bytes compress to 17%, or to 25% after 4,000 characters. "
-    "Also when copies are 40% of a list of suggestions, the last items come twice, or a number passes 400 digits. "
+    "Also when copies are 40% of a list of suggestions, the last lines came before, or a number passes 400 digits. "
     "What the prompt asks for is healthy.",
     causes="Greedy decoding on a small or base model, a wrong chat template, an overfitted adapter.",
     next_step="Add a lane with `repetition_penalty: 1.1` or `temperature: 0.7`, and check the rendered prompt.",
@@ -97,7 +97,8 @@ GIBBERISH = Kind(
     meaning="The text is word salad, or holds stray tokens.",
     rule="In the text: 80 words with no punctuation that hardly repeat or hold hardly a short word; 120 words of a "
     "paragraph that hardly repeat and are no list; 200 Chinese characters of that kind; three scripts run together "
-    "inside words; or 300 mixed symbols up to the end. A warning for a stray `<unk>` or `assistant` header. Closed "
+    "inside words; 300 mixed symbols up to the end; or five slips of several kinds, such as doubled or glued words, "
+    "in the last 320 characters. A warning for a stray `<unk>` or `assistant` header. Closed "
     "code blocks, and what the prompt holds or asks for, are left out. Grammatical nonsense does not show.",
     causes="A repetition penalty or temperature that is far too high, a prompt longer than the model was trained for, "
     "damaged weights, a foreign tokenizer.",
@@ -361,10 +362,21 @@ UNDECODED_TOKENS = Kind(
     "error",
     Nature.NONE,
     meaning="The text shows tokens as the vocabulary spells them, with `Ġ` or `▁` for a space.",
-    rule="At least three such marks join words outside code, they outnumber the spaces, and the prompt has none.",
+    rule="Three such marks join words and outnumber the spaces, or letters spell UTF-8 bytes. The prompt has none.",
     causes="A tokenizer that was loaded or saved with another family's decoder, or a server that joins token names.",
     next_step="Check `tokenizer_class`, and `decoder` in tokenizer.json. Add a lane with the base model's `tokenizer`.",
     reported_as="[Ġ▁]",
+)
+MOJIBAKE = Kind(
+    "mojibake",
+    "Bytes",
+    "warning",
+    Nature.NONE,
+    meaning="UTF-8 was read as Latin-1 or Windows-1252, so that `é` shows as `Ã©`.",
+    rule="Such letters, outside code, spell valid UTF-8, and the prompt has none.",
+    causes="A client's default encoding for a stream or file, or training rows that were read that way.",
+    next_step="Read them as UTF-8. With `requests`, set `response.encoding`.",
+    reported_as="mojibake",
 )
 SPLIT_CHARACTER = Kind(
     "split-character",

@@ -18,6 +18,8 @@ _NEW_TURN = re.compile(
     rf"\s*(?:(?:<s>|<bos>|{TURN_END.pattern})\s*){{0,4}}"
     rf"(?:{TURN_START.pattern}|(?:### ?)?(?i:user|human|assistant|system|instruction|question) ?[:：\n])"
 )
+# With a real line break, which a string in code would spell out.
+_WHOLE_HEADER = re.compile(r"(?:<\|start_header_id\|>)+(?:user|assistant)<\|end_header_id\|>\n\n")
 _GOES_ON_IN_LINE = re.compile(r"[\\,]| (?! *\n)")
 _STRIKES_OUT = re.compile("<s[ >]")
 _QUOTE_MARKS = "`'\"“‘(（"
@@ -49,6 +51,7 @@ _ROLES = {"human", "user", "assistant", "用户", "助手"}
 _CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
 _OPENS_AN_ITEM = re.compile(r"(?m)^(?:Q|Question|Problem|Input|问题?|题目) ?[:：]")
 _HEADS_A_TASK = re.compile(r"(?m)^(#{1,4} ?(?:Question|Problem|Instruction|Task|问题|题目))(?: ?[:：]| *$)")
+_NUMBERED, _A_QUESTION = re.compile(r"(?m)^(\d{1,3})[.)] "), re.compile(r".*\?\n")
 _HEADING = re.compile(r"(?m)^#{1,4} \S.*")
 _INTRODUCES = re.compile(r"(?i)example|sample|instance|like this|follow|例")
 _NAMES_A_FORMAT = re.compile(
@@ -69,6 +72,7 @@ def next_turn(text: str, prompt: str | None) -> Iterator[Finding]:
         or _speaker(text, prompt)
         or _next_example(text, prompt)
         or _next_task(text, prompt)
+        or _next_question(text, prompt)
     ):
         start = label.end() - len(label[0].lstrip())
         message = f"The reply goes on into a turn that the model made up: {quotation(text[start:])}."
@@ -88,8 +92,10 @@ def _after_an_end_marker(text: str) -> Finding | None:
     if is_in_code(text, end.start()) or after[:1] in _QUOTE_MARKS or TURN_START.search(before):
         return None
     # `</s>` is also HTML, and `<|end|>` also closes a model's reasoning. Prose that names a marker spaces it.
-    ends_a_sentence = before[-1:].strip(_QUOTE_MARKS).strip() and not _GOES_ON_IN_LINE.match(after)
-    may_be_html = end[0] == "</s>" and (_STRIKES_OUT.search(before) or not before.endswith((".", "!", "?")))
+    ends_a_sentence = before.removesuffix('."')[-1:].strip(_QUOTE_MARKS).strip() and not _GOES_ON_IN_LINE.match(after)
+    may_be_html = end[0] == "</s>" and (
+        _STRIKES_OUT.search(before) or not before.rstrip('"”').endswith((".", "!", "?"))
+    )
     ran_on = ends_a_sentence and not may_be_html and end[0] != "<|end|>" and len(after.strip()) >= RAN_ON
     if not (_NEW_TURN.match(after) or ran_on or ends_again(text, end)):
         return None
@@ -106,7 +112,8 @@ def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
     before = text[: label.start()]
     # No author begins a turn in the middle of a line, unless inside a string or a block that is closed again.
     is_glued = bool(before) and not before[-1].isspace() and before[-1] not in f"#*[>{_QUOTE_MARKS}"
-    if before.endswith("```") or (is_glued and "`" not in text[label.end() :] and not before.endswith("\\n")):
+    is_unquoted = "`" not in text[label.end() :] or _WHOLE_HEADER.match(text, label.start())
+    if before.endswith("```") or (is_glued and is_unquoted and not before.endswith("\\n")):
         return label if before.strip("`") and not _is_about_turns(before, prompt) else None
     # Prose that names two labels puts a word or two between them, and no whole turn.
     answer = _TEMPLATE_LABEL.search(text, label.end())
@@ -204,6 +211,17 @@ def _next_task(text: str, prompt: str | None) -> re.Match[str] | None:
     # A reply closes a fence that its prompt opened.
     is_after_an_answer = before.rstrip().endswith("\n```") or _follows_an_answer(text, label.start())
     return label if len(before) >= _SHORTEST_ANSWER and is_after_an_answer and not is_wanted else None
+
+
+def _next_question(text: str, prompt: str | None) -> re.Match[str] | None:
+    """The model takes the prompt for one item of a quiz, and goes on with the following numbers."""
+    if not prompt or "?\n" not in text or not (label := _NUMBERED.search(text)):
+        return None
+    number = int(label[1])
+    is_a_quiz = re.search(rf"\n{number + 1}[.)] .*\?\n", text) and _A_QUESTION.match(text, label.end())
+    is_its_own = number > 1 and not re.search(r"\d", prompt + text[: label.start()][:_LEAD_IN])
+    is_wanted = asks_for_tasks(prompt) or re.search(r"(?i)more|continu|next|go on|rest", prompt)
+    return label if is_a_quiz and is_its_own and not is_wanted and _follows_an_answer(text, label.start()) else None
 
 
 def _follows_an_answer(text: str, at: int, may_be_named: bool = True) -> bool:

@@ -3,14 +3,23 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import EMPTY_REPLY, INVALID_UTF8, INVISIBLE_TOKENS, TRUNCATED_CHARACTER
+from workbench.analysis.catalogue import (
+    EMPTY_REPLY,
+    GIBBERISH,
+    INVALID_UTF8,
+    INVISIBLE_TOKENS,
+    TRUNCATED_CHARACTER,
+    UNDECODED_TOKENS,
+)
 from workbench.analysis.counters import counting_loops
 from workbench.analysis.detectors.timing import BLANK_LINES, BLANK_TOKENS, EMPTY_TOKENS, SPACE_TOKENS
 from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END, TURN_START, ZERO_WIDTH, is_blank
+from workbench.analysis.misread_bytes import misread_bytes
 from workbench.analysis.next_turn import ends_again, next_turn
 from workbench.analysis.runaway import runaway
 from workbench.analysis.ruts import ruts
 from workbench.analysis.salad import salad
+from workbench.analysis.slips import garbage
 from workbench.analysis.stale_text import stale_text
 from workbench.analysis.stray_tokens import stray_tokens, undecoded_tokens
 from workbench.analysis.text_finding import in_text, quotation
@@ -42,6 +51,7 @@ def text_findings(text: str, *, cut_off: bool | None = None, prompt: str | None 
     """
     reply = text if cut_off else _without_padding(text)
     found = [*undecoded_tokens(reply, prompt)] or _degeneration(reply.rstrip("\ufffd").rstrip(), cut_off, prompt)
+    found = _decoding_first(found, [*misread_bytes(reply, prompt)])
     found += next_turn(reply, prompt)
     if not found:
         found = [*_empty(reply, text, cut_off)] or [*stray_tokens(reply, prompt)]
@@ -55,6 +65,13 @@ def text_to_check(turn: Turn) -> str | None:
     return None if turn.tool_calls and not turn.text.strip() else turn.text
 
 
+def _decoding_first(found: list[Finding], misread: list[Finding]) -> list[Finding]:
+    """Bytes that were not decoded look like word salad. A loop is one either way."""
+    if not misread or UNDECODED_TOKENS.is_in(found):
+        return found
+    return [*(each for each in found if each.code != GIBBERISH.code), *misread]
+
+
 def _degeneration(text: str, cut_off: bool | None, prompt: str | None) -> list[Finding]:
     """The most exact description that fits."""
     return (
@@ -64,6 +81,7 @@ def _degeneration(text: str, cut_off: bool | None, prompt: str | None) -> list[F
         or [*ruts(text, cut_off, prompt)]
         or [*stale_text(text, cut_off, prompt)]
         or [*runaway(text, cut_off, prompt)]
+        or [*garbage(text, prompt)]
     )
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 from workbench.analysis.asked import (
     asks_for_a_series,
+    asks_for_data,
     asks_for_different_things,
     asks_for_steps,
     asks_for_suggestions,
@@ -14,7 +15,7 @@ from workbench.analysis.asked import (
 )
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.filler import is_filler
-from workbench.analysis.markers import is_in_code
+from workbench.analysis.markers import is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat
 from workbench.analysis.runaway import packed
 from workbench.analysis.stale_text import FEWEST_WORDS
@@ -32,6 +33,8 @@ ONE_ITEM_BYTES = 160
 LONG_ITEM = 24
 # A list that is cut off, and whose last items pack this small, only changes a word each time.
 RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
+# Of the last lines of one paragraph, which is at least so long, this share has come before.
+FEWEST_LINES, STALE_LINES = 12, 2 / 3
 
 _MOST_LISTS, _MANY_THINGS = 8, 5
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
@@ -43,13 +46,15 @@ _SHORT_LIST = re.compile(rf"(?m)^(?:(?:{_NUMBERED}.*\n{{0,2}}){{5,}}+|(?:{_BULLE
 _SAME_ITEM = re.compile(rf"(?m)^{_NUMBERED}(.{{8,400}}+)(?:\n\n?{_NUMBERED}\1$){{2,}}")
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
 _ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
+_LABEL = re.compile(rf"^\s*(?:{_NUMBERED}|[-*•])")
+_OF_CODE = re.compile(r"[{}=;]|\w\(|___")
 _BLANK = re.compile(r"___|\](?!\()|[>}]")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 
 
 def stale_list(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
     may_be_long = text.count("\n") >= LIST_ITEMS and _TWO_ITEMS.search(text)
-    finding = _stale_items(text, cut_off, prompt) if may_be_long else None
+    finding = (_stale_items(text, cut_off, prompt) if may_be_long else None) or _same_lines(text, cut_off, prompt)
     # Quick signs: a tenth item, or a last one that came before.
     if finding or not prompt or not ("\n10" in text or text.count(text[-8:-2]) > 1):
         return finding
@@ -80,6 +85,28 @@ def _taken_again(items: list[str], prompt: str | None) -> str | None:
     return f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
 
 
+def _same_lines(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
+    """Lines with or without bullets that have nearly all come before, up to where the reply breaks off."""
+    *_, paragraph = text.rpartition("\n\n")
+    if not prompt or paragraph.count("\n") < FEWEST_LINES or not is_stuck(text, cut_off):
+        return None
+    lines = [_LABEL.sub("", line).strip() for line in paragraph.split("\n")[:-1]]
+    last = lines[-LIST_ITEMS:]
+    again = len(last) - (len(set(lines)) - len(set(lines[: -len(last)])))
+    line, times = Counter(lines).most_common(1)[0]
+    # Moves, code and made-up data repeat by their nature.
+    is_asked = _may_answer_each(prompt, len(lines)) or asks_for_steps(prompt) or asks_for_data(prompt)
+    is_asked = is_asked or asks_to_repeat(prompt, Repeat(range(times * len(line)), line or " "))
+    are_words = all(_LETTERS.search(each) for each in last) and not any(map(_OF_CODE.search, last))
+    if again < STALE_LINES * len(last) or is_asked or not are_words or leaves_a_fence_open(text):
+        return None
+    # Only so many different lines could be the values of a column, as in twenty tosses of a coin.
+    if len(set(lines)) < FEWEST_WORDS and len(line) < LONG_ITEM and not asks_for_different_things(prompt):
+        return None
+    message = f"Of the last {len(last)} lines, {again} came before. {quotation(line)} comes {times:,} times."
+    return in_text(REPETITION_LOOP, range(len(text) - len(paragraph), len(text)), message, "loops", "warning")
+
+
 def _copied_items(text: str, prompt: str) -> Finding | None:
     """Asked for ten things, a model that knows four gives those again, word for word."""
     is_open = asks_for_suggestions(prompt) and prompt.count("\n") + prompt.count(",") < _MANY_THINGS
@@ -102,13 +129,16 @@ def _one_item(text: str, prompt: str) -> Finding | None:
         item, times = found[1], found[0].count(found[1])
         is_enough = item.count(" ") >= 2 or len(item.encode(errors="replace")) >= 2 * LONG_ITEM
         is_enough &= times * len(item.encode(errors="replace")) >= ONE_ITEM_BYTES
-        # A list may answer each line of the prompt, or each thing that it names.
-        is_asked = prompt.count("\n") + prompt.count(",") + 2 >= times
-        is_asked |= asks_to_repeat(prompt, Repeat(range(times * len(item)), item))
+        is_asked = _may_answer_each(prompt, times) or asks_to_repeat(prompt, Repeat(range(times * len(item)), item))
         if is_enough and not (is_asked or asks_for_steps(prompt) or _BLANK.search(item) or is_filler(item)):
             message = f"{times:,} items in a row are all {quotation(item)}."
             return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "warning")
     return None
+
+
+def _may_answer_each(prompt: str, items: int) -> bool:
+    """A list may answer each line of the prompt, or each thing that it names."""
+    return prompt.count("\n") + prompt.count(",") + 2 >= items
 
 
 def _short_lists(text: str) -> Iterator[tuple[range, list[str]]]:

@@ -19,6 +19,8 @@ STUCK = ((16, 16), (4, 32), (2.5, 64))
 STUCK_FROM_THE_START = (*STUCK, (2.5, 32))
 # A song may fade out on its chorus, but not four times on one as long as a whole verse.
 ENDED_BY_ITSELF = ((6, 48), (4, 256))
+# A reply that holds nothing else has no verse for it to be the chorus of.
+NOTHING_ELSE = (*ENDED_BY_ITSELF, (2.95, 48))
 LEFT_AGAIN = ((8, 128), (5, 320))
 # Whole words need less than letters, which may be encoded data.
 LEFT_WORDS = ((32, 64), *LEFT_AGAIN)
@@ -44,6 +46,7 @@ _FEWEST_TIMES = min(times for times, _ in LEFT_AGAIN + LEFT_FILLER)
 CLOSES_A_SENTENCE = ".!?…。！？\"'”’)]}>;`|*"
 # Each costs a pass over the prompt or the reply.
 _MOST_TRIED = 16
+_DRAWS_NOTHING = "\"',;:<>()[]{}%$"
 _NARROWEST_ROW = 4
 _EXCLAMATIONS = re.compile(f"!{{{OPENING_EXCLAMATIONS},}}")
 # Whoever quotes a long run cuts it short. That is no text of the reply's own.
@@ -57,7 +60,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]+")
 def loops(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:
     end = len(text)
     for repeat in closing_repeats(text):
-        if finding := _at_the_end(text, repeat, cut_off):
+        if finding := _at_the_end(text, repeat, cut_off, prompt):
             end = repeat.span.start
             if not asks_to_repeat(prompt, repeat):
                 yield finding
@@ -102,7 +105,7 @@ def _is_long_though_left(repeat: Repeat) -> bool:
     return reaches(repeat, LEFT_WORDS if _SPACED_WORD.search(repeat.unit * 3) else LEFT_AGAIN)
 
 
-def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | None:
+def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None, prompt: str | None) -> Finding | None:
     if repeat.times < 2 or not _judged_here(repeat):
         return None
     if len(repeat.unit) == 1:
@@ -112,13 +115,14 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None) -> Finding | No
         return _collapse(token[0], repeat)
     # Where nobody says why the reply ended, one that breaks off in mid-sentence was cut, and a refrain was not.
     stuck = _breaks_off(text, repeat) if cut_off is None else cut_off
-    least = STUCK if text[: repeat.span.start].strip() else STUCK_FROM_THE_START
+    has_an_opening = bool(text[: repeat.span.start].strip())
+    least = STUCK if has_an_opening else STUCK_FROM_THE_START
     if not reaches(repeat, least):
         return None
     if is_filler(repeat.unit) and not _AN_EQUATION.search(repeat.unit * 2):
         needed: tuple[tuple[float, int], ...] = STUCK_ON_FILLER if cut_off or _runs_out(text, repeat) else LEFT_FILLER
     else:
-        needed = least if stuck else ENDED_BY_ITSELF
+        needed = least if stuck else NOTHING_ELSE if prompt and not has_an_opening else ENDED_BY_ITSELF
     if not reaches(repeat, needed):
         return None
     return loop_finding(
@@ -147,6 +151,8 @@ def _one_character(text: str, repeat: Repeat, cut_off: bool | None) -> Finding |
         is_in_a_line = character in "#*=~" and opening[-2:].rstrip(" ").endswith(tuple(".!?。！？"))
         if is_in_a_line or (cut_off and (character.isdigit() or not character.isascii())):
             needed = UP_TO_THE_LIMIT
+        if character in _DRAWS_NOTHING and not opening.strip():
+            needed = AFTER_AN_OPENING
     elif opening.strip() or cut_off is False:
         needed = WHOLE_REPLY if cut_off else AFTER_AN_OPENING
     else:

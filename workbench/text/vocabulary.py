@@ -9,7 +9,7 @@ from typing import Any
 
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100 in order.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + order): byte for order, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
 }
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -51,7 +51,7 @@ def read_vocabulary(tokenizer: Any) -> Vocabulary:
 
 def _byte_level(name: str) -> bytes:
     try:
-        return bytes(map(_BYTE_OF.__getitem__, name))
+        return bytes(map(BYTE_OF.__getitem__, name))
     except KeyError:
         return name.encode()
 
