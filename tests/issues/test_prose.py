@@ -143,8 +143,8 @@ def test_a_wrapped_sentence_gets_no_full_stop_in_the_symptom():
 
 
 def test_a_setting_in_prose_keeps_all_its_digits_and_the_titles_counts():
-    text = "# org/m-7b varies at temperature=0\n\nI set temperature = 0, seed = 4294967295 and tool_choice=required."
-    holds(case(text), temperature=0, seed=4294967295)
+    text = "# org/m-7b varies at temperature=0\n\nI set temperature = 0, seed = 4294967294 and tool_choice=required."
+    holds(case(text), temperature=0, seed=4294967294)
     assert "tool_choice required" in told(text, "Ignored")
 
 

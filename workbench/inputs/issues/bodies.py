@@ -8,15 +8,17 @@ from workbench.analysis.plain_text import text_to_check
 from workbench.chat.openai import first_choice, items, mapping, read_choice
 from workbench.chat.opencompass import as_sent
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, Request, first_matches
-from workbench.inputs.issues.flags import flat
+from workbench.inputs.issues.flags import SAMPLING, flat
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import SETTINGS, is_request
 from workbench.inputs.issues.shell_words import as_windows_reads
 
 _KEY = r"""["'“‘]\w{1,40}+["'”’][ \t]{0,8}:"""
+_IN_JAVASCRIPT = r"(?:model|messages?|prompt|content|role|id|choices): "
 _START = re.compile(
-    rf"(?m)^[ \t]*+(?P<comment>#|//)[^\n]*+|(?P<brace>\{{)(?=\s{{0,200}}+{_KEY})|(?<![\\\w])(?={_KEY}(?! *\n))"
+    rf"(?m)^[ \t]*+(?P<comment>#|//)[^\n]*+|(?P<brace>\{{)(?=\s{{0,200}}+(?:{_KEY}|{_IN_JAVASCRIPT}))"
+    rf"|(?<![\\\w])(?={_KEY}(?! *\n))"
 )
 # Part of a body that is still inside a shell's double quotes.
 _ESCAPED = re.compile(r'(?m)^[ \t]*+\{?(\\"\w{1,40}\\":.*)')
@@ -60,7 +62,7 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
             draft.reported.setdefault("error", message)
     elif not (reply := _reply(value, at, draft)):
         return len(draft.requests) < MOST_KEPT and _request(value, at, closed, goes_on, draft)
-    elif _A_VARIABLE.fullmatch(reply.text):
+    elif _A_VARIABLE.fullmatch(reply.text) or (not closed and _breaks_off_in_its_calls(value, reply)):
         return False
     # A log may put its own lines between the frames of a stream that has not ended.
     elif last and last.source == reply.source == "stream" and (goes_on or last.cut_off is None):
@@ -70,6 +72,10 @@ def _read(value: dict[str, Any], at: int, closed: bool, goes_on: bool, draft: Pa
     elif len(draft.replies) < MOST_KEPT:
         draft.replies.append(reply)
     return True
+
+
+def _breaks_off_in_its_calls(value: dict[str, Any], reply: QuotedReply) -> bool:
+    return not (reply.text or reply.calls) and first_choice(value).get("finish_reason") == "tool_calls"
 
 
 def _last_turn_is_a_reply(value: dict[str, Any], at: int, draft: ParseState) -> dict[str, Any]:
@@ -116,6 +122,10 @@ def _reply(value: dict[str, Any], at: int, draft: ParseState) -> QuotedReply | N
     if not (is_native or is_an_answer or value.get("role") == "assistant"):
         return None
     draft.answered_by = value["model"] if isinstance(value.get("model"), str) else draft.answered_by
+    # llama.cpp's answer says what it was asked.
+    if (used := mapping(value.get("generation_settings"))) and not draft.requests:
+        asked = {name: each for name, each in (used | value).items() if name in (*SAMPLING, "model", "prompt")}
+        draft.requests.append(Request(at, "server's answer", asked))
     choice = read_choice(first_choice(value))
     text = choice.turn.text if choice.is_delta else text_to_check(choice.turn) or ""
     ends_a_stream = not text and (value.get("choices") == [] or value.get("done"))

@@ -2,26 +2,23 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-import yaml
-
-from workbench.chat.openai import items, mapping
+from workbench.inputs.issues.command_forms import REACH, config_flags, lines_in, llama_variables
 from workbench.inputs.issues.draft import LOCAL, LaneDraft, ParseState, Request, first_matches
 from workbench.inputs.issues.flags import SPELLINGS, WRAPPER, flat, is_on, plain_name, set_flags, set_turns, with_image
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoint_of, is_request
 from workbench.inputs.issues.shell_words import BASH, CMD, POWERSHELL, as_windows_reads, expanded, shell_of, words_at
-from workbench.inputs.issues.tools import ANY_SCRIPT, ENGINES, OLLAMA, TOOLS, Tool
+from workbench.inputs.issues.tools import ANY_SCRIPT, ENGINES, LLAMA_SERVER, OLLAMA, TOOLS, Tool
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
 # Prose names these programs too, so a flag must follow, or what looks like a model or an address.
-_A_MODEL = r"""[\w.~-]{0,99}(?:[/:\\$"'<\d^]|\.gguf)|[\w.-]++(?<!\.)(?:$|[`=]| +["'-]| \w+=)"""
+_A_MODEL = r"""[\w.~-]{0,99}(?:[/:\\$"'<{\d^]|\.gguf)|[\w.-]++(?<!\.)(?:$|[`=]| +["'-]| \w+=)"""
 _THEN = rf"""(?:\.exe)?["']?(?={_GAP}(?:--?[A-Za-z]|{_A_MODEL}))"""
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _COMMENT = re.compile(r"\s*(?:#+|//|REM |::) ?")
@@ -31,9 +28,6 @@ _TAKE_SEVERAL = (
 )  # fmt: skip
 _DATA = re.compile(r"(?:--data(?:-raw|-binary|-ascii)?|--json|-[sSkLvNi]{0,6}d)=?(\{.*)?", re.DOTALL)
 _ADDRESS = re.compile(r"https?://|[$%]|[\w.<>{}-]+:[\w<>{}]+/")
-_CONTAINERS = re.compile(r"(?m)^( {0,40})(?:services|containers): *\n(?>(?:\1[ -].*\n?| *\n|#.*\n){1,200})")
-# How far a docker command, or a compose file, reaches.
-_REACH = 4_000
 
 
 class Command(NamedTuple):
@@ -61,11 +55,11 @@ def _starts(text: str, program: str, paste: Paste, draft: ParseState) -> Iterato
 def commands_in(text: str, program: str, paste: Paste, draft: ParseState) -> Iterator[Command]:
     done = 0
     for found in (each for each in _starts(text, program, paste, draft) if each.start() >= done):
-        words, done = words_at(text, found.end(), shell_of(text[found.start() :][:_REACH].partition("\n")[0]))
+        words, done = words_at(text, found.end(), shell_of(text[found.start() :][:REACH].partition("\n")[0]))
         paste.effort.spend(done - found.end())
         flags, positional = dict[str, list[str]](), list[str]()
-        values = positional
-        for word in (expanded(each, paste.variables) for each in words):
+        values, variables = positional, paste.variables(found.start())
+        for word in (expanded(each, variables) for each in words):
             if flag := _FLAG.fullmatch(word):
                 values = flags[flag[1]] = flags.get(flag[1], []) if plain_name(flag[1]) in _TAKE_SEVERAL else []
             values += [word] if not flag else [flag[2]] if flag[2] else []
@@ -92,7 +86,10 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
             pairs = list(pairwise(["", *words, ""]))
             data = next((option[1] or after for word, after in pairs if (option := _DATA.fullmatch(word))), "")
             # Before version 7.3, PowerShell gives a program its arguments with one more layer of quoting taken off.
-            if body := _body(data, paste) or (shell is POWERSHELL and _body(as_windows_reads(data), paste)):
+            bodies = (
+                _body(each, found.start(), paste) for each in (data, *[as_windows_reads(data)] * (shell is POWERSHELL))
+            )
+            if body := next(filter(None, bodies), None):
                 urls = (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word))
                 url = next(urls, None)
                 if is_request(body) or "model" in body or ("prompt" in body and "/completion" in str(url)):
@@ -101,36 +98,32 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
                 break
 
 
-def _body(data: str, paste: Paste) -> dict[str, Any]:
+def _body(data: str, at: int, paste: Paste) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(body := json.loads(data, strict=False), dict):
             # Read again, for one limit on depth and one treatment of lone surrogates.
-            return members_at(json.dumps(body), 1, paste.effort)[0]
+            variables = {name: json.dumps(value)[1:-1] for name, value in paste.variables(at).items()}
+            return members_at(expanded(json.dumps(body), variables), 1, paste.effort)[0]
     return {}
 
 
 def read_commands(paste: Paste, draft: ParseState) -> None:
-    for found in first_matches(_CONTAINERS, paste.rest(), 8):
-        for line in _as_docker_commands(found[0][: 4 * _REACH]):
-            if _read_tools(line, found.start(), paste, draft):
-                paste.take(*found.span())
+    for found, line in lines_in(paste):
+        if _read_tools(line, found.start(), paste, draft):
+            paste.take(*found.span())
     for span in _read_tools(paste.rest(), None, paste, draft):
         paste.take(*span)
+    # With these, the server needs no flag at all.
+    loads = re.search(r"\bLLAMA_ARG_(?:MODEL|HF_REPO)\b", paste.rest())
+    if loads and all(each.engine != "llama.cpp" for each in draft.setups) and (given := llama_variables(paste)):
+        command = _with(Command(0, 0, [], {}, {}), given)
+        add_command(loads.start(), LLAMA_SERVER, command, paste.text, draft, True, "set-up")
 
 
-def _as_docker_commands(block: str) -> Iterator[str]:
-    """The containers of a compose file or a pod."""
-    try:
-        (containers,) = yaml.load(block, yaml.BaseLoader).values()
-    except (yaml.YAMLError, RecursionError, ValueError):
-        return
-    for container in [*mapping(containers).values(), *items(containers)][:8]:
-        parts = [mapping(container).get(key) for key in ("ports", "image", "entrypoint", "command", "args")]
-        # A list holds one word in each item, though people also write a flag and its value as one.
-        listed = [[each] if isinstance(each, str) else items(each) for each in parts]
-        texts = (word for each in listed for word in each if isinstance(word, str))
-        words = (shlex.quote(word) if word.startswith("{") else word for word in texts)
-        yield re.sub(r"\\?\n", " ", " ".join(["docker run", *islice(words, 400)])[:_REACH])
+def _with(command: Command, flags: dict[str, str]) -> Command:
+    """The command line wins."""
+    typed = {flag: [value] for flag, value in flags.items()} | command.flags
+    return command._replace(flags=typed, given=flags | command.given)
 
 
 def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> list[tuple[int, int]]:
@@ -138,12 +131,17 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
     spans = []
     for command in commands_in(text, "|".join(each.command for each in TOOLS), paste, draft):
         tool = next(each for each in TOOLS if re.compile(each.command).match(text, command.at))
+        if tool is LLAMA_SERVER:
+            command = _with(command, llama_variables(paste))
+        elif tool.engine in ("vLLM", "SGLang") and "--config" in command.flags and (flags := config_flags(paste)):
+            del command.given["--config"]
+            command = _with(command, flags)
         # A sentence may name a program and a flag. What really runs has a model, or more flags.
         has_a_model = any(_OF_A_MODEL.search(flag) for flag, each in command.flags.items() if each)
         has_a_model |= len(command.flags) > 1 and all(len(each) < 3 for each in command.flags.values())
         has_a_model &= tool is not ANY_SCRIPT or _runs_a_model(command, draft)
         if has_a_model or tool is OLLAMA or (command.positional and tool.positional):
-            docker = re.split(r"\n\n|```", text[max(0, command.at - _REACH) : command.at])[-1]
+            docker = re.split(r"\n\n|```", text[max(0, command.at - REACH) : command.at])[-1]
             docker = "".join(docker.rpartition("docker run")[1:]) if "docker run" in docker else ""
             # Ollama's client is run inside a container that was started elsewhere.
             ports = docker or (paste.text if tool is OLLAMA else "")

@@ -43,7 +43,7 @@ _SWITCHES = {
 # They only hold other settings.
 WRAPPER = re.compile(
     r"extra_body|options|parameters|sampling_params|sampler|model_args|(?:model|tokenizer|gen|generation)_kwargs"
-    r"|(?:gen|generation|override_generation|quantization)_config"
+    r"|(?:gen|generation|override_generation|quantization|backend)_config"
 )
 _REASONS = {
     "trust_remote_code": "only whoever starts the workbench can allow that",
@@ -69,7 +69,9 @@ RISKS = {
     "end": (r"ignore_eos", "the reply cannot end by itself"),
 }  # fmt: skip
 _HARMLESS = ("auto", "bfloat16", "bf16", "float32", "f16", "none", "off", "false", "0")
-_PLACEHOLDER = re.compile(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|<\w+|[\w./-]+\w-|\.{3}")
+_PLACEHOLDER = re.compile(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|<\w+|\{[\w.]+\}(?s:.*)|[\w./-]+\w-|\.{3}")
+# The seed is -1 again, as llama.cpp prints it.
+_MAY_BE_OFF, _ANY_SEED = ("top_k", "max_new_tokens", "seed"), str(2**32 - 1)
 _DTYPES = {"float": "float32", "half": "float16", "None": None}
 TALK = ("system", "prompt", "messages")
 
@@ -135,8 +137,11 @@ def _set(setup: LaneDraft, setting: str, value: Any) -> None:
         setup.ignore([] if is_plain(stops) else ["a stop token"], NO_VALUE)
         value = [each for each in stops if is_plain(each) and each != ""]
     # Tools take -1 for "off", "no limit" and "any".
-    elif value in (-1, "-1") and setting in ("top_k", "max_new_tokens", "seed"):
+    elif (str(value) == "-1" and setting in _MAY_BE_OFF) or (setting, str(value)) == ("seed", _ANY_SEED):
         value = 0 if setting == "top_k" else None
+    # llama.cpp prints a float32 in full: 0.800000011920929.
+    elif setting in SAMPLING.values() and re.fullmatch(r"\d\.\d{12,}", str(value)):
+        value = float(f"{float(value):.7g}")
     setup.settings[setting] = dtype_of(value) if setting == "dtype" else value
 
 

@@ -7,14 +7,15 @@ _PROMPT_LABELS = (
     "|프롬프트|benutzer|eingabe|frage|usuario|usuário|entrada|pregunta|pergunta|utilisateur|entrée|domanda|вопрос|запрос|промпт"
 )
 _OUTPUT_LABELS = (
-    "assistant|bot|ai|a|output|response|reply|answer|result|prediction|generated(?: text)?|actual|got"
+    "assistant|bot|ai|a|outputs?|response|reply|answer|result|prediction|generated(?: text)?|actual|got"
     "|助手|输出|輸出|回答|回复|答|结果|出力|応答|출력|응답|답변"
     "|ausgabe|antwort|salida|respuesta|saída|resposta|sortie|réponse|risposta|ответ|вывод"
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
     rf"(?im)^(?:### |[ \t*_>-]{{0,6}})"
-    r"(?:(?:my|the|model|chat|actual|sample|generated|final|模型|实际|我的|最终) ?){0,2}"
+    r"(?:(?:my|the|model|chat|actual|sample|generated|final|模型|实际|我的|最终"
+    r"|vllm|sglang|ollama|llama\.?cpp|hf|transformers|mlx) ?){0,2}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
     r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
 )
@@ -58,7 +59,8 @@ WORKING = re.compile(
     r"(?i)(?<![/\\=-])\b(?:work(?:s|ed)?(?!/)|(?<!am )(?<!'m )working(?! dir)|fine(?![- ]?tun)"
     r"|good|decent|ok|okay|correct(?:ly)?|normal(?:ly)?|coherent"
     r"|(?<!as )well|properly|perfect(?:ly)?|as expected|fix(?:es|ed)|helps)\b|正常|正确|很好|是对的|✅"
-    r"|(?:\bis|'s|\bare|\bwas) (?:right\b(?! (?:now|after|before|there|here))|what I want)|^\W*for comparison"
+    r"|(?:\bis|'s|\bare|\bwas) (?:right\b(?! (?:now|after|before|there|here))|what I want)"
+    r"|^\W*for comparison|for comparison\W*$"
     r"|\bafter (?:a |the )?(?:downgrad|revert|roll)[^,:]{0,30}:$"
 )
 NO_FAULT = re.compile(

@@ -25,6 +25,7 @@ _OF_A_TERMINAL = re.compile(
       |[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampl(?:er|ing)|generate)\b[\w ]{0,30}:
       |.{0,40}(?:Unsloth:|it/s\]|s/it\])|==\ Running|-\ (?:Press\ |To\ return|If\ you\ want\ to\ submit|Not\ using)
+      |built\ with\ .*\ for\ |version:\ \d
       |Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI
     )""",
     re.VERBOSE,
@@ -48,7 +49,10 @@ _OF_A_LOG = re.compile(
     re.VERBOSE,
 )
 # What `collect_env`, `lscpu` and `nvidia-smi` print. A list of a CPU's flags reads like word salad.
-_OF_THE_HARDWARE = re.compile(r"Is debug build|BogoMIPS|Flags: +fp|fpu vme|NUMA Affinity|CUDA available|NVIDIA-SMI")
+_OF_THE_HARDWARE = re.compile(
+    r"(?m)Is debug build|Versions of relevant lib|SYS += Connection|^ *X += Self"
+    r"|BogoMIPS|Flags: +fp|fpu vme|NUMA Affinity|CUDA available|NVIDIA-SMI"
+)
 # A report is read from its top; past this it is a log.
 MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
 

@@ -8,6 +8,7 @@ from workbench.inputs.issues.draft import first_matches
 from workbench.inputs.issues.flags import LOOSE
 from workbench.inputs.issues.keywords import REMEDY
 from workbench.inputs.issues.python_script import Script, scripts_in
+from workbench.inputs.issues.shell_words import expanded
 from workbench.inputs.issues.work_budget import WorkBudget
 from workbench.text.redactor import Redactor
 
@@ -23,7 +24,12 @@ _UNFENCED = r"(?:(?! {0,3}```).*+\n)*+"
 _FENCED = re.compile(rf"(?m)^( {{0,3}}```[^`\n]*+\n{_UNFENCED})((?:```\w++\n{_UNFENCED}```\n{_UNFENCED})*)``` *$")
 # Outside a list, what is indented is a block, and a fence in it is its text.
 _INDENTED = re.compile(r"(?m)^(?![-*\d\s])(.++\n)\n( {4}```.*+(?:\n++ {4}.*+)++)(?<!```)(?:\n$|\Z)")
-_ASSIGNED = re.compile(r"""(?m)^[ \t]*+(?:export |set |\$env:|\$)?(\w{1,60})[ ]?=[ ]?["']?([^\s"']{1,500})""")
+# Python and PowerShell put blanks around "=", and there a bare word is code.
+_ASSIGNED = re.compile(
+    r"""(?m)^[ \t]*+(?:export |set |\$env:|\$)?(?P<name>\w{1,60})"""
+    r"""(?: ?= ?(?P<quote>["'])(?P<text>(?>(?:\\.|(?!(?P=quote))[^\\]){0,8000}))(?P=quote)(?![\w"']| \+)"""
+    r"""|(?:=| = (?=\d+$))(?P<word>[^\s"']{1,500}+)(?!["']))"""
+)
 
 
 class Paste:
@@ -42,8 +48,7 @@ class Paste:
         text = _FENCED.sub(lambda block: f"`{block[0].strip()}`" if block[2] else block[0], "\n".join(lines))
         self.text = _INDENTED.sub(lambda block: f"{block[1]}````\n{dedent(block[2])}\n````", text)
         self.effort = WorkBudget(len(self.text))
-        # Those that the report itself sets. This machine's are never read.
-        self.variables = {each[1]: each[2] for each in first_matches(_ASSIGNED, self.text, 1_000)}
+        self._assigned = first_matches(_ASSIGNED, self.text, 1_000)
         self.remedies = [range(*each.span()) for each in first_matches(REMEDY, self.text)]
         self._rest, self._taken = self.text, list[tuple[int, int]]()
 
@@ -60,6 +65,16 @@ class Paste:
                 done = end
         self._rest, self._taken = "".join(parts) + self._rest[done:], []
         return self._rest
+
+    def variables(self, at: int) -> dict[str, str]:
+        """Those that the report itself sets, as they stand at that place. This machine's are never read."""
+        values: dict[str, str] = {}
+        for each in (each for each in self._assigned if each["text"] or each["word"]):
+            if each.start() < at or each["name"] not in values:
+                value = expanded((each["text"] or each["word"]).replace('\\"', '"'), values)
+                self.effort.spend(len(value) // 8)
+                values[each["name"]] = value
+        return values
 
     def is_in_a_remedy(self, at: int) -> bool:
         return any(at in each for each in self.remedies)

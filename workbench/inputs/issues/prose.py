@@ -21,6 +21,7 @@ _POINTS_ELSEWHERE = re.compile(
 _OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
 # No name of a field or a file repeats like this.
 STUTTER = re.compile(r"([^\s\d.]{1,20}?)\1{3}|(<[^\s<>]{1,20}>)\2\2")
+_SPAN = re.compile("`[^`]++`")
 _AROUND = 40
 
 
@@ -81,7 +82,8 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             is_cut = kind == "prompt" and said[0] in '"“' and not re.search('["”]', said[1:])
             is_in_doubt = is_cut or not is_sure or (describes and (is_actual or not is_a_dialogue))
             doubt = "its label may mean something else" if is_in_doubt else ""
-            yield Mention(passage.at + label.start(), whole[whole.lastindex or 0] if whole else said, doubt)
+            said = whole[whole.lastindex or 0] if whole else said[1:-1] if _SPAN.fullmatch(said) else said
+            yield Mention(passage.at + label.start(), said, doubt)
 
 
 def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:

@@ -12,7 +12,9 @@ from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 from workbench.schema.limits import MAX_LANES
 
 # Calls that only hold their keywords, and calls that stand for their last argument.
-_HOLDS = re.compile(r"dict|(?:\w+\.)?(?:GenerationConfig.*|BitsAndBytesConfig|SamplingParams|make_sampler)")
+_HOLDS = re.compile(
+    r"dict|(?:\w+\.)?(?:GenerationConfig.*|BitsAndBytesConfig|SamplingParams|make_sampler|\w+EngineConfig)"
+)
 _PASSES = re.compile(r"json\.dumps|torch\.tensor|.*\.convert_tokens_to_ids|os\.(?:getenv|environ\.get)")
 # What one value counts for, in characters.
 _NODE_COST = 8

@@ -42,11 +42,11 @@ from workbench.schema.trace import Finding
 FORMATS = {
     "a traceback of a known kind, such as UnicodeDecodeError": read_tracebacks,
     "a curl command, in bash, cmd or PowerShell quoting": read_curl,
-    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX, LMDeploy, ms-swift or lm-eval, also in docker": read_commands,
+    "a command of vLLM, SGLang, llama.cpp, Ollama, MLX or another engine, also in docker": read_commands,
     "a command that merges, converts or quantizes": read_conversions,
     "a Modelfile": read_modelfiles,
     "a chat in a terminal, or a reply that a program printed": read_transcripts,
-    "a script for OpenAI's SDK, transformers, Unsloth or vLLM": read_scripts,
+    "a script for transformers, Unsloth, vLLM, or a client such as OpenAI's SDK or LangChain": read_scripts,
     "LLaMA-Factory YAML": read_llama_factory,
     "an OpenCompass model config": read_opencompass,
     "a request's JSON body, a server's answer, or a prediction": read_bodies,

@@ -7,9 +7,9 @@ from typing import Any
 from workbench.chat.openai import items
 from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, ParseState, Request, first_matches
 from workbench.inputs.issues.flags import SAMPLING, flat, point_out, set_flags, set_turns
+from workbench.inputs.issues.other_apis import as_chat
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.python_prompts import set_asked
-from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call, is_plain
 from workbench.inputs.issues.shell_words import expanded
 from workbench.schema.endpoints import parse_endpoint
@@ -22,21 +22,25 @@ _PASSED_ON = re.compile(
 )
 # Servers' own APIs, beside which each also serves OpenAI's.
 _NATIVE_PATH = re.compile(r"/(?:api/(?:chat|generate)|generate(?:_stream)?|completion)/?$")
+_OTHER_PATH = re.compile(r"(?<=/v1)/(?:responses|messages)/?$")
+_OF_AN_API = rf"/(?:v1|completions)/?$|{_OTHER_PATH.pattern}"
 _URL = re.compile(
     r"(?:https?://|(?<![\w./@:-])(?=localhost:\d|[\d.]{7,15}:\d|\$\{?\w{1,60}+\}?/))[\w.:/@%~+=${}\[\]-]{1,500}+",
     re.ASCII,
 )
-_CREATE = re.compile(r"(?:^|\.)(?:completions|ChatCompletion|Completion)\.(?:a?create|stream|parse)$")
 
 
 def is_request(body: dict[str, Any]) -> bool:
     asks = any(isinstance(body.get(name), str | list) for name in ("prompt", "inputs", "text"))
+    # An embedding has an `input` too.
+    asks |= "input" in body and bool(body.keys() & {"instructions", "max_output_tokens", "tools", "reasoning"})
     return isinstance(body.get("messages"), list) or (asks and bool(flat(body).keys() & SETTINGS))
 
 
 def endpoint_of(url: str) -> str | None:
     """Without password and query. `None` where the address is a placeholder."""
-    url = _NATIVE_PATH.sub("", re.sub(r"(^|://)[^/]*@", r"\1", re.split(r"[?#]", url[:1000])[0], count=1))
+    url = re.sub(r"(^|://)[^/]*@", r"\1", re.split(r"[?#]", url[:1000])[0], count=1)
+    url = _OTHER_PATH.sub("", _NATIVE_PATH.sub("", url))
     try:
         endpoint = parse_endpoint(url)
     except ValueError:
@@ -53,9 +57,9 @@ def endpoints_in(text: str) -> set[str]:
 def _addresses_in(text: str) -> list[tuple[int, str]]:
     """Those of a server's API, each after its place."""
     urls = ((each.start(), each[0].rstrip(".:]")) for each in first_matches(_URL, text, 64 * MOST_KEPT))
-    addresses = [(at, url) for at, url in urls if _NATIVE_PATH.search(url) or re.search(r"/(?:v1|completions)/?$", url)]
+    addresses = [(at, url) for at, url in urls if _NATIVE_PATH.search(url) or re.search(_OF_AN_API, url)]
     # Reports link to OpenAI's own API to say how a server should behave.
-    return [(at, url) for at, url in addresses if "openai.com" not in url]
+    return [(at, url) for at, url in addresses if not re.search(r"(?:openai|anthropic)\.com", url)]
 
 
 def requests_to_setups(paste: Paste, draft: ParseState) -> None:
@@ -64,8 +68,9 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
     for request in sorted(draft.requests, key=lambda each: each.at)[:MOST_KEPT]:
         setup = LaneDraft(request.at, request.source, "request", is_request=True)
         own = request.url or next((url for at, url in addresses[MOST_KEPT::-1] if before.at < at < request.at), None)
-        url = expanded(own or before.url or next((url for _, url in addresses), ""), paste.variables)
-        body = flat(request.body)
+        variables = paste.variables(request.at)
+        url = expanded(own or before.url or next((url for _, url in addresses), ""), variables)
+        body = flat(request.body) if re.search("embed|rerank|score", url[-40:]) else as_chat(flat(request.body))
         if before.body and not request.whole:
             body = _completed(body, before.body)
             where = paste.where(request.source, request.at)
@@ -73,11 +78,13 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         setup.settings["endpoint"] = endpoint_of(url) if url else None
         if is_native := bool(_NATIVE_PATH.search(url[-40:])):
             setup.assumed["endpoint"] = "the report uses the server's own API, and lanes speak OpenAI's"
+        elif _OTHER_PATH.search(url[-40:]):
+            setup.assumed["endpoint"] = "the report uses another API, and a lane asks the same as a chat completion"
         elif not own and request.whole:
             setup.assumed["endpoint"] = "a request has no address of its own, and this is the nearest"
         before = replace(request, body=dict(body), url=url)
         if isinstance(body.get("model"), str):
-            body["model"] = expanded(body["model"], paste.variables)
+            body["model"] = expanded(body["model"], variables)
         # Ollama's own word for it.
         if is_native and (form := body.get("format")) and is_plain(form) and (form == "json" or isinstance(form, dict)):
             schema = {"type": "json_schema", "json_schema": {"name": "reply", "schema": body.pop("format")}}
@@ -118,26 +125,3 @@ def _fill(setup: LaneDraft, body: dict[str, Any], url: str) -> None:
         # Ollama's own API applies the model's template unless it is told not to.
         body["prompt"], setup.settings["template"] = prompt, None if url.endswith("/api/generate") else "raw"
     set_flags(setup, body)
-
-
-def _asks(body: dict[str, Any]) -> bool:
-    """A script may fill in its turns from a variable that it never shows."""
-    return is_request(body) or {"model", "messages"} <= body.keys()
-
-
-def request_of(call: Call, script: Script, draft: ParseState) -> bool:
-    """Whether it is a request through OpenAI's SDK, `ollama`, `requests` or `httpx`. If so it is added."""
-    body, url = call.keywords.get("json", call.keywords.get("data")), call.argument(0, "url")
-    if _CREATE.search(call.name):
-        client = call.on.keywords if isinstance(call.on, Call) else {}
-        url, body = client.get("base_url", script.variables.get("openai.api_base")), call.keywords
-    elif call.name in ("ollama.chat", "ollama.generate"):
-        body = dict(zip(("model", "messages" if call.verb == "chat" else "prompt"), call.args, strict=False))
-        url, body = f"http://localhost:11434/api/{call.verb}", body | call.keywords
-    elif not (call.verb in ("post", "request", "stream") and isinstance(body, dict) and _asks(body)):
-        return False
-    elif call.verb != "post":
-        url = call.argument(1, "url")
-    if len(draft.requests) < MOST_KEPT:
-        draft.requests.append(Request(call.at, "Python request", body, url if isinstance(url, str) else None))
-    return True

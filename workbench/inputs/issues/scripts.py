@@ -5,13 +5,13 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from workbench.inputs.issues.clients import is_a_client, request_of
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, LaneDraft, ParseState, Request
 from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.python_prompts import set_asked
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call, Symbol
-from workbench.inputs.issues.requests import request_of
 from workbench.inputs.issues.tools import LOADERS, Tool
 
 _IMPORT = re.compile(r"from (\w++)[\w.]*+ import \(?([\w, ]{1,400})")
@@ -32,11 +32,12 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
     for script in paste.scripts:
         reading = _Reading(script, packages, paste, draft)
         calls = (each for each in script.calls if each.name not in script.functions)
-        unread += [each for each in calls if not (request_of(each, script, draft) or reading.follow(each))]
+        unread += [each for each in calls if not (request_of(each, packages, script, draft) or reading.follow(each))]
         if reading.last and not reading.has_run:
             reading.last.assumed["model"] = _NEVER_RUN
             reading.run(reading.last, None)
-    for call in unread[: 16 * MOST_KEPT]:
+    is_asked = len(draft.requests) > before[1]
+    for call in (each for each in unread[: 16 * MOST_KEPT] if not (is_asked and is_a_client(each))):
         if (names := [each for each in flat(call.keywords) if each in LOOSE]) or _RUNS.fullmatch(call.verb):
             whose = f" with {', '.join(names)}" if names else ""
             draft.ignored.append(f"The call `{call.name}`{whose}, at line {paste.line_at(call.at)}: it is not read.")
@@ -141,10 +142,12 @@ class _Reading:
         # MLX's functions take the model and the tokenizer first, and a checkpoint's own `chat` the tokenizer.
         skipped = 0 if not call else 2 if model.engine == "MLX" else is_stock and "chat" in call.verb
         args = [*(call.args[skipped:] if call else []), None, None]
-        second = "sampling_params" if model.engine in ("vLLM", "SGLang") else "the argument after the prompt"
+        second = (
+            "sampling_params" if model.engine in ("vLLM", "SGLang", "TensorRT-LLM") else "the argument after the prompt"
+        )
         given |= flat({second: args[1]} | (call.keywords if call else {}))
         asked = next((given[name] for name in _ASKED if name in given), args[0])
-        set_asked(setup, asked, bool(call and "chat" in call.verb))
+        set_asked(setup, asked, model.engine == "LMDeploy" or bool(call and "chat" in call.verb))
         if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
             setup.assume("from `max_length`, which counts the prompt too", max_new_tokens=given.pop("max_length"))
         set_flags(setup, given, _PLUMBING)

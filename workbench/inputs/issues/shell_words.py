@@ -25,7 +25,8 @@ CMD = re.compile(
 )
 # A training command has about a hundred.
 _MOST_WORDS = 400
-_VARIABLE = re.compile(r"\$\{(\w+)\}|\$(?:env:)?(\w+)|%([A-Z_]{3,})%")
+# The last is a field of a Python f-string.
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-(?P<default>[^{}]{0,500}))?\}|\$(?:env:)?(\w+)|%([A-Z_]{3,})%|\A\{(\w+)\}\Z")
 
 
 def as_windows_reads(word: str) -> str:
@@ -67,4 +68,7 @@ def words_at(text: str, at: int, shell: re.Pattern[str]) -> tuple[list[str], int
 
 
 def expanded(text: str, variables: dict[str, str]) -> str:
-    return _VARIABLE.sub(lambda use: variables.get(use[1] or use[2] or use[3], use[0]), text, count=8)
+    def value(use: re.Match[str]) -> str:
+        return variables.get(use[1] or use[3] or use[4] or use[5], use["default"] or use[0])
+
+    return _VARIABLE.sub(value, text, count=8)

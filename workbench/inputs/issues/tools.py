@@ -29,6 +29,8 @@ ENGINES = {
     "Ollama": (r"ollama", 11434),
     "MLX": (r"[ov]?mlx", 8080),
     "LMDeploy": (r"lmdeploy", 23333),
+    "TGI": (r"tgi\b|text.generation.inference", 8080),
+    "TensorRT-LLM": (r"(?:tensorrt|trt)[ -]?llm\b", 8000),
     "LM Studio": (r"lm ?studio", 1234),
 }
 
@@ -50,6 +52,7 @@ _LLAMA_SAMPLER = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05,
 _MLX_FLAGS = {"m": "max_tokens", "p": "prompt", "ignore_chat_template": "raw", "prefill_response": "prefix"}
 _SWIFT_FLAGS = {"infer_backend": "backend", "merge_lora": "merge_adapter", "model_id_or_path": "model"}
 _LMDEPLOY_FLAGS = {"server_name": "host", "server_port": "port", "model_name": "served_model_name"}
+_TGI_FLAGS = {"model_id": "model", "p": "port", "quantize": "quantization", "max_total_tokens": "max_model_len"}
 _VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16}
 _ADAPTER_FLAGS = dict.fromkeys(("adapter_file", "lora_weights", "lora_path", "lora_model", "peft_model"), "adapter")
 _MODEL = ("model",)
@@ -60,12 +63,15 @@ _LLAMA_RUNS = r"(?:llama|llava)-(?:(?:\w{1,12}-)?cli|completion|speculative(?:-s
 _OLD_NAME = r"(?<!\.main)(?<![._]server)(?=(?:\.exe)? +-[^\n]{0,600}?\.(?:gguf|bin)\b| -m )"
 
 OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperature": 0.8, "top_p": 0.9})
+LLAMA_SERVER = Tool(
+    "llama.cpp", rf"llama-server|llama\.cpp:server[\w.-]{{0,40}}+|server{_OLD_NAME}", 8080, _LLAMA_FLAGS
+)
 # Its engine is the report's, and it counts only if it is given a model and a prompt.
 ANY_SCRIPT = Tool("", r"[\w-]{1,60}+\.py(?=(?:.|\\\n){0,999}?\s--prompt[ =])", None, _ADAPTER_FLAGS)
 TOOLS = (
     Tool("vLLM", _VLLM, 8000, {"q": "quantization"}, _MODEL),
     Tool("SGLang", r"sglang\.launch_server|sglang serve", 30000, positional=_MODEL),
-    Tool("llama.cpp", rf"llama-server|llama\.cpp:server[\w.-]{{0,40}}+|server{_OLD_NAME}", 8080, _LLAMA_FLAGS),
+    LLAMA_SERVER,
     Tool("llama.cpp", _LLAMA_RUNS, flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER),
     Tool("llama.cpp", f"main{_OLD_NAME}", flags=_LLAMA_FLAGS, defaults=_LLAMA_SAMPLER | {"template": "raw"}),
     Tool("llama.cpp", r"llama_cpp\.server", 8000, {"model_alias": "served_model_name"}),
@@ -74,6 +80,10 @@ TOOLS = (
     Tool("MLX", r"mlx_v?lm[. ]generate", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 100}),
     Tool("MLX", r"mlx_lm[. ]chat", flags=_MLX_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
     Tool("LMDeploy", r"lmdeploy serve api_server", 23333, _LMDEPLOY_FLAGS, _MODEL),
+    Tool("TGI", r"text-generation-launcher", 3000, _TGI_FLAGS),
+    Tool("TGI", r"text-generation-inference:[\w.-]{1,40}+", 80, _TGI_FLAGS),
+    Tool("TensorRT-LLM", r"trtllm-serve(?: serve)?", 8000, {"max_seq_len": "max_model_len"}, _MODEL),
+    Tool("transformers serve", r"transformers serve", 8000, {"force_model": "model"}, _MODEL),
     Tool("ms-swift", r"swift deploy", 8000, _SWIFT_FLAGS),
     Tool("ms-swift", r"swift (?:infer|app)", flags=_SWIFT_FLAGS),
     ANY_SCRIPT,
@@ -82,6 +92,8 @@ TOOLS = (
 # Python calls that load a model, by their name with its package where the script imports it. The first fit counts.
 LOADERS = (
     Tool("vLLM", r"(?:vllm\.)?(?:LLM|(?:Async)?EngineArgs)", positional=_MODEL, defaults=_VLLM_SAMPLER),
+    Tool("TensorRT-LLM", r"tensorrt_llm\.LLM", positional=_MODEL),
+    Tool("LMDeploy", r"lmdeploy\.pipeline", positional=_MODEL),
     Tool("SGLang", r"(?:sgl|sglang)\.Engine"),
     Tool("llama.cpp", r"(?:llama_cpp\.)?Llama(?:\.from_pretrained)?", positional=_MODEL),
     Tool("MLX", r"mlx_v?lm\.load", None, {"path_or_hf_repo": "model"}, _MODEL, {"temperature": 0}),
