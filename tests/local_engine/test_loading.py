@@ -19,8 +19,9 @@ from workbench import run as run_case
 from workbench.checkpoints import assembly, hardware
 from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.failures import OutOfMemoryError
+from workbench.checkpoints.finding import Checkpoint
 from workbench.checkpoints.model_cache import ModelCache
-from workbench.checkpoints.models import LoadOptions, bytes_needed
+from workbench.checkpoints.models import LoadOptions, bytes_needed, load_model
 from workbench.engines.local import engine
 
 
@@ -228,3 +229,14 @@ def test_measuring_leaves_a_quantized_model_as_it_was(quantizable, tmp_path):
     first, second = (lane(quantizable, adapter=adapter, quantization="nf4", batch_with="Hi") for _ in range(2))
     assert first.peaks
     assert first.tokens.logprob == second.tokens.logprob
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_loaded_model_does_not_change_with_its_file(tiny, tmp_path, dtype):
+    folder = shutil.copytree(tiny, tmp_path / "copy")
+    options = LoadOptions(dtype, None, None, "cpu", trust_remote_code=False)
+    model = load_model(Checkpoint(str(folder), folder), options, lambda _: None)
+    before = model.model.norm.weight.clone()
+    with (file := folder / "model.safetensors").open("r+b") as weights:
+        weights.write(bytes(file.stat().st_size))
+    assert (model.model.norm.weight.equal(before), bool(before.any())) == (True, True)

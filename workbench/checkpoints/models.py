@@ -148,8 +148,8 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
     for weight in model.parameters():
         if is_recast and type(weight) is torch.nn.Parameter and weight.is_floating_point():
             weight.data = weight.data.to(getattr(torch, options.dtype))
-        if weight.device.type == "cpu" and not checkpoint.gguf:
-            # A tensor that needed no conversion is still mapped to its file, and would change along with it.
+        # A tensor that needed no conversion is still mapped to its file, and would change along with it.
+        if weight.device.type == "cpu" and not (checkpoint.gguf or weight.untyped_storage().resizable()):
             weight.data = weight.data.clone()
     if checkpoint.gguf:
         model.generation_config = read_generation_config(checkpoint, model)
