@@ -141,3 +141,32 @@ def test_outputs_under_their_engines_names_may_span_lines():
     loop = "It is nice,\n" + " and it is nice," * 12 + " and it"
     report = f"# Poor quality\n\n- vLLM outputs: `It is a city.`\n- sglang outputs: `{loop}`\n"
     assert read_report(report).case["reported"]["output"] == loop
+
+
+@pytest.mark.parametrize(
+    ("run", "listed"),
+    [('ollama run m "Sum up: $(cat a.txt)"', "$(cat a.txt)"), ('cat a.txt | ollama run m "Sum up"', "piped")],
+)
+def test_a_prompt_that_the_shell_completes_is_said_to_be_incomplete(run, listed):
+    assert listed in str(read(run, "sh").account["Ignored"])
+
+
+def test_ollama_reads_no_temperature_outside_its_options():
+    imported = read(f"""curl localhost:11434/api/chat -d '{{"model": "m", "messages": {TURNS}, "temperature": 0}}'""")
+    assert ("temperature" in imported.case, "inside `options`" in str(imported.account["Ignored"])) == (False, True)
+
+
+def test_a_prompt_of_several_lines_in_ollama_and_a_system_prompt_in_llama_cpp():
+    long = read('ollama run m\n>>> """One\n... two"""\nGGGGGGGG', "").case
+    assert (long["prompt"], long["reported"]["output"]) == ("One\ntwo", "GGGGGGGG")
+    chat = read('llama-cli -m a.gguf -p "Be brief." -cnv\n> Who are you?\nGGGGGGGG', "").case
+    assert (chat["system"], chat["prompt"]) == ("Be brief.", "Who are you?")
+
+
+def test_the_reporters_own_words_end_a_labelled_prompt_or_output():
+    case = read_report('Model: a/b-7B\nPrompt: "Hi". It loops.\nOutput: go go go go go go\nI set temperature 0.7.').case
+    assert (case["prompt"], case["reported"]["output"], case["temperature"]) == ("Hi", "go go go go go go", 0.7)
+
+
+def test_a_models_name_is_not_judged_by_that_of_its_quantized_copy():
+    assert read_report("Qwen/Qwen3-8B is fine, but Qwen/Qwen3-8B-AWQ gives garbage.").case["model"].endswith("AWQ")

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, Request
-from workbench.inputs.issues.flags import flat
+from workbench.inputs.issues.flags import SAMPLING, flat
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call
 from workbench.inputs.issues.requests import is_request
@@ -78,6 +78,7 @@ def _sent(client: Client, chain: list[Call], script: Script) -> tuple[Any, Any]:
         body = flat(held | body) | ({"tools": tools} if tools else {})
         body = {name: value for name, value in body.items() if not _OF_THE_CONNECTION.fullmatch(name)}
         body["input"] = [*map(_turn, asked)] if isinstance(asked := body.get("input"), list) else asked
+        body["options"] = {name: body.pop(name) for name in [*body] if name in SAMPLING}
     given = [each for name in _ADDRESSES if (each := body.pop(name, None) or held.get(name))]
     # These take the address first.
     given += [each.args[0] for each in makers[-1:] if each.args and re.match("http", str(each.args[0]))]

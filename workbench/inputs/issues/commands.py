@@ -27,6 +27,7 @@ _TAKE_SEVERAL = (
     "stop_words", "adapters", "lora", "lora_modules", "lora_paths", "reverse_prompt", "r", "extra_eos_token"
 )  # fmt: skip
 _DATA = re.compile(r"(?:--data(?:-raw|-binary|-ascii)?|--json|-[sSkLvNi]{0,6}d)=?(\{.*)?", re.DOTALL)
+_PIPED = re.compile(r"\b(?:cat|echo|type|printf) [^|\n]++\| *\S*\Z")
 _ADDRESS = re.compile(r"https?://|[$%]|[\w.<>{}-]+:[\w<>{}]+/")
 
 
@@ -146,6 +147,10 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
             # Ollama's client is run inside a container that was started elsewhere.
             ports = docker or (paste.text if tool is OLLAMA else "")
             add_command(command.at if at is None else at, tool, command, ports, draft, bool(tool.port), "command")
+            if _PIPED.search(text, max(0, command.at - 80), command.at):
+                draft.ignored.append(
+                    "What is piped into the command: it is part of the prompt, and is not in the case."
+                )
             spans.append((command.at - len(docker), command.end))
     return spans
 

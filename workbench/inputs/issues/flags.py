@@ -72,6 +72,7 @@ _HARMLESS = ("auto", "bfloat16", "bf16", "float32", "f16", "none", "off", "false
 _PLACEHOLDER = re.compile(r"[\w./~-]*+\$[{(]?[^\W\d]\S*|<[\w -]+>|<\w+|\{[\w.]+\}(?s:.*)|[\w./-]+\w-|\.{3}")
 # The seed is -1 again, as llama.cpp prints it.
 _MAY_BE_OFF, _ANY_SEED = ("top_k", "max_new_tokens", "seed"), str(2**32 - 1)
+_FILLED_IN = re.compile(r"\$\([a-z<][^()]{1,80}\)|\$\{\w{1,40}\}|\$[A-Z][A-Z_]{2,40}\b")
 _DTYPES = {"float": "float32", "half": "float16", "None": None}
 TALK = ("system", "prompt", "messages")
 
@@ -96,6 +97,11 @@ def point_out(setup: LaneDraft, flag: str, name: str, value: Any) -> None:
         setup.risks[f"{flag} {shown}" if is_plain(shown) and shown is not True else flag] = kind
 
 
+def note_a_substitution(setup: LaneDraft, name: str, value: Any) -> None:
+    if name in TALK and (filled := _FILLED_IN.search(str(value)[:100_000])):
+        setup.ignore([f"what a shell would put for {filled[0]} in `{name}`"], NO_VALUE)
+
+
 def flat(given: dict[str, Any]) -> dict[str, Any]:
     """Without wrappers. What stands outside one wins."""
     wrappers = [name for name in given if WRAPPER.fullmatch(plain_name(name)) and isinstance(given[name], dict)]
@@ -109,6 +115,7 @@ def set_flags(setup: LaneDraft, given: dict[str, Any], own: dict[str, str] | Non
     for flag, value in given.items():
         name = (own or {}).get(plain_name(flag), plain_name(flag))
         point_out(setup, flag, name, value)
+        note_a_substitution(setup, name, value)
         is_unknown = isinstance(value, str) and name != "stop" and _PLACEHOLDER.fullmatch(value)
         if name and (is_unknown or (name not in SPELLINGS and name not in _REASONS and not is_plain(value))):
             setup.ignore([flag], NO_VALUE)
@@ -164,6 +171,7 @@ def set_turns(setup: LaneDraft, given: Any) -> None:
         setup.ignore(["messages"], "their text was not found")
     elif turns == [{"role": "user", "content": (asked := turns[0].get("content"))}] and isinstance(asked, str):
         setup.settings["prompt"] = asked
+        note_a_substitution(setup, "prompt", asked)
     else:
         setup.settings["messages"] = turns
 

@@ -65,6 +65,7 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
             setup.assume(f"as in the {shown.source}", model=base, **same)
         until = min((each.at for each in setups if each.at > setup.at), default=math.inf)
         own = [each for each in rows if setup.at <= each.at < until and not (setup.works or setup.is_named)]
+        _ask_what_broke(setup, own)
         lender = next((each for each in (*own, *rows, *setups) if each.settings.keys() & _ASKED), None)
         if lender and not setup.settings.keys() & _ASKED:
             lent = (*TALK, "template") if lender in rows else _ASKED
@@ -78,6 +79,21 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
             setup.assume("a server raises that error only when it does not stream", stream=False)
         others = (row.settings.get("prompt") for row in rows)
         _fill_batch(setup, [each for each in others if each and each != setup.settings.get("prompt")])
+
+
+def _ask_what_broke(setup: LaneDraft, answered: list[LaneDraft]) -> None:
+    """`answered` holds what the run's replies answer, the worst first."""
+    settings, asked = setup.settings, answered[0].settings.get("prompt") if answered else None
+    if asked in (others := settings.get("batch_with", [])):
+        settings["batch_with"] = [settings["prompt"] if each == asked else each for each in others]
+        settings["prompt"] = asked
+    elif (
+        asked and "prompt" in settings and "system" not in settings and setup.typed.keys() & {"-cnv", "--conversation"}
+    ):
+        setup.assume(
+            "a turn is typed before any reply, so the command's prompt was the system's", system=settings["prompt"]
+        )
+        settings["prompt"] = asked
 
 
 def _fill_batch(setup: LaneDraft, others: list[str]) -> None:

@@ -64,7 +64,7 @@ def _blocks(text: str) -> Iterator[tuple[int, int, dict[str, str]]]:
 
 
 def _configs(paste: Paste, draft: ParseState) -> list[Config]:
-    dicts = paste.scripts[0].dicts
+    dicts = paste.script.dicts
     configs = [(at, "LLaMA-Factory dict", each) for at, each in dicts if _MODEL in each and "template" in each]
     if configs:
         paste.take_python()

@@ -51,7 +51,7 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
 def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
     """The first of those mentioned, by its fullest name, unless it is said to work and another is said to fail."""
     judged = [(words.lower(), said) for line in lines for words, said in clauses(line)]
-    verdicts = {name: {said for words, said in judged if name.lower() in words} - {None} for name in names}
+    verdicts = {name: {said for words, said in judged if _is_in(name, words)} - {None} for name in names}
     if not (name := next(iter(names), None)):
         return None
     if verdicts[name] == {Said.WORKS}:
@@ -62,3 +62,8 @@ def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
     spelt_out = re.compile(r"\d?-".join(map(re.escape, name.split("-"))) + "-", re.IGNORECASE)
     fuller = (each for each in names if each.endswith(f"/{name}") or (is_short and spelt_out.match(each)))
     return next((each for each in fuller if verdicts[each] != {Said.WORKS}), name)
+
+
+def _is_in(name: str, words: str) -> bool:
+    """Rather than only the start of another's name, such as its quantized copy."""
+    return bool(re.search(rf"{re.escape(name.lower())}(?!-[a-z\d])", words))

@@ -14,9 +14,9 @@ _LAST_IN_FLOAT16 = (0, 5, 3)
 
 
 def read_opencompass(paste: Paste, draft: ParseState) -> None:
-    dicts = (each for script in paste.scripts for each in script.dicts if {"type", "path"} <= each[1].keys())
+    dicts = (each for each in paste.script.dicts if {"type", "path"} <= each[1].keys())
     configs = [(at, each) for at, each in dicts if not each.keys() & {"reader_cfg", "infer_cfg"}]
-    built = (each for each in paste.scripts[0].calls if each.verb.startswith("HuggingFace") and "path" in each.keywords)
+    built = (each for each in paste.script.calls if each.verb.startswith("HuggingFace") and "path" in each.keywords)
     configs += [(each.at, each.keywords | {"type": each.verb}) for each in built]
     for at, config in configs[:MOST_KEPT]:
         if "HuggingFace" in str(config["type"]) or config.keys() & {"max_out_len", "run_cfg", "batch_size"}:

@@ -41,8 +41,8 @@ _LEFT_OUT = re.compile(
     r"(?i)\n[. …]*[(\[][^\n]{0,60}(?:continues|goes on|truncated|omitted|snip)[^\n]{0,40}[)\]][. …]*\Z"
 )
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
-# Whoever reports a collapse quotes only a few of its characters. "XXXXXX" is a placeholder.
-_START_OF_A_RUN = re.compile(r"([A-WYZ@?])\1{5,}")
+# Whoever reports a collapse or a loop quotes only a little of it. "XXXXXX" is a placeholder.
+_START_OF_A_RUN = re.compile(r"([A-WYZ@?！])\1{5,}|([^\W\d_]{2,20}?)(?<![xX]{2})(?: ?\2){5,}")
 _OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
 # These write the prompt before the reply.
 _ECHO = (LOCAL, "Unsloth", "llama.cpp")
@@ -61,9 +61,10 @@ def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
     if not found and reply.source == "quoted output":
         # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
         found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]
-    if not found and _START_OF_A_RUN.fullmatch(text.strip()):
-        message = f"The reply is nothing but {quotation(text.strip()[0])}, as far as it is quoted."
-        found = [in_text(catalogue.COLLAPSED_DISTRIBUTION, range(len(text)), message, "one character", "warning")]
+    if not found and (run := _START_OF_A_RUN.fullmatch(text.strip()[:400])):
+        kind = catalogue.COLLAPSED_DISTRIBUTION if run[1] else catalogue.REPETITION_LOOP
+        message = f"The reply is nothing but {quotation(run[1] or run[2])}, as far as it is quoted."
+        found = [in_text(kind, range(len(text)), message, "repeats", "warning")]
     for written in find_calls(text)[:1] if offers_tools and not reply.calls else ():
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
@@ -219,6 +220,7 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -
     # A title, or a first mention, gives only a piece of what is quoted in full further on.
     pieces = [each for each in replies if any(each.text in other.text != each.text for other in replies)]
     faulty = [each.text for each in replies if each.faults]
+    replies.sort(key=lambda each: not each.faults)
     return sorted(replies, key=lambda each: (not any(text in each.text for text in faulty), each in pieces))
 
 

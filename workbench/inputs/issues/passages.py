@@ -12,6 +12,11 @@ _INTRODUCES = re.compile(r"[:：][*_ ]*$")
 _MARKUP = re.compile(
     r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
 )
+# What transformers prints as `generate` begins.
+BEFORE_GENERATING = re.compile(
+    r"Setting `pad_token_id` to|The attention mask (?:and the pad token id were|is) not set|Device set to use"
+    r"|The following generation flags are not valid|Starting from v4\.\d+, the `logits`"
+)
 _OF_A_TERMINAL = re.compile(
     r"""\s*+(?:
       (?:\(\S{1,60}\)\ )?(?:\[?[\w.-]{0,60}@[\w.-]{2,80}(?:[:\ ][\w~/.:-]{1,200})?\]?\ ?[$%\#]
@@ -20,7 +25,7 @@ _OF_A_TERMINAL = re.compile(
         |export|git|cd|bash|torchrun|nvidia-smi|c?make|sudo)(?:\ [-\w./"'$][^。，]*)?(?<![^ ][.!?])$|EOF$
       |[\w.-]{1,60}(?:==|\ @\ |\s{1,60}v?\d+\.\d+\S{0,40}(?:\s{2}.*|\s*)$)|(?:[-*]\ )?.{1,40}[Vv]ersion\W{0,3}:
       |(?:[-*]\ )?`?(?:Platform|OS|Python|PyTorch|(?:[GNC]PU|CUDA|NVIDIA)[\w ]{0,12}|Package\s+Version)\b\s*(?::|$)
-      |\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\[?\d{2,4}[-/:]\d\d[-/:\ ]\d|.{0,80}\d%\||\(\w+\ pid=
+      |\[rank\d+\]:|\[?(?:INFO|WARNING|DEBUG|ERROR)\b|\[?\d{2,4}[-/:]\d\d[-/:\ ]\d|.{0,80}\d%\||\(\w+\ pid=
       |\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$|\.{1,2}[/\\]\w|llama_\w+$
       |[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampl(?:er|ing)|generate)\b[\w ]{0,30}:
@@ -88,7 +93,7 @@ def is_of_a_machine(line: str) -> bool:
 
 def is_of_a_log(line: str) -> bool:
     """In a block: what a program wrote, and no model."""
-    return bool(_OF_A_TERMINAL.match(line[:600]) or _OF_A_LOG.search(line[:200]))
+    return bool(_OF_A_TERMINAL.match(line[:600]) or _OF_A_LOG.search(line[:200]) or BEFORE_GENERATING.match(line))
 
 
 def passages_in(paste: Paste) -> list[Passage]:

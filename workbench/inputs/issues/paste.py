@@ -7,8 +7,8 @@ from textwrap import dedent
 from workbench.inputs.issues.draft import first_matches
 from workbench.inputs.issues.flags import LOOSE
 from workbench.inputs.issues.keywords import REMEDY
-from workbench.inputs.issues.python_script import Script, scripts_in
-from workbench.inputs.issues.shell_words import expanded
+from workbench.inputs.issues.python_script import Script
+from workbench.inputs.issues.shell_words import expanded, given_to_a_script
 from workbench.inputs.issues.work_budget import WorkBudget
 from workbench.text.redactor import Redactor
 
@@ -91,14 +91,17 @@ class Paste:
         return self.text[max(0, at - 200) : at].rpartition("\n")[2], self.text[at : at + 1_000].partition("\n")[0]
 
     @cached_property
-    def scripts(self) -> list[Script]:
-        """The report's Python, once for each turn of its loops and each call of its functions."""
-        return scripts_in(self.rest(), self.effort)
+    def script(self) -> Script:
+        """All of the report's Python, as one."""
+        return Script(self.rest(), self.effort, given_to_a_script(self.text)[0])
 
     def take_python(self) -> None:
         """A setting that nothing in the script reads is left for the reader of loose settings."""
-        script = self.scripts[0]
+        script = self.script
         unread = {at for at, name, _ in script.assignments if name in LOOSE and name not in script.read}
+        given, command = given_to_a_script(self.text)
+        if given and all(f"args.{name}" in script.read for name in given):
+            self.take(command.start, command.stop)
         self._taken += [(each.start, each.end) for each in script.statements if each.start not in unread]
 
 

@@ -22,6 +22,7 @@ _OF_A_PROGRAM = re.compile(r"""\W{0,4}[}\]]|.*["'] \+$""", re.MULTILINE)
 # No name of a field or a file repeats like this.
 STUTTER = re.compile(r"([^\s\d.]{1,20}?)\1{3}|(<[^\s<>]{1,20}>)\2\2")
 _SPAN = re.compile("`[^`]++`")
+_STATES_A_SETTING = re.compile(r"(?i)\n(?=.{0,24}(?:temperature|top.[pk]|max.\w*tokens|penalty|温度|惩罚).{0,8}\d)")
 _AROUND = 40
 
 
@@ -73,8 +74,13 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             # A line that starts with another speaker's name ends a prompt.
             if kind != "output":
                 said = re.split(r"\n\S{1,40}[:：] " if passage.set_off or end else "\n", said)[0]
+            elif not passage.set_off:
+                said = _STATES_A_SETTING.split(said)[0]
             quoted = words.QUOTATION.fullmatch if passage.set_off or kind == "prompt" else words.QUOTATION.match
             whole = quoted(said) if kind != "wish" else None
+            # The reporter's own words may follow a quoted prompt.
+            if not (whole or passage.set_off) and kind == "prompt" and (first := words.QUOTATION.match(said)):
+                whole = first if re.match(r"[.,。，] ?\w| ?[(（]", said[first.end() :]) else None
             is_sure = is_a_dialogue or not words.AMBIGUOUS_LABEL.fullmatch(label[kind]) or is_actual or whole
             # Outside a block, what follows "Output:" is as often a description.
             describes = kind == "output" and not (passage.set_off or whole) and words.DESCRIBING.search(said)

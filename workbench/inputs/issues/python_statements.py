@@ -9,7 +9,8 @@ from typing import NamedTuple
 from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 
 _START = re.compile(
-    r"^[ \t]*+#[^\n]*+|(?:^(?P<indent>[ \t]*+)|` ?|; )(?P<head>(?:async )?(?:def|for|with) \w|else:|elif "
+    r"^[ \t]*+#[^\n]*+|(?:^(?P<indent>[ \t]*+)|` ?|; )(?P<head>(?:async )?(?:def|for|with) \w|class \w++(?:\([\w., ]*+\))?:|else:|except\b"
+    r"|(?:el)?if (?=[^\n;]{1,300}:(?:\s|$))|return (?=[\w(][^\n;]*+$)|del \w+\["
     r"|(?:return |await ){0,2}[A-Za-z_][\w.]{0,120}+(?:\(|(?:[\[,:][^=`\n]{1,80}?)?[ \t]{0,40}\+?=(?!=)))",
     re.ASCII | re.MULTILINE,
 )
@@ -20,35 +21,54 @@ _TOKEN = re.compile(
     r"""|"(?>(?:[^"\\\n]++|\\.)*)"?|'(?>(?:[^'\\\n]++|\\.)*)'?|(?P<gap>\\\n|#[^\n]*+|\.{3},?(?=\s))|[\w ]++|.""",
     re.DOTALL,
 )
+_OTHER_CLAUSE = re.compile(r"(elif|else|except)\b")
+_INDENT = re.compile(r"(?m)^[ \t]*+(?=[^\s#])")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # The parser's own memory grows with a statement's tokens, and nothing of use has so many.
-_MOST_STATEMENTS, _MOST_TOKENS, _TOKEN_COST = 4_000, 20_000, 24
+_MOST_STATEMENTS, _MOST_TOKENS, _TOKEN_COST, _DEEPEST = 4_000, 20_000, 24, 10
 
 
 class Statement(NamedTuple):
+    """`else`, `elif` and `except` are parsed as an `if`, and `clause` says which it was."""
+
     start: int
     end: int
     node: ast.stmt
-    indent: int
-    under_else: bool
+    clause: str
+    body: list["Statement"]
 
 
-def statements_in(text: str, effort: WorkBudget) -> Iterator[Statement]:
-    at, else_indent = 0, None
+def statements_in(text: str, effort: WorkBudget) -> list[Statement]:
+    """Those at the top. Any line that is indented no deeper than a block's head ends the block."""
+    top: list[Statement] = []
+    at, read, blocks = 0, 0, [(-1, top)]
     for _ in range(_MOST_STATEMENTS):
         if not (found := _START.search(text, at)):
-            return
-        at, indent = found.end(), len(found["indent"] or "")
+            break
+        at = found.end()
         if not found["head"]:
             continue
-        if else_indent is None or indent <= else_indent:
-            else_indent = indent if found["head"] in ("else:", "elif ") else None
         source, end = _logical_line(text, found.start("head"), effort)
-        node = _parsed(source + " 0" * source.endswith(":"))
+        clause = other[1] if (other := _OTHER_CLAUSE.match(source)) else ""
+        source = source[2:] if clause == "elif" else f"if True:{source.partition(':')[2]}" if clause else source
         # A sentence names a function as `f()`.
-        if node and not (found[0].startswith("`") and source.endswith("()")):
-            at = end
-            yield Statement(found.start("head"), end, node, indent, else_indent is not None)
+        if not (node := _parsed(source + " 0" * source.endswith(":"))) or (found[0][0] == "`" and source[-2:] == "()"):
+            continue
+        indents = [len(each) for each in _INDENT.findall(text, read, found.start("head") + 1)]
+        while blocks[-1][0] >= min(indents, default=len(text)):
+            blocks.pop()
+        start, at, read = found.start("head"), end, end
+        inline = [Statement(start, end, each, "", []) for each in getattr(node, "body", []) if source[-1] != ":"]
+        blocks[-1][1].append(statement := Statement(start, end, node, clause, inline))
+        if source.endswith(":") and len(blocks) < _DEEPEST:
+            blocks.append((len(found["indent"] or ""), statement.body))
+    return top
+
+
+def flattened(statements: list[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        yield from flattened(statement.body)
 
 
 def _logical_line(text: str, at: int, effort: WorkBudget) -> tuple[str, int]:

@@ -20,6 +20,9 @@ class Call:
     on: Any
     args: list[Any]
     keywords: dict[str, Any]
+    # How many assignments came before it, and the calls whose `with` blocks it is in.
+    assigned: int = 0
+    within: tuple[str, ...] = ()
 
     @property
     def verb(self) -> str:

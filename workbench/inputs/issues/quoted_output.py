@@ -13,7 +13,7 @@ from workbench.inputs.issues import prose
 from workbench.inputs.issues.captions import side_by_side
 from workbench.inputs.issues.draft import MOST_KEPT
 from workbench.inputs.issues.judgements import Said, said
-from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
+from workbench.inputs.issues.passages import BEFORE_GENERATING, Passage, is_of_a_log, is_of_a_machine
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
 _RUN = re.compile(
@@ -49,7 +49,10 @@ _SHELLS = ("shell", "sh", "bash", "log")
 # The last thing that llama.cpp logs before it writes.
 _BEFORE_A_REPLY = re.compile(r"generate: n_ctx|sampling parameters:|image decoded ")
 _OF_REPLIES = re.compile(r"(?i)\b(?:prompts?|repl(?:y|ies)|answers?|responses?|(?:the|model) outputs?)\b|回答|输出")
-_RUNS_A_SCRIPT = re.compile(r".{0,80}[$#%] python3? \S+\.py\s*$")
+# A script is started, vLLM's progress bar is full, or transformers has warned.
+_BEFORE_AN_OUTPUT = re.compile(
+    rf".{{0,80}}[$#%] python3? \S+\.py\s*$|Processed prompts: 100%|{BEFORE_GENERATING.pattern}"
+)
 _NAMES_A_FAULT = re.compile("|".join(words.SYMPTOMS[each] for each in ("collapse", "garbage", "loop")), re.IGNORECASE)
 
 
@@ -175,7 +178,7 @@ def _as_a_whole(block: Passage, is_of_replies: bool) -> Evidence | None:
 def _in_a_log(passage: Passage) -> Iterator[Candidate]:
     before, is_cued = passage.lead, words.OF_A_REPLY.search(passage.lead[-16:])
     for is_log, lines in _runs(passage.lines):
-        is_next = _BEFORE_A_REPLY.match(before) or (is_cued and _RUNS_A_SCRIPT.match(before))
+        is_next = _BEFORE_A_REPLY.match(before) or (is_cued and _BEFORE_AN_OUTPUT.match(before))
         if not is_log and (is_next or passage.set_off):
             yield passage.at, "\n".join(lines).strip(), Evidence.CALLED if is_next else Evidence.SCRAP
         before = lines[-1]

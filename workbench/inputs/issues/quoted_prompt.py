@@ -79,7 +79,7 @@ def _in_code(passages: list[Passage], model: str, paste: Paste) -> Iterator[Ment
     flags = [(each, text) for each, text in flags if each.is_introduced and model in each.lead] or flags
     if len({text for _, text in flags}) == 1:
         yield Mention(flags[0][0].at, flags[0][1], "the report gives it as an argument")
-    values = [(at, each) for at, name, each in paste.scripts[0].assignments if _VARIABLE.fullmatch(name)]
+    values = [(at, each) for at, name, each in paste.script.assignments if _VARIABLE.fullmatch(name)]
     # One with a blank still to fill is only a template.
     if len(values) == 1 and isinstance(text := values[0][1], str) and not re.search(r"\{\w*\}|^\W*$", text):
         yield Mention(values[0][0], text, "the report's code holds it in a variable")

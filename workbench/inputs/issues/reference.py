@@ -26,6 +26,7 @@ _PLACES = [
     re.compile(rf"(?i)\bthe (?:{place}) (?:one|script|command|code|way|method|version|case)\b|\bthe {last}\b|{chinese}")
     for place, last, chinese in (("first|1st", "former", "前者|第一种"), ("second|2nd", "latter", "后者|第二种"))
 ]
+_THE_BASE = re.compile(r"(?i)\b(?:base|original)\b|without (?:the )?(?:lora|adapter)|原始?模型|基座")
 _OF_A_SERVER = ("endpoint", "model", "stream", "extra_body", "tool_choice")
 
 
@@ -50,6 +51,8 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     draft.signs |= {"served"} if {*bad} - {LOCAL} else set()
     engines = {each.engine for each in setups}
     praised_place = _praised_place(judged) if len(setups) == 2 else None
+    base_works = len(setups) == 2 and sum(bool(each.settings.get("adapter")) for each in setups) == 1
+    base_works &= {said for words, said in judged if _THE_BASE.search(words)} == {Said.WORKS}
     for index, setup in enumerate(setups):
         own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
         if not own and index + 1 < len(setups) and _is_praised_in(paste.rest()[setup.at : setups[index + 1].at], lines):
@@ -64,6 +67,7 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         # The run in transformers, beside one in an engine that is blamed, is there to compare.
         is_the_original = setup.engine in (LOCAL, "Unsloth") and not own and not {LOCAL, setup.engine} & {*bad}
         setup.works |= is_the_original and not setup.is_request and bool(engines & {*bad})
+        setup.works |= base_works and not own and not setup.settings.get("adapter")
         setup.works &= not setup.fails
     has_good = good or any(each.works for each in setups)
     if has_good and bad and all(each.works or not each.source for each in setups) and bad[0] not in engines:

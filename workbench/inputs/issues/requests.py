@@ -70,6 +70,9 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         own = request.url or next((url for at, url in addresses[MOST_KEPT::-1] if before.at < at < request.at), None)
         variables = paste.variables(request.at)
         url = expanded(own or before.url or next((url for _, url in addresses), ""), variables)
+        if request.whole and re.search(r":11434/api/", url) and (outside := request.body.keys() & SAMPLING):
+            setup.ignore(sorted(outside), "Ollama's own API reads it only inside `options`")
+            request = replace(request, body={name: each for name, each in request.body.items() if name not in outside})
         body = flat(request.body) if re.search("embed|rerank|score", url[-40:]) else as_chat(flat(request.body))
         if before.body and not request.whole:
             body = _completed(body, before.body)

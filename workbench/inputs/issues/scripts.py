@@ -5,9 +5,11 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from workbench.chat.named_templates import NAMES
 from workbench.inputs.issues.clients import is_a_client, request_of
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_STREAMER, LaneDraft, ParseState, Request
 from workbench.inputs.issues.flags import LOOSE, dtype_of, flat, set_flags
+from workbench.inputs.issues.judgements import Said, said_before
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.python_prompts import set_asked
 from workbench.inputs.issues.python_script import Script
@@ -15,27 +17,41 @@ from workbench.inputs.issues.python_values import Call, Symbol
 from workbench.inputs.issues.tools import LOADERS, Tool
 
 _IMPORT = re.compile(r"from (\w++)[\w.]*+ import \(?([\w, ]{1,400})")
-_RUNS = re.compile(r"(?:stream_)?(?:generate|chat)|chat_stream|create_(?:chat_)?completion")
+_RUNS = re.compile(r"(?:stream_|fast_)?(?:generate|chat)|chat_stream|create_(?:chat_)?completion")
 _CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
 _ONLY_IN_TRANSFORMERS = {"**", "input_ids", "max_new_tokens", "max_length", "do_sample", "generation_config"}
 _ASKED = ("**", "input_ids", "inputs", "text_inputs", "prompts", "prompt", "messages", "query")
 # The readers below use these, or they change nothing in the tokens.
 _PLUMBING = dict.fromkeys((*_ASKED, "attention_mask", "pad_token_id", "streamer", "tokenizer", "lora_request"), "")
 _NEVER_RUN = "the script loads it and generates nothing, so the broken model may be one that was made from it"
-_ASSIGNED = re.compile(r"(?:self\.)?\w+\.(?:(?P<setting>padding_side|generation_config)|generation_config\.(\w+))")
+# Any other call that is made on a model, or is given one, may change it.
+_LEAVES_THE_MODEL = re.compile(
+    r"print\w*|type|len|next|isinstance|eval|to|cuda|cpu|npu|xpu|(?:named_)?(?:parameters|modules)|state_dict|device"
+    r"|get_\w+(?<!peft_model)|save\w*|push\w*|\w*Trainer|\w*Streamer|for_inference|from_engine_args|decode|append"
+    r"|load_lora|apply_chat_template|encode|(?:dis|en)able_adapter|tokenizer"
+)
+_CHANGES_THE_RUN = re.compile(r"train|autocast|add_(?:special_)?tokens|set_default_dtype")
+_OF_LOADING = ("cache_dir", "token", "trust_remote_code", "local_files_only")
+_ASSIGNED = re.compile(
+    r"(?:self\.)?\w+\.(?:model\.|tokenizer\.)?(?:(?P<setting>padding_side|generation_config)|generation_config\.(\w+))"
+)
 
 
 def read_scripts(paste: Paste, draft: ParseState) -> None:
     packages = {name: each[1] for each in _IMPORT.finditer(paste.text) for name in re.findall(r"\w+", each[2])}
     packages |= {"load": "mlx_lm"} if re.search(r"from mlx_lm\S* import \*", paste.text) else {}
-    unread, before = list[Call](), (len(draft.setups), len(draft.requests))
-    for script in paste.scripts:
-        reading = _Reading(script, packages, paste, draft)
-        calls = (each for each in script.calls if each.name not in script.functions)
-        unread += [each for each in calls if not (request_of(each, packages, script, draft) or reading.follow(each))]
-        if reading.last and not reading.has_run:
-            reading.last.assumed["model"] = _NEVER_RUN
-            reading.run(reading.last, None)
+    script, before = paste.script, (len(draft.setups), len(draft.requests))
+    reading = _Reading(script, packages, paste, draft)
+    unread = [each for each in script.calls if not (request_of(each, packages, script, draft) or reading.follow(each))]
+    if reading.last and not reading.last_run:
+        reading.last.assumed["model"] = _NEVER_RUN
+        reading.run(reading.last, None)
+    elif reading.last and reading.last_run and reading.last.at > reading.last_run.at:
+        # "Loaded like this, it breaks" shows only the line that changes.
+        if said_before(paste, reading.last.at) is Said.FAILS:
+            reading.run(reading.last, replace(reading.last_run, at=reading.last.at))
+        else:
+            draft.ignored.append(f"{paste.where('model', reading.last.at)}: it is loaded, and no call runs it.")
     is_asked = len(draft.requests) > before[1]
     for call in (each for each in unread[: 16 * MOST_KEPT] if not (is_asked and is_a_client(each))):
         if (names := [each for each in flat(call.keywords) if each in LOOSE]) or _RUNS.fullmatch(call.verb):
@@ -43,13 +59,11 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
             draft.ignored.append(f"The call `{call.name}`{whose}, at line {paste.line_at(call.at)}: it is not read.")
     if (len(draft.setups), len(draft.requests)) == before:
         # A prompt of many lines holds labels and chat markers, as a reply does.
-        prompts = {
-            at for at, name, each in paste.scripts[0].assignments if "prompt" in name.lower() and "\n" in str(each)
-        }
-        for statement in (each for each in paste.scripts[0].statements if each.start in prompts):
+        prompts = {at for at, name, each in paste.script.assignments if "prompt" in name.lower() and "\n" in str(each)}
+        for statement in (each for each in paste.script.statements if each.start in prompts):
             paste.take(statement.start, statement.end)
         return
-    script, last = paste.scripts[0], max((each.at for each in draft.requests[before[1] :]), default=len(paste.text))
+    last = max((each.at for each in draft.requests[before[1] :]), default=len(paste.text))
     # Arguments that are shown again after the last request, without the call.
     if later := [each for each in script.assignments if each[0] > last and each[1] in {*LOOSE, "messages", "prompt"}]:
         body = {name: each for _, name, each in later}
@@ -73,8 +87,11 @@ class _Reading:
         self._script, self._packages, self._effort, self._draft = script, packages, paste.effort, draft
         self._models: dict[Call, LaneDraft] = {}
         self._shared: dict[str, Any] = {}
+        # By name, and the calls so far that no lane makes.
+        self._adapters: dict[str, Any] = {}
+        self._unmade: list[str] = []
         self.last: LaneDraft | None = None
-        self.has_run = False
+        self.last_run: Call | None = None
 
     def follow(self, call: Call) -> bool:
         """Whether the call is understood."""
@@ -85,7 +102,11 @@ class _Reading:
         elif tool := next((each for each in LOADERS if re.fullmatch(each.command, name)), None):
             self._load(call, tool, name)
         elif re.search(r"(?:Tokenizer|Processor)\w*\.from_pretrained$", name):
-            self._shared |= {"tokenizer": call.argument(0), "padding_side": call.keywords.get("padding_side")}
+            options = {f"the tokenizer's {key}": each for key, each in call.keywords.items() if key not in _OF_LOADING}
+            side = options.pop("the tokenizer's padding_side", None)
+            self._shared |= options | {"tokenizer": call.argument(0), "padding_side": side}
+        elif call.verb == "get_chat_template" and (template := call.argument(1, "chat_template")):
+            self._shared["template" if template in NAMES else "Unsloth's chat_template"] = template
         elif call.verb in ("set_seed", "manual_seed"):
             self._shared["seed"] = call.argument(0, "seed")
         elif _RUNS.fullmatch(call.verb) or (own and "." not in call.name and not call.on.verb.endswith("pretrained")):
@@ -99,6 +120,12 @@ class _Reading:
             self._change(own, call)
         elif given and call.verb in ("get_peft_model", "for_inference", "compile", "from_engine_args"):
             self._models[call] = given
+            self._unmade += [call.name] * (call.verb == "get_peft_model")
+        elif _CHANGES_THE_RUN.fullmatch(call.verb) or (
+            any(map(self._model, (*call.args[:1], call.keywords.get("model"))))
+            and not _LEAVES_THE_MODEL.fullmatch(call.verb)
+        ):
+            self._unmade.append(call.name)
         return call in self._models or bool(threaded or _RUNS.fullmatch(call.verb) or own)
 
     def _model(self, value: Any) -> LaneDraft | None:
@@ -118,6 +145,10 @@ class _Reading:
             self._draft.ignored.append(f"{call.name} loads an encoder-decoder model, and those are not run here.")
         set_flags(setup, given, tool.flags)
         self.last = self._models[call] = setup
+        if base and "adapter" in tool.positional:
+            self._adapters[str(given.get("adapter_name", "default"))] = given.get("adapter", given.get("model_id"))
+            # peft puts the adapter into the model that it is given.
+            self._models |= {each: setup for each, model in self._models.items() if model is base}
 
     def _change(self, model: LaneDraft, call: Call) -> None:
         self._models[call] = model
@@ -125,17 +156,25 @@ class _Reading:
         if cast in _CASTS.values():
             model.settings["dtype"] = cast
         elif call.verb == "load_adapter":
-            set_flags(model, {"adapter": call.argument(0, "peft_model_id")})
+            self._adapters[str(call.argument(1, "adapter_name"))] = adapter = call.argument(
+                0, "peft_model_id", "model_id"
+            )
+            set_flags(model, {"adapter": adapter})
+        elif call.verb == "set_adapter" and isinstance(name := call.argument(0), str) and name in self._adapters:
+            model.settings["adapter"] = self._adapters[name]
         elif call.verb in ("merge_and_unload", "merge_adapter"):
             model.settings["merge_adapter"] = True
+        elif not _LEAVES_THE_MODEL.fullmatch(call.verb) and "." in call.name:
+            self._unmade.append(call.name)
 
     def run(self, model: LaneDraft, call: Call | None) -> None:
-        self.has_run = True
+        self.last_run = call
         if len(self._draft.setups) >= MOST_KEPT:
             return
         setup = self._copied(model, call.at if call else model.at)
         setup.is_whole, is_stock = bool(call), model.engine in (LOCAL, "Unsloth")
-        assigned = ((_ASSIGNED.fullmatch(name), each) for at, name, each in self._script.assignments if at < setup.at)
+        earlier = self._script.assignments[: call.assigned if call else None]
+        assigned = ((_ASSIGNED.fullmatch(name), each) for _, name, each in earlier)
         given = flat(self._shared | {name[1] or name[2]: each for name, each in assigned if name})
         if (tokenizer := given.pop("tokenizer", None)) != setup.settings.get("model") and is_stock:
             set_flags(setup, {"tokenizer": tokenizer})
@@ -147,12 +186,18 @@ class _Reading:
         )
         given |= flat({second: args[1]} | (call.keywords if call else {}))
         asked = next((given[name] for name in _ASKED if name in given), args[0])
+        template = given.pop("template", None)
         set_asked(setup, asked, model.engine == "LMDeploy" or bool(call and "chat" in call.verb))
+        setup.assume("the script gives it to the tokenizer", template=template)
         if is_stock and isinstance(given.get("max_length"), int) and "max_new_tokens" not in given:
             setup.assume("from `max_length`, which counts the prompt too", max_new_tokens=given.pop("max_length"))
         set_flags(setup, given, _PLUMBING)
         if isinstance(adapter := given.get("lora_request"), Call):
-            setup.settings["adapter"] = adapter.argument(2, "lora_path", "lora_local_path")
+            place = 0 if adapter.verb == "load_lora" else 2
+            setup.settings["adapter"] = adapter.argument(place, "lora_path", "lora_local_path")
+        if call and "disable_adapter" in call.within:
+            setup.settings["adapter"] = None
+        setup.ignore((f"`{each}`" for each in self._unmade[:MOST_KEPT]), "the script calls it first, and no lane does")
         _assume_defaults(setup, given, self._draft)
         self._draft.setups.append(setup)
 

@@ -1,7 +1,10 @@
 """A command's words under the quoting of bash, cmd or PowerShell, with the report's own variables filled in."""
 
 import re
+from ast import literal_eval
 from collections.abc import Callable
+from itertools import islice, pairwise
+from typing import Any
 
 from workbench.inputs.issues.loose_json import unescaped
 
@@ -25,6 +28,9 @@ CMD = re.compile(
 )
 # A training command has about a hundred.
 _MOST_WORDS = 400
+_RUNS_A_SCRIPT = re.compile(r"""(?<![\w=])((?:[A-Z_]{1,60}=[^\s"']{1,300} ){0,8})python3? [\w./-]{1,200}\.py\b""")
+_FLAG_AND_VALUE = re.compile(r"\A(--[\w-]+)=")
+_LITERAL = re.compile(r"True|False|-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,18})?")
 # The last is a field of a Python f-string.
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-(?P<default>[^{}]{0,500}))?\}|\$(?:env:)?(\w+)|%([A-Z_]{3,})%|\A\{(\w+)\}\Z")
 
@@ -72,3 +78,17 @@ def expanded(text: str, variables: dict[str, str]) -> str:
         return variables.get(use[1] or use[3] or use[4] or use[5], use["default"] or use[0])
 
     return _VARIABLE.sub(value, text, count=8)
+
+
+def given_to_a_script(text: str) -> tuple[dict[str, Any], range]:
+    """The flags and variables of a report's one `python x.py` by their plain names, and its place."""
+    runs = [*islice(_RUNS_A_SCRIPT.finditer(text), 2)]
+    if len(runs) != 1:
+        return {}, range(0)
+    typed, end = words_at(text, runs[0].end(), BASH)
+    words = [part for word in typed for part in _FLAG_AND_VALUE.split(word) if part]
+    pairs = [(flag, "True" if value[:2] == "--" else value) for flag, value in pairwise([*words, "--"])]
+    given = {flag.lstrip("-").replace("-", "_"): value for flag, value in pairs if re.match("--?[a-z]", flag)}
+    given |= dict(each.split("=", 1) for each in runs[0][1].split())
+    values = {name: literal_eval(value) if _LITERAL.fullmatch(value) else value for name, value in given.items()}
+    return values, range(runs[0].start(), end)

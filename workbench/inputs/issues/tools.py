@@ -55,6 +55,7 @@ _LMDEPLOY_FLAGS = {"server_name": "host", "server_port": "port", "model_name": "
 _TGI_FLAGS = {"model_id": "model", "p": "port", "quantize": "quantization", "max_total_tokens": "max_model_len"}
 _VLLM_SAMPLER = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "max_new_tokens": 16}
 _ADAPTER_FLAGS = dict.fromkeys(("adapter_file", "lora_weights", "lora_path", "lora_model", "peft_model"), "adapter")
+_PEFT_FLAGS = {"model_id": "adapter", "adapter_name": ""}
 _MODEL = ("model",)
 _EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
 _VLLM = r"vllm serve|vllm[./]entrypoints[./](?:openai[./])?api_server(?:\.py)?|vllm-openai[\w:.@-]{0,99}+(?: +serve)?"
@@ -101,7 +102,7 @@ LOADERS = (
     Tool(LOCAL, r"(?:transformers\.)?pipeline", None, {"task": "", "tokenizer": ""}, ("task", "model")),
     Tool(LOCAL, r"(?:transformers\.)?TextGenerationPipeline", None, {"tokenizer": ""}, _MODEL),
     Tool(LOCAL, r"(?:peft\.)?AutoPeft\w+\.from_pretrained", positional=("adapter",)),
-    Tool(LOCAL, r"(?:peft\.)?PeftModel\w*\.from_pretrained", None, {"model_id": "adapter"}, ("model", "adapter")),
+    Tool(LOCAL, r"(?:peft\.)?PeftModel\w*\.from_pretrained", None, _PEFT_FLAGS, ("model", "adapter")),
     Tool(LOCAL, r"[\w.]*(?:Model|For[A-Z])\w*\.from_(?:pretrained|quantized)", positional=_MODEL),
 )
 

@@ -44,6 +44,7 @@ AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|
 _IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
+_LONG_PROMPT = re.compile(r'(?ms)"""(.{1,8000}?)"""$')
 _IMAGE = re.compile(r"/image (.{1,300})")
 _SYSTEM = re.compile(r'/set system +("{0,3})(.{1,8000}?)\1')
 # Logged between a question on an image and its answer.
@@ -115,6 +116,9 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         typed = typed and not (is_of_a_machine(line) or is_of_a_log(line))
         if not (typed or (fenced and number in asked)) or len(draft.replies) >= MOST_KEPT:
             continue
+        # Ollama takes several lines between triple quotes.
+        long = _LONG_PROMPT.match(paste.rest(), start) if typed else None
+        line, number, reply_at = (long[1], number + long[0].count("\n"), long.end() + 1) if long else (line, number, at)
         for end in range(number + 1, len(lines) + 1):
             after = lines[end] if end < len(lines) else TAKEN
             is_a_gap = not (fenced or after.strip() or end == number + 1)
@@ -135,7 +139,7 @@ def _read_chat(paste: Paste, draft: ParseState) -> None:
         if (answer := _THINKING.sub("", printed.strip())) != printed.strip():
             draft.assumed.append('"Thinking..." is the terminal\'s mark. It stays in an output, and no turn sends it.')
         length = len("\n".join(lines[number + 1 : end])) if printed else 0
-        turns, done = [*turns, {"role": "assistant", "content": answer}], at + length + 1
+        turns, done = [*turns, {"role": "assistant", "content": answer}], reply_at + length + 1
         paste.take(start, done - 1)
 
 

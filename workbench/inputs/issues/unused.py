@@ -21,6 +21,7 @@ _SETTING = re.compile(
     r"|cuda.?graph|eager|structured|json.?(?:mode|schema)|stop (?:token|word|seq)|penalty)"
     r"|模板|量化|词表|流式|并发|思考|图模式|(?<![A-Za-z_-])[A-Z]{3,}_[A-Z_]{3,}"
 )
+_COMMENTED_MODEL = re.compile(r"""(?m)^ *# ?\w*model\w* ?= ?["']([\w./-]{3,120})["']""")
 _GGUF_TYPE = re.compile(r"(?i)(?<!\w)(?<!type )(?<!= )i?q\d_(?:[01]|k(?:_x?[sml])?|x{0,2}s|nl)\b")
 # One that begins with a contrast belongs to the sentence before it.
 _SENTENCE_END = re.compile(r"\n(?![a-z])|(?<=[.!?])\s++(?!But|However)|(?<=[。！？])(?!但)")
@@ -36,6 +37,7 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
     for name in mentioned_models(paste.rest(), roughly=True):
         is_known = name in kept if is_public(name) else any(_squeezed(name) in each for each in names)
         names |= {} if is_known else {_squeezed(name): name}
+    names |= {each[1]: each[1] for each in first_matches(_COMMENTED_MODEL, paste.text) if each[1] not in kept}
     if others := ", ".join(filter(None, names.values())):
         draft.ignored.append(f"Models that are named, and that no lane runs: {others}.")
     if types := {each[0] for each in first_matches(_GGUF_TYPE, paste.rest()) if each[0].lower() not in kept.lower()}:
