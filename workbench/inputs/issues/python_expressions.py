@@ -72,6 +72,9 @@ class Evaluator:
                     self._assign(target, each)
                     made.append(of(item))
                 return made
+            # It may call one of the script's own functions.
+            case ast.ListComp(ast.Call() as inner) | ast.GeneratorExp(ast.Call() as inner) | ast.Starred(inner):
+                of(inner)
             case ast.Dict(keys, values):
                 return self._dict(_merged(zip([key and of(key) for key in keys], map(of, values), strict=True)))
             case ast.Name() | ast.Attribute() if (name := _dotted(node)) in self.variables:
