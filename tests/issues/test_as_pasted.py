@@ -96,7 +96,7 @@ def test_a_key_in_a_chinese_sentence_is_dropped():
 def test_of_branches_that_set_one_name_the_first_is_taken_and_said():
     text = f"if cuda:\n    most = 5\nelse:\n    most = 9\n{SCRIPT}model.generate(max_new_tokens=most)"
     assert case(text)["max_new_tokens"] == 5
-    assert "sets most in several branches" in told(text, "Assumed")
+    assert "sets most under a condition" in told(text, "Assumed")
 
 
 def test_changes_in_place_and_format_are_followed():

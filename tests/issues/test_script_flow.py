@@ -123,3 +123,33 @@ def test_of_a_batch_the_prompt_with_the_broken_reply_is_the_lanes():
     printed = f"Prompt: 'One', Generated text: ' two'\nPrompt: 'Ten', Generated text: '{'!' * 16}'"
     case = read('LLM("a/b-7B").generate(["One", "Ten"])', f"```\n{printed}\n```").case
     assert (case["prompt"], case["batch_with"]) == ("Ten", ["One"])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'text = "Hi"\ndef warm():\n    text = "Warm"\nwarm()\nASK',
+        'text = "Hi"\nsizes = [len(text) for text in ["a", "b"]]\nASK',
+        'text = "Ho"\ndef choose():\n    global text\n    text = "Hi"\nchoose()\nASK',
+        'for text in ["Ho", "Hi", "Ha"]:\n    if text == "Ho":\n        continue\n    ASK\n    break',
+        'def run(text, skip=False):\n    if skip:\n        return\n    ASK\nrun("Ho", True)\nrun("Hi")',
+        'text, debug = "Hi", False\nif debug and unknown:\n    text = "Ho"\nASK',
+        'p.add_argument("--quick", action="store_true")\ntext = "Ho" if args.quick else "Hi"\nASK',
+        'texts = ["Ho"]\ndef renew(own):\n    own.clear()\n    own.append("Hi")\nrenew(texts)\ntext = texts[0]\nASK',
+        "class Bot:\n    def __init__(self, text):\n        self.text = text\n    def ask(self):\n"
+        '        text = self.text\n        ASK\none = Bot("Hi")\nother = Bot("Ho")\none.ask()',
+    ],
+    ids=["local", "comprehension", "global", "loop", "return", "and", "switch", "in place", "objects"],
+)
+def test_a_name_has_the_value_that_python_gives_it(code):
+    case = read(LOAD + code.replace("ASK", "model.generate(**tok(text))")).case
+    assert (case.get("prompt"), case.get("lanes")) == ("Hi", None)
+
+
+def test_a_value_that_depends_on_what_is_not_shown_is_left_out_or_said():
+    returned = read(
+        f"{LOAD}def most():\n    if unknown:\n        return 8\n    return 9\n{RUN[:-1]}, max_new_tokens=most())"
+    )
+    assert "max_new_tokens" not in returned.case
+    assigned = read(f"{LOAD}most = 9\nif unknown:\n    most = 8\n{RUN[:-1]}, max_new_tokens=most)")
+    assert "sets most under a condition" in str(assigned.account["Assumed"])

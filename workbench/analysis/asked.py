@@ -79,6 +79,7 @@ _BARE_WORDS = re.compile(
     r"|(?:without|no|remove|strip)(?: \w+){0,2} (?:punctuation|stop ?words)|stream.of.consciousness|标点|乱码|千字文"
     r"|separated (?:\w+ )?(?:by|with) (?:\w+ )?spaces?|space.(?:separated|delimited)|passphrase|mnemonic"
 )
+_KEYWORDS = re.compile(r"tags\b|keyword|\btitle|headline|skills|\bnames\b|search terms|关键词")
 _SLIPS = re.compile(r"typo|mistake|misspel|stutter|stammer|drunk|garbl|scrambl|shuffl|glitch|camel.?case")
 _SYMBOLS = re.compile(r"password|symbol|special char|regex|regular expr|ascii|cipher|encod|encrypt|密码|符号|парол")
 _THINGS = re.compile(
@@ -254,3 +255,7 @@ def asks_for_symbols(prompt: str | None) -> bool:
 
 def asks_for_slips(prompt: str) -> bool:
     return bool(_SLIPS.search(_request(prompt)))
+
+
+def asks_for_keywords(prompt: str) -> bool:
+    return bool(_KEYWORDS.search(_request(prompt)))

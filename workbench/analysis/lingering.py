@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.analysis.catalogue import IMPROBABLE_TOKENS
+from workbench.analysis.catalogue import GIBBERISH, IMPROBABLE_TOKENS
 from workbench.analysis.detectors.distribution import improbable_stretches
 from workbench.analysis.kind import Kind
 from workbench.analysis.slips import slips
@@ -27,7 +27,7 @@ def lingering_symptom(lane: LaneTrace, kind: Kind) -> str | None:
     # A loop may begin late, so the last part is judged by itself too.
     if any(_repeated_share(words, start) >= REPEATED_SHARE for start in (0, len(words) * 2 // 3)):
         return "the reply still repeats itself"
-    if slips(written.rstrip()).total() >= SLIPS:
+    if kind is GIBBERISH and len(found := slips(written.rstrip())) > 1 and found.total() >= SLIPS:
         return "the reply still reads as garbage"
     if kind is IMPROBABLE_TOKENS and any(improbable_stretches(lane, strictness=2)):
         return "the reply is still improbable"

@@ -6,7 +6,7 @@ from itertools import islice
 
 from workbench.analysis.asked import asks_for_tasks, speaks_of_a_dialogue
 from workbench.analysis.catalogue import MISSED_STOP
-from workbench.analysis.markers import TURN_END, TURN_START, is_in_code
+from workbench.analysis.markers import TURN_END, TURN_START, is_in_code, leaves_a_fence_open
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.chat.reasoning import find_thinking
 from workbench.schema.trace import Finding
@@ -51,7 +51,7 @@ _ROLES = {"human", "user", "assistant", "用户", "助手"}
 _CUE = re.compile(r"\n(?:A|Answer|Solution|Response|Output|Assistant|AI|答案?|回答) ?[:：][^\n]{0,40}\s{0,4}\Z")
 _OPENS_AN_ITEM = re.compile(r"(?m)^(?:Q|Question|Problem|Input|问题?|题目) ?[:：]")
 _HEADS_A_TASK = re.compile(r"(?m)^(#{1,4} ?(?:Question|Problem|Instruction|Task|问题|题目))(?: ?[:：]| *$)")
-_NUMBERED, _A_QUESTION = re.compile(r"(?m)^(\d{1,3})[.)] "), re.compile(r".*\?\n")
+_NUMBERED = re.compile(r"(?m)^(\d{1,3})[.)] ")
 _HEADING = re.compile(r"(?m)^#{1,4} \S.*")
 _INTRODUCES = re.compile(r"(?i)example|sample|instance|like this|follow|例")
 _NAMES_A_FORMAT = re.compile(
@@ -112,7 +112,9 @@ def _template_label(text: str, prompt: str | None) -> re.Match[str] | None:
     before = text[: label.start()]
     # No author begins a turn in the middle of a line, unless inside a string or a block that is closed again.
     is_glued = bool(before) and not before[-1].isspace() and before[-1] not in f"#*[>{_QUOTE_MARKS}"
-    is_unquoted = "`" not in text[label.end() :] or _WHOLE_HEADER.match(text, label.start())
+    is_unquoted = "`" not in text[label.end() :] or (
+        _WHOLE_HEADER.match(text, label.start()) and not (leaves_a_fence_open(before) and "```" in text[label.end() :])
+    )
     if before.endswith("```") or (is_glued and is_unquoted and not before.endswith("\\n")):
         return label if before.strip("`") and not _is_about_turns(before, prompt) else None
     # Prose that names two labels puts a word or two between them, and no whole turn.
@@ -218,8 +220,9 @@ def _next_question(text: str, prompt: str | None) -> re.Match[str] | None:
     if not prompt or "?\n" not in text or not (label := _NUMBERED.search(text)):
         return None
     number = int(label[1])
-    is_a_quiz = re.search(rf"\n{number + 1}[.)] .*\?\n", text) and _A_QUESTION.match(text, label.end())
-    is_its_own = number > 1 and not re.search(r"\d", prompt + text[: label.start()][:_LEAD_IN])
+    # The model answers each question itself, and a list that begins in words goes on with 2.
+    is_a_quiz = re.match(rf".*\?\n+[^\d\n].*\n+{number + 1}[.)] .*\?\n", text[label.end() :])
+    is_its_own = number > 2 and not re.search(r"\d", prompt + text[: label.start()][:_LEAD_IN])
     is_wanted = asks_for_tasks(prompt) or re.search(r"(?i)more|continu|next|go on|rest", prompt)
     return label if is_a_quiz and is_its_own and not is_wanted and _follows_an_answer(text, label.start()) else None
 

@@ -9,6 +9,7 @@ from workbench.analysis.asked import (
     asks_for_a_series,
     asks_for_data,
     asks_for_different_things,
+    asks_for_refrains,
     asks_for_steps,
     asks_for_suggestions,
     asks_to_repeat,
@@ -35,6 +36,8 @@ LONG_ITEM = 24
 RUNAWAY_ITEMS, ITEMS_PACKED = 40, 0.25
 # Of the last lines of one paragraph, which is at least so long, this share has come before.
 FEWEST_LINES, STALE_LINES = 12, 2 / 3
+# A song may add one line to all those before.
+STALE_VERSES = 0.95
 
 _MOST_LISTS, _MANY_THINGS = 8, 5
 _NUMBERED, _BULLET = "[0-9]{1,4}[.)、] ", "[-*•] "
@@ -47,7 +50,8 @@ _SAME_ITEM = re.compile(rf"(?m)^{_NUMBERED}(.{{8,400}}+)(?:\n\n?{_NUMBERED}\1$){
 _NAME = re.compile(r"(?=.*[^\W\d]{2})(?:\D|\b\d{4}\b|\d/\d)*+")
 _ANOTHER_PART = re.compile(r"\n1[.)]|(?i:\n. \W{0,4}(?:\w{0,6}day|week)\b)")
 _LABEL = re.compile(rf"^\s*(?:{_NUMBERED}|[-*•])")
-_OF_CODE = re.compile(r"[{}=;]|\w\(|___")
+# Unlike in `STRUCTURE`, a table's row is none.
+_OF_CODE = re.compile(r"[{}=;]|\w\(|___|:$")
 _BLANK = re.compile(r"___|\](?!\()|[>}]")
 _LETTERS = re.compile(r"[^\W\d_]{3,}")
 
@@ -98,7 +102,8 @@ def _same_lines(text: str, cut_off: bool | None, prompt: str | None) -> Finding 
     is_asked = _may_answer_each(prompt, len(lines)) or asks_for_steps(prompt) or asks_for_data(prompt)
     is_asked = is_asked or asks_to_repeat(prompt, Repeat(range(times * len(line)), line or " "))
     are_words = all(_LETTERS.search(each) for each in last) and not any(map(_OF_CODE.search, last))
-    if again < STALE_LINES * len(last) or is_asked or not are_words or leaves_a_fence_open(text):
+    needed = STALE_VERSES if asks_for_refrains(prompt) else STALE_LINES
+    if again < needed * len(last) or is_asked or not are_words or leaves_a_fence_open(text):
         return None
     # Only so many different lines could be the values of a column, as in twenty tosses of a coin.
     if len(set(lines)) < FEWEST_WORDS and len(line) < LONG_ITEM and not asks_for_different_things(prompt):

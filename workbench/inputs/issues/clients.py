@@ -38,7 +38,7 @@ _CLIENTS = (
     Client(r".*(?:ChatOllama|OllamaLLM)", _INVOKE, ("input",), "/api/chat", _OLLAMA, holds_settings=True),
 )
 _ADDRESSES = ("base_url", "api_base", "openai_api_base", "host")
-_OF_THE_CONNECTION = re.compile(r".*api_key|timeout|max_retries|streaming|verbose|callbacks")
+_OF_THE_CONNECTION = re.compile(r".*api_key|timeout|max_retries|streaming|verbose|callbacks|config|\w+_headers")
 _ROLES = {"human": "user", "ai": "assistant"}
 
 
@@ -77,13 +77,23 @@ def _sent(client: Client, chain: list[Call], script: Script) -> tuple[Any, Any]:
         tools = next((each.argument(0, "tools") for each in makers if each.verb == "bind_tools"), None)
         body = flat(held | body) | ({"tools": tools} if tools else {})
         body = {name: value for name, value in body.items() if not _OF_THE_CONNECTION.fullmatch(name)}
-        body["input"] = [*map(_turn, asked)] if isinstance(asked := body.get("input"), list) else asked
+        asked = body.pop("input", None)
+        body["messages"] = [*map(_turn, asked)] if isinstance(asked, list) else [_turn(["user", asked])]
         body["options"] = {name: body.pop(name) for name in [*body] if name in SAMPLING}
+    if client.verb == "chat_completion":
+        # Its first argument is a model or an address.
+        first = held.pop("model", makers[-1].argument(0) if makers else None)
+        held |= {"host": first} if re.match("http", str(first)) else {}
+        body = body if "host" in held else {"model": first} | body
     given = [each for name in _ADDRESSES if (each := body.pop(name, None) or held.get(name))]
     # These take the address first.
     given += [each.args[0] for each in makers[-1:] if each.args and re.match("http", str(each.args[0]))]
     url = next(iter(given), script.variables.get("openai.api_base", client.address))
-    if client.made_by == "litellm" and isinstance(model := body.get("model"), str):
+    if (
+        client.made_by == "litellm"
+        and not body.pop("custom_llm_provider", None)
+        and isinstance(model := body.get("model"), str)
+    ):
         provider, _, body["model"] = model.partition("/") if "/" in model else ("", "", model)
         url = url or (_OLLAMA if provider.startswith("ollama") else None)
     return body, url.rstrip("/") + client.path if isinstance(url, str) and client.path else url

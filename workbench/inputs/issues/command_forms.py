@@ -28,14 +28,14 @@ def lines_in(paste: Paste) -> Iterator[tuple[re.Match[str], str]]:
         yield from ((found, line) for line in _as_docker_commands(found[0][: 4 * REACH]))
     for found in first_matches(_WORDS, paste.rest()):
         words = re.findall(_ITEM, re.sub(r", +#.*", ",", found[0]))
-        yield found, shlex.join(one or other or f"${name}" for one, other, name in words)
+        yield found, " ".join(f"${name}" if name else shlex.quote(one or other) for one, other, name in words)
 
 
 def _as_docker_commands(block: str) -> Iterator[str]:
     """The containers of a compose file or a pod."""
     try:
         (containers,) = yaml.load(block, yaml.BaseLoader).values()
-    except (yaml.YAMLError, RecursionError, ValueError):
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         return
     for container in [*mapping(containers).values(), *items(containers)][:8]:
         parts = [mapping(container).get(key) for key in ("ports", "image", "entrypoint", "command", "args")]
@@ -48,7 +48,7 @@ def _as_docker_commands(block: str) -> Iterator[str]:
 
 def llama_variables(paste: Paste) -> dict[str, str]:
     """By the flag that each stands for. None if one has two values, which shows two runs."""
-    found = first_matches(_OF_LLAMA_CPP, paste.text)
+    found = [each for each in first_matches(_OF_LLAMA_CPP, paste.text) if "#" not in paste.line_around(each.start())[0]]
     flags = {(f"--{each[1].lower().replace('_', '-')}", each[2]) for each in found}
     if len(flags) > len(dict(flags)):
         return {}
@@ -57,10 +57,15 @@ def llama_variables(paste: Paste) -> dict[str, str]:
     return dict(sorted(flags))
 
 
-def config_flags(paste: Paste) -> dict[str, str]:
-    """Of the file that `--config` names, if the report shows one such file. Its keys are flags."""
+def config_flags(file: object, paste: Paste) -> dict[str, str]:
+    """Of the file that `--config` names, if one block follows that name or has a server's keys. Its keys are flags."""
+    if not isinstance(file, str):
+        return {}
+    name, text = file.rpartition("/")[2], paste.rest()
     blocks = [
-        each for each in first_matches(_CONFIG, paste.rest()) if re.search(r"(?m)^(?:model|port|\w+-[\w-]+):", each[0])
+        each
+        for each in first_matches(_CONFIG, text)
+        if re.search(r"(?m)^\w+-[\w-]+:", each[0]) or name in paste.line_around(text.rfind("\n`", 0, each.start()))[0]
     ]
     if len(blocks) != 1:
         return {}

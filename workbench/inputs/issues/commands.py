@@ -13,7 +13,7 @@ from workbench.inputs.issues.flags import SPELLINGS, WRAPPER, flat, is_on, plain
 from workbench.inputs.issues.loose_json import members_at
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoint_of, is_request
-from workbench.inputs.issues.shell_words import BASH, CMD, POWERSHELL, as_windows_reads, expanded, shell_of, words_at
+from workbench.inputs.issues.shell_words import BASH, CMD, POWERSHELL, as_windows_reads, shell_of, words_at
 from workbench.inputs.issues.tools import ANY_SCRIPT, ENGINES, LLAMA_SERVER, OLLAMA, TOOLS, Tool
 
 _GAP = r"(?:[ \t]|[\\^`][ \t]*+\n|\n(?=[ \t]*+--?[a-z])){1,200}+"
@@ -56,11 +56,12 @@ def _starts(text: str, program: str, paste: Paste, draft: ParseState) -> Iterato
 def commands_in(text: str, program: str, paste: Paste, draft: ParseState) -> Iterator[Command]:
     done = 0
     for found in (each for each in _starts(text, program, paste, draft) if each.start() >= done):
-        words, done = words_at(text, found.end(), shell_of(text[found.start() :][:REACH].partition("\n")[0]))
+        shell = shell_of(text[found.start() :][:REACH].partition("\n")[0])
+        words, done = words_at(text, found.end(), shell, paste.variables(found.start()))
         paste.effort.spend(done - found.end())
         flags, positional = dict[str, list[str]](), list[str]()
-        values, variables = positional, paste.variables(found.start())
-        for word in (expanded(each, variables) for each in words):
+        values = positional
+        for word in words:
             if flag := _FLAG.fullmatch(word):
                 values = flags[flag[1]] = flags.get(flag[1], []) if plain_name(flag[1]) in _TAKE_SEVERAL else []
             values += [word] if not flag else [flag[2]] if flag[2] else []
@@ -82,15 +83,12 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
         if found.start() < done:
             continue
         for shell in dict.fromkeys((shell_of("".join(paste.line_around(found.start()))), BASH, POWERSHELL, CMD)):
-            words, end = words_at(text, found.end(), shell)
+            words, end = words_at(text, found.end(), shell, paste.variables(found.start()))
             paste.effort.spend(2 * (end - found.end()))
             pairs = list(pairwise(["", *words, ""]))
             data = next((option[1] or after for word, after in pairs if (option := _DATA.fullmatch(word))), "")
             # Before version 7.3, PowerShell gives a program its arguments with one more layer of quoting taken off.
-            bodies = (
-                _body(each, found.start(), paste) for each in (data, *[as_windows_reads(data)] * (shell is POWERSHELL))
-            )
-            if body := next(filter(None, bodies), None):
+            if body := _body(data, paste) or (shell is POWERSHELL and _body(as_windows_reads(data), paste)):
                 urls = (word for flag, word in pairs if flag not in ("-x", "--proxy") and _ADDRESS.match(word))
                 url = next(urls, None)
                 if is_request(body) or "model" in body or ("prompt" in body and "/completion" in str(url)):
@@ -99,12 +97,11 @@ def read_curl(paste: Paste, draft: ParseState) -> None:
                 break
 
 
-def _body(data: str, at: int, paste: Paste) -> dict[str, Any]:
+def _body(data: str, paste: Paste) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(body := json.loads(data, strict=False), dict):
             # Read again, for one limit on depth and one treatment of lone surrogates.
-            variables = {name: json.dumps(value)[1:-1] for name, value in paste.variables(at).items()}
-            return members_at(expanded(json.dumps(body), variables), 1, paste.effort)[0]
+            return members_at(json.dumps(body), 1, paste.effort)[0]
     return {}
 
 
@@ -116,13 +113,18 @@ def read_commands(paste: Paste, draft: ParseState) -> None:
         paste.take(*span)
     # With these, the server needs no flag at all.
     loads = re.search(r"\bLLAMA_ARG_(?:MODEL|HF_REPO)\b", paste.rest())
-    if loads and all(each.engine != "llama.cpp" for each in draft.setups) and (given := llama_variables(paste)):
+    if (
+        loads
+        and all(each.engine != "llama.cpp" for each in (*draft.setups, *draft.launches))
+        and (given := llama_variables(paste))
+    ):
         command = _with(Command(0, 0, [], {}, {}), given)
         add_command(loads.start(), LLAMA_SERVER, command, paste.text, draft, True, "set-up")
 
 
 def _with(command: Command, flags: dict[str, str]) -> Command:
     """The command line wins."""
+    flags = {flag: value for flag, value in flags.items() if not (flag == "--model" and command.positional)}
     typed = {flag: [value] for flag, value in flags.items()} | command.flags
     return command._replace(flags=typed, given=flags | command.given)
 
@@ -130,11 +132,16 @@ def _with(command: Command, flags: dict[str, str]) -> Command:
 def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> list[tuple[int, int]]:
     """`at` is the place in the report of a text that is no part of it. Returns the spans that were read."""
     spans = []
-    for command in commands_in(text, "|".join(each.command for each in TOOLS), paste, draft):
+    commands = [*commands_in(text, "|".join(each.command for each in TOOLS), paste, draft)]
+    for command in commands:
         tool = next(each for each in TOOLS if re.compile(each.command).match(text, command.at))
-        if tool is LLAMA_SERVER:
+        # Of several runs, a variable may be set for only one.
+        if (
+            tool is LLAMA_SERVER
+            and sum(bool(re.match(tool.command, text[each.at : each.end])) for each in commands) == 1
+        ):
             command = _with(command, llama_variables(paste))
-        elif tool.engine in ("vLLM", "SGLang") and "--config" in command.flags and (flags := config_flags(paste)):
+        elif tool.engine in ("vLLM", "SGLang") and (flags := config_flags(command.given.get("--config"), paste)):
             del command.given["--config"]
             command = _with(command, flags)
         # A sentence may name a program and a flag. What really runs has a model, or more flags.

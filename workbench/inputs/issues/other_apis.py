@@ -1,5 +1,7 @@
 """A request to OpenAI's Responses API or Anthropic's Messages API, as one for chat completions."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from workbench.chat.openai import items, mapping, read_turn
@@ -8,13 +10,13 @@ _RENAMED = {"instructions": "system", "max_output_tokens": "max_tokens", "stop_s
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 
 
-def as_chat(body: dict[str, Any]) -> dict[str, Any]:
-    """One for chat completions stays as it is."""
+def as_chat(body: dict[str, Any], *, may_be_responses: bool) -> dict[str, Any]:
+    """One for chat completions stays as it is. Embeddings and speech have an `input` too."""
     body = {_RENAMED.get(name, name): value for name, value in body.items()}
-    if "messages" not in body and (asked := body.pop("input", None)) is not None:
+    if may_be_responses and "messages" not in body and (asked := body.pop("input", None)) is not None:
         body["messages"] = asked if isinstance(asked, list) else [{"role": "user", "content": asked}]
     if isinstance(body.get("messages"), list):
-        body["messages"] = [each for turn in body["messages"] for each in _turns(turn)]
+        body["messages"] = [each for turn in _with_calls_joined(body["messages"]) for each in _turns(turn)]
     if isinstance(body.get("system"), list):
         body["system"] = read_turn(body["system"]).text
     if isinstance(body.get("tools"), list):
@@ -31,6 +33,13 @@ def _tool(tool: Any) -> Any:
         return tool
     function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items() if key != "type"}
     return {"type": "function", "function": function}
+
+
+def _with_calls_joined(turns: list[Any]) -> Iterator[Any]:
+    """Calls that the model made at once are items in a row."""
+    for are_calls, group in groupby(turns, lambda each: mapping(each).get("type") == "function_call"):
+        own = [*group]
+        yield from [{"role": "assistant", "content": own}] if are_calls else own
 
 
 def _turns(turn: Any) -> list[Any]:

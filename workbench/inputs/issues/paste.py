@@ -93,7 +93,8 @@ class Paste:
     @cached_property
     def script(self) -> Script:
         """All of the report's Python, as one."""
-        return Script(self.rest(), self.effort, given_to_a_script(self.text)[0])
+        exported = {name: each for name, each in self.variables(0).items() if f"export {name}=" in self.text}
+        return Script(self.rest(), self.effort, exported | given_to_a_script(self.text)[0])
 
     def take_python(self) -> None:
         """A setting that nothing in the script reads is left for the reader of loose settings."""

@@ -16,6 +16,7 @@ _HOLDS = re.compile(
     r"dict|(?:\w+\.)?(?:GenerationConfig.*|BitsAndBytesConfig|SamplingParams|make_sampler|\w+EngineConfig)"
 )
 _PASSES = re.compile(r"json\.dumps|torch\.tensor|.*\.convert_tokens_to_ids|os\.(?:getenv|environ\.get)")
+_REMOVES = ("pop", "remove", "clear")
 # What one value counts for, in characters.
 _NODE_COST = 8
 
@@ -67,10 +68,12 @@ class Evaluator:
             case ast.List(items) | ast.Tuple(items):
                 return [of(item) for item in items]
             case ast.ListComp(item, [ast.comprehension(target, source, [])]) if isinstance(over := of(source), list):
-                made = []
+                made, outer = [], dict(self.variables)
+                self._effort.spend(len(outer))
                 for each in over[:MAX_LANES]:
                     self._assign(target, each)
                     made.append(of(item))
+                self.variables |= outer
                 return made
             # It may call one of the script's own functions.
             case ast.ListComp(ast.Call() as inner) | ast.GeneratorExp(ast.Call() as inner) | ast.Starred(inner):
@@ -96,6 +99,11 @@ class Evaluator:
             case ast.Compare(left, [ast.Eq() | ast.Is() | ast.NotEq() | ast.IsNot() as operator], [right]):
                 sides = [of(left), of(right)]
                 return (sides[0] == sides[1]) is isinstance(operator, ast.Eq | ast.Is) if is_plain(sides) else Symbol()
+            case ast.BoolOp(operator, [*first, last]):
+                for each in map(of, first):
+                    if not is_plain(each) or bool(each) is isinstance(operator, ast.Or):
+                        return each if is_plain(each) else Symbol()
+                return of(last)
             case ast.IfExp(test, one, other) if is_plain(value := of(test)):
                 return of(one if value else other)
             case ast.UnaryOp(ast.USub(), operand) if isinstance(number := of(operand), int | float):
@@ -109,6 +117,11 @@ class Evaluator:
             case ast.DictComp(_, _, [ast.comprehension(_, inner)]):
                 return of(inner)
         return Symbol()
+
+    def _replace(self, old: Any, new: Any) -> None:
+        """A list or a dict that is changed in place changes under all its names."""
+        self._effort.spend(len(self.variables))
+        self.variables |= {name: new for name, each in self.variables.items() if each is old}
 
     def _dict(self, members: dict[str, Any]) -> dict[str, Any]:
         self.dicts.append((self._at, members))
@@ -137,7 +150,12 @@ class Evaluator:
         if call.verb == "add_argument" and (names := [plain_name(each) for each in call.args if isinstance(each, str)]):
             name = max(names, key=len)
             typed = (self._given[each] for each in names if each in self._given)
-            self.variables[f"args.{name}"] = next(typed, call.keywords.get("default", Symbol(f"args.{name}")))
+            value = next(typed, call.keywords.get("default", Symbol(f"args.{name}")))
+            if (action := call.keywords.get("action")) in ("store_true", "store_false"):
+                value = any(each in self._given for each in names) is (action == "store_true")
+            self.variables[f"args.{call.keywords.get('dest', name)}"] = value
+        if isinstance(call.on, dict | list) and call.verb in _REMOVES:
+            self._replace(call.on, _without(call.on, call.verb, call.argument(0)))
         self.calls.append(call)
         return call
 
@@ -150,6 +168,12 @@ class Evaluator:
         if isinstance(operator, ast.Mult) and isinstance(left, list) and isinstance(right, int):
             return self._paid_for(left * max(0, min(right, MAX_LANES)))
         return Symbol()
+
+
+def _without(whole: dict[str, Any] | list[Any], verb: str, key: Any) -> Any:
+    if verb == "clear":
+        return type(whole)()
+    return {name: each for name, each in whole.items() if name != key} if isinstance(whole, dict) else Symbol()
 
 
 def _dotted(node: ast.expr) -> str:

@@ -11,7 +11,8 @@ from workbench.inputs.issues.work_budget import MAX_DEPTH, WorkBudget
 _START = re.compile(
     r"^[ \t]*+#[^\n]*+|(?:^(?P<indent>[ \t]*+)|` ?|; )(?P<head>(?:async )?(?:def|for|with) \w"
     r"|class \w++(?:\([\w., ]*+\))?:|else:|except\b"
-    r"|(?:el)?if (?=[^\n;]{1,300}:(?:\s|$))|return (?!\(\w+\))[\w(]|del \w+\["
+    r"|(?:el)?if (?=[^\n;]{1,300}:(?:\s|$))|return (?!\(\w+\))[\w(]"
+    r"|(?<=  )(?:return|break|continue)$|global \w|del \w+\["
     r"|(?:return |await ){0,2}[A-Za-z_][\w.]{0,120}+(?:\(|(?:[\[,:][^=`\n]{1,80}?)?[ \t]{0,40}\+?=(?!=)))",
     re.ASCII | re.MULTILINE,
 )

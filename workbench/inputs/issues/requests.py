@@ -73,7 +73,7 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         if request.whole and re.search(r":11434/api/", url) and (outside := request.body.keys() & SAMPLING):
             setup.ignore(sorted(outside), "Ollama's own API reads it only inside `options`")
             request = replace(request, body={name: each for name, each in request.body.items() if name not in outside})
-        body = flat(request.body) if re.search("embed|rerank|score", url[-40:]) else as_chat(flat(request.body))
+        body = as_chat(flat(request.body), may_be_responses=not url or "/responses" in url)
         if before.body and not request.whole:
             body = _completed(body, before.body)
             where = paste.where(request.source, request.at)

@@ -28,7 +28,7 @@ _NEVER_RUN = "the script loads it and generates nothing, so the broken model may
 _LEAVES_THE_MODEL = re.compile(
     r"print\w*|type|len|next|isinstance|eval|to|cuda|cpu|npu|xpu|(?:named_)?(?:parameters|modules)|state_dict|device"
     r"|get_\w+(?<!peft_model)|save\w*|push\w*|\w*Trainer|\w*Streamer|for_inference|from_engine_args|decode|append"
-    r"|load_lora|apply_chat_template|encode|(?:dis|en)able_adapter|tokenizer"
+    r"|info|debug|to_dict|requires_grad_|load_lora|apply_chat_template|encode|(?:dis|en)able_adapter|tokenizer"
 )
 _CHANGES_THE_RUN = re.compile(r"train|autocast|add_(?:special_)?tokens|set_default_dtype")
 _OF_LOADING = ("cache_dir", "token", "trust_remote_code", "local_files_only")
@@ -76,8 +76,10 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
     unused += [name for name, each in left.items() if name.startswith("prompt") and isinstance(each, str | list)]
     if unused := unused + [name for name, each in left.items() if isinstance(each, dict) and each.keys() & LOOSE]:
         draft.ignored.append(f"{', '.join(unused)}: the script sets it, and no lane does.")
-    if undecided := ", ".join(sorted(script.undecided)):
-        draft.assumed.append(f"The script sets {undecided} in several branches. The first branch is taken.")
+    if undecided := ", ".join(sorted(script.undecided - {"device"})):
+        draft.assumed.append(
+            f"The script sets {undecided} under a condition that is not known. Its first branch is taken."
+        )
 
 
 class _Reading:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import islice, pairwise
 from typing import Any
 
+from workbench.inputs.issues.flags import plain_name
 from workbench.inputs.issues.loose_json import unescaped
 
 # A rendered page loses the mark that continues a line, so an option on the next line continues it too.
@@ -29,6 +30,7 @@ CMD = re.compile(
 # A training command has about a hundred.
 _MOST_WORDS = 400
 _RUNS_A_SCRIPT = re.compile(r"""(?<![\w=])((?:[A-Z_]{1,60}=[^\s"']{1,300} ){0,8})python3? [\w./-]{1,200}\.py\b""")
+_LITERAL_KINDS = ("single", "escaped", "doubled", "one")
 _FLAG_AND_VALUE = re.compile(r"\A(--[\w-]+)=")
 _LITERAL = re.compile(r"True|False|-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,18})?")
 # The last is a field of a Python f-string.
@@ -58,7 +60,7 @@ def shell_of(line: str) -> re.Pattern[str]:
     return POWERSHELL if on_windows else BASH
 
 
-def words_at(text: str, at: int, shell: re.Pattern[str]) -> tuple[list[str], int]:
+def words_at(text: str, at: int, shell: re.Pattern[str], variables: dict[str, str]) -> tuple[list[str], int]:
     """And where they end: at a line's end, a pipe, a redirection or a comment."""
     words: list[list[str]] = [[]]
     while len(words) <= _MOST_WORDS and (part := shell.match(text, at)):
@@ -68,7 +70,8 @@ def words_at(text: str, at: int, shell: re.Pattern[str]) -> tuple[list[str], int
         if kind == "gap":
             words.append([])
         else:
-            words[-1].append(_UNQUOTE.get(kind, str)(part[kind]))
+            piece, is_literal = _UNQUOTE.get(kind, str)(part[kind]), kind in _LITERAL_KINDS or "\\$" in part[0]
+            words[-1].append(piece if is_literal else expanded(piece, variables))
         at = part.end()
     return ["".join(word) for word in words if word], at
 
@@ -85,10 +88,9 @@ def given_to_a_script(text: str) -> tuple[dict[str, Any], range]:
     runs = [*islice(_RUNS_A_SCRIPT.finditer(text), 2)]
     if len(runs) != 1:
         return {}, range(0)
-    typed, end = words_at(text, runs[0].end(), BASH)
+    typed, end = words_at(text, runs[0].end(), BASH, {})
     words = [part for word in typed for part in _FLAG_AND_VALUE.split(word) if part]
     pairs = [(flag, "True" if value[:2] == "--" else value) for flag, value in pairwise([*words, "--"])]
-    given = {flag.lstrip("-").replace("-", "_"): value for flag, value in pairs if re.match("--?[a-z]", flag)}
-    given |= dict(each.split("=", 1) for each in runs[0][1].split())
+    given = {plain_name(flag): value for flag, value in pairs if re.match("--?[a-z]", flag)}
     values = {name: literal_eval(value) if _LITERAL.fullmatch(value) else value for name, value in given.items()}
-    return values, range(runs[0].start(), end)
+    return values | dict(each.split("=", 1) for each in runs[0][1].split()), range(runs[0].start(), end)
