@@ -22,7 +22,7 @@ class Script(Evaluator):
         super().__init__(effort, given)
         top = statements_in(text, effort)
         self.statements = [*flattened(top)]
-        # The names that several branches of an `if` set, where it is not known which is taken.
+        # The names that are set under a condition that is not known.
         self.undecided = set[str]()
         self._functions = dict(reversed([each for statement in self.statements for each in _defined_by(statement)]))
         self._sites = dict(reversed([*self._call_sites()]))
@@ -61,6 +61,7 @@ class Script(Evaluator):
             if isinstance(statement.node, ast.If):
                 taken = self._branch(statement, statement.node.test, taken if statement.clause else False)
             else:
+                taken = False
                 self._follow(statement)
 
     def _branch(self, statement: Statement, test: ast.expr, taken: bool | None) -> bool | None:
