@@ -374,8 +374,8 @@ MOJIBAKE = Kind(
     Nature.NONE,
     meaning="UTF-8 was read as Latin-1 or Windows-1252, so that `é` shows as `Ã©`.",
     rule="Such letters, outside code, spell valid UTF-8, and the prompt has none.",
-    causes="A client's default encoding for a stream or file, or training rows that were read that way.",
-    next_step="Read them as UTF-8. With `requests`, set `response.encoding`.",
+    causes="A default encoding, in a client or when training rows were read.",
+    next_step="Name UTF-8 there, as in `response.encoding`.",
     reported_as="mojibake",
 )
 SPLIT_CHARACTER = Kind(
