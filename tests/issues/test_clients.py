@@ -94,7 +94,7 @@ def test_an_answer_as_node_prints_it_gives_the_reply_and_what_llama_cpp_was_aske
         'PORT = 8001\nsubprocess.Popen(["vllm", "serve", "a/b-7B", "--port", str(PORT), "--kv-cache-dtype", "fp8"])',
         'CMD [\n  "vllm", "serve", "a/b-7B",\n  "--port", "8001",\n  "--kv-cache-dtype", "fp8"\n]',
         'path = "a/b-7B"\nrun(f"""\nvllm serve {path} --port 8001 --kv-cache-dtype fp8\n""")',
-        "vllm serve --config c.yaml --port 8001\n```\n\n```yaml\nmodel: a/b-7B\nport: 9\nkv-cache-dtype: fp8",
+        "vllm serve --config c.yaml --port 8001\n```\n\n```yaml\nmodel: a/b-7B \nport: 9\nkv-cache-dtype: fp8 ",
         "OWNER=a\nMODEL=$OWNER/b-7B\nvllm serve $MODEL --port ${PORT:-8001} --kv-cache-dtype fp8\nMODEL=c/d-7B",
         "docker run -p 8001:8080 -e LLAMA_ARG_MODEL=a/b-7B -e LLAMA_ARG_CACHE_TYPE_K=fp8 ghcr.io/x/llama.cpp:server",
         "export LLAMA_ARG_CACHE_TYPE_K=fp8 LLAMA_ARG_PORT=9\nllama-server -m a/b-7B --port 8001",

@@ -71,4 +71,4 @@ def config_flags(file: object, paste: Paste) -> dict[str, str]:
         return {}
     paste.take(*blocks[0].span())
     pairs = re.findall(r"(?m)^([\w-]+): +(.+?)(?: +#.*)?$", blocks[0][0])
-    return {f"--{name}": value.strip("\"'") for name, value in pairs}
+    return {f"--{name}": value.strip("\"' ") for name, value in pairs}
