@@ -7,6 +7,7 @@ from itertools import pairwise, product
 
 import pytest
 
+from tests.support.replies import codes
 from tests.support.traces import found, spans
 from workbench.analysis.plain_text import text_findings
 
@@ -214,10 +215,6 @@ HEALTHY = {
     "a format that is explained": ("Alpaca's prompt format has two parts.\n\n### Instruction:\nThe task.",),
     "a quiz": ("Here is one.\n\nQuestion: What floats?\nAnswer: Cork.", "Write a quiz."),
 }
-
-
-def codes(text, prompt=None, cut_off=None):
-    return [finding.code for finding in text_findings(text, prompt=prompt, cut_off=cut_off)]
 
 
 @pytest.mark.parametrize("name", BROKEN)

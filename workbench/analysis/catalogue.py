@@ -362,7 +362,8 @@ UNDECODED_TOKENS = Kind(
     "error",
     Nature.NONE,
     meaning="The text shows tokens as the vocabulary spells them, with `Ġ` or `▁` for a space.",
-    rule="Three such marks join words and outnumber the spaces, or letters spell UTF-8 bytes. The prompt has none.",
+    rule="Outside code, three such marks join words and outnumber the spaces, or letters spell UTF-8 bytes. "
+    "The prompt has none.",
     causes="A tokenizer that was loaded or saved with another family's decoder, or a server that joins token names.",
     next_step="Check `tokenizer_class`, and `decoder` in tokenizer.json. Add a lane with the base model's `tokenizer`.",
     reported_as="[Ġ▁]",

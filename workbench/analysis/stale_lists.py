@@ -80,11 +80,11 @@ def _stale_items(text: str, cut_off: bool | None, prompt: str | None) -> Finding
 def _taken_again(items: list[str], prompt: str | None) -> str | None:
     """A list that has run out of items, and takes earlier ones again in another order."""
     different = set(items)
-    again = LIST_ITEMS - (len(different) - len(set(items[:-LIST_ITEMS])))
+    again = _came_before(items)
     # Steps with numbers in them repeat by their nature.
     are_names = sum(bool(_NAME.fullmatch(item)) for item in different) >= max(FEWEST_WORDS, 0.8 * len(different))
     item, times = Counter(items).most_common(1)[0]
-    if again < STALE_ITEMS or not are_names or asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " ")):
+    if again < STALE_ITEMS or not are_names or _is_asked_for(prompt, item, times):
         return None
     return f"Of a list's last {LIST_ITEMS} items, {again} came before. {quotation(item)} comes {times:,} times."
 
@@ -95,15 +95,14 @@ def _same_lines(text: str, cut_off: bool | None, prompt: str | None) -> Finding 
     if not prompt or paragraph.count("\n") < FEWEST_LINES or not is_stuck(text, cut_off):
         return None
     lines = [_LABEL.sub("", line).strip() for line in paragraph.split("\n")[:-1]]
-    last = lines[-LIST_ITEMS:]
-    again = len(last) - (len(set(lines)) - len(set(lines[: -len(last)])))
+    last, again = lines[-LIST_ITEMS:], _came_before(lines)
+    if again < STALE_LINES * len(last) or (again < STALE_VERSES * len(last) and asks_for_refrains(prompt)):
+        return None
     line, times = Counter(lines).most_common(1)[0]
     # Moves, code and made-up data repeat by their nature.
     is_asked = _may_answer_each(prompt, len(lines)) or asks_for_steps(prompt) or asks_for_data(prompt)
-    is_asked = is_asked or asks_to_repeat(prompt, Repeat(range(times * len(line)), line or " "))
     are_words = all(_LETTERS.search(each) for each in last) and not any(map(_OF_CODE.search, last))
-    needed = STALE_VERSES if asks_for_refrains(prompt) else STALE_LINES
-    if again < needed * len(last) or is_asked or not are_words or leaves_a_fence_open(text):
+    if is_asked or _is_asked_for(prompt, line, times) or not are_words or leaves_a_fence_open(text):
         return None
     # Only so many different lines could be the values of a column, as in twenty tosses of a coin.
     if len(set(lines)) < FEWEST_WORDS and len(line) < LONG_ITEM and not asks_for_different_things(prompt):
@@ -134,11 +133,20 @@ def _one_item(text: str, prompt: str) -> Finding | None:
         item, times = found[1], found[0].count(found[1])
         is_enough = item.count(" ") >= 2 or len(item.encode(errors="replace")) >= 2 * LONG_ITEM
         is_enough &= times * len(item.encode(errors="replace")) >= ONE_ITEM_BYTES
-        is_asked = _may_answer_each(prompt, times) or asks_to_repeat(prompt, Repeat(range(times * len(item)), item))
+        is_asked = _may_answer_each(prompt, times) or _is_asked_for(prompt, item, times)
         if is_enough and not (is_asked or asks_for_steps(prompt) or _BLANK.search(item) or is_filler(item)):
             message = f"{times:,} items in a row are all {quotation(item)}."
             return in_text(REPETITION_LOOP, range(*found.span()), message, "loops", "warning")
     return None
+
+
+def _came_before(items: list[str]) -> int:
+    """How many of the last items."""
+    return len(items[-LIST_ITEMS:]) - (len(set(items)) - len(set(items[:-LIST_ITEMS])))
+
+
+def _is_asked_for(prompt: str | None, item: str, times: int) -> bool:
+    return asks_to_repeat(prompt, Repeat(range(times * len(item)), item or " "))
 
 
 def _may_answer_each(prompt: str, items: int) -> bool:

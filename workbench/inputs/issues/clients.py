@@ -8,8 +8,9 @@ from workbench.inputs.issues.flags import SAMPLING, flat
 from workbench.inputs.issues.python_script import Script
 from workbench.inputs.issues.python_values import Call
 from workbench.inputs.issues.requests import is_request
+from workbench.inputs.issues.tools import OLLAMA
 
-_OLLAMA = "http://localhost:11434"
+_OLLAMA = f"http://localhost:{OLLAMA.port}"
 
 
 class Client(NamedTuple):
@@ -43,12 +44,11 @@ _ROLES = {"human": "user", "ai": "assistant"}
 
 
 def request_of(call: Call, packages: dict[str, str], script: Script, draft: ParseState) -> bool:
-    """Whether it is one. If so it is added. `packages` holds where each imported name is from."""
+    """Whether it is one. If so it is added."""
     chain = [call]
     while isinstance(chain[-1].on, Call):
         chain.append(chain[-1].on)
-    first = chain[-1].name.partition(".")[0]
-    name = ".".join(filter(None, (packages.get(first), chain[-1].name)))[:200]
+    name = chain[-1].full_name(packages)
     made_by = name if len(chain) > 1 else name.rpartition(".")[0]
     fitting = (each for each in _CLIENTS if re.search(rf"(?:^|\.)(?:{each.verb})$", call.name[-80:]))
     if client := next((each for each in fitting if re.fullmatch(each.made_by, made_by)), None):

@@ -220,8 +220,9 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -
     # A title, or a first mention, gives only a piece of what is quoted in full further on.
     pieces = [each for each in replies if any(each.text in other.text != each.text for other in replies)]
     faulty = [each.text for each in replies if each.faults]
-    replies.sort(key=lambda each: not each.faults)
-    return sorted(replies, key=lambda each: (not any(text in each.text for text in faulty), each in pieces))
+    return sorted(
+        replies, key=lambda each: (not any(text in each.text for text in faulty), each in pieces, not each.faults)
+    )
 
 
 def _with_repeats(text: str, start: int, paste: Paste) -> str:

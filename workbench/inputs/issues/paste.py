@@ -49,6 +49,7 @@ class Paste:
         self.text = _INDENTED.sub(lambda block: f"{block[1]}````\n{dedent(block[2])}\n````", text)
         self.effort = WorkBudget(len(self.text))
         self._assigned = first_matches(_ASSIGNED, self.text, 1_000)
+        self._given, self._script_command = given_to_a_script(self.text)
         self.remedies = [range(*each.span()) for each in first_matches(REMEDY, self.text)]
         self._rest, self._taken = self.text, list[tuple[int, int]]()
 
@@ -94,15 +95,14 @@ class Paste:
     def script(self) -> Script:
         """All of the report's Python, as one."""
         exported = {name: each for name, each in self.variables(0).items() if f"export {name}=" in self.text}
-        return Script(self.rest(), self.effort, exported | given_to_a_script(self.text)[0])
+        return Script(self.rest(), self.effort, exported | self._given)
 
     def take_python(self) -> None:
         """A setting that nothing in the script reads is left for the reader of loose settings."""
         script = self.script
         unread = {at for at, name, _ in script.assignments if name in LOOSE and name not in script.read}
-        given, command = given_to_a_script(self.text)
-        if given and all(f"args.{name}" in script.read for name in given):
-            self.take(command.start, command.stop)
+        if self._given and all(f"args.{name}" in script.read for name in self._given):
+            self.take(self._script_command.start, self._script_command.stop)
         self._taken += [(each.start, each.end) for each in script.statements if each.start not in unread]
 
 

@@ -47,10 +47,11 @@ class Script(Evaluator):
         nodes = [node for each in self.statements for node in ast.walk(each.node)]
         made = (each for each in nodes if isinstance(each, ast.Assign) and isinstance(each.value, ast.Call))
         objects = {"self"} | {_name(each.targets[0]) for each in made if _name(each.value) in self._functions}
+        owners = objects | self._functions.keys()
         for node in (each for each in nodes if isinstance(each, ast.Call)):
             if isinstance(node.func, ast.Name):
                 yield node.func.id, node
-            elif isinstance(node.func, ast.Attribute) and _name(node.func.value) in {*objects, *self._functions}:
+            elif isinstance(node.func, ast.Attribute) and _name(node.func.value) in owners:
                 yield f".{node.func.attr}", node
 
     def _follow_all(self, statements: list[Statement]) -> None:

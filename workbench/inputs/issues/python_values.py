@@ -28,6 +28,10 @@ class Call:
     def verb(self) -> str:
         return self.name.rpartition(".")[2]
 
+    def full_name(self, packages: dict[str, str]) -> str:
+        """`packages` holds where each imported name is from."""
+        return ".".join(filter(None, (packages.get(self.name.partition(".")[0]), self.name)))[:200]
+
     def argument(self, index: int, *names: str) -> Any:
         named = (self.keywords[name] for name in names if name in self.keywords)
         return next(named, self.args[index] if index < len(self.args) else None)

@@ -97,7 +97,7 @@ class _Reading:
 
     def follow(self, call: Call) -> bool:
         """Whether the call is understood."""
-        name = ".".join(filter(None, (self._packages.get(call.name.partition(".")[0]), call.name)))[:200]
+        name = call.full_name(self._packages)
         own, given = self._model(call.on), self._model(call.argument(0))
         if threaded := self._model(call.keywords.get("target")):
             self.run(threaded, replace(call, args=[], keywords={"generation_kwargs": call.keywords.get("kwargs")}))
