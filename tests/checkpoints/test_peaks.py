@@ -1,6 +1,7 @@
 import pytest
 import torch
-from transformers import LlamaForCausalLM
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from tests.support import models
@@ -8,6 +9,8 @@ from tests.support.families import TEXT, family_model
 from tests.support.stock import Stock, lane, only, run
 from workbench.engines.local import chunks
 from workbench.engines.local.peak_recorder import PeakRecorder
+from workbench.engines.local.peaks import PeakWatch, peaks_in_float32, record_peaks
+from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.step_peaks import StepPeaks
 
 
@@ -136,6 +139,20 @@ def test_the_steps_give_the_peaks_that_a_pass_gives(tmp_path, monkeypatch, tiny,
     passed = lane(model, adapter=adapter).peaks
     assert (stepped.modules, stepped.where) == (passed.modules, passed.where)
     assert stepped.values == [pytest.approx(row, rel=1e-3) for row in passed.values]
+
+
+@pytest.mark.parametrize("family", [*TEXT, "gpt2", "lora"])
+def test_widening_gives_the_peaks_of_the_same_weights_in_float32(tmp_path, tiny, tiny_lora, family):
+    build = family_model if family in TEXT else models.tiny_model
+    folder = tiny if family == "lora" else build(tmp_path, family, models.SMOL)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float16)
+    model = PeftModel.from_pretrained(model, tiny_lora) if family == "lora" else model
+    batch, dtypes = Batch([5, 6, 7, 8], [[5, 6, 7, 8]], [[1] * 4]), [each.dtype for each in model.parameters()]
+    wide = peaks_in_float32(model, batch, [9, 10], lambda _: None)
+    assert [each.dtype for each in model.parameters()] == dtypes
+    stock = record_peaks(model.float, batch, [9, 10], None, PeakWatch(batch, steps_alone=False), lambda _: None)
+    assert wide.modules == stock.modules
+    assert wide.values == [pytest.approx(row, rel=5e-4) for row in stock.values]
 
 
 def test_a_peak_that_a_step_overwrites_is_not_lost(tiny, monkeypatch):

@@ -12,6 +12,7 @@ import workbench
 from tests.support import models
 from tests.support.stock import Stock, case, faults, lane, run
 from workbench.analysis.catalogue import MISSED_STOP
+from workbench.checkpoints import assembly
 from workbench.diagnosis.decoder import tried_decoder
 from workbench.diagnosis.defects import defects_behind
 from workbench.diagnosis.diagnose import add_diagnoses, run_and_diagnose
@@ -94,6 +95,21 @@ def test_overflow_is_located_with_its_true_size_and_the_model_is_left_as_found(o
     )
     assert all(each.detail for each in found.experiments if each.outcome == "skipped")
     assert lane(overflowing).tokens.logprob == before
+
+
+def test_an_overflow_is_measured_without_loading_the_model_in_float32(overflowing, tmp_path, monkeypatch):
+    load, loaded = assembly.load_model, []
+    monkeypatch.setattr(assembly, "load_model", lambda *given: loaded.append(given[1].dtype) or load(*given))
+    (found,) = diagnose(str(shutil.copytree(overflowing, tmp_path / "unloaded")), dtype="float16")
+    assert "In float32 that value is" in found.explanation[1]
+    assert loaded == ["float16", "bfloat16"]
+
+
+def test_a_weight_that_float16_cannot_hold_is_measured_from_the_file(tiny, tmp_path):
+    model = models.altered(tmp_path, tiny, lambda model: model.model.layers[1].mlp.down_proj.weight[0, :1].fill_(1e7))
+    found = diagnose(model, dtype="float16", max_new_tokens=2)[0]
+    assert found.where.startswith("model.layers.1.mlp.down_proj")
+    assert "In float32 that value is" in " ".join(found.explanation)
 
 
 def test_a_reporter_with_a_v100_is_not_offered_bfloat16(overflowing):

@@ -129,7 +129,7 @@ def test_diagnose_says_what_did_not_fit_and_still_locates_an_overflow(deep, tmp_
     assert faults(trace) == ["nonfinite-logits"]
     assert (found.cause, found.where, found.verified) == ("fp16-overflow", "model.layers.1.self_attn.v_proj", False)
     said = " ".join(found.explanation)
-    assert "In bfloat16 that value is" in said
+    assert "In float32 that value is" in said
     assert "did not fit in memory: dtype → float32" in said
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from workbench.analysis.catalogue import NONFINITE_LOGITS
-from workbench.diagnosis.fault import Fault
+from workbench.diagnosis.fault import Fault, Overrides
 from workbench.diagnosis.trials import TrialRunner
 from workbench.schema.audit import FLOAT16_MAX, Origin, Peaks
 
@@ -22,19 +22,12 @@ def locate(fault: Fault, runner: TrialRunner) -> Location | None:
     if fault.kind is not NONFINITE_LOGITS:
         return None
     runner = replace(runner.afresh(), measure=True)
-    same_tokens = {"force": [token or 0 for token in lane.tokens.id[: fault.finding.span.start + 1]]}
-    peaks = lane.peaks or getattr(
-        runner.run("the same tokens again, watching every module", same_tokens).lane, "peaks", None
-    )
+    same_tokens: Overrides = {"force": [token or 0 for token in lane.tokens.id[: fault.finding.span.start + 1]]}
+    peaks = lane.peaks or _peaks(runner, "the same tokens again, watching every module", same_tokens)
     if peaks is None:
         return None
-    wide, dtype = None, ""
-    # bfloat16 has float32's range, and fits wherever the lane does.
-    for dtype in ("float32", "bfloat16") if lane.settings.get("dtype") == "float16" else ():
-        if wide := getattr(
-            runner.run(f"the same tokens in {dtype}", same_tokens | {"dtype": dtype}).lane, "peaks", None
-        ):
-            break
+    is_float16 = lane.settings.get("dtype") == "float16"
+    wide, dtype = _in_a_wider_dtype(runner, same_tokens) if is_float16 and peaks.origin else (None, "")
     if not peaks.origin:
         return Location(
             None, "One pass over these tokens finds no NaN in any module, so it depends on how they are run."
@@ -56,6 +49,23 @@ def locate(fault: Fault, runner: TrialRunner) -> Location | None:
     elif wide:
         sentence += f" In {dtype} no module's output is too large."
     return Location(_plain(origin.module), sentence + _whose(origin, fault))
+
+
+def _in_a_wider_dtype(runner: TrialRunner, same_tokens: Overrides) -> tuple[Peaks | None, str]:
+    # Widening needs no second model, but cannot bring back a weight that overflowed as it was loaded.
+    wide = _peaks(replace(runner.afresh(), widen=True), "the same tokens in float32", same_tokens)
+    if wide and not wide.origin and wide.first_beyond_float16:
+        return wide, "float32"
+    # bfloat16 has float32's range, and fits wherever the lane does.
+    for dtype in ("float32", "bfloat16"):
+        if wide := _peaks(runner, f"the same tokens, with weights in {dtype}", same_tokens | {"dtype": dtype}):
+            return wide, dtype
+    return None, ""
+
+
+def _peaks(runner: TrialRunner, title: str, overrides: Overrides) -> Peaks | None:
+    lane = runner.run(title, overrides).lane
+    return lane.peaks if lane else None
 
 
 def _when(peaks: Peaks, origin: Origin) -> str:

@@ -1,5 +1,6 @@
 """The smallest prompt that still has the fault."""
 
+from workbench.analysis.catalogue import NONFINITE_LOGITS
 from workbench.diagnosis.search import Search
 from workbench.diagnosis.trials import horizon
 from workbench.schema.diagnosis import Experiment
@@ -16,6 +17,8 @@ def shrink_prompt(search: Search) -> dict[str, str] | None:
         return None
     kept = {name: text for name in ("prompt", "system") if (text := getattr(given, name))}
     runs = budget = min(max(_SHRINKING_TOKENS // horizon(finding), _FEWEST_RUNS), _MOST_RUNS)
+    # A prompt that fails later than the lane's own is of no use, so no token after that one is made.
+    cap = {"max_new_tokens": finding.span.start + 1} if search.fault.kind is NONFINITE_LOGITS else {}
     for name in kept:
         # Text without spaces, such as Chinese, shrinks by characters.
         joiner = " " if " " in kept[name] or kept[name].isascii() else ""
@@ -24,7 +27,7 @@ def shrink_prompt(search: Search) -> dict[str, str] | None:
         while runs and size and len(words) > 1:
             fewer = words[:start] + words[start + size :]
             runs -= 1
-            shorter = kept | {name: joiner.join(fewer)}
+            shorter = {**kept, name: joiner.join(fewer), **cap}
             if fewer and search.shows(search.runner.run("a shorter prompt", shorter, finding)):
                 words, kept[name] = fewer, joiner.join(fewer)
             else:

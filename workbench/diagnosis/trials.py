@@ -48,6 +48,8 @@ class TrialRunner:
     failure: Failure | None = None
     # Whether runs look inside the model afterwards, which few experiments need.
     measure: bool = False
+    # Whether they look in float32.
+    widen: bool = False
     _done: dict[str, Trial] = field(default_factory=dict)
 
     def afresh(self) -> "TrialRunner":
@@ -71,7 +73,7 @@ class TrialRunner:
         if whole_key not in self._done and key not in self._done:
             # Offloaded, one experiment on wider weights would take the time of all the others.
             widens = overrides.get("dtype") == "float32" or "quantization" in overrides
-            options = RunOptions(prompt_ids=prompt_ids, measure=self.measure, may_offload=not widens)
+            options = RunOptions(prompt_ids=prompt_ids, measure=self.measure, widen=self.widen, may_offload=not widens)
             (trial,) = self._run(title, [overrides], watching, options, goes_on)
             self._done[whole_key if trial.is_whole else key] = trial
         return self._done.get(whole_key) or self._done[key]

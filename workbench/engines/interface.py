@@ -30,6 +30,8 @@ class RunOptions:
     prompt_ids: list[int] | None = None
     # Whether the lanes are looked into: the peaks, and an adapter's effect on the logits.
     measure: bool = True
+    # Whether the peaks are computed in float32, on the lane's own weights.
+    widen: bool = False
     # Whether a model that fits no device may lie in the host's memory or on disk, where it runs far slower.
     may_offload: bool = True
     # The tokenizer of each model that runs locally, which gives the bytes of a server's ids for the same model.

@@ -15,7 +15,7 @@ from workbench.checkpoints.loader import Loader
 from workbench.engines.events import Measured, TokenMade
 from workbench.engines.interface import RunOptions
 from workbench.engines.local.linear import for_measuring
-from workbench.engines.local.peaks import record_peaks
+from workbench.engines.local.peaks import peaks_in_float32, record_peaks
 from workbench.engines.local.predicting import predicting
 from workbench.engines.local.setup import Audited
 from workbench.engines.local.shift import logit_shift
@@ -53,6 +53,8 @@ def measure_run(
 
     def peaks() -> Peaks | None:
         report(0)
+        if options.widen:
+            return peaks_in_float32(loader.model(lane.settings, lane.options), lane.batch, reply.ids[:-1], report)
         # One rounding can decide an overflow, so a NaN that is still to be found needs the lane's own kernels.
         is_sought = reply.first_broken is not None and (reply.first_broken > 0 or not lane.peak_watch.cache)
         own = clone_sharing_weights if is_sought else for_measuring

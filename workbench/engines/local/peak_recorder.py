@@ -32,7 +32,7 @@ class _Products(TorchFunctionMode):
 
 
 class PeakRecorder:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype | None = None) -> None:
         layers = find_layers(base_of(model))
         self.calls = 0
         self.origin: Origin | None = None
@@ -41,7 +41,7 @@ class PeakRecorder:
         self.modules: dict[str, int] = {}
         self.values: list[list[float]] = [[] for _ in layers]
         self.where: list[list[int]] = [[] for _ in layers]
-        self.dtype = base_of(model).dtype
+        self.dtype = dtype or base_of(model).dtype
         self._length = 0
         self._after_layers: list[tuple[str, torch.Tensor]] = []
         self._awaits_scores: int | None = None

@@ -15,6 +15,7 @@ from workbench.engines.local.peak_recorder import PeakRecorder
 from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.step_peaks import StepPeaks
 from workbench.engines.local.stepper import Stepper, is_plain_cache
+from workbench.engines.local.widening import widened
 from workbench.schema.audit import Peaks
 
 
@@ -79,14 +80,33 @@ def record_peaks(
     recorder, cache, steps = watch.recorder, watch.cache, watch.steps
     # They are used up below, so a second attempt starts from the beginning.
     watch.give_up()
-    is_own = [bool(flag) for flag in batch.mask[0]] + [True] * len(reply)
     if recorder and recorder.layers and cache:
-        recorder.close_chunk(torch.tensor(is_own[: len(batch.rows[0])]))
+        recorder.close_chunk(torch.tensor(batch.mask[0], dtype=torch.bool))
         if first_broken is None and steps and steps.hand_over(len(reply)):
             return _as_peaks(recorder, batch)
     model = load()
-    if not (recorder := recorder or PeakRecorder(model)).layers:
+    return _in_one_pass(model, recorder or PeakRecorder(model), batch, reply, first_broken, report, cache)
+
+
+def peaks_in_float32(model: Any, batch: Batch, reply: list[int], report: Callable[[float], None]) -> Peaks | None:
+    """`None` also for weights that are quantized, spread or offloaded."""
+    if not has_plain_weights(model):
         return None
+    return _in_one_pass(wide := widened(model), PeakRecorder(wide, torch.float32), batch, reply, None, report, {})
+
+
+def _in_one_pass(
+    model: Any,
+    recorder: PeakRecorder,
+    batch: Batch,
+    reply: list[int],
+    first_broken: int | None,
+    report: Callable[[float], None],
+    cache: dict[str, Any],
+) -> Peaks | None:
+    if not recorder.layers:
+        return None
+    is_own = [bool(flag) for flag in batch.mask[0]] + [True] * len(reply)
     # Attention spreads a NaN to the positions before it in the same call, which were healthy when they ran.
     # The head is computed at a call's last position only, so the broken step also ends one.
     after = len(batch.rows[0]) + (first_broken or 0)
