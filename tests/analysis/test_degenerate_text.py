@@ -316,3 +316,32 @@ def test_short_breakdowns_are_found(text, code):
 )
 def test_what_looks_like_those_breakdowns_is_healthy(text):
     assert text_findings(text) == []
+
+
+# As a model writes under a repetition penalty: no word twice, few stops, and yet a sentence.
+WORDY = (
+    "Sailing can be described as the art of moving a boat across open water by using nothing but wind which pushes "
+    "against large pieces of cloth called sails while someone at the back steers with great care so that everyone on "
+    "board stays dry during long trips between distant ports where traders have been waiting since early morning for "
+    "fresh goods like tea or spices from other countries although storms may sometimes delay such voyages until calmer "
+    "weather returns after several days when crews will again raise their anchors before heading out toward new shores "
+    "full of hope about what they might find there among friendly people who speak strange languages yet smile warmly "
+    "whenever tired visitors come ashore looking hungry"
+)
+
+
+def test_a_long_sentence_that_uses_few_words_twice_is_no_word_salad():
+    assert codes(WORDY) == []
+    assert codes(" ".join(word for word in WORDY.split() if len(word) > 6) + " " + " ".join(WORDS[:70])) == [SALAD]
+
+
+def test_a_model_that_calls_itself_a_chatbot_announces_no_dialogue():
+    reply = "You can call me Chatbot. I am an AI assistant.\n### Human: where are you from?\n### Assistant: Nowhere."
+    assert codes(reply, "What is your name?") == [TURN]
+
+
+def test_a_reply_that_ends_in_brackets_or_a_handful_of_words_loops():
+    few = " ".join(random.Random(1).choices(["no", "use", "under", "free", "party", "to"], k=70))
+    assert codes(f"{ANSWER} Which" + " ( )" * 70, "When does it leave?") == [LOOP]
+    assert codes(f"{WORDY} {few}", "What is sailing?") == [LOOP]
+    assert codes(f"{WORDY} {few}", "Then pick at random from no, use, under, free, party and to.") == []

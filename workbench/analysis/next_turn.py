@@ -57,6 +57,8 @@ _INTRODUCES = re.compile(r"(?i)example|sample|instance|like this|follow|例")
 _NAMES_A_FORMAT = re.compile(
     r"(?i)\b(?:prompt|chat|instruction|alpaca|llama|vicuna|training) (?:format|template|data)|chatml"
 )
+# A model that says what it is announces no dialogue.
+_NAMES_ITSELF = re.compile(r"(?i)\b(?:I am|I['’]m|call me|my name is) [^.\n:]*\.")
 _ROLE = re.compile(r"(?i)\b(?:user|assistant|ai|bot|chatbot)\b")
 _LEAD_IN, _LONGEST_ROLE, _LONGEST_PREFIX, _MOST_LABELS = 200, 2, 40, 4
 # Less than this before the task's heading only leads up to restating it.
@@ -131,7 +133,7 @@ def _holds(text: str, *signs: str) -> bool:
 
 def _is_about_turns(before: str, prompt: str | None) -> bool:
     """A play or a story has speakers, but does not spell them as a template does."""
-    said = _last_turn(prompt or ""), before[-_LEAD_IN:]
+    said = _last_turn(prompt or ""), _NAMES_ITSELF.sub("", before[-_LEAD_IN:])
     return any(_NAMES_A_FORMAT.search(each) or (speaks_of_a_dialogue(each) and _ROLE.search(each)) for each in said)
 
 

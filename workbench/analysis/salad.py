@@ -16,6 +16,8 @@ UNPUNCTUATED = 80
 ALL_DIFFERENT = 0.94
 # Grammar also needs short words. Those of up to three letters are a third of English, and a seventh of Finnish.
 SHORT, FEW_SHORT = 3, 0.1
+# Under a repetition penalty, sentences use no word twice. They still need this share of words that only join others.
+JOINING = 0.15
 # Below this share of different words it is a loop or data.
 VARIED = 0.5
 # With punctuation it takes more words, nearly all different, and too few separators for a list.
@@ -38,6 +40,12 @@ FIRST_TOKENS, RARE_SYMBOLS = 24, 4
 _SHORTEST = 4 * UNPUNCTUATED
 # A reply with more stretches than this that look like salad and are not is a manual of some kind.
 _MOST_TRIED = 16
+_JOINING_WORDS = re.compile(
+    r"(?i)\b(?:an?|the|th(?:is|at|ese|ose|e[mny]|eir|ere|an|rough|us)|of|o[nr]|i[nfst]|its|into|to|for|from|with(?:in|out)?"
+    r"|a[st]|by|and|but|so|not?|also|be(?:en|ing|cause|fore|tween)?|are|was|were|ha(?:s|d|ve)|do(?:es)?|can|will|may|might"
+    r"|[cw]ould|should|must|wh(?:ich|o|at|en|ere|ile)|how|you|your|we|our|us|h(?:e|is|im|er)|she|such|like|about|after"
+    r"|upon|over|under|until|during|since|along|around|towards?|among|all|any|each|some|both|other|more|most|only|just)\b"
+)
 _CLAUSE_END = re.compile(r"[.,;:!?](?:[\"')*]{0,2} )|[|\t•·，、。；।،]| [-–—/>→] ")
 _GLUED = re.compile(r"[A-Za-z]{1,20}?[a-z]{2}[A-Z]")
 _JOINT, _OF_CODE = re.compile("[a-z][A-Z]"), frozenset(".,;:=(){}<>#@/|`\\")
@@ -102,9 +110,11 @@ def _without_grammar(line: str, at: int) -> Iterator[tuple[range, str]]:
             yield range(at + start, at + start + len(clause)), f"{len(clause.split()):,} words that form no sentence"
             return
         searched += len(clause)
-    is_flat = line.count(" ") >= PUNCTUATED and any(map(_never_repeats, _windows(line, PUNCTUATED)))
-    if is_flat or (len(_JOINT.findall(line)) >= GLUED and any(map(_are_scraps, _windows(line, SCRAPS)))):
-        yield range(at, at + len(line)), f"{len(line.split()):,} words with no grammar between them"
+    span = range(at, at + len(line))
+    if line.count(" ") >= PUNCTUATED and any(map(_is_flat, _windows(line, PUNCTUATED))):
+        yield span, f"{len(line.split()):,} words with no grammar between them"
+    elif len(_JOINT.findall(line)) >= GLUED and any(map(_are_scraps, _windows(line, SCRAPS))):
+        yield span, f"{len(line.split()):,} words, of which some are run together"
 
 
 def _windows(text: str, size: int) -> Iterator[list[str]]:
@@ -116,7 +126,17 @@ def _windows(text: str, size: int) -> Iterator[list[str]]:
 def _is_a_heap(words: list[str]) -> bool:
     different = len(set(words)) / len(words)
     few_short = sum(len(word) <= SHORT for word in words) <= FEW_SHORT * len(words)
-    return (different >= ALL_DIFFERENT or (few_short and different >= VARIED)) and _are_words(words)
+    is_loose = different >= ALL_DIFFERENT or (few_short and different >= VARIED)
+    return is_loose and _are_words(words) and not _are_joined(words)
+
+
+def _is_flat(words: list[str]) -> bool:
+    return _never_repeats(words) and not _are_joined(words)
+
+
+def _are_joined(words: list[str]) -> bool:
+    """As English joins them."""
+    return len(_JOINING_WORDS.findall(" ".join(words))) >= JOINING * len(words)
 
 
 def _never_repeats(words: list[str]) -> bool:

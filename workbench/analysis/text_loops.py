@@ -132,6 +132,8 @@ def _at_the_end(text: str, repeat: Repeat, cut_off: bool | None, prompt: str | N
 
 def _runs_out(text: str, repeat: Repeat) -> bool:
     """Whether filler is too long to be meant. A table, a grid or a drawing that ends with a whole row is meant."""
+    if not repeat.unit.strip(f"{_DRAWS_NOTHING} ") and repeat.times >= UP_TO_THE_LIMIT / 2:
+        return True
     rows = repeat.unit.count("\n")
     ends_a_row = text[-len(repeat.unit) :].lstrip(" ,").startswith(("\r", "\n"))
     is_a_table = len(repeat.unit) > _NARROWEST_ROW * rows and repeat.times * rows < DRAWN_LINES
