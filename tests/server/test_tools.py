@@ -32,6 +32,12 @@ def test_a_call_left_in_the_text_is_the_parsers_fault_and_the_flag_is_named(stub
     assert "--tool-call-parser hermes" in found.advice[-1]
 
 
+def test_a_call_in_an_unknown_format_is_found_and_its_cause_stays_open(stub):
+    server = stub(lambda body: saying(body, ["<|begin_function|>", "weather", " city=Porto"]), owner="vllm")
+    (found,) = workbench.diagnose(case_for(server, tools=TOOLS)).diagnoses
+    assert (found.finding, found.cause) == ("tool-call-unparsed", "undetermined")
+
+
 @pytest.mark.parametrize(("raw", "cause"), [(HERMES_CALL, "parser"), (HERMES_CALL.replace("}}", "}"), "undetermined")])
 def test_a_plain_completion_tells_the_parser_from_the_model(stub, raw, cause):
     def answer(body):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from workbench.chat.tool_calls import is_quoted
+
 # What opens it and what closes it: Qwen and DeepSeek, Magistral, gpt-oss, Gemma, Command and Seed.
 MARKERS = {
     "<think>": "</think>",
@@ -41,4 +43,15 @@ def find_thinking(reply: str, prompt: str = "") -> Thinking | None:
             return Thinking(range(start, len(reply)), len(reply), is_closed=False)
         end = stop + len(closing)
         return Thinking(range(start, stop), end + (len(_FINAL) if reply.startswith(_FINAL, end) else 0), is_closed=True)
+    return None
+
+
+def lone_closing(text: str) -> int | None:
+    """Where a closing marker ends that nothing opened. A sentence about the marker has spaces around it."""
+    for opening, closing in MARKERS.items():
+        at = text.find(closing) if "think" in closing.lower() else -1
+        end = at + len(closing)
+        in_a_sentence = text[at - 1 : at] in (" ", "(") and text[end : end + 1] != "\n"
+        if at >= 0 and opening not in text[:at] and not in_a_sentence and not is_quoted(text, at):
+            return end
     return None

@@ -1,5 +1,6 @@
-"""Tool calls as each family of models writes them into its text."""
+"""The tool calls that a model has written into its text."""
 
+import ast
 import json
 import re
 from collections.abc import Sequence
@@ -8,23 +9,26 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from workbench.chat.call_formats import FORMATS, CallFormat
 from workbench.chat.openai import items, mapping
 from workbench.chat.parts import ToolCall
 
 _DECODE = json.JSONDecoder(strict=False).raw_decode
 _MOST_CALLS = 256
-_HEAD = r"[\w.:-]{1,128}"
-
-
-@dataclass(frozen=True)
-class CallFormat:
-    """`in_template` is what a chat template holds if it writes calls so. The parsers are vLLM's and SGLang's names."""
-
-    name: str
-    pattern: str
-    in_template: str
-    vllm: str
-    sglang: str
+_CLOSING = re.compile(
+    r"(?:\s*(?:</(?:function|(?:minimax:)?tool_call|invoke|｜DSML｜\w+)>|```(?=<)|<｜tool▁calls?▁end｜>|<tool_call\|>"
+    r"|<\|(?:call|eom_id|/tool_call|tool_call_end|tool_calls_section_end|action_end|python_end)\|>))*"
+)
+_PARAMETER = re.compile(
+    r"\s*(?:<parameter=([^>]{1,128})>\n?(.*?)\n?</parameter>|<arg_key>(.{1,128}?)</arg_key>\s*<arg_value>(.*?)</arg_value>"
+    r'|<(?:｜DSML｜)?parameter name="([^">]{1,128})"[^>]{0,40}>(.*?)</(?:｜DSML｜)?parameter>)',
+    re.DOTALL,
+)
+_GEMMAS_QUOTE = '<|"|>'
+_BARE_KEY = re.compile(r"(?<=[{,])\s*([\w.-]+)\s*:")
+_MARKER = re.compile(r"(?i)<(?!/)[^<>\s]{0,40}(?:tool.?call|function|invoke|action.?start|start.?action)|\[TOOL")
+# Between a call's marker and the tool's name there may be more markers, an id and a key.
+_REACH_OF_A_MARKER = 120
 
 
 @dataclass(frozen=True)
@@ -34,58 +38,6 @@ class WrittenCall:
     span: range
     format: CallFormat
     call: ToolCall | None
-
-
-# Each pattern ends where the JSON begins, and may have taken the tool's name.
-HERMES = CallFormat("Hermes", r"<tool_call>\s*(?=[{\[]|\Z)", "<tool_call>", "hermes", "qwen25")
-BARE_JSON = CallFormat(
-    "Llama 3", r"(?:<\|python_tag\|>|\A)\s*(?=\[?\s*\{\s*\"(?:name|type)\")", '"parameters"', "llama3_json", "llama3"
-)
-_XML = CallFormat(
-    "Qwen3-Coder", rf"(?:<tool_call>\s*)?<function=(?P<name>{_HEAD})>", "<function=", "qwen3_coder", "qwen3_coder"
-)
-_GLM = CallFormat("GLM", rf"<tool_call>(?P<name>{_HEAD})\s*(?=<arg_key>|</tool_call>)", "<arg_key>", "glm45", "glm45")
-FORMATS = (
-    HERMES,
-    BARE_JSON,
-    _XML,
-    _GLM,
-    CallFormat(
-        "Mistral",
-        rf"\[TOOL_CALLS\]\s*(?:(?P<name>{_HEAD})(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?)?(?=[{{\[])",
-        "[TOOL_CALLS]",
-        "mistral",
-        "mistral",
-    ),
-    CallFormat(
-        "DeepSeek",
-        rf"(?:<｜tool▁calls▁begin｜>\s*)?<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?(?P<name>{_HEAD})"
-        r"(?:<｜tool▁sep｜>|\s*```json)\s*",
-        "<｜tool▁call▁begin｜>",
-        "deepseek_v3",
-        "deepseekv3",
-    ),
-    CallFormat(
-        "gpt-oss",
-        rf"(?:<\|start\|>assistant)?(?:<\|channel\|>commentary)? ?to=functions\.(?P<name>{_HEAD})"
-        r"[^{]{0,80}<\|message\|>",
-        "to=functions",
-        "openai",
-        "gpt-oss",
-    ),
-)
-_CLOSING = re.compile(r"(?:\s*(?:</function>|</tool_call>|```(?=<)|<｜tool▁calls?▁end｜>|<\|call\|>|<\|eom_id\|>))*")
-_PARAMETER = re.compile(
-    r"\s*(?:<parameter=([^>]{1,128})>\n?(.*?)\n?</parameter>|<arg_key>(.{1,128}?)</arg_key>\s*<arg_value>(.*?)</arg_value>)",
-    re.DOTALL,
-)
-
-
-def formats_of(template: str) -> list[str]:
-    """The names of those that a chat template writes. Other families also put `<tool_call>` around theirs."""
-    found = [each for each in FORMATS if each.in_template in template]
-    specific = [each for each in found if each not in (HERMES, BARE_JSON)] or [each for each in found if each is HERMES]
-    return [each.name for each in specific or found]
 
 
 def find_calls(text: str, tools: Sequence[Any] = ()) -> list[WrittenCall]:
@@ -98,13 +50,23 @@ def find_calls(text: str, tools: Sequence[Any] = ()) -> list[WrittenCall]:
     for found, form in starts:
         if (calls and found.start() < calls[-1].span.stop) or is_quoted(text, found.start()):
             continue
-        made, end = (_from_tags if form in (_XML, _GLM) else _from_json)(found, tools)
-        if form is BARE_JSON and "<" not in found[0] and not (made and is_blank_or_markup(text[end:])):
+        made, end = _READERS[form.arguments](found, tools)
+        if form.is_bare and "<" not in found[0] and not (made and is_blank_or_markup(text[end:])):
             continue
         closing = _CLOSING.match(text, end)
         span = range(found.start(), closing.end() if made and closing else len(text))
         calls += [WrittenCall(span, form, call) for call in made] or [WrittenCall(span, form, None)]
     return calls
+
+
+def call_in_another_format(text: str, tools: Sequence[Any]) -> tuple[range, str] | None:
+    """Whatever its family, a call has a marker, and soon after it the name of a tool that was offered."""
+    for marker in islice(_MARKER.finditer(text), _MOST_CALLS):
+        words = re.findall(r"[\w-]+", text[marker.end() :][:_REACH_OF_A_MARKER])
+        name = next((each for each in functions_in(tools) if each in words), None)
+        if name and not is_quoted(text, marker.start()):
+            return range(marker.start(), len(text)), name
+    return None
 
 
 def is_quoted(text: str, at: int) -> bool:
@@ -141,13 +103,54 @@ def _from_tags(found: re.Match[str], tools: Sequence[Any]) -> tuple[list[ToolCal
     schema = mapping(mapping(functions_in(tools).get(found["name"], {}).get("parameters")).get("properties"))
     arguments, end = {}, found.end()
     while pair := _PARAMETER.match(found.string, end):
-        name, value, end = pair[1] or pair[3], pair[2] or pair[4] or "", pair.end()
+        (name, value), end = (each for each in pair.groups() if each is not None), pair.end()
         arguments[name] = value
         if mapping(schema.get(name)).get("type", "string") != "string":
             with suppress(ValueError, RecursionError):
                 arguments[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
-    is_closed = found.string[end:].lstrip().startswith(("</function>", "</tool_call>"))
+    is_closed = (
+        found.string[end:].lstrip().startswith(("</function>", "</tool_call>", "</invoke>", "</｜DSML｜invoke>"))
+    )
     return [ToolCall(found["name"], json.dumps(arguments, ensure_ascii=False))] if is_closed else [], end
+
+
+def _from_python(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
+    """A list of calls with literal keywords. Nothing is run."""
+    source = re.split(r"<\|\w+\|>|</s>", found.string[found.end() :], maxsplit=1)[0].rstrip()
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        if isinstance(listed := ast.parse(source, mode="eval").body, ast.List):
+            return [*map(_python_call, listed.elts)], found.end() + len(source)
+    return [], found.end()
+
+
+def _python_call(node: ast.expr) -> ToolCall:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)) or node.args:
+        raise ValueError("not a call with keywords")
+    arguments = {each.arg: ast.literal_eval(_AsJson().visit(each.value)) for each in node.keywords}
+    return ToolCall(node.func.id, json.dumps(arguments, ensure_ascii=False))
+
+
+class _AsJson(ast.NodeTransformer):
+    """Models write `true` and `null` here too, and servers accept them."""
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(json.loads(node.id))
+
+
+def _from_bare_keys(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
+    """JSON, but for keys without quotation marks, and a token in place of those around a string."""
+    written = found.string[found.end() :].partition("<tool_call|>")[0]
+    parts = written.split(_GEMMAS_QUOTE)
+    if len(parts) > 1 or '"' not in written:
+        parts[::2] = [_BARE_KEY.sub(r'"\1":', each) for each in parts[::2]]
+        parts[1::2] = map(json.dumps, parts[1::2])
+    with suppress(ValueError, RecursionError):
+        arguments = json.dumps(json.loads("".join(parts)), ensure_ascii=False)
+        return [ToolCall(found["name"], arguments)], found.end() + len(written)
+    return [], found.end()
+
+
+_READERS = {"json": _from_json, "tags": _from_tags, "python": _from_python, "bare keys": _from_bare_keys}
 
 
 def functions_in(tools: object) -> dict[str, dict[str, Any]]:

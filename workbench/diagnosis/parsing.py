@@ -6,8 +6,9 @@ from workbench.analysis import catalogue as kinds
 from workbench.analysis.json_schema import call_problem
 from workbench.analysis.kind import Nature
 from workbench.analysis.reply_parts import offered_tools, raw_reply
+from workbench.chat.call_formats import CallFormat
 from workbench.chat.reasoning import find_thinking
-from workbench.chat.tool_calls import CallFormat, find_calls
+from workbench.chat.tool_calls import find_calls
 from workbench.diagnosis.fault import Fault
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
 from workbench.schema.diagnosis import Experiment
@@ -29,6 +30,8 @@ class Misparsed:
             "llama.cpp": "`--jinja` and the model's own template" if form else "`--jinja --reasoning-format deepseek`",
             "Ollama": f"a `TEMPLATE` or `PARSER` in the Modelfile that handles {'tool calls' if form else 'thinking'}",
         }
+        if form and not form.sglang:
+            flags["SGLang"] = "a parser for this format, and none is known"
         named = [software] if software in flags else list(flags)
         return " ".join(f"{name} needs {flags[name]}." for name in named)
 

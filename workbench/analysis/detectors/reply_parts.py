@@ -9,8 +9,8 @@ from workbench.analysis.kind import detector
 from workbench.analysis.reply_parts import finished_answer, offered_tools, raw_reply
 from workbench.analysis.spans import runs
 from workbench.analysis.text_finding import quotation
-from workbench.chat.reasoning import MARKERS, find_thinking
-from workbench.chat.tool_calls import BARE_JSON, find_calls, functions_in, is_quoted
+from workbench.chat.reasoning import find_thinking, lone_closing
+from workbench.chat.tool_calls import call_in_another_format, find_calls, functions_in
 from workbench.schema.trace import CallMade, Finding, LaneTrace, Trace
 from workbench.text.display import escape_controls
 
@@ -25,16 +25,21 @@ def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         or (lane.is_tokenized and (lane.tool_calls or not tools))
     ):
         return
-    for written in find_calls(answer.text, tools)[:1]:
+    calls = find_calls(answer.text, tools)
+    # Of a local lane, a format that is not known here may be the model's own.
+    if not (calls or lane.is_tokenized) and (other := call_in_another_format(answer.text, tools)):
+        message = f"A call to {quotation(other[1])} is left in the text, in a format that is not known here."
+        yield TOOL_CALL_UNPARSED.at(lane, answer.tokens(other[0]), message, label="tool call in the text")
+    for written in calls[:1]:
         span, form = answer.tokens(written.span), written.format
         # Whoever describes tools in the prompt themselves also reads the calls themselves.
-        if not tools and (form is BARE_JSON or form.in_template in str(lane.settings)):
+        if not tools and (form.is_bare or form.in_template in str(lane.settings)):
             return
         if written.call is None:
             why = "the token limit cut it off" if lane.finish == "length" else "it is not well-formed"
             message = f"The reply begins a tool call in {form.name}'s format, and {why}."
             yield TOOL_CALL_INVALID.at(lane, span, message, label="broken tool call", format=form.name)
-        elif form is not BARE_JSON or written.call.name in functions_in(tools):
+        elif not form.is_bare or written.call.name in functions_in(tools):
             own = lane.prompt_audit.call_formats if lane.prompt_audit else []
             why = f", and the chat template uses {own[0]}'s" if own else ""
             message = (
@@ -71,17 +76,6 @@ def reasoning(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         how = "The token limit ended the reply" if lane.finish == "length" else "The reply ended"
         message = f"{how} while the model was still reasoning, so there is no answer."
         yield REASONING_UNCLOSED.at(lane, range(len(lane.tokens)), message, label="reasoning never ends")
-    elif end := thinking.end if thinking and not lane.is_tokenized else _lone_closing(answer.text):
+    elif end := thinking.end if thinking and not lane.is_tokenized else lone_closing(answer.text):
         message = f"The answer begins with the model's reasoning, up to {quotation(answer.text[:end][-24:])}."
         yield REASONING_LEAKED.at(lane, answer.tokens(range(end)), message, label="reasoning in the answer")
-
-
-def _lone_closing(text: str) -> int | None:
-    """Where a closing marker ends that nothing opened. A sentence about the marker has spaces around it."""
-    for opening, closing in MARKERS.items():
-        at = text.find(closing) if "think" in closing.lower() else -1
-        end = at + len(closing)
-        in_a_sentence = text[at - 1 : at] in (" ", "(") and text[end : end + 1] != "\n"
-        if at >= 0 and opening not in text[:at] and not in_a_sentence and not is_quoted(text, at):
-            return end
-    return None

@@ -4,9 +4,9 @@ import re
 from itertools import takewhile
 from typing import Any
 
+from workbench.chat.call_formats import formats_of
 from workbench.chat.named_templates import named_template
 from workbench.chat.openai import read_turn
-from workbench.chat.tool_calls import formats_of
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.model_limits import ModelLimits
 from workbench.engines.local.prompt_ids import STAND_IN, Batch, PromptError, render, template_in_effect
