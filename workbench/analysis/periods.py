@@ -22,9 +22,9 @@ class Repeat:
         return len(self.span) / len(self.unit)
 
 
-def closing_repeats(text: str) -> Iterator[Repeat]:
-    """Repeats that run to the very end, the shortest unit first."""
-    end, length = len(text), 1 if text[-2:-1] == text[-1:] else _PROBE_LENGTH
+def closing_repeats(text: str, shortest: int = _PROBE_LENGTH) -> Iterator[Repeat]:
+    """Repeats of more than `shortest` characters that run to the very end, the shortest unit first."""
+    end, length = len(text), 1 if text[-2:-1] == text[-1:] else shortest
     for _ in range(_TRIES):
         echo = text.rfind(text[-length:], max(0, end - length - LONGEST_PERIOD), end - 1)
         if echo < 0 or not text:
@@ -32,7 +32,7 @@ def closing_repeats(text: str) -> Iterator[Repeat]:
         period = end - length - echo
         start = echo - _agree_backwards(text, echo, period)
         yield Repeat(range(start, end), text[start : start + period])
-        length = max(end - start - period + 1, _PROBE_LENGTH)
+        length = max(end - start - period + 1, shortest)
         if length > LONGEST_PERIOD:
             return
 

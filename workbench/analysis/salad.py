@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from workbench.analysis.asked import asks_for_bare_words, asks_for_symbols
 from workbench.analysis.catalogue import GIBBERISH
@@ -30,6 +30,8 @@ IDEOGRAPHS, IDEOGRAPHS_DIFFERENT = 200, 0.75
 SCRIPT_WINDOW, SCRIPTS, JOINTS, ODD_JOINTS = 400, 3, 6, 2
 # Fewer will do where letters of so many scripts each stand alone inside a Latin word.
 SCRIPTS_INSIDE_WORDS = 2
+# With spaces between them, the script changes so often, and so many words are pieces of code.
+FEWEST_CHANGES, PIECES_OF_CODE = 4, 3
 # Of so many words without a stop, this share is two words run together.
 RUN_TOGETHER = 0.25
 # Symbols to the end, of more kinds than Morse, a rule or a tally uses.
@@ -49,6 +51,9 @@ _JOINING_WORDS = re.compile(
 _CLAUSE_END = re.compile(r"[.,;:!?](?:[\"')*]{0,2} )|[|\t•·，、。；।،]| [-–—/>→] ")
 _GLUED = re.compile(r"[A-Za-z]{1,20}?[a-z]{2}[A-Z]")
 _JOINT, _OF_CODE = re.compile("[a-z][A-Z]"), frozenset(".,;:=(){}<>#@/|`\\")
+_OF_A_PROGRAM = re.compile(
+    r"^[._][A-Za-z]|^[A-Za-z]{3,}[._][A-Za-z]{3,}$|^[)\]}][)\]}{>;]|^[A-Z]?[a-z]{3,}[A-Z][a-z]+$"
+)
 _WORDLIKE = re.compile(r"[^\W\d_]{2}")
 _IDEOGRAPHS = re.compile(rf"[\u4e00-\u9fff]{{{IDEOGRAPHS},}}")
 # Greek is left out, since science glues it to Latin.
@@ -89,6 +94,7 @@ def _suspects(text: str, prompt: str | None) -> Iterator[tuple[range, str]]:
     leads = b"" if text.isascii() else text.encode(errors="ignore").translate(None, _NO_LEAD)
     if leads.translate(None, _EASTERN_LEADS):
         yield from _mixed_scripts(text)
+        yield from _loose_scraps(text)
     if len(leads) >= IDEOGRAPHS:
         for run in _IDEOGRAPHS.finditer(text):
             if len(set(run[0][-IDEOGRAPHS:])) >= IDEOGRAPHS_DIFFERENT * IDEOGRAPHS:
@@ -178,6 +184,23 @@ def _mixed_scripts(text: str) -> Iterator[tuple[range, str]]:
         if is_dense or (odd and len(inside) >= SCRIPTS_INSIDE_WORDS):
             yield range(joints[0][0].start(), len(text)), "scraps of several scripts, run together"
             return
+
+
+def _loose_scraps(text: str) -> Iterator[tuple[range, str]]:
+    """A phrase book has stops between its languages, and no pieces of code."""
+    tail = text[-SCRIPT_WINDOW:].rpartition("\n")[2]
+    words = tail.split()
+    scripts = [run.lastgroup for run in _SCRIPT_RUN.finditer(tail)]
+    changes = sum(one != other for one, other in pairwise(scripts))
+    is_mixed = len(set(scripts)) >= SCRIPTS and changes >= max(FEWEST_CHANGES, len(words) / 8)
+    is_listed = sum(word[-1] in ",;:/|" or word[0] in "`'\"(" for word in words) > FEW_SHORT * len(words)
+    if (
+        is_mixed
+        and not is_listed
+        and sum(map(bool, map(_OF_A_PROGRAM.search, words))) >= PIECES_OF_CODE
+        and not _are_joined(words)
+    ):
+        yield range(len(text) - len(tail), len(text)), "scraps of several scripts and of code"
 
 
 def _closing_symbols(text: str) -> Iterator[tuple[range, str]]:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
+from workbench.inputs.issues.draft import MOST_KEPT
 from workbench.inputs.issues.judgements import Said, said
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import Paste
@@ -13,16 +15,25 @@ from workbench.inputs.issues.tools import engines_in
 
 _LONGEST = 48
 _VERSION = re.compile(r"\d+\.\d+\.\d+|\bb\d{4,5}\b")
-_CHANGE = r"(?:merg|export|conver|quantiz|fus|upgrad|updat|sav)"
-_BEFORE = re.compile(rf"(?i)\bbefore (?:the )?{_CHANGE}|(?:合并|导出|转换|量化|升级)之?前")
-_AFTER = re.compile(rf"(?i)\bafter (?:the )?{_CHANGE}|(?:合并|导出|转换|量化|升级)[之以]?后")
-_GOT = re.compile(r"(?i)\b(?:I|we) (?:get|got)\b|actual|实际")
+_CHANGE = r"(?:merg|export|conver|quantiz|fus|upgrad|updat|sav|dpo|grpo)"
+_BEFORE = re.compile(rf"(?i)\bbefore (?:the )?{_CHANGE}|^\W*before\W*$|(?:合并|导出|转换|量化|升级)之?前")
+_AFTER = re.compile(rf"(?i)\bafter (?:the )?{_CHANGE}|^\W*after\W*$|(?:合并|导出|转换|量化|升级)[之以]?后")
+# "With PEFT I get" blames nothing.
+_GOT = re.compile(r"(?i)^(?!\W*(?:with|in|on|using|from) ).*\b(?:I|we) (?:get|got)\b|actual|实际")
+_IN_ONE_LINE = re.compile(
+    r"(?:[-*] )?(?P<caption>[^`:：]{2,48}?)(?:\**(?:：|:\** )[* ]*| (?=`))(?:`(?P<span>[^`]+)`\.?|(?P<text>\S.*?))\s*"
+)
+_A_TURN = re.compile(r"(?i)(?:user|human|assistant|ai|用户|助手) ?[:：]")
+_OF_A_RESULT = re.compile(
+    r"(?i)\b(?:get|got|gives|says|outputs?|repl(?:y|ies)|responses?|answers?)$|(?:结果|输出|回答)$"
+)
 
 
 def caption_of(at: int, paste: Paste) -> str:
-    """The words before a text on its line, or else on the line above it or above its fence."""
+    """The words before a text on its line, or else on the line above it, its dialogue or its fence."""
     lines = paste.text[max(0, at - 400) : at].split("\n")
-    line = next((each for each in reversed(lines) if re.search(r"\w", re.sub(r"```\w*", "", each))), "")
+    worded = (each for each in reversed(lines) if re.search(r"\w", re.sub(r"```\w*", "", each)))
+    line = next((each for each in worded if not _A_TURN.match(each)), "")
     return line.rpartition(". ")[2]
 
 
@@ -46,17 +57,37 @@ def which_run(caption: str) -> str:
 
 
 def side_by_side(passages: list[Passage]) -> Iterator[Passage]:
-    """Neighbouring blocks of plain words, each under a caption that says which run it is of."""
+    """Neighbouring blocks or lines, each after a caption that says which run it is of. Or one broken line."""
     blocks = [each for each in passages if each.set_off or each.is_introduced]
     for pair in pairwise(blocks):
         if all(map(_is_captioned_text, pair)) and pair[0].lead != pair[1].lead:
             yield from pair
+    lines = [each for passage in passages[:MOST_KEPT] for each in _lines_of(passage)]
+    for one, other in pairwise(lines):
+        if one and other and one.lead != other.lead and any(_says_which(each.lead) for each in (one, other)):
+            yield from (one, other)
+    yield from (each for each in lines if each and _says_which(each.lead) and text_findings(each.text))
+
+
+def _lines_of(passage: Passage) -> Iterator[Passage | None]:
+    """Each that holds a caption and then a reply, as a block under that caption. `None` for any other."""
+    for line in passage.lines[:MOST_KEPT] if passage.language in prose.TEXT_LANGUAGES else ():
+        found = _IN_ONE_LINE.fullmatch(line[:2_000])
+        caption, text = (found["caption"].strip("* "), found["span"] or found["text"]) if found else ("", "")
+        is_a_result = any(each.search(caption) for each in (_OF_A_RESULT, _BEFORE, _AFTER))
+        is_words = (" " in text or not text.isascii() or passage.set_off) and not is_of_a_log(text)
+        is_described = not (found and found["span"]) and words.DESCRIBING.search(text) and not text_findings(text)
+        is_a_reply = is_a_result and is_words and not (is_described or words.OF_THE_SET_UP.search(caption))
+        yield Passage(passage.at, f"{caption}:", lines=[text]) if is_a_reply else None
+
+
+def _says_which(lead: str) -> bool:
+    return bool(said(lead) or engines_in(lead) or any(each.search(lead) for each in (_VERSION, _BEFORE, _AFTER, _GOT)))
 
 
 def _is_captioned_text(block: Passage) -> bool:
     lead = block.lead
-    says_which = said(lead) or engines_in(lead) or any(each.search(lead) for each in (_VERSION, _BEFORE, _AFTER, _GOT))
-    if not (says_which and block.is_introduced and len(lead) <= _LONGEST) or block.mixed:
+    if not (_says_which(lead) and block.is_introduced and len(lead) <= _LONGEST) or block.mixed:
         return False
     if words.OF_THE_SET_UP.search(lead) or prose.speaks_of_asking(lead) or block.language not in prose.TEXT_LANGUAGES:
         return False

@@ -110,6 +110,10 @@ class QuotedReply:
     calls: list[ToolCall] = field(default_factory=list)
     # Other text stands between its frames, so some may be left out.
     has_gaps: bool = False
+    # Nothing else could be meant, so it needs no fault to count as one.
+    is_sure: bool = True
+    # It comes from a server, and the report complains of reasoning in it.
+    is_blamed_for_reasoning: bool = False
     faults: list[Finding] = field(default_factory=list)
 
     @property
@@ -134,6 +138,8 @@ class ParseState:
     engine: str = ""
     # The model that a server's answer names.
     answered_by: str | None = None
+    # What an engine's log says that `auto` came to.
+    logged_dtype: str = "auto"
     # The one that a traceback points to.
     streamer: str | None = None
     read: list[str] = field(default_factory=list)

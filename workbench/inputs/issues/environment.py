@@ -15,7 +15,7 @@ from workbench.inputs.issues.paste import Paste
 _PACKAGES = (
     "llama[-_ ]?factory|llmtuner|opencompass|lm[-_]eval|transformers|tokenizers|sentencepiece|tiktoken|(?:py)?torch"
     "|peft|accelerate|bitsandbytes|flash[-_]attn|flashinfer|xformers|triton|auto[-_]gptq|gptqmodel|autoawq|optimum"
-    "|o?mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|vllm|sglang|lmdeploy|ollama"
+    "|o?mlx(?:[-_]v?lm)?|lm studio|ms[-_]swift|unsloth|trl|axolotl|vllm|sglang|lmdeploy|ollama"
     "|llama[-_]cpp(?:[-_]python)?|(?:qwen|chatglm)[-_.]cpp|openai|python|cuda"
 )
 _SPELLINGS = {
@@ -35,7 +35,8 @@ _VERSION = re.compile(
 # What a prompt says of versions is not the reporter's set-up, nor is a comment or a checklist.
 _NOT_THEIRS = re.compile(
     r"""(?m)(?:content|prompt)\\?["']?[ \t]{0,4}[:=].*|^[ \t]*+# ?[\w-]++==.*|^[\w ]{1,40}= .{0,80}? # .*"""
-    r"|^[-*] \[[ xX]\].*"
+    # In Unsloth's banner, this is the GPU's compute capability.
+    r"|^[-*] \[[ xX]\].*|CUDA(?::| =) \d+\.\d(?=\. CUDA Toolkit)|(?<=CUDA) Toolkit(?=:| =)"
 )
 _PACKAGE_OR_NUMBER = re.compile(
     rf"(?i)(?<![\w/.-])(?:({_PACKAGES})\b"
@@ -48,8 +49,8 @@ _BUILD = re.compile(
     r"|(?:(?<![\w/.:-])|(?<=cpp-)|(?<=llama-)|(?<=cuda-)|(?<=server-)|(?<=vulkan-)|(?<=tag/))b(\d{4,5})(?:(?![\w-])|-bin|-(?:\w{1,8}-)?[0-9a-f]{7,12}\b)"
 )
 _BARE_VERSION = re.compile(
-    r"(?im)(?:^[-*# ]{0,4}(?:version|版本)|\b(?:docker|image)(?: latest)?)"
-    r"[:：*`\s]{1,6}v?(0\.\d{1,2}\.\d{1,2}(?:\.post\d)?)\b"
+    r"(?im)(?:^[-*# ]{0,4}(?:version|版本)|LLM engine|API server version|\b(?:docker|image)(?: latest)?)"
+    r"[:：*`(\s]{1,6}v?(0\.\d{1,2}\.\d{1,2}(?:\.post\d)?)\b"
 )
 _NAMES_A_VERSION = re.compile(rf"(?i)(?:{_PACKAGES}|version)\W*$")
 _BEFORE_A_VERSION = re.compile(r"(?i)(?:\b(?:to|in|on|with|from|since)|^|[从到])\W*$")

@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from workbench.inputs.issues.keywords import FAILING, LOOKS_BACK, NO_FAULT, OF_ANOTHER_MODEL, WISHING, WORKING
+from workbench.inputs.issues.keywords import (
+    FAILING,
+    IN_ANOTHER_PLACE,
+    LOOKS_BACK,
+    NO_FAULT,
+    OF_ANOTHER_MODEL,
+    WISHING,
+    WORKING,
+)
 from workbench.inputs.issues.passages import is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
 
@@ -62,14 +70,14 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         meanings = [meaning for _, meaning in clauses(words) if meaning]
         # The tail of a wrapped sentence is short too.
         is_a_tail = words[0].islower() and re.search(rf"[a-z,] ?\n{re.escape(line[:200])}", paste.text[start:at])
-        is_of_another = LOOKS_BACK.match(words) or OF_ANOTHER_MODEL.search(words)
+        is_of_another = LOOKS_BACK.match(words) or OF_ANOTHER_MODEL.search(words) or IN_ANOTHER_PLACE.search(words)
         is_short = len(words) < 40 and not (is_a_tail or is_of_another or "==" in words)
         # A sentence may also run on into the block, with no colon.
         leads_in = words.endswith((":", "：", " containing", " using", " like this", " the following"))
         introduces = leads_in or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
         if meanings and introduces and (len(set(meanings)) == 1 or leads_in):
             # Only the last sentence introduces what follows.
-            last = re.split(r"[.。!?] ", words)[-1]
+            last = re.split(r"[.!?] |。(?=.)", words)[-1]
             return meanings[-1] if said(last) or (len(words) < 80 and len(last) < _CAPTION_LENGTH) else None
         # A caption such as "Output:" belongs to the sentence above it.
         is_a_caption = len(words) < _CAPTION_LENGTH and not re.match(r"(?i)actual|got|but|instead|实际", words)

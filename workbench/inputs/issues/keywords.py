@@ -3,7 +3,7 @@
 import re
 
 _PROMPT_LABELS = (
-    "user|human|prompt|input|instruction|question|query|q|用户|用戶|输入|輸入|问题|問題|提问|问|提示词|ユーザー?|入力|質問|プロンプト|사용자|입력|질문"
+    "user|human|me|prompt|input|instruction|question|query|q|用户|用戶|输入|輸入|问题|問題|提问|问|提示词|ユーザー?|入力|質問|プロンプト|사용자|입력|질문"
     "|프롬프트|benutzer|eingabe|frage|usuario|usuário|entrada|pregunta|pergunta|utilisateur|entrée|domanda|вопрос|запрос|промпт"
 )
 _OUTPUT_LABELS = (
@@ -23,20 +23,23 @@ LABEL = re.compile(
 AMBIGUOUS_LABEL = re.compile(
     r"(?i).*behaviou?r|q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
 )
+NAMES_AN_ANSWER = re.compile(r"(?i)answer|assistant|response|reply|回答|回复")
 ASKING = re.compile(
     r"(?i)\b(?:ask|(?<!system[ -])prompt|input|(?:(?<=I )|(?<=to )|(?<=and )|(?<=then )|^)type\b"
-    r"|typ(?:ed|ing)|send|sent\b|quer[yi]|question|frag(?!m)|eingabe|eingeb|pregunt"
+    r"|typ(?:ed|ing)|user(?:'s)? (?:message|turn)|send|sent\b|quer[yi]|question|frag(?!m)|eingabe|eingeb|pregunt"
     r"|pid[oe]\b|escrib|pergunt|demand|chied|vraag|pyta|hỏi|tanya|спр[ао]|запрос|промпт|ввож)"
     r"|问(?!题)|問(?!題)|输入|輸入|(?<!系统)提示词|聞|尋ね|入力|プロンプト|물어|물으|질문|입력"
 )
 ANSWERING = re.compile(
     r"(?i)\b(?:output|respon|repl[yi]|answer|print|emit|produc|generat|return|result|stops|stall|freez|hang|stuck"
-    r"|get\b|got\b|actual|comes? out|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost"
+    r"|(?:(?<=model )|(?<=bot ))(?:says|said|writes|wrote)\b|get\b|got\b|actual|comes? out"
+    r"|ausgabe|antwort|ergebnis|salida|respuesta|saída|respost|sortie|répon|rispost"
     r"|ответ|вывод|выда|результат)|输出|輸出|回答|回复|返回|结果|生成|卡|出力|応答|返答|結果|止ま|출력|응답|답변|결과"
 )
 # Of those, the words that people use of little else than a model's text.
 OF_A_REPLY = re.compile(
-    r"(?i)output|respon|repl[yi]|answer|generate[ds]|completion|prints|[^\0-\x7f]{2}|ausgabe|antwort|sa[lí]|sortie"
+    r"(?i)output|respon|repl[yi]|answer|generate[ds]|completion|prints|(?:model|bot) (?:sa|wr)|content"
+    r"|[^\0-\x7f]{2}|ausgabe|antwort|sa[lí]|sortie"
 )
 WISHING = re.compile(
     r"(?i)(?<!as )(?<!with )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
@@ -75,12 +78,15 @@ REMEDY = re.compile(
     r"(?im)^(?:#{2,6} |\*\*)(?!.{0,80}(?:\bno|n't|fail|tried|attempt|尝试))"
     r"[^\n*]{0,60}?(?:\b(?:fix|workarounds?|solution|reference|works)\b|解决)(?>.*(?:\n(?!#{2,6} |\*\*).*)*)"
 )
+# Where a fine-tune was tried, before it was exported.
+IN_ANOTHER_PLACE = re.compile(r"(?i)web.?ui|notebook|colab|during training|训练时")
 OF_ANOTHER_MODEL = re.compile(r"(?i)\b(?:original|base|other) models?\b|(?:原始?|其[他它]|基座)模型")
 UNCHANGED = r"\bstill\b(?! work)|\bsame (?:issue|problem|error)|\bpersists|\bno luck|仍然|依然"
 FAILING = re.compile(
     r"(?i)(?:\bnot|n't|never|no longer|stop(?:s|ped))\b(?: \w+)? ?"
     r"(?:work|good|correct|coherent|normal|proper|right|help|fix|(?:re)?solve|stop|end|in\b|with\b|on\b|under|$)"
-    r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop|repe[at]|junk|nois|worse"
+    r"|\b(?:broke|break|fail|garb|gibberish|nonsens|wrong|bad|incorrect|incoherent|abnormal|loop"
+    r"|repe[at](?!\w*[ _-]penalt)|junk|nois|worse"
     r"|empty|corrupt|crash|hang|weird|strange|random|endless|degrad|differ|unexpected|bug"
     r"|no effect|ineffective|poor|inaccura|inconsisten|meaningless|senseless|unstable|erroneous"
     r"|that is off\b|drops to)"
@@ -89,20 +95,27 @@ FAILING = re.compile(
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
-    "collapse": r"""!{4}|["'“`]!|(?<!\w)([a-z1-9])\1{5}|exclamation|叹号|\bNaN\b|only prints|JSON compliant""",
+    "collapse": r"""!{4}|["'“`]!|<(?:pad|unk)>|\b(?:pad|unk)\w* tokens|(?<!\w)([a-z1-9])\1{5}"""
+    r"|exclamation|叹号|\bNaN\b|only prints|JSON compliant",
     "garbage": r"garb|gibberish|nonsens|junk|nois|incoherent|meaningless|senseless|corrupt"
     r"|random (?:char|tok|text|word)|乱",
-    "loop": r"repe[at]|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
-    "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停",
+    "loop": r"repe[at](?!\w*[ _-]penalt)|degenerat|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
+    "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停"
+    r"|(?:不会|无法|不能)(?:停|结束)",
     "cut-short": r"(?<!never )stops generating|(?:reply|output|response)s? (?:is |are |gets? )?(?:cut|truncat)|被截断",
     "empty": r"\bempty|\bblank|nothing|\bno (?:output|response|reply)|为空|空[值白]",
-    "worse": r"worse|wrong|incorrect|degrad|disagree|differen|no effect|变差|不一致",
+    "worse": r"worse|wrong|incorrect|degrad|disagree|differen|ignores|drops|no effect|变差|不一致|不对",
+    "no-effect": r"no effect|(?:do(?:es|ing)?|did|learn\w+) nothing|(?:not|n't) (?:be(?:ing)? )?(?:appl|learn)"
+    r"|is ignored|base.model(?:'s)? (?:answer|repl|respon|output)|(?:like|as|to) the base|identical"
+    r"|[没无]有?效果|[不没未]生效|和原.{0,4}一样",
+    "markers": r"(?:raw|special|control) (?:tags|tokens)|<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]",
+    "merged": r"(?<![a-z])merg(?:e|ing)|合并",
     "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",
     "bytes": r"\ufffd|broken char",
     "long": r"\blong(?:er)? (?:prompt|context|input|conv)|after (?:\w+ ){1,3}(?:turns|tokens|messages)|长文本|上下文",
     "tools": r"tool.?call|function.?call|tool name|工具调用",
     "reasoning": r"</?think>|reasoning_content",
-    "tuned": r"\btun(?:ed|ing)|fine-?tun|lora|微调",
+    "tuned": r"\btun(?:ed|ing)|fine-?tun|lora|\b(?:sft|dpo|grpo)\b|after training|微调",
 }
 # A text with none of these, and no model, version or output, is not about generation.
 OF_GENERATION = re.compile(

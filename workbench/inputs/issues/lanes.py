@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from workbench.inputs.issues.draft import NO_VALUE, LaneDraft, ParseState
+from workbench.inputs.issues.draft import LOCAL, NO_VALUE, LaneDraft, ParseState
 from workbench.inputs.issues.flags import SAMPLING, TALK, set_turns
 from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
+from workbench.inputs.issues.needs import is_public
 from workbench.inputs.issues.prose import Mention
 from workbench.inputs.issues.python_values import is_plain
 from workbench.schema.limits import MAX_LANES, MAX_NEW_TOKENS
@@ -62,6 +63,10 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
             same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
             # An adapter names its own base, and the other run may load the merged model.
             base = None if "adapter" in setup.checkpoint else (shown.settings | shown.checkpoint).get("model")
+            if setup.engine == LOCAL and shown.is_request:
+                # A server's name for a model means nothing to transformers.
+                base = None if model and is_public(model) and not is_public(str(base)) else base
+                same["adapter"] = shown.checkpoint.get("adapter")
             setup.assume(f"as in the {shown.source}", model=base, **same)
         until = min((each.at for each in setups if each.at > setup.at), default=math.inf)
         own = [each for each in rows if setup.at <= each.at < until and not (setup.works or setup.is_named)]
@@ -159,8 +164,8 @@ def _expectation(words: str, is_described: bool) -> dict[str, Any] | None:
     quoted = [each[each.lastindex or 0] for each in re.finditer(r'"([^"\n])"|' + QUOTATION.pattern, words[:2_000])]
     if words.startswith(("{", "[")):
         return None if re.search(r"tool_calls|choices|role|arguments|\A\[\s*'", words) else {"json": True}
-    # As Python prints an object, whose fields are no words of the reply.
-    if re.search(r"\w=['\"]", words[:2_000]) or _DENIES.search(QUOTATION.sub("", words[:2_000])):
+    # As Python prints an object, whose fields are no words of the reply, or a sentence that only introduces it.
+    if re.search(r"\w=['\"]|[:：]\s*\Z", words[:2_000]) or _DENIES.search(QUOTATION.sub("", words[:2_000])):
         return None
     if quoted and all(len(each) <= _LONGEST_EXPECTED and not _OF_CODE.search(each) for each in quoted):
         either = len(quoted) > 1 and re.search(r"\bor\b|或", words)

@@ -15,6 +15,7 @@ _MODELFILE_LINE = re.compile(
     r"(?m)^[ \t`]{0,8}(?:(?P<name>FROM|TEMPLATE|SYSTEM|ADAPTER|RENDERER|PARSER|MESSAGE)|PARAMETER +(?P<parameter>\w++))"
     r'[ \t]++(?:"""(?P<long>(?s:.{0,20000}?))"""|"(?P<quoted>[^"]{0,20000}+)"[ \t]*+$|(?P<bare>[^\n`]++))'
 )
+_IN_A_MODELFILE = {"FROM": "model", "SYSTEM": "system", "ADAPTER": "adapter"}
 _CREATED = re.compile(r"ollama create (?:-f \S{1,200} )?(\w[\w./:-]{0,99})")
 
 
@@ -120,13 +121,15 @@ def read_modelfiles(paste: Paste, draft: ParseState) -> None:
         files[-1].append(line)
     for lines in files:
         # A Dockerfile and SQL have FROM too.
-        if not any(each["parameter"] or ".gguf" in each[0] or each["name"] == "TEMPLATE" for each in lines):
+        if not any(
+            each["parameter"] or ".gguf" in each[0] or each["name"] in ("TEMPLATE", "ADAPTER") for each in lines
+        ):
             continue
         setup = LaneDraft(lines[0].start(), "Modelfile", "Ollama", is_request=True, engine="Ollama", is_whole=False)
         for line in lines:
             value = line[line.lastgroup or 0].strip() if line["bare"] else line[line.lastgroup or 0]
             name = line["parameter"] or line["name"]
-            set_flags(setup, {name: value if name != "TEMPLATE" else True}, {"FROM": "model", "SYSTEM": "system"})
+            set_flags(setup, {name: value if name != "TEMPLATE" else True}, _IN_A_MODELFILE)
             paste.take(*line.span())
         base = str(setup.settings.get("model"))
         if base.endswith(".gguf") and "TEMPLATE" not in setup.risks:
@@ -135,5 +138,8 @@ def read_modelfiles(paste: Paste, draft: ParseState) -> None:
         setup.serves(created and created[1])
         setup.settings |= {"model": created and created[1], "endpoint": f"http://localhost:{OLLAMA.port}/v1"}
         # A name in Ollama's library cannot be loaded here.
-        setup.checkpoint = setup.checkpoint if re.search(r"^[./~]|\\|\.gguf$", base) else {}
+        if not re.search(r"^[./~]|\\|\.gguf$", base):
+            setup.checkpoint.pop("model", None)
+        if str(setup.checkpoint.get("adapter")).endswith(".gguf"):
+            setup.ignore([f"ADAPTER {setup.checkpoint.pop('adapter')}"], "a local lane takes only a PEFT adapter")
         draft.launches.append(setup)

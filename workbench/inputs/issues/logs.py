@@ -4,6 +4,7 @@ import re
 
 from workbench.inputs.issues.commands import Command, add_command
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, first_matches
+from workbench.inputs.issues.flags import dtype_of
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.tools import TOOLS
 
@@ -25,6 +26,7 @@ _ARGUMENT = re.compile(
     r"""|context_length|(?:tool_call|reasoning)_parser|chat_template)"""
     r"""(?:=|': )\[?(?:'([^']{1,300})'|(?!None)([\w./-]+))"""
 )
+_CUT_THE_PROMPT = re.compile(r"truncating input (?:prompt|messages)|input truncated")
 # These hold chat markers, runs of "!" and the words "User:", yet no model wrote them.
 _LOOKS_LIKE_A_REPLY = re.compile(
     r"(?m)^.{0,40}chat.template(?: example:|, chat_template:|: \{)"
@@ -42,11 +44,13 @@ def take_banners(paste: Paste, draft: ParseState) -> None:
 
 
 def read_logs(paste: Paste, draft: ParseState) -> None:
+    draft.signs |= {"truncated"} if _CUT_THE_PROMPT.search(paste.text) else set()
     for engine, (start, of_a_server) in _STARTS.items():
         if not (found := re.search(start, paste.text)):
             continue
         logged = _ARGUMENT.findall(found.groupdict().get("given") or "")
         given = {name.removesuffix("_tag"): quoted or bare for name, quoted, bare in reversed(logged)}
+        draft.logged_dtype = dtype_of(given.get("dtype", draft.logged_dtype))
         model = found.groupdict().get("model") or given.get("model") or given.get("model_path")
         # Ollama logs as llama.cpp does, and stores a model under its hash.
         if not model or "sha256" in model:

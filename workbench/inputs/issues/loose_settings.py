@@ -7,9 +7,13 @@ from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, first_matches
 from workbench.inputs.issues.flags import LOOSE, SAMPLING, plain_name, point_out, set_flags
 from workbench.inputs.issues.paste import Paste
 
+# By their letters alone, since people write TopP and top-p.
+_NAMES = {name.replace("_", ""): name for name in sorted(LOOSE)} | {"温度": "温度", "重复惩罚": "重复惩罚"}
+_IN_ENGLISH = {"温度": "temperature", "重复惩罚": "repetition_penalty"}
 _SETTING = re.compile(
-    rf"""(?i)(?<![A-Za-z0-9_-])(?:--)?({"|".join(each.replace("_", "[-_ ]") for each in sorted(LOOSE))})"""
-    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |sets? )?(?:to )?| ?设?置?[为是成] ?)"""
+    rf"""(?i)(?<![A-Za-z0-9_-])(?:--(?!topk))?({"|".join(_NAMES.values()).replace("_", "[-_ ]?")})"""
+    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |was |at )?(?:sets? )?(?:to )?| ?设?置?[为是成] ?"""
+    r"""|(?<=度)(?=[012](?!\d))|(?<=罚))"""
     r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+|(?:,\d{3})++|,\d{1,2}+(?![,\]]))?+|true|false)(?!\.?\w)"""
 )
 _GREEDY = re.compile(r"(?i)(?<!non-)(?<!not )\bgreedy (?:decoding|output|search|sampling|generation)|贪[心婪]解码")
@@ -27,6 +31,9 @@ _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|cur
 _TRIED = re.compile(
     r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|(?<!the )recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
 )
+# "That works" is about the values before it, and "the same model works" is not.
+_ANOTHER_STATEMENT = re.compile(r"\. (?=The (?:same )?model )|, but (?=(?:I|we) (?:am |are )?us(?:e|ing) )")
+_TRAINS = re.compile(r"--train\b|learning.rate|train.epochs|swift sft|TrainingArguments|SFTConfig")
 
 
 def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
@@ -51,8 +58,8 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
 def _mentions(paste: Paste) -> Iterator[tuple[str, str, int]]:
     """Each setting with its value and its place."""
     for found in first_matches(_SETTING, paste.rest(), 4 * MOST_KEPT):
-        name = re.sub("[- ]", "_", found[1].lower())
-        name = SAMPLING.get(name, name)
+        name = _NAMES[re.sub("[-_ ]", "", found[1].casefold())]
+        name = (SAMPLING | _IN_ENGLISH).get(name, name)
         # A comma parts the thousands of a count, and is the decimal mark of anything else.
         value = found[2].lower().replace(",", "" if name in ("max_new_tokens", "seed", "top_k") else ".")
         yield name, value.removesuffix(".0"), found.start()
@@ -60,8 +67,12 @@ def _mentions(paste: Paste) -> Iterator[tuple[str, str, int]]:
 
 
 def _is_in_use(paste: Paste, at: int) -> bool:
-    line = "".join(paste.line_around(at))[:300]
-    return not (_TRIED.search(line) or line.lstrip().startswith("#") or paste.is_in_a_remedy(at))
+    before, after = paste.line_around(at)
+    sentence = _ANOTHER_STATEMENT.split(before)[-1] + _ANOTHER_STATEMENT.split(after[:300])[0]
+    trains = after.lstrip("-").startswith("seed") and _TRAINS.search(paste.text, max(0, at - 400), at + 200)
+    return not (
+        _TRIED.search(sentence) or trains or (before + after).lstrip().startswith("#") or paste.is_in_a_remedy(at)
+    )
 
 
 def _flags_and_other_settings(paste: Paste, stated: LaneDraft) -> list[str]:

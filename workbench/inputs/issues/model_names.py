@@ -24,6 +24,10 @@ _STATED_MODEL = re.compile(
 )
 # A form's field may give a name in plain words.
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
+_SAVED_TO = re.compile(
+    r"(?i)(?:train|tun(?:e|ing)|merg|\b(?:sft|dpo|grpo)\b).{0,200}?\b(?:sav|export)ed (?:it |the \w+ )?(?:to|in|as|at) "
+    r"`?((?:\.{0,2}|~)/[\w./-]{0,120}\w)"
+)
 FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|intern(?:lm)?|minimax)"
     r"(?:-?vl|-coder)?[- ]?[vrkm]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?"
@@ -62,6 +66,12 @@ def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
     spelt_out = re.compile(r"\d?-".join(map(re.escape, name.split("-"))) + "-", re.IGNORECASE)
     fuller = (each for each in names if each.endswith(f"/{name}") or (is_short and spelt_out.match(each)))
     return next((each for each in fuller if verdicts[each] != {Said.WORKS}), name)
+
+
+def saved_result(lines: list[str]) -> str | None:
+    """Where the reporter says that a fine-tune or a merge went. The model that they name is then only its base."""
+    saved = (found[1] for line in lines if (found := _SAVED_TO.search(line[:1_000])))
+    return next((each for each in saved if not re.search("(?i)lora|adapter", each)), None)
 
 
 def _is_in(name: str, words: str) -> bool:

@@ -7,9 +7,7 @@ from itertools import islice, takewhile
 from workbench.analysis import catalogue
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
-from workbench.analysis.text_finding import characters_of, in_text, quotation
-from workbench.chat.reasoning import find_thinking
-from workbench.chat.tool_calls import find_calls
+from workbench.analysis.text_finding import characters_of
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.captions import caption_of, verdict, which_run
@@ -19,6 +17,7 @@ from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import Passage, is_of_a_log
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.quoted_calls import invalid_calls
+from workbench.inputs.issues.quoted_faults import faults_in
 from workbench.inputs.issues.quoted_output import Evidence, candidates
 from workbench.inputs.issues.reference import judged_engines
 from workbench.inputs.issues.tools import engines_in
@@ -26,8 +25,6 @@ from workbench.inputs.issues.transcripts import AFTER_A_REPLY
 from workbench.schema.trace import Finding
 from workbench.text.display import one_line
 
-# A terminal that shows special tokens shows the reply's own header too.
-_HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(?=assistant|model)")
 _SPEAKS_OF_TOOLS = re.compile(r"""(?i)tool.?call|["']tools["']|\btools=|工具调用""")
 _OF_TRAINING_DATA = re.compile(
     r"(?i)(?:training (?:data|row|sample)|data ?set)s? (?:is|are|look)|(?:训练数据|数据集)[形格如为是]"
@@ -41,38 +38,16 @@ _LEFT_OUT = re.compile(
     r"(?i)\n[. …]*[(\[][^\n]{0,60}(?:continues|goes on|truncated|omitted|snip)[^\n]{0,40}[)\]][. …]*\Z"
 )
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
-# Whoever reports a collapse or a loop quotes only a little of it. "XXXXXX" is a placeholder.
-_START_OF_A_RUN = re.compile(r"([A-WYZ@?！])\1{5,}|([^\W\d_]{2,20}?)(?<![xX]{2})(?: ?\2){5,}")
+_LEAKS = re.compile(
+    r"(?i)(?:think|reasoning|tags|channel).{0,60}"
+    r"(?:leak|\b(?:in|into) (?:the )?`?(?:content|chat|answer|reply|response))"
+)
 _OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
 # These write the prompt before the reply.
 _ECHO = (LOCAL, "Unsloth", "llama.cpp")
 _MOST_CANDIDATES, _REACH = 12, 20_000
 _LOOP = catalogue.REPETITION_LOOP.code
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
-
-
-def _faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
-    if (text := reply.output) is None:
-        return []
-    found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
-    if reply.source == "terminal's reply" and " \n" in text and all(each.code != _LOOP for each in found):
-        # Ollama wraps long lines, which breaks a loop's period.
-        found += [each for each in text_findings(text.replace(" \n", " ")) if each.code == _LOOP]
-    if not found and reply.source == "quoted output":
-        # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
-        found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]
-    if not found and (run := _START_OF_A_RUN.fullmatch(text.strip()[:400])):
-        kind = catalogue.COLLAPSED_DISTRIBUTION if run[1] else catalogue.REPETITION_LOOP
-        message = f"The reply is nothing but {quotation(run[1] or run[2])}, as far as it is quoted."
-        found = [in_text(kind, range(len(text)), message, "repeats", "warning")]
-    for written in find_calls(text)[:1] if offers_tools and not reply.calls else ():
-        name = f" to {quotation(written.call.name)}" if written.call else ""
-        message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
-        found.append(in_text(catalogue.TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
-    if reply.source == "server's answer" and not found and (thinking := find_thinking(text)):
-        message = "The answer begins with the model's reasoning."
-        found.append(in_text(catalogue.REASONING_LEAKED, range(thinking.end), message, "reasoning in the answer"))
-    return found
 
 
 def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> None:
@@ -89,29 +64,34 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
             draft.unanswered.append(reply)
         elif _OF_TRAINING_DATA.search(caption_of(reply.at, paste)[-40:]):
             draft.ignored.append(f"{where}: it is a training row, as for `trained_on`.")
-        elif said_before(paste, reply.at) is Said.WISHED and not _faults_in(reply):
+        elif said_before(paste, reply.at) is Said.WISHED and not faults_in(reply):
             draft.ignored.append(f"{where}: it is what was expected.")
         else:
             replies.append(reply)
     engines = judged_engines(prose.prose_lines(passages))
     good = {*engines[0]}
     suspect = [each for each in passages if not (each.is_introduced and set() < {*engines_in(each.lead[-80:])} <= good)]
-    draft.candidates = _quoted_outputs(suspect, offers_tools, paste)
+    prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request and each.engine in _ECHO]
+    draft.candidates = _quoted_outputs(
+        suspect, offers_tools, [each for each in prompts if isinstance(each, str)], paste
+    )
     for each in draft.candidates:
         each.caption = caption_of(each.at, paste)
     likeliest = _likeliest(engines, draft)
     output = next(iter(likeliest), None) or _stalled_text(passages)
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
-    if output and (not replies or (_faults_in(output, offers_tools) and not any(map(_faults_in, replies)))):
+    if output and (not replies or (faults_in(output, offers_tools) and not any(map(faults_in, replies)))):
         replies += [output, *likeliest[1:]]
-    prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request and each.engine in _ECHO]
+    is_served = any(each.is_request for each in draft.setups) or draft.engine == "LM Studio"
+    leaks = is_served and any(_LEAKS.search(each.text) for each in passages if not each.set_off)
     for reply in replies:
+        reply.is_blamed_for_reasoning = leaks
         text = reply.text if reply.turns else _without_echo(reply.text, prompts)
         if text != reply.text:
             draft.assumed.append(f"{paste.where(reply.source, reply.at)} starts with the prompt, taken for an echo.")
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(text))
-        reply.faults = [*_faults_in(reply, offers_tools), *(invalid_calls(reply, paste, draft) or ())]
+        reply.faults = [*faults_in(reply, offers_tools), *(invalid_calls(reply, paste, draft) or ())]
 
     def doubt(reply: QuotedReply) -> tuple[bool, bool, int]:
         # People lead with what is broken, but a conversation goes on until it breaks.
@@ -128,6 +108,10 @@ def _likeliest(engines: tuple[list[str], list[str]], draft: ParseState) -> list[
     judged = [(each, verdict(each.caption, engines, draft.reported.get("versions", {}))) for each in draft.candidates]
     if blamed := [each for each, meaning in judged if meaning is Said.FAILS]:
         return blamed[:1]
+    # Of two, the one from the engine that the report is filed against.
+    own = [each for each, meaning in judged if not meaning and engines_in(each.caption) == [draft.engine]]
+    if len(judged) == 2 and len(own) == 1 and draft.engine not in engines[0]:
+        return own
     by_run: dict[object, QuotedReply] = {}
     for each in (each for each, meaning in judged if meaning is not Said.WORKS):
         follows = max((run.at for run in draft.setups if run.at < each.at), default=None)
@@ -195,13 +179,15 @@ def _stalled_text(passages: list[Passage]) -> QuotedReply | None:
     return next((QuotedReply(at, "escaped JSON", line.strip()) for at, line in lines if _WALL.match(line[:400])), None)
 
 
-def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -> list[QuotedReply]:
+def _quoted_outputs(passages: list[Passage], offers_tools: bool, prompts: list[str], paste: Paste) -> list[QuotedReply]:
     """Each is one unbroken piece of the paste. First those with a fault, then those that the report calls outputs."""
     replies: list[QuotedReply] = []
-    for at, found, evidence in islice(candidates(passages), 8 * MOST_KEPT):
+    for at, found, evidence in islice(candidates(passages, prompts), 8 * MOST_KEPT):
         # A formatted prompt is no reply, though one may follow it.
         text = "" if _OPENS_A_TURN.search(found[-80:]) else _FORMATTED_PROMPT.sub("", found)
-        text = text[label.end() :] if (label := words.LABEL.match(text)) and label["output"] else text
+        # A reply may be shown under its label, after the turn that it answers.
+        labels = islice(words.LABEL.finditer(text), 2) if words.LABEL.match(text) else ()
+        text = next((text[label.end() :] for label in labels if label["output"]), text)
         text = "" if evidence is not Evidence.CALLED and _OPENS_A_PROMPT.match(text) else text
         if not text.strip() or (start := paste.text.find(text, at)) < 0 or len(replies) == _MOST_CANDIDATES:
             continue
@@ -214,7 +200,8 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, paste: Paste) -
             unescaped(printed[2]) if (printed := words.PRINTED.fullmatch(text)) else _with_repeats(text, start, paste)
         )
         reply = QuotedReply(start, "quoted output", _without_ellipsis(AFTER_A_REPLY.sub("", text)))
-        faults = _faults_in(reply, offers_tools)
+        reply.is_sure = evidence is Evidence.CALLED
+        faults = faults_in(reply, offers_tools)
         reply.faults = [each for each in faults if evidence is not Evidence.SCRAP or _only_a_model_makes(each, text)]
         replies += [reply] * bool(reply.faults or evidence is Evidence.CALLED)
     # A title, or a first mention, gives only a piece of what is quoted in full further on.

@@ -7,7 +7,7 @@ from itertools import islice
 from workbench.inputs.issues.paste import TAKEN, Paste
 from workbench.text.fences import fences_in
 
-_HEADING = re.compile(r"#{2,6} .*|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
+_HEADING = re.compile(r"#{2,6} .*|# \w+ [Bb]ehaviou?r *|\*\*[^*]{1,60}\*\*:?[ \t]*|<summary>.*")
 _INTRODUCES = re.compile(r"[:：][*_ ]*$")
 _MARKUP = re.compile(
     r"\s*(?:</?(?:details|p|pre|code|br|img|!--)\b.*|!\[.*|[-*] \[[ xX]\].*|_No response_|[-=*_]{3,}\s*)"
@@ -29,6 +29,7 @@ _OF_A_TERMINAL = re.compile(
       |\d[\d.]{6,20}\ [IWED]\ |time=|\.{8,}$|\.{1,2}[/\\]\w|llama_\w+$
       |[\w./\\-]{1,120}\.(?:ya?ml|py|json|sh|txt|log):?\s*$
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampl(?:er|ing)|generate)\b[\w ]{0,30}:
+      |==\(\(={4}|O\^O/
       |.{0,40}(?:Unsloth:|it/s\]|s/it\])|==\ Running|-\ (?:Press\ |To\ return|If\ you\ want\ to\ submit|Not\ using)
       |built\ with\ .*\ for\ |version:\ \d
       |Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI

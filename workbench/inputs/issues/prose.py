@@ -15,6 +15,10 @@ _SYMPTOM_LENGTH = 500
 TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "markdown", "md", "output", "none")
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
 _TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
+# It may begin as a command or as code does, and then goes on in words.
+_BARE_TITLE = re.compile(r"""(?:ollama (?!run )|vllm (?!serve )|--\w|\w+=\w)[^"':]*?(?::\w+)?(?: [a-z]+,?){4}.*""")
+_ANOTHER_SPEAKER = re.compile(r"\n(?!\d)[\w.-]{1,40}[:：] (?=\S)")
+_SPEAKS_FIRST = ("me", "user", "human", "用户")
 _POINTS_ELSEWHERE = re.compile(
     r"(?i)see |\d+ tokens|as (?:above|below)|attached|curl |https?:|!?\[[^]]{0,200}\]\(|<img|如[下图]|见"
 )
@@ -36,7 +40,7 @@ class Mention(NamedTuple):
 
 def is_of_what_works(lead: str) -> bool:
     """Whether it introduces what was expected, or what works."""
-    meanings = [meaning for _, meaning in clauses(re.split(r"[.。!?] ", lead.rstrip("*:： "))[-1]) if meaning]
+    meanings = [meaning for _, meaning in clauses(re.split(r"[.!?] |。(?=.)", lead.rstrip("*:： "))[-1]) if meaning]
     return bool(meanings) and meanings[-1] is not Said.FAILS and not words.INSTEAD.search(lead)
 
 
@@ -54,10 +58,22 @@ def speaks_of_asking(lead: str) -> bool:
 
 
 def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
+    following = ((one.at, words.LABEL.match(then.text)) for one, then in pairwise(passages))
+    answered = {at for at, label in following if label and words.NAMES_AN_ANSWER.search(label["output"] or "")}
     for passage in (each for each in passages if not each.language.startswith("py")):
         text, lead = passage.text, passage.lead[-200:]
         labels = first_matches(words.LABEL, text)
         is_a_dialogue = {"prompt", "output"} <= {label.lastgroup for label in labels}
+        is_a_dialogue |= bool(labels and labels[-1]["prompt"] and passage.at in answered)
+        # Whoever speaks after the user is the model, by whatever name.
+        speaks_first = len(labels) == 1 and str(labels[0]["prompt"]).lower() in _SPEAKS_FIRST
+        if (
+            kind == "output"
+            and speaks_first
+            and (other := _ANOTHER_SPEAKER.search(text))
+            and not is_of_what_works(lead)
+        ):
+            yield Mention(passage.at + other.start(), text[other.end() :], "its speaker may not be the model")
         for label, end in zip(labels, [*(each.start() for each in labels[1:]), None], strict=False):
             is_actual, said = "actual" in label[0].lower(), text[label.end() : end].strip()
             is_praised = (passage.set_off or passage.is_introduced) and not is_actual and is_of_what_works(lead)
@@ -74,6 +90,10 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             # A line that starts with another speaker's name ends a prompt.
             if kind != "output":
                 said = re.split(r"\n\S{1,40}[:：] " if passage.set_off or end else "\n", said)[0]
+                # "Translate this:" goes on with what it introduces.
+                if kind == "prompt" and said.endswith((":", "：")) and (rest := _introduced(passage, passages)):
+                    yield Mention(passage.at + label.start(), f"{said}\n{rest}", "")
+                    continue
             elif not passage.set_off:
                 said = _STATES_A_SETTING.split(said)[0]
             quoted = words.QUOTATION.fullmatch if passage.set_off or kind == "prompt" else words.QUOTATION.match
@@ -90,6 +110,14 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
             doubt = "its label may mean something else" if is_in_doubt else ""
             said = whole[whole.lastindex or 0] if whole else said[1:-1] if _SPAN.fullmatch(said) else said
             yield Mention(passage.at + label.start(), said, doubt)
+
+
+def _introduced(passage: Passage, passages: list[Passage]) -> str | None:
+    """The text that follows its last line, unless that has a label of its own."""
+    then = next((each for each in passages if each.at > passage.at), None)
+    if passage.set_off or not then or then.lead != passage.lines[-1] or words.LABEL.match(then.text):
+        return None
+    return words.LABEL.split(then.text, maxsplit=1)[0].rstrip()
 
 
 def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
@@ -126,7 +154,7 @@ def symptom(passages: list[Passage], output: str) -> str:
         if aside or (output and passage.text.strip() in output) or sum(map(len, said)) > _SYMPTOM_LENGTH:
             continue
         for line in passage.lines[:MOST_KEPT]:
-            if not said and (title := _TITLE.match(line)):
+            if not said and (title := _TITLE.match(line) or (not passage.at and _BARE_TITLE.fullmatch(line))):
                 said.append(title[title.lastindex or 0].strip())
                 continue
             text = " ".join(line[: 2 * _SYMPTOM_LENGTH].lstrip("#> ").split())

@@ -45,6 +45,7 @@ class Evaluator:
             case ast.Subscript(owner, key) if isinstance(whole := self._value(owner), dict | list):
                 name = self._value(key)
                 changed = whole | {name: value} if isinstance(whole, dict) and isinstance(name, str) else Symbol()
+                self._replace(whole, changed)
                 self._assign(owner, changed)
             case ast.Attribute(owner, name) if isinstance(whole := self._value(owner), dict):
                 self._assign(owner, whole | {name: value})

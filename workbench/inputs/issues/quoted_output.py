@@ -6,6 +6,7 @@ from enum import Enum, auto
 from itertools import groupby, islice
 
 from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, REPETITION_LOOP
+from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of
 from workbench.inputs.issues import keywords as words
@@ -28,11 +29,17 @@ _LEAD_IN = re.compile(r'(?:\S{1,20}?|.{0,120}?(?i:output|repl[yi]|respon|answer|
 _A_BAD_REPLY = re.compile(r"(?i)(?:wrong|bad|incorrect|broken|garb\w+) (?:answer|output|response|repl)\w*\W*$")
 # Its name is the last thing before a colon.
 _LABELS_A_REPLY = re.compile(
-    r"(?i)(?:^\W*[\w. ]{0,24}(?:output|result|response|answer)s?|(?:like|such as) this)\W{0,3}[:：]\W*$"
+    r"(?i)(?:^\W*[\w. ]{0,24}(?:output|result|response|answer)s?|(?:like|such as) this"
+    r"|\b(?:reply|response|answer|output) is)\W{0,3}[:：]\W*$"
 )
 # A program "says" its errors too, so that word must follow the quoted question.
 _ANSWERS = re.compile(
-    r"""(?i)(?:["”],? it (?:\w+ly )?says|\b(?:it|model) (?:\w+ly )?(?:answers|replies)(?: with)?|回答是?)\W{0,2}$"""
+    r"""(?i)(?:["”],? it (?:\w+ly )?says|\b(?:it|model) (?:\w+ly )?(?:answers|replies)(?: with)?|回答是?"""
+    r"""|\bcontent(?: field)? (?:is|was|comes back as))\W{0,2}$"""
+)
+# A form's field, or a sentence that runs on into the next paragraph.
+_BEFORE_A_BARE_REPLY = re.compile(
+    r"(?i)^#+ (?:current|actual) behav|\b(?:it|model) (?:just )?(?:says|replies|answers) *$"
 )
 _SPEAKS_OF_THE_OUTPUT = re.compile(
     r"(?i)\bthe (?:model's |generated )?(?:output|reply|response)s? (?:includes?|contains?|has|shows?|is|are|ends?)\b"
@@ -70,7 +77,8 @@ class Evidence(Enum):
 Candidate = tuple[int, str, Evidence]
 
 
-def candidates(passages: list[Passage]) -> Iterator[Candidate]:
+def candidates(passages: list[Passage], echoed: list[str]) -> Iterator[Candidate]:
+    """`echoed` holds the prompts of runs that write them before the reply."""
     for each in prose.labelled(passages, "output"):
         text = "\n".join(next((run for is_log, run in _runs(each.text.split("\n"))[:1] if not is_log), []))
         yield each.at, text, Evidence.SET_APART if each.why else Evidence.CALLED
@@ -92,10 +100,16 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
             yield from [(at, rest, Evidence.CALLED)] * (judged is Said.FAILS and not is_of_a_log(rest))
         elif passage.set_off and _SHOWS_AN_EXAMPLE.fullmatch(caption) and not (said(caption) or is_of_a_log(rest)):
             yield at, rest.strip(), Evidence.SET_APART
+        elif words.ANSWERING.search(lead[-40:]) and _is_an_echo(passage, echoed):
+            yield at, passage.text, Evidence.CALLED
         elif is_a_block and (evidence := _as_a_whole(passage, is_of_replies)):
             yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
             yield from _in_a_log(passage)
+        is_bare = not (is_a_block or "`" in passage.text or words.DESCRIBING.search(passage.text))
+        if is_bare and _BEFORE_A_BARE_REPLY.search(lead):
+            is_called = not passage.heading and re.search(r"(?i)\bI (?:ask|say|type)", lead)
+            yield at, passage.text, Evidence.CALLED if is_called else Evidence.SET_APART
         if not passage.set_off:
             yield from _in_sentences(passage, len(passages) == 1, names_a_fault)
         # A log may underline a warning with "!".
@@ -103,6 +117,11 @@ def candidates(passages: list[Passage]) -> Iterator[Candidate]:
             evidence = Evidence.CALLED if names_a_fault else Evidence.SCRAP
             runs = filter(None, (_RUN.search(line) or _SHORT_RUN.search(line) for line in passage.lines))
             yield from ((at, _with_its_reply(run, passage), evidence) for run in runs)
+
+
+def _is_an_echo(passage: Passage, prompts: list[str]) -> bool:
+    text = passage.text
+    return not passage.mixed and any(each and text.startswith(each) and text[len(each) :].strip() for each in prompts)
 
 
 def _with_its_reply(run: re.Match[str], passage: Passage) -> str:
@@ -144,7 +163,7 @@ def _as_a_whole(block: Passage, is_of_replies: bool) -> Evidence | None:
     # A reply in Markdown may hold code and tables.
     if "\n```" in text and words.ANSWERING.search(lead[-40:]) and not (block.mixed or is_of_a_log(lines[0])):
         return Evidence.CALLED
-    is_a_caption = not block.set_off and text.rstrip("* ").endswith((":", "："))
+    is_a_caption = (not block.set_off or len(lines) == 1) and text.rstrip("* ").endswith((":", "："))
     is_of_the_set_up = words.OF_THE_SET_UP.search(lead) and not _A_BAD_REPLY.search(lead[-32:])
     if block.mixed or is_a_log or is_a_caption or is_of_the_set_up or words.LABEL.search(text):
         return None
@@ -159,7 +178,7 @@ def _as_a_whole(block: Passage, is_of_replies: bool) -> Evidence | None:
     label = words.LABEL.fullmatch(lead)
     is_labelled = not words.AMBIGUOUS_LABEL.fullmatch(label["output"] or "a") if label else _LABELS_A_REPLY.search(lead)
     is_marked = block.set_off or words.QUOTATION.fullmatch(text) or shows_a_fault
-    is_marked = is_marked or (is_labelled and not words.DESCRIBING.search(text[:80]))
+    is_marked = is_marked or (is_labelled and (SPECIAL_TOKEN.match(text) or not words.DESCRIBING.search(text[:80])))
     holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
     # A short caption, such as a device's name, goes with the words before it.
     *_, earlier, last = block.section, *re.split(r"[.。] ", lead.strip("._ "))
@@ -193,7 +212,11 @@ def _in_sentences(passage: Passage, alone: bool, names_a_fault: bool) -> Iterato
             words.OF_A_REPLY.search(near) or prose.STUTTER.search(text) or _NAMES_A_FAULT.search(passage.text)
         )
         is_cued = words.ANSWERING.search(near) and is_of_a_reply and not prose.speaks_of_asking(before)
-        is_an_answer = _ANSWERS.search(before) and words.ASKING.search(passage.text) and _reads_like_a_reply(text)
+        is_an_answer = (
+            _ANSWERS.search(before)
+            and ("content" in before or words.ASKING.search(passage.text))
+            and _reads_like_a_reply(text)
+        )
         is_called = ((is_cued and is_blamed) or is_an_answer) and not prose.is_of_what_works(after)
         if not prose.is_of_what_works(before) and not is_of_a_log(text):
             yield passage.at, text, Evidence.CALLED if is_called else Evidence.SCRAP

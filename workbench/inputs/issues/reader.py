@@ -17,7 +17,7 @@ from workbench.inputs.issues.launches import join_launches, read_modelfiles
 from workbench.inputs.issues.llama_factory import read_llama_factory
 from workbench.inputs.issues.logs import read_logs, take_banners
 from workbench.inputs.issues.loose_settings import read_loose_settings
-from workbench.inputs.issues.model_names import broken_model, mentioned_models
+from workbench.inputs.issues.model_names import broken_model, mentioned_models, saved_result
 from workbench.inputs.issues.needs import private_files, reply_to_post
 from workbench.inputs.issues.opencompass import read_opencompass
 from workbench.inputs.issues.outputs import broken_reply, check_replies
@@ -93,6 +93,8 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
     prompt = quoted_prompt(passages, model or "", bool(draft.meanings), broken.at if broken else 0, paste)
+    for setup in (each for each in setups if not each.is_request):
+        setup.assume("the report says that the result was saved there", model=saved_result(lines))
     complete(setups, prompt, model, draft)
     offer_expectation(setups, *prose.wished_for(passages), draft)
     setups = distinct(setups, draft)

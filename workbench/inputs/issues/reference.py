@@ -91,7 +91,7 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
         draft.signs.add("works-elsewhere")
         if LOCAL in others and failing[0].stands_in:
             draft.compared.append(f"The lane runs in transformers too. To test {failing[0].engine}, set `endpoint`.")
-        if not (failing[0].checkpoint or (others[0] == LOCAL and not failing[0].is_request)):
+        if not (failing[0].checkpoint.get("model") or (others[0] == LOCAL and not failing[0].is_request)):
             setups.append(_named(others[0], works=True))
 
 

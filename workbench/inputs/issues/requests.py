@@ -20,6 +20,8 @@ _PASSED_ON = re.compile(
     r"response_format|guided_\w+|structured_outputs|grammar|ignore_eos|skip_special_tokens|reasoning_effort|logit_bias"
     r"|parallel_tool_calls|add_generation_prompt|continue_final_message|add_special_tokens|enable_thinking"
 )
+# Ollama's `think`, as its API for OpenAI's clients takes it.
+_EFFORTS = {"False": "none", "low": "low", "medium": "medium", "high": "high"}
 # Servers' own APIs, beside which each also serves OpenAI's.
 _NATIVE_PATH = re.compile(r"/(?:api/(?:chat|generate)|generate(?:_stream)?|completion)/?$")
 _OTHER_PATH = re.compile(r"(?<=/v1)/(?:responses|messages)/?$")
@@ -92,6 +94,9 @@ def requests_to_setups(paste: Paste, draft: ParseState) -> None:
         if is_native and (form := body.get("format")) and is_plain(form) and (form == "json" or isinstance(form, dict)):
             schema = {"type": "json_schema", "json_schema": {"name": "reply", "schema": body.pop("format")}}
             setup.settings["extra_body"] = {"response_format": {"type": "json_object"} if form == "json" else schema}
+        if is_native and (effort := _EFFORTS.get(str(body.get("think")))):
+            del body["think"]
+            setup.settings.setdefault("extra_body", {})["reasoning_effort"] = effort
         for name in [each for each in body if _PASSED_ON.fullmatch(each) and is_plain(body[each]) and not is_native]:
             point_out(setup, name, name, body[name])
             setup.settings.setdefault("extra_body", {})[name] = body.pop(name)

@@ -20,6 +20,14 @@ _SUSPECTS = (
     (Cause.TOKENIZER, "token-names", "The tokens' names are shown in place of their text",
      "Encode a sentence with that tokenizer and decode it, and see whether the spaces come back"),
     (Cause.TOKEN_LIMIT, "cut-short", "The reply ends too early", "Count its tokens, and run it with a higher limit"),
+    (Cause.CONTEXT_LENGTH, "truncated", "The server logs that it cut the prompt",
+     "Run it with a context that holds the whole prompt and the reply"),
+    (Cause.MERGE, "quantized-merge no-effect|worse|garbage", "A merge into quantized weights is rounded",
+     "Merge into the unquantized base, and run `workbench compare ADAPTER MERGED`"),
+    (Cause.ADAPTER, "tuned no-effect", "The adapter may not be applied, or only in part",
+     "Run the same prompt greedily with and without it, and run `workbench check` on it"),
+    (Cause.TEMPLATE, "tuned no-effect", "A fine-tune may act only in the format that it was trained on",
+     "Ask one of its training rows, with the same template and system prompt"),
     (Cause.PROMPT_WORDING, "prompts-differ", "One prompt works and another fails",
      "Reword the failing prompt at the same number of tokens"),
     (Cause.PROMPT_LENGTH, "prompts-differ", "The two prompts may also differ in length, which picks the kernel",
@@ -40,19 +48,25 @@ _SUSPECTS = (
     (Cause.CONTEXT_LENGTH, "long garbage|loop|collapse|worse|empty", "It breaks on long input",
      "Count the prompt's tokens, and run it with a context that holds them and the reply"),
     (Cause.SERVER, "kernel garbage|loop|collapse", "A flag picks other kernels", "Run it without that flag"),
-    (Cause.TEMPLATE, "template|tuned|raw|works-elsewhere garbage|loop|runs-on|empty|worse",
+    (Cause.TEMPLATE, "template|tuned|raw|works-elsewhere|markers garbage|loop|runs-on|empty|worse|markers",
      "The prompt may not have the format that the model was trained on",
      "Print the prompt as the model gets it, beside the output of the tokenizer's `apply_chat_template`"),
     (Cause.FP16_OVERFLOW, "collapse unknown-dtype", "One token over and over is what NaN logits give",
      "Run the same prompt in bfloat16 or float32"),
+    (Cause.MERGE, "merged garbage|loop|collapse|worse|no-effect", "The adapter may have gone into another base",
+     "Run `workbench compare ADAPTER MERGED`"),
     (Cause.QUANTIZATION, "quantization garbage|loop|collapse|worse", "The weights are quantized",
      "Run the same prompt on the unquantized model"),
     (Cause.ADAPTER, "adapter garbage|loop|collapse|empty|worse", "An adapter is loaded", "Run it without the adapter"),
     (Cause.PADDING, "batch garbage|collapse|empty|worse", "It runs in a padded batch", "Run the prompt alone"),
-    (Cause.SAMPLER, "loop", "Greedy and cold sampling loop", "Run it with the sampling settings of the model's card"),
+    (Cause.SAMPLER, "garbage|worse hot", "The temperature is above 1", "Run it at temperature 0"),
+    (Cause.SAMPLER, "loop cold", "Greedy and cold sampling loop",
+     "Run it with the sampling settings of the model's card"),
     (Cause.STREAMER, "bytes", "Characters are broken", "Ask without streaming, and see whether they are whole"),
     (Cause.SERVER, "served garbage|loop|collapse|worse|empty", "An engine's kernels or cache may be wrong",
      "Run the same checkpoint and prompt in transformers, greedily"),
+    (Cause.TRAINING, "tuned garbage|loop|collapse|no-effect", "Training may have diverged, or been too short",
+     "Ask the base model and an earlier checkpoint the same"),
     (Cause.BAD_WEIGHTS, "garbage|collapse", "Damaged weights give such text", "Run `workbench check` on them"),
 )  # fmt: skip
 _OF_A_FINDING = {
@@ -67,6 +81,8 @@ _OF_A_FINDING = {
     catalogue.TOOL_CALL_INVALID.code: "invalid-call",
     catalogue.REASONING_LEAKED.code: "reasoning",
 }
+_OF_A_SYMPTOM = {*SYMPTOMS} - {"long", "tuned", "merged", "no-effect"}
+_ON_TRANSFORMERS = ("Unsloth", "axolotl")
 _QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")
 # Longer than any word or address.
 _NO_SPACES = re.compile(r"[!-~]{100}")
@@ -74,10 +90,16 @@ _NO_SPACES = re.compile(r"[!-~]{100}")
 
 def suspects(worst: LaneDraft, setups: list[LaneDraft], codes: list[str], draft: ParseState) -> list[str]:
     signs = {*_signs(worst, setups, draft), *draft.signs, *(_OF_A_FINDING.get(code, code) for code in codes)}
-    found: dict[tuple[Cause, str], str] = {}
+    # A reply that reads well and is reported all the same is a wrong one.
+    signs |= {"worse"} if draft.reported.get("output") and not codes and not signs & _OF_A_SYMPTOM else set()
+    found: dict[Cause | str, str] = {}
     for cause, needed, reason, check in _SUSPECTS:
         if all(signs.intersection(group.split("|")) for group in needed.split()):
-            found.setdefault((cause, check), f"{cause.headline} ({cause}). {reason}. To settle it: {check}.")
+            # Many things in a server can be wrong, each with a check of its own.
+            found.setdefault(
+                check if cause is Cause.SERVER else cause,
+                f"{cause.headline} ({cause}). {reason}. To settle it: {check}.",
+            )
     return [f"{rank}. Unproven: {line}" for rank, line in enumerate(list(found.values())[:_MOST], start=1)]
 
 
@@ -86,7 +108,7 @@ def _signs(worst: LaneDraft, setups: list[LaneDraft], draft: ParseState) -> Iter
     words = f"{reported.get('symptom', '')} {reported.get('error', '')}"
     yield from (sign for sign, cue in SYMPTOMS.items() if re.search(cue, words, re.IGNORECASE))
     yield from worst.risks.values()
-    dtype, name = settings.get("dtype", "auto"), str(settings.get("model"))
+    dtype, name = settings.get("dtype", draft.logged_dtype), str(settings.get("model"))
     dtype = "" if "gguf" in name.lower() or worst.engine == "Ollama" else dtype
     talks = {str([each.settings.get(name) for name in TALK]) for each in setups if each.works or each is worst}
     shown = {
@@ -98,10 +120,16 @@ def _signs(worst: LaneDraft, setups: list[LaneDraft], draft: ParseState) -> Iter
         "unknown-dtype": dtype == "auto",
         "quantization": settings.get("quantization") or _QUANTIZED.search(name),
         "adapter": settings.get("adapter"),
-        "tuned": settings.get("adapter"),
+        "tuned": settings.get("adapter")
+        or worst.typed.keys() & {"--lora", "--lora-scaled"}
+        or worst.engine == "Unsloth",
+        "merged": any("adapter" in each.source for each in draft.conversions),
+        "quantized-merge": settings.get("quantization") and any(each.settings.get("merge_adapter") for each in setups),
+        "hot": (temperature := settings.get("temperature", 0)) > 1,
+        "cold": temperature < 1,
         "raw": settings.get("template") == "raw" and re.search("(?i)instruct|chat|-it", name),
         "batch": settings.get("batch_with"),
         "pads-right": settings.get("batch_with") and settings.get("padding_side") == "right",
-        "served": worst.is_request or worst.stands_in,
+        "served": worst.is_request or (worst.stands_in and worst.engine not in _ON_TRANSFORMERS),
     }
     yield from (sign for sign, is_shown in shown.items() if is_shown)

@@ -87,6 +87,7 @@ TOOLS = (
     Tool("transformers serve", r"transformers serve", 8000, {"force_model": "model"}, _MODEL),
     Tool("ms-swift", r"swift deploy", 8000, _SWIFT_FLAGS),
     Tool("ms-swift", r"swift (?:infer|app)", flags=_SWIFT_FLAGS),
+    Tool("axolotl", r"axolotl(?:\.cli\.| )inference", flags={"lora_model_dir": "adapter", "base_model": "model"}),
     ANY_SCRIPT,
     Tool("lm-eval", r"lm[-_]eval(?: run)?", flags=_EVAL_FLAGS, defaults={"temperature": 0, "max_new_tokens": 256}),
 )

@@ -5,9 +5,10 @@ from itertools import dropwhile, takewhile
 from typing import Any
 
 from workbench.analysis.markers import SPECIAL_TOKEN
+from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
 from workbench.inputs.issues.flags import with_image
-from workbench.inputs.issues.keywords import LABEL, REPLY_HEADER
+from workbench.inputs.issues.keywords import DESCRIBING, LABEL, PRINTED, REPLY_HEADER
 from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import MOST_LINES, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
@@ -24,12 +25,18 @@ _BETWEEN_RULES = re.compile(
     + REPLY_HEADER
     + r"\s*?(?=\n(?:```|={10})|\S)|.*\n))?)((?s:.{0,50000}?))(?:\n={10}$|(?=\n```))"
 )
-# As vLLM's examples print one, and as Python prints the answers of vLLM and of the SDKs of OpenAI and Ollama.
+# As vLLM's examples print one, and as Python prints the answers of vLLM, OpenAI's SDK, Ollama's and LangChain.
 _PRINTED = re.compile(
     r"""(?m)(?:^Prompt: +['"](?P<asked>.{0,8000}?)['"],?\s{1,4}(?:Generated text|Output): +|^Generated text: +"""
     r"|Completion(?:Output|Choice)\([^()\n]{0,80}?text="
-    r"|(?P<sent>ChatCompletionMessage\(|Message\(role='assistant', )content=)"
+    r"|(?P<sent>(?:ChatCompletion|AI)Message\(|Message\(role='assistant', )content="
+    r"|^(?P<chained>content=)(?=.{0,8000}? additional_kwargs=))"
     r"""(?P<quote>['"])(?P<said>(?>(?:(?!(?P=quote))[^\\\n]|\\.)*))(?P=quote)"""
+)
+_IN_A_COMMENT = re.compile(
+    r"(?m)^[ \t]*print\(.{0,200}(?:decode|text|content|response|out).{0,200}\)\s{1,16}# ?"
+    r"(?P<marked>(?:[-=]>|>>>|(?i:outputs?|prints|got):)(?: |\n[ \t]*# ?))?(?!(?i:expect|should))"
+    r"(?P<said>\S.{0,8000}+(?:\n[ \t]*#(?!\W*(?i:expect)).{0,8000}+){0,64})"
 )
 _NOT_TYPED = re.compile(
     r"/\w|\^[CD]|  |(?:exit|quit|clear)$|Send a message|EOF by user|[A-Z][\w-]+: |(?:GET|POST) /|[\w.]+$(?<=[._]\w)"
@@ -59,9 +66,16 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
         paste.take(*found.span())
     for found in first_matches(_PRINTED, paste.rest()):
         turns = [{"role": "user", "content": unescaped(found["asked"])}] if found["asked"] else []
-        source = "server's answer" if found["sent"] else "printed reply"
+        source = "server's answer" if found["sent"] or found["chained"] else "printed reply"
         draft.replies.append(QuotedReply(found.start(), source, unescaped(found["said"]), turns=turns))
         paste.take(*found.span())
+    for found in first_matches(_IN_A_COMMENT, paste.rest()):
+        text = re.sub(r"(?m)^[ \t]*# ?", "", found["said"])
+        text = unescaped(printed[2]) if (printed := PRINTED.fullmatch(text)) else text
+        # A comment may name a special token, which is only a warning.
+        is_broken = any(each.severity == "error" for each in text_findings(text))
+        if is_broken or (found["marked"] and not DESCRIBING.search(text)):
+            draft.replies.append(QuotedReply(found.start("said"), "comment after a print", text))
     _read_echoes(paste, draft)
     _read_chat(paste, draft)
 

@@ -13,7 +13,7 @@ from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.requests import endpoints_in
 from workbench.text.display import one_line
 
-_TUNING = re.compile(r"(?i)(?<![a-z])q?lora|adapter|fine-?tun|微调")
+_TUNING = re.compile(r"(?i)(?<![a-z])q?lora|adapter|fine-?tun|\b(?:sft|dpo|grpo)\b(?!-)|微调")
 _IMAGE = re.compile(r"load_image\(|Image\.open\(|--images?\b|\bimages?=|<image>")
 _SETTING = re.compile(
     r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt"
@@ -46,7 +46,8 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
         draft.ignored.append(f"Servers that are named, and that no lane asks: {others}.")
     if not any("messages" in each.settings for each in setups) and (image := _IMAGE.search(paste.text)):
         draft.ignored.append(f"{paste.where('image', image.start())}: no lane sends one. Add it to `messages`.")
-    has_an_adapter = any("adapter" in each.settings | each.checkpoint for each in setups)
+    loads = [*(each.settings | each.checkpoint for each in setups), *(each.source for each in draft.conversions)]
+    has_an_adapter = any("adapter" in each for each in loads)
     if not has_an_adapter and (tuning := _TUNING.search(paste.rest())):
         where = paste.where("adapter or fine-tuning", tuning.start())
         draft.ignored.append(f"{where}: no lane loads an adapter, so check that the model is not only the base.")

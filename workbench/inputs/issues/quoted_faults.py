@@ -1,0 +1,77 @@
+"""What is wrong with a reply that a reporter has copied. It may be cut short, wrapped, or shown with its header."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis import catalogue
+from workbench.analysis.filler import is_filler
+from workbench.analysis.markers import SPECIAL_TOKEN
+from workbench.analysis.periods import closing_repeats
+from workbench.analysis.plain_text import text_findings
+from workbench.analysis.text_finding import in_text, quotation
+from workbench.chat.reasoning import find_thinking, lone_closing
+from workbench.chat.tool_calls import find_calls
+from workbench.inputs.issues.draft import QuotedReply
+from workbench.schema.trace import Finding
+
+# Whoever reports a collapse or a loop quotes only a little of it: so many repeats, of words and of marks.
+_QUOTED_WORDS, _QUOTED_MARKS = 6, 16
+# Of a reply's last characters, runs of one word or syllable fill this share. Prose and names stay under a third.
+_TAIL, _SHORTEST, _IN_RUNS = 240, 40, 0.4
+_RUN = re.compile(r"( ?(?!(.)\2\2)[^\W\d_]{3,16}?| ?[^\0-\x7f\W]{1,4}?)\1{2,}")
+# A terminal that shows special tokens shows the reply's own header too.
+_HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(?=assistant|model)")
+_LOOP = catalogue.REPETITION_LOOP.code
+
+
+def faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
+    if (text := reply.output) is None:
+        return []
+    found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
+    if reply.source == "terminal's reply" and " \n" in text and all(each.code != _LOOP for each in found):
+        # Ollama wraps long lines, which breaks a loop's period.
+        found += [each for each in text_findings(text.replace(" \n", " ")) if each.code == _LOOP]
+    if not found and reply.source == "quoted output":
+        # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
+        found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]
+    found = (
+        found or [*_start_of_a_loop(text.rstrip(), reply.is_sure)] or [*_runs(text.rstrip() if reply.is_sure else "")]
+    )
+    for written in find_calls(text)[:1] if offers_tools and not reply.calls else ():
+        name = f" to {quotation(written.call.name)}" if written.call else ""
+        message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
+        found.append(in_text(catalogue.TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
+    thinking, is_an_answer = find_thinking(text), reply.source == "server's answer" or reply.is_blamed_for_reasoning
+    if is_an_answer and not found and (end := thinking.end if thinking else lone_closing(text)):
+        message = "The answer begins with the model's reasoning."
+        found.append(in_text(catalogue.REASONING_LEAKED, range(end), message, "reasoning in the answer"))
+    return found
+
+
+def _start_of_a_loop(text: str, is_sure: bool) -> Iterator[Finding]:
+    """Only in what is surely a reply can marks be one, since logs have rules. "XXXXXX" is a placeholder."""
+    for repeat in closing_repeats(text, shortest=_QUOTED_WORDS):
+        unit, is_all = repeat.unit.strip(), not text[: repeat.span.start].strip()
+        # A batch is padded with a special token.
+        if SPECIAL_TOKEN.search(repeat.unit * 2):
+            return
+        if len(repeat.unit) == 1:
+            needed = _QUOTED_WORDS if is_all and re.match("[A-WYZ@?！]", unit) else None
+        elif is_filler(repeat.unit):
+            needed = (
+                _QUOTED_MARKS if is_sure and not re.search(r"[\w\n]" if is_all else r"[^ #()]", repeat.unit) else None
+            )
+        else:
+            needed = _QUOTED_WORDS if re.search(r"[^\W\d_xX]{2}|[^\0-\x7f]", unit) and "\n" not in repeat.unit else None
+        if needed and repeat.times >= needed - 0.5:
+            kind = catalogue.COLLAPSED_DISTRIBUTION if len(unit) == 1 else catalogue.REPETITION_LOOP
+            message = f"{quotation(unit)} repeats {round(repeat.times):,} times, as far as the reply is quoted."
+            yield in_text(kind, repeat.span, message, "repeats", "warning")
+            return
+
+
+def _runs(text: str) -> Iterator[Finding]:
+    tail = text[-_TAIL:]
+    if len(tail) >= _SHORTEST and (share := sum(len(run[0]) for run in _RUN.finditer(tail)) / len(tail)) >= _IN_RUNS:
+        message = f"Runs of one word fill {share:.0%} of the reply's end: {quotation(tail)}."
+        yield in_text(catalogue.REPETITION_LOOP, range(len(text) - len(tail), len(text)), message, "repeats", "warning")
