@@ -46,6 +46,18 @@ def causes(text):
         (SCRIPT.format("") + "Result:\nWhere is the ferry? It is at the", " It is at the"),
         (SCRIPT.format("\n# " + "<pad>" * 10), "<pad>" * 10),
         (SCRIPT.format("  # -> 'Ask the gulls.'"), "Ask the gulls."),
+        (
+            SCRIPT.format("") + "```\nUserWarning: default keys\nAsk the gulls at dawn.\n```\nThe reply is wrong.",
+            "Ask the gulls at dawn.",
+        ),
+        (SCRIPT.format("") + "```\nRuntimeError: no\nsee the log for more\n```\nThe reply is wrong.", None),
+        (SCRIPT.format("") + "prints `''`", ""),
+        (SCRIPT.format("") + 'On 5.0.0 this prints "TheĠferryĠisĠatĠpierĠtwo."', "TheĠferryĠisĠatĠpierĠtwo."),
+        (SERVED + "**Observed**\n\n" + "    addCriterion\n" * 6, "    addCriterion\n" * 5 + "    addCriterion"),
+        (f"```sh\n{OLLAMA % ''} | jq -r .message.content\nAsk the gulls.\n```", "Ask the gulls."),
+        (f'```sh\n{OLLAMA % ""} | jq .message.content\n"Ask\\nthem."\n```', "Ask\nthem."),
+        ('```\n❯ ollama run heron "Hi"\nAsk the gulls.\n\n❯ ollama -v\n```', "Ask the gulls."),
+        ('```\nllama-cli -m a.gguf -p "Hi there"\nuser\nHi there\nassistant\nAsk the gulls.\n```', "Ask the gulls."),
         (SCRIPT.format("\n# Expected: at pier two"), None),
         (SCRIPT.format("  # shows the text without <pad>"), None),
         (SERVED + "Before merging: the output is fine.\n\nAfter merging: the output is garbage.", None),
@@ -102,6 +114,7 @@ def test_the_prompt_is_found_whole(words, prompt):
         ("The card recommends temperature=0.6, but I use greedy decoding.", {"temperature": 0}),
         ("Settings: Top K 40. The same model works elsewhere.", {"top_k": 40}),
         ("I set top_k 40. That works.", {"top_k": None}),
+        ("Anyone else? I run it with Rep pen: 1.3. Someone should look at this.", {"repetition_penalty": 1.3}),
         ("显卡温度85度", {"temperature": None}),
         ("Trained with `mlx_lm.lora --train --seed 3`.", {"seed": None}),
     ],
@@ -174,3 +187,9 @@ def test_a_dtype_in_the_log_rules_out_float16():
     log = "INFO Initializing a V1 LLM engine (v0.9.0) with config: model='acme/heron-7b', dtype=torch.{}"
     text = f'```python\nLLM("acme/heron-7b").generate(["Hi"])\n```\n```\n{log}\nGenerated text: \'{"!" * 40}\'\n```'
     assert ["fp16-overflow" in causes(text.format(each)) for each in ("float16", "bfloat16")] == [True, False]
+
+
+def test_a_reply_that_returns_the_greeting_is_no_echo():
+    asked = 'tok.apply_chat_template([{"role": "user", "content": "你好"}], add_generation_prompt=True)'
+    script = SCRIPT.format("").replace('tok("Where is the ferry?", return_tensors="pt")', asked)
+    assert output(script + "Output:\n```\n你好！请问找谁？\n```") == "你好！请问找谁？"

@@ -18,7 +18,7 @@ from workbench.inputs.issues.paste import TAKEN, Paste
 
 _CONTRAST = re.compile(
     r"(?i)[.!?](?:\s|$)|[;。；！？]|\b(?:but|while|whereas|however|yet|unlike)\b| / |但|而|(?<=正常) "
-    r"|\((?=(?:it |this )?(?:work(?:s|ed)|fail(?:s|ed)|br(?:eaks|oke))\b)"
+    r"|\((?=(?:it |this )?(?:work(?:s|ed)|fail(?:s|ed)|br(?:eaks|oke))\b)|[(（](?=v?\d+\.\d+\.\d+ ?[^\d\W])"
 )
 _PART = re.compile(r"[,，]|\band\b")
 _LONGEST_LINE, _LOOK_BACK, _CAPTION_LENGTH = 1_000, 6_000, 16

@@ -67,7 +67,8 @@ WORKING = re.compile(
     r"|\bafter (?:a |the )?(?:downgrad|revert|roll)[^,:]{0,30}:$"
 )
 NO_FAULT = re.compile(
-    r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)|(?:not|n't) (?:happen|occur|appear|(?:have|see) th)"
+    r"(?i)\b(?:no|without) (?:such |any )?(?:issue|problem)"
+    r"|(?:not|n't) (?:happen|occur|appear|(?:have|see|do) th|do it)"
     r"|(?<!not )(?<!n't )\b(?:fix|(?:re)?solv)e[sd] (?:it|th)"
     r"|(?<!not )(?<!n't )(?<!be )\b(?:fix|(?:re)?solv)ed (?:by|with)\b"
     r"|(?:goes|went) away|(?:problem|issue|it) (?:disappear|is gone)"

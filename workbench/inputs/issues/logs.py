@@ -26,7 +26,12 @@ _ARGUMENT = re.compile(
     r"""|context_length|(?:tool_call|reasoning)_parser|chat_template)"""
     r"""(?:=|': )\[?(?:'([^']{1,300})'|(?!None)([\w./-]+))"""
 )
-_CUT_THE_PROMPT = re.compile(r"truncating input (?:prompt|messages)|input truncated")
+# What a log may say of the cause, by the names of the signs in `suspects`.
+_SIGNS = {
+    "truncated": r"truncating input (?:prompt|messages)|input truncated",
+    "adapter-keys": r"Found missing adapter keys",
+    "initialized": r"were not initialized from the model checkpoint",
+}
 # These hold chat markers, runs of "!" and the words "User:", yet no model wrote them.
 _LOOKS_LIKE_A_REPLY = re.compile(
     r"(?m)^.{0,40}chat.template(?: example:|, chat_template:|: \{)"
@@ -44,7 +49,7 @@ def take_banners(paste: Paste, draft: ParseState) -> None:
 
 
 def read_logs(paste: Paste, draft: ParseState) -> None:
-    draft.signs |= {"truncated"} if _CUT_THE_PROMPT.search(paste.text) else set()
+    draft.signs |= {sign for sign, line in _SIGNS.items() if re.search(line, paste.text)}
     for engine, (start, of_a_server) in _STARTS.items():
         if not (found := re.search(start, paste.text)):
             continue

@@ -7,9 +7,9 @@ from workbench.inputs.issues.draft import MOST_KEPT, LaneDraft, first_matches
 from workbench.inputs.issues.flags import LOOSE, SAMPLING, plain_name, point_out, set_flags
 from workbench.inputs.issues.paste import Paste
 
+_IN_PROSE = {"温度": "temperature"} | dict.fromkeys(("重复惩罚", "rep_pen", "rep_penalty"), "repetition_penalty")
 # By their letters alone, since people write TopP and top-p.
-_NAMES = {name.replace("_", ""): name for name in sorted(LOOSE)} | {"温度": "温度", "重复惩罚": "重复惩罚"}
-_IN_ENGLISH = {"温度": "temperature", "重复惩罚": "repetition_penalty"}
+_NAMES = {name.replace("_", ""): name for name in sorted({*LOOSE, *_IN_PROSE})}
 _SETTING = re.compile(
     rf"""(?i)(?<![A-Za-z0-9_-])(?:--(?!topk))?({"|".join(_NAMES.values()).replace("_", "[-_ ]?")})"""
     r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |was |at )?(?:sets? )?(?:to )?| ?设?置?[为是成] ?"""
@@ -31,8 +31,11 @@ _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|cur
 _TRIED = re.compile(
     r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|(?<!the )recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
 )
-# "That works" is about the values before it, and "the same model works" is not.
-_ANOTHER_STATEMENT = re.compile(r"\. (?=The (?:same )?model )|, but (?=(?:I|we) (?:am |are )?us(?:e|ing) )")
+# A sentence such as "That works" still speaks of the values before it.
+_ANOTHER_STATEMENT = re.compile(
+    r"(?<=[\w)`][.?]) (?!Th(?:at|is|ese|ose)\b|It\b|With\b|Also|Then|Still|But|Same)(?=[A-Z])"
+    r"|, but (?=(?:I|we) (?:am |are )?us(?:e|ing) )"
+)
 _TRAINS = re.compile(r"--train\b|learning.rate|train.epochs|swift sft|TrainingArguments|SFTConfig")
 
 
@@ -59,7 +62,7 @@ def _mentions(paste: Paste) -> Iterator[tuple[str, str, int]]:
     """Each setting with its value and its place."""
     for found in first_matches(_SETTING, paste.rest(), 4 * MOST_KEPT):
         name = _NAMES[re.sub("[-_ ]", "", found[1].casefold())]
-        name = (SAMPLING | _IN_ENGLISH).get(name, name)
+        name = (SAMPLING | _IN_PROSE).get(name, name)
         # A comma parts the thousands of a count, and is the decimal mark of anything else.
         value = found[2].lower().replace(",", "" if name in ("max_new_tokens", "seed", "top_k") else ".")
         yield name, value.removesuffix(".0"), found.start()

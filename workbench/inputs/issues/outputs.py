@@ -13,7 +13,6 @@ from workbench.inputs.issues import prose
 from workbench.inputs.issues.captions import caption_of, verdict, which_run
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, LaneDraft, ParseState, QuotedReply
 from workbench.inputs.issues.judgements import Said, said_before
-from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import Passage, is_of_a_log
 from workbench.inputs.issues.paste import Paste
 from workbench.inputs.issues.quoted_calls import invalid_calls
@@ -21,7 +20,7 @@ from workbench.inputs.issues.quoted_faults import faults_in
 from workbench.inputs.issues.quoted_output import Evidence, candidates
 from workbench.inputs.issues.reference import judged_engines
 from workbench.inputs.issues.tools import engines_in
-from workbench.inputs.issues.transcripts import AFTER_A_REPLY
+from workbench.inputs.issues.transcripts import AFTER_A_REPLY, unquoted
 from workbench.schema.trace import Finding
 from workbench.text.display import one_line
 
@@ -47,6 +46,13 @@ _OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
 _ECHO = (LOCAL, "Unsloth", "llama.cpp")
 _MOST_CANDIDATES, _REACH = 12, 20_000
 _LOOP = catalogue.REPETITION_LOOP.code
+_OF_A_MODEL = (
+    catalogue.COLLAPSED_DISTRIBUTION,
+    catalogue.GIBBERISH,
+    catalogue.TOOL_CALL_UNPARSED,
+    catalogue.INVALID_UTF8,
+    catalogue.UNDECODED_TOKENS,
+)
 _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{100})""")
 
 
@@ -71,10 +77,9 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     engines = judged_engines(prose.prose_lines(passages))
     good = {*engines[0]}
     suspect = [each for each in passages if not (each.is_introduced and set() < {*engines_in(each.lead[-80:])} <= good)]
-    prompts = [each.settings.get("prompt") for each in draft.setups if not each.is_request and each.engine in _ECHO]
-    draft.candidates = _quoted_outputs(
-        suspect, offers_tools, [each for each in prompts if isinstance(each, str)], paste
-    )
+    echoing = [each.settings for each in draft.setups if not each.is_request and each.engine in _ECHO]
+    prompts = {each["prompt"]: each.get("template") == "raw" for each in echoing if isinstance(each.get("prompt"), str)}
+    draft.candidates = _quoted_outputs(suspect, offers_tools, [*prompts], paste)
     for each in draft.candidates:
         each.caption = caption_of(each.at, paste)
     likeliest = _likeliest(engines, draft)
@@ -154,13 +159,21 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
     return broken
 
 
-def _without_echo(text: str, prompts: list[object]) -> str:
-    """A script's `decode` and llama.cpp write the prompt first, at times after a start token."""
+def _without_echo(text: str, prompts: dict[str, bool]) -> str:
+    """A script's `decode` and llama.cpp write the prompt first, at times after a start token.
+
+    `prompts` says of each whether it is raw.
+    """
     bare = re.sub(rf"\A\s*+(?:{SPECIAL_TOKEN.pattern})? ?", "", text)
-    echoed = ((each, prompt) for prompt in prompts for each in (text, bare) if isinstance(prompt, str) and prompt)
-    rests = ((each[len(prompt) :], prompt) for each, prompt in echoed if each[:-1].startswith(prompt))
-    # A prompt that comes again is the model's own repetition.
-    return next((rest for rest, prompt in rests if not "".join(rest.split()).startswith("".join(prompt.split()))), text)
+    echoed = ((each, prompt) for prompt in prompts for each in (text, bare) if prompt and each[:-1].startswith(prompt))
+    for each, prompt in echoed:
+        rest = each[len(prompt) :]
+        # A template sets the reply apart, where a greeting is answered with the same word.
+        is_apart = prompts[prompt] or rest[0].isspace() or not prompt[-1].isalnum()
+        # A prompt that comes again is the model's own repetition.
+        if is_apart and not "".join(rest.split()).startswith("".join(prompt.split())):
+            return rest
+    return text
 
 
 def _without_ellipsis(text: str) -> str:
@@ -196,9 +209,7 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, prompts: list[s
         # Reasoning that is still open began the reply, whatever paragraphs it has.
         if thinking := _OPEN_THINKING.search(paste.rest(), max(0, start - _REACH), start):
             start, text = thinking.start(), thinking[0] + text
-        text = (
-            unescaped(printed[2]) if (printed := words.PRINTED.fullmatch(text)) else _with_repeats(text, start, paste)
-        )
+        text = unquoted(text) if words.PRINTED.fullmatch(text) else _with_repeats(text, start, paste)
         reply = QuotedReply(start, "quoted output", _without_ellipsis(AFTER_A_REPLY.sub("", text)))
         reply.is_sure = evidence is Evidence.CALLED
         faults = faults_in(reply, offers_tools)
@@ -226,8 +237,7 @@ def _only_a_model_makes(fault: Finding, text: str) -> bool:
     """A log repeats whole lines, and holds chat templates."""
     if fault.code == _LOOP:
         return any(each.code == _LOOP for line in text.split("\n")[:MOST_KEPT] for each in text_findings(line))
-    kinds = catalogue.COLLAPSED_DISTRIBUTION, catalogue.GIBBERISH, catalogue.TOOL_CALL_UNPARSED, catalogue.INVALID_UTF8
     # A sentence may quote a special token, which is only a warning.
-    return any(fault.code == each.code for each in kinds) and (
+    return any(fault.code == each.code for each in _OF_A_MODEL) and (
         fault.severity == "error" or not SPECIAL_TOKEN.search(text)
     )

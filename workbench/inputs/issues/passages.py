@@ -47,7 +47,7 @@ _OF_CODE = re.compile(
 )
 # A sentence may look like this too: an error, a measurement, a file's path, or a program's name before its message.
 _OF_A_LOG = re.compile(
-    r"""(?i:error\]?:|assert(?:ion)?\W|no\ such\ file|core\ dumped|panicked|\bwarning:)
+    r"""(?i:error\]?:|assert(?:ion)?\W|no\ such\ file|core\ dumped|panicked|warning:)
       |\d\ ?(?:ms|msec|[MG]i?B)\b|tok\w*/s\b
       |\w\.(?:cpp|cu|so|py|exe|bin|gguf)\b|/[\w.-]+/[\w.-]+/[\w.-]+/|\w\ =\ [\d.]+,|HTTP/1|\b0x\w{8}|\#\d+:
       |^\s*+(?:\d+\ ->\ '|\[\d+(?:/\d+|\d{9})\]|[A-Z_]{4,40}=|[\w\ ()]{1,40}:\ +[\d.]+\ ?\S*$
@@ -59,6 +59,7 @@ _OF_THE_HARDWARE = re.compile(
     r"(?m)Is debug build|Versions of relevant lib|SYS += Connection|^ *X += Self"
     r"|BogoMIPS|Flags: +fp|fpu vme|NUMA Affinity|CUDA available|NVIDIA-SMI"
 )
+_AFTER_A_RUN = re.compile(r"\0(?: *\| *jq .*)?\s*```\s*```\w*\n\Z")
 # A report is read from its top; past this it is a log.
 MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
 
@@ -75,6 +76,8 @@ class Passage:
     lines: list[str] = field(default_factory=list)
     # Of the issue form's field, for the first paragraph in it.
     heading: str = ""
+    # Nothing but a fence stands between it and a run that was read.
+    follows_a_run: bool = False
     # The last heading above it.
     section: str = ""
 
@@ -130,4 +133,7 @@ def passages_in(paste: Paste) -> list[Passage]:
             passages[-1].lines.append(line)
             # A number before a block leaves it under the caption above.
             lead = "" if quoted else f"{lead} {line}" if re.fullmatch(r"\W*\d\W*", line) else line
-    return [each for each in passages if each.text.strip() and not _OF_THE_HARDWARE.search(each.text)][:_MOST_PASSAGES]
+    kept = [each for each in passages if each.text.strip() and not _OF_THE_HARDWARE.search(each.text)][:_MOST_PASSAGES]
+    for each in (each for each in kept if each.set_off):
+        each.follows_a_run = bool(_AFTER_A_RUN.search(paste.rest(), max(0, each.at - 200), each.at))
+    return kept

@@ -49,7 +49,7 @@ def faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
 
 
 def _start_of_a_loop(text: str, is_sure: bool) -> Iterator[Finding]:
-    """Only in what is surely a reply can marks be one, since logs have rules. "XXXXXX" is a placeholder."""
+    """Only in what is surely a reply can marks or lines be one, since logs repeat both. "XXXXXX" is a placeholder."""
     for repeat in closing_repeats(text, shortest=_QUOTED_WORDS):
         unit, is_all = repeat.unit.strip(), not text[: repeat.span.start].strip()
         # A batch is padded with a special token.
@@ -57,12 +57,14 @@ def _start_of_a_loop(text: str, is_sure: bool) -> Iterator[Finding]:
             return
         if len(repeat.unit) == 1:
             needed = _QUOTED_WORDS if is_all and re.match("[A-WYZ@?！]", unit) else None
+            needed = needed or (_QUOTED_MARKS if is_sure and unit.isalpha() and not unit.isascii() else None)
         elif is_filler(repeat.unit):
             needed = (
                 _QUOTED_MARKS if is_sure and not re.search(r"[\w\n]" if is_all else r"[^ #()]", repeat.unit) else None
             )
         else:
-            needed = _QUOTED_WORDS if re.search(r"[^\W\d_xX]{2}|[^\0-\x7f]", unit) and "\n" not in repeat.unit else None
+            is_words = re.search(r"[^\W\d_xX]{2}|[^\0-\x7f]", unit) and (is_sure or "\n" not in repeat.unit)
+            needed = _QUOTED_WORDS if is_words else None
         if needed and repeat.times >= needed - 0.5:
             kind = catalogue.COLLAPSED_DISTRIBUTION if len(unit) == 1 else catalogue.REPETITION_LOOP
             message = f"{quotation(unit)} repeats {round(repeat.times):,} times, as far as the reply is quoted."

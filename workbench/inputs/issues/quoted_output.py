@@ -39,7 +39,7 @@ _ANSWERS = re.compile(
 )
 # A form's field, or a sentence that runs on into the next paragraph.
 _BEFORE_A_BARE_REPLY = re.compile(
-    r"(?i)^#+ (?:current|actual) behav|\b(?:it|model) (?:just )?(?:says|replies|answers) *$"
+    r"(?i)^[#* ]+(?:current|actual|observed)(?: behav|\W*$)|\b(?:it|model) (?:just )?(?:says|replies|answers) *$"
 )
 _SPEAKS_OF_THE_OUTPUT = re.compile(
     r"(?i)\bthe (?:model's |generated )?(?:output|reply|response)s? (?:includes?|contains?|has|shows?|is|are|ends?)\b"
@@ -51,6 +51,8 @@ _OF_THE_API = re.compile(
     r"""(?s)\A\W*type["']: ["']function.*["']description["']:|["'](?:choices|prompt_tokens)["']:"""
 )
 _OF_A_TEMPLATE = re.compile(r"""\s*+(?:\{[{%]|\w+ ?= ?f?["']{3})""")
+_PRINTS_A_QUOTATION = re.compile(r'(?:prints|gives|returns|says) ["“`]')
+_CRASHED = re.compile(r"(?i)error|traceback|exception|fail|abort|killed|\bfault")
 _REPEATS = (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
 _SHELLS = ("shell", "sh", "bash", "log")
 # The last thing that llama.cpp logs before it writes.
@@ -102,13 +104,17 @@ def candidates(passages: list[Passage], echoed: list[str]) -> Iterator[Candidate
             yield at, rest.strip(), Evidence.SET_APART
         elif words.ANSWERING.search(lead[-40:]) and _is_an_echo(passage, echoed):
             yield at, passage.text, Evidence.CALLED
+        elif passage.follows_a_run and (printed := _printed_by_a_run(passage)):
+            yield at, printed, Evidence.CALLED if is_of_replies else Evidence.SET_APART
         elif is_a_block and (evidence := _as_a_whole(passage, is_of_replies)):
             yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
             yield from _in_a_log(passage)
         is_bare = not (is_a_block or "`" in passage.text or words.DESCRIBING.search(passage.text))
         if is_bare and _BEFORE_A_BARE_REPLY.search(lead):
-            is_called = not passage.heading and re.search(r"(?i)\bI (?:ask|say|type)", lead)
+            is_called = (
+                passage.text.startswith("    ") if passage.heading else re.search(r"(?i)\bI (?:ask|say|type)", lead)
+            )
             yield at, passage.text, Evidence.CALLED if is_called else Evidence.SET_APART
         if not passage.set_off:
             yield from _in_sentences(passage, len(passages) == 1, names_a_fault)
@@ -117,6 +123,16 @@ def candidates(passages: list[Passage], echoed: list[str]) -> Iterator[Candidate
             evidence = Evidence.CALLED if names_a_fault else Evidence.SCRAP
             runs = filter(None, (_RUN.search(line) or _SHORT_RUN.search(line) for line in passage.lines))
             yield from ((at, _with_its_reply(run, passage), evidence) for run in runs)
+
+
+def _printed_by_a_run(block: Passage) -> str | None:
+    """What it ends with, after any warnings. A run that crashed has printed no reply."""
+    is_log, lines = _runs(block.lines)[-1]
+    text = "\n".join(lines).strip()
+    if is_log or block.mixed or block.language not in prose.TEXT_LANGUAGES or _CRASHED.search(block.text):
+        return None
+    is_words = _reads_like_a_reply(text) and not any(map(is_of_a_machine, lines[:40])) and not words.LABEL.search(text)
+    return text if is_words or words.PRINTED.fullmatch(text) else None
 
 
 def _is_an_echo(passage: Passage, prompts: list[str]) -> bool:
@@ -220,7 +236,7 @@ def _in_sentences(passage: Passage, alone: bool, names_a_fault: bool) -> Iterato
         is_called = ((is_cued and is_blamed) or is_an_answer) and not prose.is_of_what_works(after)
         if not prose.is_of_what_works(before) and not is_of_a_log(text):
             yield passage.at, text, Evidence.CALLED if is_called else Evidence.SCRAP
-    if alone and not words.OF_GENERATION.search(passage.text[:80]):
+    if alone and not (words.OF_GENERATION.search(passage.text[:80]) or _PRINTS_A_QUOTATION.search(passage.text[:80])):
         yield passage.at, passage.text, Evidence.SET_APART
     for line in islice((each for each in passage.lines if not is_of_a_machine(each)), MOST_KEPT):
         loops = (each for each in text_findings(line) if each.code in _REPEATS)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from workbench.analysis import catalogue
+from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.inputs.issues.draft import LaneDraft, ParseState
 from workbench.inputs.issues.flags import TALK
 from workbench.inputs.issues.keywords import SYMPTOMS
@@ -11,6 +12,8 @@ from workbench.schema.causes import Cause
 from workbench.schema.reported import lacks_bfloat16
 
 _MOST = 4
+# Models' cards recommend up to this.
+_STRONG_PENALTY = 1.2
 # Likeliest first: the cause, the signs that must all show (one of each group), the reason, and the check.
 _SUSPECTS = (
     (Cause.STREAMER, "strict|per-token", "A character can take several tokens, and the app decodes each alone",
@@ -22,6 +25,12 @@ _SUSPECTS = (
     (Cause.TOKEN_LIMIT, "cut-short", "The reply ends too early", "Count its tokens, and run it with a higher limit"),
     (Cause.CONTEXT_LENGTH, "truncated", "The server logs that it cut the prompt",
      "Run it with a context that holds the whole prompt and the reply"),
+    (Cause.ADAPTER, "adapter-keys", "peft warns that it did not find the adapter's weights",
+     "Run `workbench check` on the model with its adapter"),
+    (Cause.BAD_WEIGHTS, "initialized", "transformers warns that it made some weights up",
+     "Run `workbench check` on the model"),
+    (Cause.SAMPLER, "penalised garbage|worse", "A strong repetition penalty pushes out the common words",
+     "Run it with a penalty of 1"),
     (Cause.MERGE, "quantized-merge no-effect|worse|garbage", "A merge into quantized weights is rounded",
      "Merge into the unquantized base, and run `workbench compare ADAPTER MERGED`"),
     (Cause.ADAPTER, "tuned no-effect", "The adapter may not be applied, or only in part",
@@ -126,6 +135,8 @@ def _signs(worst: LaneDraft, setups: list[LaneDraft], draft: ParseState) -> Iter
         "merged": any("adapter" in each.source for each in draft.conversions),
         "quantized-merge": settings.get("quantization") and any(each.settings.get("merge_adapter") for each in setups),
         "hot": (temperature := settings.get("temperature", 0)) > 1,
+        "penalised": settings.get("repetition_penalty", 1) > _STRONG_PENALTY,
+        "markers": worst.is_request and SPECIAL_TOKEN.search(reported.get("output") or ""),
         "cold": temperature < 1,
         "raw": settings.get("template") == "raw" and re.search("(?i)instruct|chat|-it", name),
         "batch": settings.get("batch_with"),

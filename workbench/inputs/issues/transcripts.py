@@ -28,7 +28,7 @@ _BETWEEN_RULES = re.compile(
 # As vLLM's examples print one, and as Python prints the answers of vLLM, OpenAI's SDK, Ollama's and LangChain.
 _PRINTED = re.compile(
     r"""(?m)(?:^Prompt: +['"](?P<asked>.{0,8000}?)['"],?\s{1,4}(?:Generated text|Output): +|^Generated text: +"""
-    r"|Completion(?:Output|Choice)\([^()\n]{0,80}?text="
+    r"|(?:CompletionOutput|CompletionChoice|Response)\([^()\n]{0,80}?text="
     r"|(?P<sent>(?:ChatCompletion|AI)Message\(|Message\(role='assistant', )content="
     r"|^(?P<chained>content=)(?=.{0,8000}? additional_kwargs=))"
     r"""(?P<quote>['"])(?P<said>(?>(?:(?!(?P=quote))[^\\\n]|\\.)*))(?P=quote)"""
@@ -45,10 +45,14 @@ _NOT_TYPED = re.compile(
 # What a program prints after a reply.
 _AFTERWARDS = re.compile(
     r"```|~~~|\[ Prompt: |total duration:|(?:llama|common)_\w+:|[-_]{50,}$"
-    r"|\^C|Error: |\S{1,60}@\S{1,80}[$#] |\$ |PS \w:"
+    r"|\^C|Error: |\S{1,60}@\S{1,80}[$#] |[$❯➜] |PS \w:"
 )
 AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|\^C)\Z")
 _IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
+# What is left of the reply's header without its special tokens.
+_BARE_HEADER = re.compile(r"\A\s*(?:assistant|model)\n+")
+_NOTHING = re.compile(r"""\b(?:prints|returns|(?:content|response|output) is) `(?:''|"")`""")
+_AFTER_JQ = re.compile(r"\0 *\| *jq [^\n]*(?:content|response|text)['\"]?\n((?:(?!```|[$❯➜] |\0).*\n){1,400})")
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
 _LONG_PROMPT = re.compile(r'(?ms)"""(.{1,8000}?)"""$')
@@ -70,14 +74,25 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
         draft.replies.append(QuotedReply(found.start(), source, unescaped(found["said"]), turns=turns))
         paste.take(*found.span())
     for found in first_matches(_IN_A_COMMENT, paste.rest()):
-        text = re.sub(r"(?m)^[ \t]*# ?", "", found["said"])
-        text = unescaped(printed[2]) if (printed := PRINTED.fullmatch(text)) else text
+        text = unquoted(re.sub(r"(?m)^[ \t]*# ?", "", found["said"]))
         # A comment may name a special token, which is only a warning.
         is_broken = any(each.severity == "error" for each in text_findings(text))
         if is_broken or (found["marked"] and not DESCRIBING.search(text)):
             draft.replies.append(QuotedReply(found.start("said"), "comment after a print", text))
+    for found in first_matches(_AFTER_JQ, paste.rest()):
+        if text := unquoted(found[1].strip()):
+            draft.replies.append(QuotedReply(found.start(1), "server's answer", text))
+        paste.take(*found.span(1))
+    draft.replies += [
+        QuotedReply(each.start(), "printed reply", "", False) for each in first_matches(_NOTHING, paste.rest())
+    ]
     _read_echoes(paste, draft)
     _read_chat(paste, draft)
+
+
+def unquoted(text: str) -> str:
+    """Python and jq print a text in quotation marks, with its escapes."""
+    return unescaped(printed[2]) if (printed := PRINTED.fullmatch(text)) else text
 
 
 def _read_echoes(paste: Paste, draft: ParseState) -> None:
@@ -98,6 +113,7 @@ def _read_echoes(paste: Paste, draft: ParseState) -> None:
         goes_on = takewhile(_may_be_a_reply, later if is_fenced else takewhile(bool, later))
         if (reply := "\n".join([first, *goes_on]).rstrip()) and SPECIAL_TOKEN.sub("", reply).strip(" .…\n"):
             own = AFTER_A_REPLY.sub("", reply.removeprefix(prompt[len(prompt.rstrip()) :]))
+            own = own if run.settings.get("template") == "raw" else _BARE_HEADER.sub("", own)
             draft.replies.append(QuotedReply(echo.end(), "printed reply", own))
         paste.take(echo.start(), echo.end() + len(reply))
 
