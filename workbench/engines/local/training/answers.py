@@ -1,7 +1,7 @@
 """How a model rates a given answer to a question, and the end token after it."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,8 @@ class Rater:
     around: Around = ("", "")
     # A factor on the adapter's update.
     strength: float = 1
+    # A case's own template is rendered in a forked process, which is slow beside a large model.
+    prompts: dict[str, list[int]] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> Any:
@@ -77,10 +79,12 @@ class Rater:
 
     def prompt_ids(self, question: str, form: dict[str, Any]) -> list[int]:
         question = question if "template" in form else question.join(self.around)
-        asked = self.lane.settings.model_copy(
-            update=_ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
-        )
-        return build_batch(asked, self.loader.tokenizer(asked).hf).prompt_ids[-_LONGEST_PROMPT:]
+        if (key := repr((question, form))) not in self.prompts:
+            asked = self.lane.settings.model_copy(
+                update=_ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
+            )
+            self.prompts[key] = build_batch(asked, self.loader.tokenizer(asked).hf).prompt_ids[-_LONGEST_PROMPT:]
+        return self.prompts[key]
 
     def rate(self, prompt: list[int], answer: list[int]) -> Rated:
         key, kept = (*prompt, -1, *answer, -1, *self.ends), answer[:_LONGEST_ANSWER]
