@@ -73,7 +73,15 @@ def test_two_calls_in_one_block_are_both_read(name):
 
 
 @pytest.mark.parametrize(
-    "text", ["[print(x) for x in days]", "[forecast(city)]", "[forecast(days=n)]", f"{PYTHON} is how you would ask."]
+    "text",
+    [
+        "[print(x) for x in days]",
+        "[forecast(city)]",
+        "[forecast(days=n)]",
+        "[Point(x=1, y=2)]",
+        f"[forecast(days={10**400}+1j)]",
+        f"{PYTHON} is how you would ask.",
+    ],
 )
 def test_other_python_is_no_call(text):
     assert find_calls(text, TOOLS) == []
@@ -89,6 +97,9 @@ def test_a_template_that_describes_python_calls_may_also_write_json():
         (f'<|START_ACTION|>[{{"tool_call_id": "0", "tool_name": "forecast", "parameters": {JSON}}}]', True),
         (f"Let me look. <function_call> {WHOLE}", True),
         ("I could use the forecast tool, if you like.", False),
+        ("#include <functional> lets forecast take any comparator.", False),
+        ("Python prints <function forecast at 0x7f3a>.", False),
+        ("[Tools used: forecast] It will rain.", False),
         ("Write `<tool_call>` and then forecast.", False),
         ('<function_call> {"name": "forecasts"}', False),
     ],

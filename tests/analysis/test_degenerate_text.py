@@ -340,8 +340,17 @@ def test_a_model_that_calls_itself_a_chatbot_announces_no_dialogue():
     assert codes(reply, "What is your name?") == [TURN]
 
 
-def test_a_reply_that_ends_in_brackets_or_a_handful_of_words_loops():
-    few = " ".join(random.Random(1).choices(["no", "use", "under", "free", "party", "to"], k=70))
+def test_a_reply_that_ends_in_empty_brackets_loops():
     assert codes(f"{ANSWER} Which" + " ( )" * 70, "When does it leave?") == [LOOP]
-    assert codes(f"{WORDY} {few}", "What is sailing?") == [LOOP]
-    assert codes(f"{WORDY} {few}", "Then pick at random from no, use, under, free, party and to.") == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Python では json.dumps に ensure_ascii を指定すると 한국어 や русский も sys.stdout に出力されます",
+        "把 привет 翻译成中文时，先调用 .detect 判断语言，再用 translator.translate 得到 你好，最后用 result.text 取出",
+        "I'm going to use the Alpaca prompt format.\n\n### Instruction:\nSay hi\n\n### Response:\nHi",
+    ],
+)
+def test_answers_about_code_and_formats_are_healthy(text):
+    assert codes(text, "How do I do it?") == []

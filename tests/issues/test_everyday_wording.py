@@ -16,6 +16,7 @@ print(tok.decode(out[0])){}
 ```
 
 """
+LABELLED = "Output:\n```\nAsk the gulls.\n```"
 OLLAMA = """curl localhost:11434/api/chat -d '{"model":"heron","messages":[{"role":"user","content":"Hi"}]%s}'"""
 
 
@@ -58,6 +59,15 @@ def causes(text):
         (f'```sh\n{OLLAMA % ""} | jq .message.content\n"Ask\\nthem."\n```', "Ask\nthem."),
         ('```\n❯ ollama run heron "Hi"\nAsk the gulls.\n\n❯ ollama -v\n```', "Ask the gulls."),
         ('```\nllama-cli -m a.gguf -p "Hi there"\nuser\nHi there\nassistant\nAsk the gulls.\n```', "Ask the gulls."),
+        (SCRIPT.format("  # -> str") + LABELLED, "Ask the gulls."),
+        (SCRIPT.format("\n" + "#" * 80) + LABELLED, "Ask the gulls."),
+        (SERVED + "It prints `''` for the BOS token.\n\n" + LABELLED, "Ask the gulls."),
+        (SERVED + '```python\nold = AIMessage(content="Hello there")\n```\n' + LABELLED, "Ask the gulls."),
+        (SCRIPT.format("") + "```\nSome parameters are on the meta device.\n```\nThe output is empty.", None),
+        (SCRIPT.format("") + "```\nIt is at pier two.\n```\nThis is the correct output. Now it is garbage.", None),
+        (f"{OLLAMA % ''} | jq -r .message.content\n\nThis gives garbage since the update.\n", None),
+        (SERVED + "The ground truth answer is:\n\nAt pier two.\n\nIt loops.", None),
+        (SERVED + "Before merging: accuracy 82%\nAfter merging: accuracy 31%", None),
         (SCRIPT.format("\n# Expected: at pier two"), None),
         (SCRIPT.format("  # shows the text without <pad>"), None),
         (SERVED + "Before merging: the output is fine.\n\nAfter merging: the output is garbage.", None),
@@ -99,7 +109,7 @@ def test_reasoning_has_leaked_where_the_report_complains_of_it(title, found):
         ("问题：渡轮几点开\n\n回答：\n```\n不知道。\n```", "渡轮几点开"),
         ("Prompt: Translate this:\nGuten Morgen\n\nIt loops.", "Translate this:\nGuten Morgen"),
         ("Prompt: Complete this:\nOutput: nothing at all", "Complete this:"),
-        ("问题：模型加载很慢", None),
+        ("问题：模型一直重复\n\n回答：\n```\n不知道。\n```", None),
     ],
 )
 def test_the_prompt_is_found_whole(words, prompt):
@@ -115,6 +125,8 @@ def test_the_prompt_is_found_whole(words, prompt):
         ("Settings: Top K 40. The same model works elsewhere.", {"top_k": 40}),
         ("I set top_k 40. That works.", {"top_k": None}),
         ("Anyone else? I run it with Rep pen: 1.3. Someone should look at this.", {"repetition_penalty": 1.3}),
+        ("The router uses topk=8, and MİN_P=0.1.", {"top_k": None, "min_p": None}),
+        ("I set repetition_penalty=1.2 as a test. Doing so fixes it.", {"repetition_penalty": None}),
         ("显卡温度85度", {"temperature": None}),
         ("Trained with `mlx_lm.lora --train --seed 3`.", {"seed": None}),
     ],
@@ -131,6 +143,7 @@ def test_a_fine_tune_that_was_saved_is_the_model_and_its_base_is_listed():
     text = "It degenerates\n\nI ran DPO on top of acme/heron-7b-sft and saved it to ./dpo-final."
     assert case(text)["model"] == "./dpo-final"
     assert "acme/heron-7b-sft" in str(read_report(text).account)
+    assert case("It loops\n\nI tuned acme/heron-7b on rows that are saved in ./data.")["model"] == "acme/heron-7b"
 
 
 def test_the_reference_for_a_modelfile_loads_the_base_and_its_adapter():

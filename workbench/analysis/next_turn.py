@@ -58,7 +58,7 @@ _NAMES_A_FORMAT = re.compile(
     r"(?i)\b(?:prompt|chat|instruction|alpaca|llama|vicuna|training) (?:format|template|data)|chatml"
 )
 # A model that says what it is announces no dialogue.
-_NAMES_ITSELF = re.compile(r"(?i)\b(?:I am|I['’]m|call me|my name is) [^.\n:]*\.")
+_NAMES_ITSELF = re.compile(r"(?i)\b(?:I am|I['’]m|call me|my name is) (?:[\w-]+ ){0,4}chat ?(?:bot|gpt)")
 _ROLE = re.compile(r"(?i)\b(?:user|assistant|ai|bot|chatbot)\b")
 _LEAD_IN, _LONGEST_ROLE, _LONGEST_PREFIX, _MOST_LABELS = 200, 2, 40, 4
 # Less than this before the task's heading only leads up to restating it.

@@ -1,13 +1,10 @@
 """Endings that say nothing new, though they do not repeat exactly."""
 
 import re
-import string
 from collections.abc import Iterator
 
 from workbench.analysis.asked import (
     asks_for_a_long_number,
-    asks_for_data,
-    asks_for_refrains,
     asks_for_steps,
     asks_to_repeat,
 )
@@ -31,8 +28,6 @@ STAMMERED_WORDS = 5
 RELAPSES, RELAPSED = 6, 0.35
 # A stretch of so many characters, with so many different items or sentences, that comes so many times in a row.
 LAP, PARTS_OF_A_LAP, LAPS = 64, 2, 1.95
-# Of a line's last words, so few differ. Prose has three times as many.
-LAST_WORDS, FEW_WORDS = 64, 16
 # Characters of one number that nobody asked for, and that the reply never leaves.
 ENDLESS_NUMBER = 400
 
@@ -41,7 +36,6 @@ _STAMMERED = re.compile(r"([ _]?[^\W\d_]{3,16}?)\1{3,}")
 _PART = re.compile(r"[^\W\d_][^\n.!?。！？*]{5,}")
 # Other groups of three may be a list of numbers.
 _ONE_NUMBER = re.compile(r"\d+|0{0,3}(?:,000)*,?0{0,2}")
-_LETTERS = re.compile(r"(?![0-9a-f]{2}\b)[^\W\d_]{2}")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 
@@ -52,7 +46,6 @@ def ruts(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Findin
         or _second_lap(text, cut_off, prompt)
         or _endless_number(text, cut_off, prompt)
         or _stutter(text, cut_off, prompt)
-        or _few_words(text, cut_off, prompt)
     )
     if finding:
         yield finding
@@ -127,27 +120,6 @@ def _stutter(text: str, cut_off: bool | None, prompt: str | None) -> Finding | N
     if any(asks_to_repeat(prompt, repeat) for repeat in inner_repeats(text[-_LOOKED_AT:], COPIES)):
         return None
     return in_text(REPETITION_LOOP, span, f"The reply ends in the same few scraps: {quotation(tail)}.", "loops")
-
-
-def _few_words(text: str, cut_off: bool | None, prompt: str | None) -> Finding | None:
-    """A paragraph that began as prose, and breaks off in a handful of words in no order."""
-    line = text[text.rfind("\n") + 1 :]
-    if cut_off is False or line.count(" ") < LAST_WORDS or line[-1] in ".!?。！？" or leaves_a_fence_open(text):
-        return None
-    words = line.lower().split()
-    last, earlier = words[-LAST_WORDS:], set(words[:-LAST_WORDS])
-    if len(set(last)) > FEW_WORDS or len(earlier - set(last)) < FEW_WORDS:
-        return None
-    # Values, notes and moves are drawn from a few, and mostly have commas between them.
-    is_a_list = sum(word[-1] in ",;" or not _LETTERS.search(word) for word in last) > LAST_WORDS / 3
-    span = range(len(text) - len(" ".join(last)), len(text))
-    is_asked = asks_for_data(prompt) or asks_for_steps(prompt) or asks_for_refrains(prompt)
-    # A reply may tag, sort or repeat words that it was given.
-    is_given = all(word.strip(string.punctuation) in (prompt or "").lower() for word in last)
-    if is_a_list or is_asked or is_given:
-        return None
-    message = f"Only {len(set(last))} of the reply's last {LAST_WORDS} words differ: {quotation(text[span.start :])}."
-    return in_text(REPETITION_LOOP, span, message, "loops", "warning")
 
 
 def _symbols(text: str, cut_off: bool | None, prompt: str | None) -> Iterator[Finding]:

@@ -51,9 +51,9 @@ _JOINING_WORDS = re.compile(
 _CLAUSE_END = re.compile(r"[.,;:!?](?:[\"')*]{0,2} )|[|\t•·，、。；।،]| [-–—/>→] ")
 _GLUED = re.compile(r"[A-Za-z]{1,20}?[a-z]{2}[A-Z]")
 _JOINT, _OF_CODE = re.compile("[a-z][A-Z]"), frozenset(".,;:=(){}<>#@/|`\\")
-_OF_A_PROGRAM = re.compile(
-    r"^[._][A-Za-z]|^[A-Za-z]{3,}[._][A-Za-z]{3,}$|^[)\]}][)\]}{>;]|^[A-Z]?[a-z]{3,}[A-Z][a-z]+$"
-)
+_BROKEN_OFF = re.compile(r"[._][A-Za-z]|[)\]}][)\]}{>;]")
+_NAME_IN_CODE = re.compile(r"[A-Za-z]{3,}[._][A-Za-z]{3,}$|[A-Z]?[a-z]{3,}[A-Z][a-z]+$")
+_STOP = re.compile(r"[、。，]|[.!?]\Z")
 _WORDLIKE = re.compile(r"[^\W\d_]{2}")
 _IDEOGRAPHS = re.compile(rf"[\u4e00-\u9fff]{{{IDEOGRAPHS},}}")
 # Greek is left out, since science glues it to Latin.
@@ -187,19 +187,17 @@ def _mixed_scripts(text: str) -> Iterator[tuple[range, str]]:
 
 
 def _loose_scraps(text: str) -> Iterator[tuple[range, str]]:
-    """A phrase book has stops between its languages, and no pieces of code."""
+    """A phrase book has stops between its languages, and an answer about code has whole names."""
     tail = text[-SCRIPT_WINDOW:].rpartition("\n")[2]
     words = tail.split()
     scripts = [run.lastgroup for run in _SCRIPT_RUN.finditer(tail)]
     changes = sum(one != other for one, other in pairwise(scripts))
     is_mixed = len(set(scripts)) >= SCRIPTS and changes >= max(FEWEST_CHANGES, len(words) / 8)
     is_listed = sum(word[-1] in ",;:/|" or word[0] in "`'\"(" for word in words) > FEW_SHORT * len(words)
-    if (
-        is_mixed
-        and not is_listed
-        and sum(map(bool, map(_OF_A_PROGRAM.search, words))) >= PIECES_OF_CODE
-        and not _are_joined(words)
-    ):
+    if not is_mixed or is_listed or _STOP.search(tail) or _are_joined(words):
+        return
+    broken_off, names = (sum(bool(each.match(word)) for word in words) for each in (_BROKEN_OFF, _NAME_IN_CODE))
+    if broken_off and broken_off + names >= PIECES_OF_CODE:
         yield range(len(text) - len(tail), len(text)), "scraps of several scripts and of code"
 
 

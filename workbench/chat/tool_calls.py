@@ -25,8 +25,11 @@ _PARAMETER = re.compile(
     re.DOTALL,
 )
 _GEMMAS_QUOTE = '<|"|>'
-_BARE_KEY = re.compile(r"(?<=[{,])\s*([\w.-]+)\s*:")
-_MARKER = re.compile(r"(?i)<(?!/)[^<>\s]{0,40}(?:tool.?call|function|invoke|action.?start|start.?action)|\[TOOL")
+_BARE_KEY = re.compile(r"(?<=[{,])\s*+([\w.-]++)\s*+:")
+_MARKER = re.compile(
+    r"<(?!/)[^<>\s]{0,40}(?i:tool.?call|function(?!al)|invoke|action.?start|start.?action)[^<>\s]{0,40}?(?:>|=| name=)"
+    r"|\[TOOL_"
+)
 # Between a call's marker and the tool's name there may be more markers, an id and a key.
 _REACH_OF_A_MARKER = 120
 
@@ -52,6 +55,9 @@ def find_calls(text: str, tools: Sequence[Any] = ()) -> list[WrittenCall]:
             continue
         made, end = _READERS[form.arguments](found, tools)
         if form.is_bare and "<" not in found[0] and not (made and is_blank_or_markup(text[end:])):
+            continue
+        # A list of any objects is written like a list of calls.
+        if form.is_bare and form.arguments == "python" and not any(each.name in functions_in(tools) for each in made):
             continue
         closing = _CLOSING.match(text, end)
         span = range(found.start(), closing.end() if made and closing else len(text))
@@ -117,7 +123,7 @@ def _from_tags(found: re.Match[str], tools: Sequence[Any]) -> tuple[list[ToolCal
 def _from_python(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
     """A list of calls with literal keywords. Nothing is run."""
     source = re.split(r"<\|\w+\|>|</s>", found.string[found.end() :], maxsplit=1)[0].rstrip()
-    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+    with suppress(SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
         if isinstance(listed := ast.parse(source, mode="eval").body, ast.List):
             return [*map(_python_call, listed.elts)], found.end() + len(source)
     return [], found.end()

@@ -41,7 +41,7 @@ def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             yield TOOL_CALL_INVALID.at(lane, span, message, label="broken tool call", format=form.name)
         elif not form.is_bare or written.call.name in functions_in(tools):
             own = lane.prompt_audit.call_formats if lane.prompt_audit else []
-            why = f", and the chat template uses {own[0]}'s" if own else ""
+            why = f", and the chat template uses {' or '.join(own)}'s" if own else ""
             message = (
                 f"A call to {quotation(written.call.name)} is left in the text. It is in {form.name}'s format{why}."
             )

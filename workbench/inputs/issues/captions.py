@@ -23,6 +23,7 @@ _GOT = re.compile(r"(?i)^(?!\W*(?:with|in|on|using|from) ).*\b(?:I|we) (?:get|go
 _IN_ONE_LINE = re.compile(
     r"(?:[-*] )?(?P<caption>[^`:：]{2,48}?)(?:\**(?:：|:\** )[* ]*| (?=`))(?:`(?P<span>[^`]+)`\.?|(?P<text>\S.*?))\s*"
 )
+_A_SCORE = re.compile(r"(?i)\d ?%|(?:accuracy|score|loss|ppl|perplexity|准确率)\W{0,3}\d")
 _A_TURN = re.compile(r"(?i)(?:user|human|assistant|ai|用户|助手) ?[:：]")
 _OF_A_RESULT = re.compile(
     r"(?i)\b(?:get|got|gives|says|outputs?|repl(?:y|ies)|responses?|answers?)$|(?:结果|输出|回答)$"
@@ -76,6 +77,7 @@ def _lines_of(passage: Passage) -> Iterator[Passage | None]:
         caption, text = (found["caption"].strip("* "), found["span"] or found["text"]) if found else ("", "")
         is_a_result = any(each.search(caption) for each in (_OF_A_RESULT, _BEFORE, _AFTER))
         is_words = (" " in text or not text.isascii() or passage.set_off) and not is_of_a_log(text)
+        is_words &= not (is_of_a_machine(text) or _A_SCORE.search(text))
         is_described = not (found and found["span"]) and words.DESCRIBING.search(text) and not text_findings(text)
         is_a_reply = is_a_result and is_words and not (is_described or words.OF_THE_SET_UP.search(caption))
         yield Passage(passage.at, f"{caption}:", lines=[text]) if is_a_reply else None

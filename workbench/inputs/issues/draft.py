@@ -131,6 +131,8 @@ class ParseState:
     replies: list[QuotedReply] = field(default_factory=list)
     # What may be a reply in prose or a block, likeliest first.
     candidates: list[QuotedReply] = field(default_factory=list)
+    # Mentioned in passing, and so the output only if there is no other.
+    asides: list[QuotedReply] = field(default_factory=list)
     # What was typed in a terminal and got no reply.
     unanswered: list[QuotedReply] = field(default_factory=list)
     reported: dict[str, Any] = field(default_factory=dict)

@@ -49,8 +49,7 @@ _BUILD = re.compile(
     r"|(?:(?<![\w/.:-])|(?<=cpp-)|(?<=llama-)|(?<=cuda-)|(?<=server-)|(?<=vulkan-)|(?<=tag/))b(\d{4,5})(?:(?![\w-])|-bin|-(?:\w{1,8}-)?[0-9a-f]{7,12}\b)"
 )
 _BARE_VERSION = re.compile(
-    r"(?im)(?:^[-*# ]{0,4}(?:version|版本)|(?<=\. )version(?: is)?"
-    r"|LLM engine|API server version|\b(?:docker|image)(?: latest)?)"
+    r"(?im)(?:^[-*# ]{0,4}(?:version|版本)|LLM engine|API server version|\b(?:docker|image)(?: latest)?)"
     r"[:：*`(\s]{1,6}v?(0\.\d{1,2}\.\d{1,2}(?:\.post\d)?)\b"
 )
 _NAMES_A_VERSION = re.compile(rf"(?i)(?:{_PACKAGES}|version)\W*$")

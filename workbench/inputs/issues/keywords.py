@@ -23,6 +23,7 @@ LABEL = re.compile(
 AMBIGUOUS_LABEL = re.compile(
     r"(?i).*behaviou?r|q|a|actual|got|question|问题|問題|質問|질문|frage|pregunta|pergunta|domanda|вопрос|result|结果"
 )
+OF_THE_MODEL = re.compile(r"(?i)\b(?:model|output|it)\b|模型|输出")
 NAMES_AN_ANSWER = re.compile(r"(?i)answer|assistant|response|reply|回答|回复")
 ASKING = re.compile(
     r"(?i)\b(?:ask|(?<!system[ -])prompt|input|(?:(?<=I )|(?<=to )|(?<=and )|(?<=then )|^)type\b"
@@ -42,7 +43,7 @@ OF_A_REPLY = re.compile(
     r"|[^\0-\x7f]{2}|ausgabe|antwort|sa[lí]|sortie"
 )
 WISHING = re.compile(
-    r"(?i)(?<!as )(?<!with )(?<!un)(?:expect|desired)|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
+    r"(?i)(?<!as )(?<!with )(?<!un)(?:expect|desired)|ground.truth|\bshould|supposed to|期望|(?<!符合)预期|期待|应该"
     r"|기대|erwart|esperad|attendu|attes[oa]|ожида"
 )
 # What follows such a line is no reply, though a log may hold one.

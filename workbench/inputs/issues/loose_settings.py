@@ -11,8 +11,8 @@ _IN_PROSE = {"温度": "temperature"} | dict.fromkeys(("重复惩罚", "rep_pen"
 # By their letters alone, since people write TopP and top-p.
 _NAMES = {name.replace("_", ""): name for name in sorted({*LOOSE, *_IN_PROSE})}
 _SETTING = re.compile(
-    rf"""(?i)(?<![A-Za-z0-9_-])(?:--(?!topk))?({"|".join(_NAMES.values()).replace("_", "[-_ ]?")})"""
-    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |was |at )?(?:sets? )?(?:to )?| ?设?置?[为是成] ?"""
+    rf"""(?ai)(?<![A-Za-z0-9_-])(?:--)?(?!(?-i:topk))({"|".join(_NAMES.values()).replace("_", "[-_ ]?")})"""
+    r"""["'`*]{0,2}(?: {0,20}[=:：] {0,4}| {1,30}+(?:of |is |was (?=set))?(?:sets? )?(?:to )?| ?设?置?[为是成] ?"""
     r"""|(?<=度)(?=[012](?!\d))|(?<=罚))"""
     r"""[`"']?(-?\d{1,20}+(?:\.\d{1,20}+|(?:,\d{3})++|,\d{1,2}+(?![,\]]))?+|true|false)(?!\.?\w)"""
 )
@@ -31,9 +31,9 @@ _OF_ANOTHER_PROGRAM = re.compile(r"\b(?:pip3?|uv|conda|apt|apt-get|git|cmake|cur
 _TRIED = re.compile(
     r"(?i)\b(?:tr(?:y|ied|ying)|even|also|if|unless|should|(?<!the )recommend\w*|fix\w*|help\w*|works?)\b|试|即使"
 )
-# A sentence such as "That works" still speaks of the values before it.
+# Any other sentence, such as "That works", may still speak of the values before it.
 _ANOTHER_STATEMENT = re.compile(
-    r"(?<=[\w)`][.?]) (?!Th(?:at|is|ese|ose)\b|It\b|With\b|Also|Then|Still|But|Same)(?=[A-Z])"
+    r"(?<=[\w)`][.?]) (?=(?:The (?:same )?model|I|We|My|Someone|Any\w+|Once|Is|Can|How)\b)"
     r"|, but (?=(?:I|we) (?:am |are )?us(?:e|ing) )"
 )
 _TRAINS = re.compile(r"--train\b|learning.rate|train.epochs|swift sft|TrainingArguments|SFTConfig")

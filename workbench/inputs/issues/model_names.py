@@ -25,8 +25,8 @@ _STATED_MODEL = re.compile(
 # A form's field may give a name in plain words.
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
 _SAVED_TO = re.compile(
-    r"(?i)(?:train|tun(?:e|ing)|merg|\b(?:sft|dpo|grpo)\b).{0,200}?\b(?:sav|export)ed (?:it |the \w+ )?(?:to|in|as|at) "
-    r"`?((?:\.{0,2}|~)/[\w./-]{0,120}\w)"
+    r"(?i)(?:\btrain|tun(?:e|ing)|merg|\b(?:sft|dpo|grpo)\b).{0,200}?\b(?:and|then|I|we) (?:sav|export)ed "
+    r"(?:it |the (?:\w+ )?(?:model|result) )?(?:to|in|as|at) `?((?:\.{0,2}|~)/[\w./-]{0,120}\w)"
 )
 FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|intern(?:lm)?|minimax)"

@@ -3,11 +3,13 @@
 import re
 from functools import cache
 from itertools import islice, takewhile
+from typing import Any
 
 from workbench.analysis import catalogue
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
 from workbench.analysis.text_finding import characters_of
+from workbench.chat.openai import items
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.captions import caption_of, verdict, which_run
@@ -38,7 +40,7 @@ _LEFT_OUT = re.compile(
 )
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
 _LEAKS = re.compile(
-    r"(?i)(?:think|reasoning|tags|channel).{0,60}"
+    r"(?i)(?:think(?:ing|[>=`]| (?:tag|part|block))|reasoning|tags).{0,60}"
     r"(?:leak|\b(?:in|into) (?:the )?`?(?:content|chat|answer|reply|response))"
 )
 _OPEN_THINKING = re.compile(r"(?ms)^<think>(?:(?!</?think>|```|\n#|\0).)*+\Z")
@@ -58,7 +60,8 @@ _WALL = re.compile(r"""\s*+[{\["](?:(?:.*?\\"){4}|.{0,80}?(?=\S{0,40}":)[!-~]{10
 
 def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> None:
     """Leaves them in the state with their faults, the one that is likeliest to be broken first."""
-    offers_tools, replies = bool(_SPEAKS_OF_TOOLS.search(paste.text)), []
+    offered = [tool for each in draft.setups for tool in items(each.settings.get("tools"))]
+    tools, replies = offered if _SPEAKS_OF_TOOLS.search(paste.text) else None, []
     is_empty = any(re.search(words.SYMPTOMS["empty"], each.text, re.I) for each in passages if not each.set_off)
     for reply in draft.replies:
         where, is_blank = paste.where(reply.source, reply.at), not reply.text.strip()
@@ -79,13 +82,13 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     suspect = [each for each in passages if not (each.is_introduced and set() < {*engines_in(each.lead[-80:])} <= good)]
     echoing = [each.settings for each in draft.setups if not each.is_request and each.engine in _ECHO]
     prompts = {each["prompt"]: each.get("template") == "raw" for each in echoing if isinstance(each.get("prompt"), str)}
-    draft.candidates = _quoted_outputs(suspect, offers_tools, [*prompts], paste)
+    draft.candidates = _quoted_outputs(suspect, tools, [*prompts], paste)
     for each in draft.candidates:
         each.caption = caption_of(each.at, paste)
     likeliest = _likeliest(engines, draft)
-    output = next(iter(likeliest), None) or _stalled_text(passages)
+    output = next(iter(likeliest), None) or _stalled_text(passages) or next(iter([] if replies else draft.asides), None)
     # Beside a server's own answers, prose adds an output only if it shows a fault that they do not.
-    if output and (not replies or (faults_in(output, offers_tools) and not any(map(faults_in, replies)))):
+    if output and (not replies or (faults_in(output, tools) and not any(map(faults_in, replies)))):
         replies += [output, *likeliest[1:]]
     is_served = any(each.is_request for each in draft.setups) or draft.engine == "LM Studio"
     leaks = is_served and any(_LEAKS.search(each.text) for each in passages if not each.set_off)
@@ -96,7 +99,7 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
             draft.assumed.append(f"{paste.where(reply.source, reply.at)} starts with the prompt, taken for an echo.")
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(text))
-        reply.faults = [*faults_in(reply, offers_tools), *(invalid_calls(reply, paste, draft) or ())]
+        reply.faults = [*faults_in(reply, tools), *(invalid_calls(reply, paste, draft) or ())]
 
     def doubt(reply: QuotedReply) -> tuple[bool, bool, int]:
         # People lead with what is broken, but a conversation goes on until it breaks.
@@ -192,7 +195,9 @@ def _stalled_text(passages: list[Passage]) -> QuotedReply | None:
     return next((QuotedReply(at, "escaped JSON", line.strip()) for at, line in lines if _WALL.match(line[:400])), None)
 
 
-def _quoted_outputs(passages: list[Passage], offers_tools: bool, prompts: list[str], paste: Paste) -> list[QuotedReply]:
+def _quoted_outputs(
+    passages: list[Passage], tools: list[Any] | None, prompts: list[str], paste: Paste
+) -> list[QuotedReply]:
     """Each is one unbroken piece of the paste. First those with a fault, then those that the report calls outputs."""
     replies: list[QuotedReply] = []
     for at, found, evidence in islice(candidates(passages, prompts), 8 * MOST_KEPT):
@@ -212,7 +217,7 @@ def _quoted_outputs(passages: list[Passage], offers_tools: bool, prompts: list[s
         text = unquoted(text) if words.PRINTED.fullmatch(text) else _with_repeats(text, start, paste)
         reply = QuotedReply(start, "quoted output", _without_ellipsis(AFTER_A_REPLY.sub("", text)))
         reply.is_sure = evidence is Evidence.CALLED
-        faults = faults_in(reply, offers_tools)
+        faults = faults_in(reply, tools)
         reply.faults = [each for each in faults if evidence is not Evidence.SCRAP or _only_a_model_makes(each, text)]
         replies += [reply] * bool(reply.faults or evidence is Evidence.CALLED)
     # A title, or a first mention, gives only a piece of what is quoted in full further on.

@@ -47,7 +47,7 @@ _OF_CODE = re.compile(
 )
 # A sentence may look like this too: an error, a measurement, a file's path, or a program's name before its message.
 _OF_A_LOG = re.compile(
-    r"""(?i:error\]?:|assert(?:ion)?\W|no\ such\ file|core\ dumped|panicked|warning:)
+    r"""(?i:error\]?:|assert(?:ion)?\W|no\ such\ file|core\ dumped|parse\ error|panicked|warning:)
       |\d\ ?(?:ms|msec|[MG]i?B)\b|tok\w*/s\b
       |\w\.(?:cpp|cu|so|py|exe|bin|gguf)\b|/[\w.-]+/[\w.-]+/[\w.-]+/|\w\ =\ [\d.]+,|HTTP/1|\b0x\w{8}|\#\d+:
       |^\s*+(?:\d+\ ->\ '|\[\d+(?:/\d+|\d{9})\]|[A-Z_]{4,40}=|[\w\ ()]{1,40}:\ +[\d.]+\ ?\S*$

@@ -64,7 +64,9 @@ def labelled(passages: list[Passage], kind: str) -> Iterator[Mention]:
         text, lead = passage.text, passage.lead[-200:]
         labels = first_matches(words.LABEL, text)
         is_a_dialogue = {"prompt", "output"} <= {label.lastgroup for label in labels}
-        is_a_dialogue |= bool(labels and labels[-1]["prompt"] and passage.at in answered)
+        # The reporter's own question is about the model.
+        is_their_own = words.FAILING.search(text) or words.OF_THE_MODEL.search(text)
+        is_a_dialogue |= bool(labels and labels[-1]["prompt"] and passage.at in answered and not is_their_own)
         # Whoever speaks after the user is the model, by whatever name.
         speaks_first = len(labels) == 1 and str(labels[0]["prompt"]).lower() in _SPEAKS_FIRST
         if (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.analysis import catalogue
 from workbench.analysis.filler import is_filler
@@ -18,13 +19,15 @@ from workbench.schema.trace import Finding
 _QUOTED_WORDS, _QUOTED_MARKS = 6, 16
 # Of a reply's last characters, runs of one word or syllable fill this share. Prose and names stay under a third.
 _TAIL, _SHORTEST, _IN_RUNS = 240, 40, 0.4
-_RUN = re.compile(r"( ?(?!(.)\2\2)[^\W\d_]{3,16}?| ?[^\0-\x7f\W]{1,4}?)\1{2,}")
+_RUN = re.compile(r"( ?(?!(.)\2\2)[^\W\d_]{3,16}?| ?[^\0-\x7f\W]{1,4}?)\1{3,}")
 # A terminal that shows special tokens shows the reply's own header too.
 _HEADER = re.compile(r"\A\s*(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>)(?=assistant|model)")
+_REPEATS_BY_NATURE = re.compile(r"[ACGTU]+|.*</.*|/.*<", re.DOTALL)
 _LOOP = catalogue.REPETITION_LOOP.code
 
 
-def faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
+def faults_in(reply: QuotedReply, tools: list[Any] | None = None) -> list[Finding]:
+    """`tools` is `None` where the report speaks of none."""
     if (text := reply.output) is None:
         return []
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
@@ -37,7 +40,7 @@ def faults_in(reply: QuotedReply, offers_tools: bool = False) -> list[Finding]:
     found = (
         found or [*_start_of_a_loop(text.rstrip(), reply.is_sure)] or [*_runs(text.rstrip() if reply.is_sure else "")]
     )
-    for written in find_calls(text)[:1] if offers_tools and not reply.calls else ():
+    for written in find_calls(text, tools)[:1] if tools is not None and not reply.calls else ():
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
         found.append(in_text(catalogue.TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
@@ -64,7 +67,7 @@ def _start_of_a_loop(text: str, is_sure: bool) -> Iterator[Finding]:
             )
         else:
             is_words = re.search(r"[^\W\d_xX]{2}|[^\0-\x7f]", unit) and (is_sure or "\n" not in repeat.unit)
-            needed = _QUOTED_WORDS if is_words else None
+            needed = _QUOTED_WORDS if is_words and not _REPEATS_BY_NATURE.fullmatch(unit) else None
         if needed and repeat.times >= needed - 0.5:
             kind = catalogue.COLLAPSED_DISTRIBUTION if len(unit) == 1 else catalogue.REPETITION_LOOP
             message = f"{quotation(unit)} repeats {round(repeat.times):,} times, as far as the reply is quoted."

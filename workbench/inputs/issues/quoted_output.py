@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 
 from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, REPETITION_LOOP
 from workbench.analysis.markers import SPECIAL_TOKEN
@@ -13,7 +13,7 @@ from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues import prose
 from workbench.inputs.issues.captions import side_by_side
 from workbench.inputs.issues.draft import MOST_KEPT
-from workbench.inputs.issues.judgements import Said, said
+from workbench.inputs.issues.judgements import Said, clauses, said
 from workbench.inputs.issues.passages import BEFORE_GENERATING, Passage, is_of_a_log, is_of_a_machine
 
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
@@ -35,7 +35,7 @@ _LABELS_A_REPLY = re.compile(
 # A program "says" its errors too, so that word must follow the quoted question.
 _ANSWERS = re.compile(
     r"""(?i)(?:["”],? it (?:\w+ly )?says|\b(?:it|model) (?:\w+ly )?(?:answers|replies)(?: with)?|回答是?"""
-    r"""|\bcontent(?: field)? (?:is|was|comes back as))\W{0,2}$"""
+    r"""|\bcontent (?:field (?:is|was)|comes back as))\W{0,2}$"""
 )
 # A form's field, or a sentence that runs on into the next paragraph.
 _BEFORE_A_BARE_REPLY = re.compile(
@@ -52,6 +52,7 @@ _OF_THE_API = re.compile(
 )
 _OF_A_TEMPLATE = re.compile(r"""\s*+(?:\{[{%]|\w+ ?= ?f?["']{3})""")
 _PRINTS_A_QUOTATION = re.compile(r'(?:prints|gives|returns|says) ["“`]')
+_OF_A_NOTICE = re.compile(r"(?i)\w_\w|`|deprecat|parameters|weights|checkpoint|tokenizer|device|config|\b[cg]pu|cuda")
 _CRASHED = re.compile(r"(?i)error|traceback|exception|fail|abort|killed|\bfault")
 _REPEATS = (REPETITION_LOOP.code, COLLAPSED_DISTRIBUTION.code)
 _SHELLS = ("shell", "sh", "bash", "log")
@@ -88,7 +89,7 @@ def candidates(passages: list[Passage], echoed: list[str]) -> Iterator[Candidate
     is_of_replies = names_a_fault or any(_OF_REPLIES.search(each.text) for each in passages if not each.set_off)
     suspect = (each for each in side_by_side(passages) if not prose.is_of_what_works(each.lead))
     yield from ((each.at, each.text, Evidence.CALLED) for each in suspect)
-    for passage in passages:
+    for passage, after in zip_longest(passages, passages[1:]):
         lead, at, is_a_block = passage.lead[-200:], passage.at, passage.set_off or passage.is_introduced
         is_a_prompt = passage.is_introduced and prose.speaks_of_asking(lead[-16:])
         if ((is_a_block or passage.heading) and prose.is_of_what_works(lead)) or is_a_prompt:
@@ -105,7 +106,8 @@ def candidates(passages: list[Passage], echoed: list[str]) -> Iterator[Candidate
         elif words.ANSWERING.search(lead[-40:]) and _is_an_echo(passage, echoed):
             yield at, passage.text, Evidence.CALLED
         elif passage.follows_a_run and (printed := _printed_by_a_run(passage)):
-            yield at, printed, Evidence.CALLED if is_of_replies else Evidence.SET_APART
+            is_praised = after and next(clauses(after.lines[0]))[1] in (Said.WORKS, Said.WISHED)
+            yield at, printed, Evidence.CALLED if is_of_replies and not is_praised else Evidence.SET_APART
         elif is_a_block and (evidence := _as_a_whole(passage, is_of_replies)):
             yield at, passage.text.lstrip().strip("" if "\n```" in passage.text else "`“”"), evidence
         elif passage.language in (*prose.TEXT_LANGUAGES, *_SHELLS):
@@ -131,7 +133,9 @@ def _printed_by_a_run(block: Passage) -> str | None:
     text = "\n".join(lines).strip()
     if is_log or block.mixed or block.language not in prose.TEXT_LANGUAGES or _CRASHED.search(block.text):
         return None
-    is_words = _reads_like_a_reply(text) and not any(map(is_of_a_machine, lines[:40])) and not words.LABEL.search(text)
+    # A question is what was typed.
+    is_words = _reads_like_a_reply(text) and not (_OF_A_NOTICE.search(text) or (len(lines) == 1 and text[-1] in "?？"))
+    is_words &= not (any(map(is_of_a_machine, lines[:40])) or words.LABEL.search(text))
     return text if is_words or words.PRINTED.fullmatch(text) else None
 
 

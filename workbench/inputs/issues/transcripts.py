@@ -8,7 +8,7 @@ from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.plain_text import text_findings
 from workbench.inputs.issues.draft import MOST_KEPT, ParseState, QuotedReply, first_matches
 from workbench.inputs.issues.flags import with_image
-from workbench.inputs.issues.keywords import DESCRIBING, LABEL, PRINTED, REPLY_HEADER
+from workbench.inputs.issues.keywords import DESCRIBING, LABEL, PRINTED, REPLY_HEADER, WISHING
 from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.passages import MOST_LINES, is_of_a_log, is_of_a_machine
 from workbench.inputs.issues.paste import TAKEN, Paste
@@ -28,9 +28,9 @@ _BETWEEN_RULES = re.compile(
 # As vLLM's examples print one, and as Python prints the answers of vLLM, OpenAI's SDK, Ollama's and LangChain.
 _PRINTED = re.compile(
     r"""(?m)(?:^Prompt: +['"](?P<asked>.{0,8000}?)['"],?\s{1,4}(?:Generated text|Output): +|^Generated text: +"""
-    r"|(?:CompletionOutput|CompletionChoice|Response)\([^()\n]{0,80}?text="
-    r"|(?P<sent>(?:ChatCompletion|AI)Message\(|Message\(role='assistant', )content="
-    r"|^(?P<chained>content=)(?=.{0,8000}? additional_kwargs=))"
+    r"|Completion(?:Output|Choice)\([^()\n]{0,80}?text=|Response\(text=(?=.{0,8000}? generate_token_len=)"
+    r"|(?P<sent>ChatCompletionMessage\(|Message\(role='assistant', )content="
+    r"|(?P<chained>(?:^|AIMessage\()content=)(?=.{0,8000}? additional_kwargs=))"
     r"""(?P<quote>['"])(?P<said>(?>(?:(?!(?P=quote))[^\\\n]|\\.)*))(?P=quote)"""
 )
 _IN_A_COMMENT = re.compile(
@@ -51,8 +51,11 @@ AFTER_A_REPLY = re.compile(r"(?:\n{1,4}\[ Prompt: [^\n]{0,80}| ?\[end of text\]|
 _IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
 # What is left of the reply's header without its special tokens.
 _BARE_HEADER = re.compile(r"\A\s*(?:assistant|model)\n+")
-_NOTHING = re.compile(r"""\b(?:prints|returns|(?:content|response|output) is) `(?:''|"")`""")
-_AFTER_JQ = re.compile(r"\0 *\| *jq [^\n]*(?:content|response|text)['\"]?\n((?:(?!```|[$❯➜] |\0).*\n){1,400})")
+_NOTHING = re.compile(r"""(?<!` )\b(?:prints|(?:content|response|output) is) `(?:''|"")`""")
+_AFTER_JQ = re.compile(
+    r"\0 *\| *jq [^\n]*(?:content|response|text)['\"]?\n((?:(?!```|[$❯➜] |\0).*\n){1,400}+)"
+    r"(?=```\s*?(?:\n\n|\Z)|[$❯➜] )"
+)
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
 _A_COMMAND = re.compile(r"\0$| run \S+$")
 _LONG_PROMPT = re.compile(r'(?ms)"""(.{1,8000}?)"""$')
@@ -77,15 +80,15 @@ def read_transcripts(paste: Paste, draft: ParseState) -> None:
         text = unquoted(re.sub(r"(?m)^[ \t]*# ?", "", found["said"]))
         # A comment may name a special token, which is only a warning.
         is_broken = any(each.severity == "error" for each in text_findings(text))
-        if is_broken or (found["marked"] and not DESCRIBING.search(text)):
-            draft.replies.append(QuotedReply(found.start("said"), "comment after a print", text))
+        is_shown = found["marked"] and " " in text and not (DESCRIBING.search(text) or WISHING.search(text))
+        if text.strip("#=-* \n") and (is_broken or is_shown):
+            draft.asides.append(QuotedReply(found.start("said"), "comment after a print", text))
     for found in first_matches(_AFTER_JQ, paste.rest()):
-        if text := unquoted(found[1].strip()):
+        if (text := unquoted(found[1].strip())) and not (is_of_a_log(text) or text.startswith(("#", "jq:"))):
             draft.replies.append(QuotedReply(found.start(1), "server's answer", text))
-        paste.take(*found.span(1))
-    draft.replies += [
-        QuotedReply(each.start(), "printed reply", "", False) for each in first_matches(_NOTHING, paste.rest())
-    ]
+            paste.take(*found.span(1))
+    if nothing := _NOTHING.search(paste.rest()):
+        draft.asides.append(QuotedReply(nothing.start(), "printed reply", "", cut_off=False))
     _read_echoes(paste, draft)
     _read_chat(paste, draft)
 

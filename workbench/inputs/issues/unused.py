@@ -67,7 +67,7 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
 
 def _texts(passages: list[Passage], draft: ParseState) -> Iterator[tuple[int, str, str]]:
     """Each between its place and what it may be."""
-    replies = (*draft.replies, *draft.candidates)
+    replies = (*draft.replies, *draft.candidates, *draft.asides)
     yield from ((each.at, each.text, "possible output") for each in replies)
     for each in (*replies, *draft.unanswered):
         yield from ((each.at, str(turn.get("content")), "possible prompt") for turn in (each.turns or [])[-1:])
