@@ -28,6 +28,7 @@ WRITTEN = {
     "Python": PYTHON,
     "LFM2": f"<|tool_call_start|>{PYTHON}<|tool_call_end|>",
     "Qwen3-Coder": "<tool_call>\n<function=forecast>" + tags("\n<parameter={}>\n{}\n</parameter>") + "\n</function>",
+    "Seed-OSS": "<seed:tool_call>\n<function=forecast>" + tags("<parameter={}>{}</parameter>") + "</function>",
     "GLM": "<tool_call>forecast" + tags("\n<arg_key>{}</arg_key>\n<arg_value>{}</arg_value>") + "\n</tool_call>",
     "Mistral": f"[TOOL_CALLS]forecast[ARGS]{JSON}",
     "DeepSeek V3": f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>forecast\n```json\n{JSON}\n```<｜tool▁call▁end｜>",

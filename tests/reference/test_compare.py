@@ -2,8 +2,10 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
+from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 import workbench
@@ -47,6 +49,15 @@ def test_with_no_prompt_a_fault_that_only_a_long_one_shows_is_found(tiny, tmp_pa
     whole = models.tiny_model(tmp_path / "whole", "mistral", tiny, sliding_window=None, initializer_range=0.15)
     trace = workbench.compare(whole, models.with_json(tmp_path / "bad", whole, "config.json", sliding_window=400))
     assert ('"long" prompt' in trace.about, trace.diagnoses[0].where) == (True, "sliding_window")
+
+
+def test_with_no_prompt_a_template_that_drops_the_tools_is_found(good, tmp_path):
+    template = AutoTokenizer.from_pretrained(good).chat_template
+    with_tools = Path(models.with_json(tmp_path, good, "config.json"))
+    (with_tools / "chat_template.jinja").write_text("{% if tools %}{{ tools | tojson }}{% endif %}" + template)
+    trace = workbench.compare(with_tools, good)
+    found = next(each for each in trace.diagnoses if each.finding == CODE)
+    assert ('"tools" prompt' in trace.about, found.cause) == (True, "template")
 
 
 @pytest.mark.parametrize(

@@ -94,6 +94,14 @@ def test_a_hidden_penalty_is_the_samplers_fault_and_the_request_can_turn_it_off(
     assert ("extra_body" in found.fix) == ("dry" in flags)
 
 
+def test_a_server_that_ignores_the_end_token_is_found_by_its_own_logprobs(smol_gguf):
+    asked = {"prompt": "What is the capital of France?", "temperature": 0, "max_new_tokens": 12}
+    with llama_server(smol_gguf, "--ignore-eos") as url:
+        trace = workbench.run(pair(models.SMOL, {"endpoint": url, "model": "any"}, **asked))
+    (found,) = trace.lanes[1].against.mattering
+    assert (found.cause, found.fix) == ("stop-tokens", {"extra_body": {"ignore_eos": False}})
+
+
 def test_logprobs_from_after_the_sampler_are_not_held_against_a_server(original):
     pieces = [bytes.fromhex(each).decode() for each in lane(original).tokens.bytes]
     with stub_server(lambda body: saying(body, pieces, logprob=0.0, counts=False), models=["m-Q8_0"]) as server:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 import torch
+from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from peft import LoraConfig, PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -89,6 +90,49 @@ def test_a_merge_at_another_strength_gives_the_factor(good, lora, tmp_path):
     _, found = diagnosed({"model": good, "adapter": lora}, merged(tmp_path / "merged", good, weak))
     assert (found.cause, "another strength (factor 0.25)" in found.explanation[0]) == ("merge", True)
     assert diagnosed({"model": good, "adapter": lora}, {"model": good, "adapter": weak})[1].cause == "adapter"
+
+
+@pytest.mark.parametrize(
+    ("alpha", "dtype", "words"),
+    [(4, "float32", "adapter's own scale"), (4, "bfloat16", "adapter's own scale"), (8, "bfloat16", "too small")],
+)
+def test_a_faint_adapter_at_the_wrong_scale_is_not_blamed_on_rounding(good, tmp_path, alpha, dtype, words):
+    base = merged(tmp_path / "base", good, dtype="bfloat16")
+    base = merged(tmp_path / "wide", base)
+    faint = models.adapter(tmp_path / "faint", base, LoraConfig(r=4, target_modules="all-linear"), scale=0.0004)
+    edited = models.with_json(tmp_path / "edited", faint, "adapter_config.json", lora_alpha=alpha)
+    trace, _ = diagnosed({"model": base, "adapter": faint}, merged(tmp_path / "merged", base, edited, dtype=dtype))
+    (found,) = trace.lanes[1].against.differences
+    assert words in found.advice
+
+
+def test_dora_that_is_merged_as_a_plain_lora_is_named(good, tmp_path):
+    config = LoraConfig(r=4, target_modules="all-linear", use_dora=True)
+    dora = models.adapter(tmp_path / "dora", good, config, scale=0.04)
+    plain = models.with_json(tmp_path / "plain", dora, "adapter_config.json", use_dora=False)
+    _, found = diagnosed({"model": good, "adapter": dora}, merged(tmp_path / "merged", good, plain))
+    assert (found.cause, "without its magnitudes" in found.explanation[0]) == ("merge", True)
+
+
+def test_a_merge_into_a_tied_head_names_the_tie(good, tmp_path):
+    tied = models.tiny_model(tmp_path / "tied", "llama", good, tie_word_embeddings=True, initializer_range=0.15)
+    lora = models.adapter(tmp_path / "lora", tied, LoraConfig(r=4, target_modules=["lm_head"]), scale=0.04)
+    model = AutoModelForCausalLM.from_pretrained(tied)
+    update = PeftModel.from_pretrained(model, lora).get_output_embeddings().get_delta_weight("default").detach()
+    name = "model.embed_tokens.weight"
+    export = models.with_tensors(tmp_path / "export", tied, lambda saved: saved | {name: saved[name] + update})
+    _, found = diagnosed({"model": tied, "adapter": lora}, export)
+    assert (found.cause, found.where, "tie_word_embeddings" in found.advice[0]) == ("merge", name, True)
+
+
+def test_a_merge_into_a_quantized_base_is_named(good, lora, tmp_path):
+    def quantize(model):
+        for weight in (each for name, each in model.named_parameters() if "proj" in name):
+            weight.copy_(dequantize_4bit(*quantize_4bit(weight.data, quant_type="nf4")))
+
+    rounded = models.altered(tmp_path / "rounded", good, quantize)
+    _, found = diagnosed({"model": good, "adapter": lora}, merged(tmp_path / "merged", rounded, lora))
+    assert (found.cause, "quantized to 4 bits" in found.explanation[0]) == ("merge", True)
 
 
 def test_a_merge_into_another_base_is_named(good, lora, tmp_path):

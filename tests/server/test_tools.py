@@ -48,11 +48,26 @@ def test_a_plain_completion_tells_the_parser_from_the_model(stub, raw, cause):
     assert (found.finding, found.cause, found.verified) == ("tool-call-invalid", cause, False)
 
 
-@pytest.mark.parametrize("text", ["It is dry.\n</think>\n\nNo.", "<think>It is dry.</think>No."])
+@pytest.mark.parametrize(
+    "text", ["It is dry.\n</think>\n\nNo.", "<think>It is dry.</think>No.", "analysisIt is dry.assistantfinalNo."]
+)
 def test_thinking_in_the_content_has_leaked(stub, text):
     (found,) = workbench.diagnose(case_for(stub(lambda body: saying(body, [text]), owner="vllm"))).diagnoses
     assert (found.finding, found.cause) == ("reasoning-leaked", "parser")
     assert "--reasoning-parser" in found.advice[-1]
+
+
+@pytest.mark.parametrize(
+    ("opening", "raw", "cause"),
+    [("", "It is dry.", "parser"), ("<think>", "It is dry.", "undetermined"), ("<think>", HERMES_CALL, "undetermined")],
+)
+def test_an_answer_among_the_reasoning_is_the_parsers_fault_only_if_none_was_opened(stub, opening, raw, cause):
+    def answer(body):
+        return saying(body, [raw]) if "prompt" in body else [chunk(raw, part="reasoning"), *ending("stop")]
+
+    server = stub(answer, owner="llamacpp", **{"apply-template": {"prompt": f"weather: Will it rain? {opening}"}})
+    (found,) = workbench.diagnose(case_for(server, tools=TOOLS if "<" in raw else None)).diagnoses
+    assert (found.finding, found.cause) == ("empty-reply", cause)
 
 
 def test_reasoning_up_to_the_limit_is_unclosed(stub):

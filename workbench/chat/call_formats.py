@@ -34,6 +34,7 @@ FORMATS = (
     CallFormat("Python", rf"(?:<\|python_(?:start|tag)\|>|\A){_IN_PYTHON}",
         "[func_name1(", "pythonic", "pythonic", "python", is_bare=True),
     CallFormat("LFM2", rf"<\|tool_call_start\|>{_IN_PYTHON}", "<|tool_call_start|>", "lfm2", "lfm2", "python"),
+    CallFormat("Seed-OSS", rf"<seed:tool_call>\s*+<function={_NAME}>", "<seed:tool_call>", "seed_oss", None, "tags"),
     CallFormat("Qwen3-Coder", rf"(?:<tool_call>\s*+)?<function={_NAME}>",
         "<function=", "qwen3_coder", "qwen3_coder", "tags"),
     CallFormat("GLM", rf"<tool_call>{_NAME}\s*+(?=<arg_key>|</tool_call>)", "<arg_key>", "glm45", "glm45", "tags"),

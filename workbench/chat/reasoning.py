@@ -1,5 +1,6 @@
 """Where a model's reasoning lies in the text that it wrote."""
 
+import re
 from dataclasses import dataclass
 
 from workbench.chat.tool_calls import is_quoted
@@ -16,6 +17,8 @@ MARKERS = {
 _OPENINGS = tuple(MARKERS)
 # gpt-oss opens its answer with a header of its own.
 _FINAL = "<|start|>assistant<|channel|>final<|message|>"
+# The same once its special tokens are skipped.
+_WITHOUT_MARKERS = re.compile(r"analysis.*?assistantfinal", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def find_thinking(reply: str, prompt: str = "") -> Thinking | None:
 
 def lone_closing(text: str) -> int | None:
     """Where a closing marker ends that nothing opened. A sentence about the marker has spaces around it."""
+    if bare := _WITHOUT_MARKERS.match(text):
+        return bare.end()
     for opening, closing in MARKERS.items():
         at = text.find(closing) if "think" in closing.lower() else -1
         end = at + len(closing)

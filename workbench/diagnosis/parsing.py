@@ -12,7 +12,7 @@ from workbench.chat.tool_calls import find_calls
 from workbench.diagnosis.fault import Fault
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
 from workbench.schema.diagnosis import Experiment
-from workbench.schema.trace import CallMade
+from workbench.schema.trace import CallMade, LaneTrace
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,12 @@ class Misparsed:
 
     sentence: str
     format: CallFormat | None
+    # There was no reasoning to split off.
+    is_all_answer: bool = False
 
     def advice(self, software: str | None) -> str:
+        if self.is_all_answer:
+            return "Start the server with no reasoning parser, or with the one that is made for this model."
         form = self.format
         flags = {
             "vLLM": f"`--enable-auto-tool-choice --tool-call-parser {form.vllm}`" if form else "`--reasoning-parser`",
@@ -48,7 +52,9 @@ def in_the_answer(fault: Fault) -> Misparsed | None:
 def as_plain_completion(search: Search, rendered: str | None) -> Steps[Misparsed | None]:
     """No parser touches a plain completion of the same rendered prompt."""
     fault, title = search.fault, "the same rendered prompt as a plain completion"
-    if not offered_tools(fault.lane) or not (fault.has(Nature.PARSING) or fault.kind is kinds.EMPTY_REPLY):
+    only_reasons = fault.kind is kinds.EMPTY_REPLY and bool(fault.lane.reasoning)
+    may_call = offered_tools(fault.lane) and (fault.has(Nature.PARSING) or fault.kind is kinds.EMPTY_REPLY)
+    if not (may_call or only_reasons):
         return None
     if not rendered or (fault.lane.server and fault.lane.server.software == "Ollama"):
         search.skip(title, "the server does not take its rendered prompt back, or does not show it")
@@ -59,12 +65,27 @@ def as_plain_completion(search: Search, rendered: str | None) -> Steps[Misparsed
     )
     plain = {"template": "raw", "system": None, "prompt": rendered, "extra_body": (fault.given.extra_body or {}) | keep}
     trial = search.runner.run(title, plain)
-    found = trial.lane and _well_formed(raw_reply(trial.lane)[0], fault, "A plain completion holds a well-formed call")
+    raw, found = raw_reply(trial.lane)[0] if trial.lane else "", None
+    thinking = find_thinking(raw, rendered)
+    if thinking and not thinking.is_closed:
+        detail = "the model never closes its reasoning"
+    elif may_call and (found := _well_formed(raw, fault, "A plain completion holds a well-formed call")):
+        detail = "the raw text holds a well-formed call"
+    elif only_reasons and not thinking and trial.lane and _is_a_whole_answer(trial.lane, fault.lane):
+        detail = "the raw text is an answer, with no reasoning"
+        found = Misparsed("The model marks no reasoning, and the server takes its whole answer for that.", None, True)
+    else:
+        wanted = "valid call in a format that is known here" if may_call else "sign of a parser's fault"
+        detail = trial.refusal or f"the raw text holds no {wanted}"
     outcome = OUTCOME_IF_SHOWN[not found] if trial.lane and trial.lane.finish != "error" else "inconclusive"
-    detail = "the raw text holds a well-formed call" if found else trial.refusal or "the raw text holds no valid call"
     search.log.append(Experiment(name=title, outcome=outcome, detail=detail))
     yield
-    return found or None
+    return found
+
+
+def _is_a_whole_answer(plain: LaneTrace, parsed: LaneTrace) -> bool:
+    """A server may leave out markers that are special tokens, but then the text goes on past the reasoning."""
+    return plain.finish == "stop" and plain.text.strip() == (parsed.reasoning or "").strip()
 
 
 def _well_formed(text: str, fault: Fault, opening: str) -> Misparsed | None:

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from workbench.analysis.catalogue import PROMPT_TRUNCATED
 from workbench.engines.interface import Planted
+from workbench.reference.standard_prompts import WITH_TOOLS
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.causes import Cause
 from workbench.schema.reference import Difference, Stage
@@ -18,6 +19,7 @@ from workbench.text.excerpts import differing_parts
 
 if TYPE_CHECKING:
     from workbench.engines.local.description import Description
+    from workbench.reference.scorer import Scorer
 
 _VARIED_TEXTS = (
     "The Committee's report, published in 2019, wasn't unanimous.",
@@ -27,6 +29,7 @@ _VARIED_TEXTS = (
     "今天天气很好。こんにちは。Привет, мир! 🙂",
     "  two  spaces \r\n",
 )
+OF_TOOLS = "tools"
 _TOKENS_SHOWN = 4
 # No other tokenizer of the same model needs so few tokens.
 _SURELY_CUT = 0.8
@@ -66,6 +69,18 @@ def prompt_stages(
     found = _other_ids(ours, lane, expected, is_bad) or (theirs and _on_varied_text(ours, theirs))
     note = "on this prompt and on varied text" if theirs else "on this prompt"
     return [rendered, examined("tokens", [found] if found else [], "" if found else note)]
+
+
+def on_tools(ours: "Scorer", theirs: "Scorer") -> list[Suspect]:
+    """Two templates may agree on every prompt that offers no tools."""
+    if ours.about.template == theirs.about.template or ours.settings.tools:
+        return []
+    asked = {"messages": None} | WITH_TOOLS
+    good, bad = (each.about.rendered(each.settings.model_copy(update=asked)) for each in (ours, theirs))
+    if good is None or good == bad:
+        return []
+    what = "The chat templates render a prompt with tools differently."
+    return [Suspect(Difference(stage="prompt text", cause=Cause.TEMPLATE, what=what, where=OF_TOOLS), Planted())]
 
 
 def template_advice(software: str | None) -> str:
@@ -147,6 +162,7 @@ def _of_the_tokenizer(ours: "Description", lane: LaneTrace, what: str, good: str
         good=good,
         bad=bad,
         fix=None if lane.server else {"tokenizer": _tokenizer(ours)},
+        advice=f"{Cause.TOKENIZER.advice} Also check that no flag overrides the tokenizer." if lane.server else "",
     )
 
 

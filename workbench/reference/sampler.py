@@ -108,7 +108,7 @@ def by_picks(pairing: Pairing, good: LaneTrace) -> Examined:
         return not_observed("sampler", "that takes logprobs, `temperature: 0` and no penalty or tools")
     overruled = passed_over(bad.lane)
     if not overruled:
-        return examined("sampler", [], "every pick is the likeliest token")
+        return examined("sampler", *_ends_passed_over(pairing, good))
     if good.settings.get("repetition_penalty") not in (None, 1) or passed_over(good):
         return not_observed("sampler", "both sides penalise repeats, and a server does not show by how much")
     if not pairing.good.can_score and not (pairing.good.picks_the_likeliest and pairing.good.has_logprobs):
@@ -135,3 +135,24 @@ def by_picks(pairing: Pairing, good: LaneTrace) -> Examined:
         # It ignores that field of a request.
         difference.fix = None
     return examined("sampler", [Suspect(difference)])
+
+
+def _ends_passed_over(pairing: Pairing, good: LaneTrace) -> tuple[list[Suspect], str]:
+    """llama-server shows an end token with its id and no text."""
+    lane, ends = pairing.bad.lane, items(good.settings.get("stop"))
+    for index, (token, logprob) in enumerate(zip(lane.tokens.id, lane.tokens.logprob, strict=True)):
+        best, _, highest = next(iter(lane.alternatives(index)), (None, b"", 0))
+        if best in ends and token not in (None, *ends) and highest - (logprob or 0) > _PASSED_OVER_NATS:
+            difference = Difference(
+                stage="sampler",
+                cause=Cause.STOP_TOKENS,
+                what="The server does not let the reply end.",
+                good=f"token {index} ends the reply",
+                bad=f"token {index} is {quoted(lane.tokens.piece(index))}",
+                matters=True,
+                proof=f"At temperature 0 it passes over its own likeliest token, the end token {best}.",
+                fix={"extra_body": (pairing.bad.given.extra_body or {}) | {"ignore_eos": False}},
+                advice="Start the server without `--ignore-eos`, and without a bias or a penalty on that token.",
+            )
+            return [Suspect(difference)], ""
+    return [], "every pick is the likeliest token"

@@ -31,5 +31,12 @@ SHORT_PROMPTS: dict[str, dict[str, Any]] = {
     },
 }
 STANDARD_PROMPTS = SHORT_PROMPTS | {
-    "long": {"prompt": f"{_LOG}\n\nWho carried what on the first days, and why might that be?"}
+    # Only a reply that ends within the limit shows how it is stopped.
+    "short answer": {"prompt": "What is the capital of France?"},
+    "long": {"prompt": f"{_LOG}\n\nWho carried what on the first days, and why might that be?"},
+}
+_CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "Its name"}}, "required": ["city"]}
+WITH_TOOLS: dict[str, Any] = {
+    "prompt": "Will it rain in Porto today?",
+    "tools": [{"type": "function", "function": {"name": "weather", "description": "A forecast", "parameters": _CITY}}],
 }

@@ -8,11 +8,11 @@ from workbench.engines.interface import Planted, Rounding
 from workbench.reference.config import config_stage
 from workbench.reference.pairing import Pairing
 from workbench.reference.positions import add_the_prompt, record_gap
-from workbench.reference.prompts import prompt_stages
+from workbench.reference.prompts import on_tools, prompt_stages
 from workbench.reference.rounding import Precision, allowed_gap, precision_of, rounding_of
 from workbench.reference.sampler import by_picks, by_settings
 from workbench.reference.scorer import MATTERS_NATS, NOTHING, Scorer
-from workbench.reference.suspect import Examined, Suspect, not_observed
+from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.reference.weights import weights_stage
 from workbench.schema.causes import Cause
 from workbench.schema.errors import WorkbenchError
@@ -87,6 +87,8 @@ class Walk:
         stages = prompt_stages(self.scorer.about, self._reply, twin.about if twin else None, is_bad=self._is_bad)
         if not twin:
             return [*stages, not_observed("config", _IN_THE_SERVER), not_observed("weights", _IN_THE_SERVER)]
+        if not stages[0].suspects:
+            stages[0] = examined("prompt text", on_tools(self.scorer, twin))
         weights, self.against.weights = weights_stage(self.scorer, twin)
         is_other_model = self.against.weights is None and _is_other_model(weights.suspects)
         config = (
@@ -135,7 +137,7 @@ class Walk:
         for difference in [each for each in untested if each.stage == "weights"] or untested:
             if left is not None and (left > max(MATTERS_NATS, allowed) or (twin and not is_quantized)):
                 difference.effect, difference.matters = left, left > max(MATTERS_NATS, allowed)
-                difference.proof = f"With every other difference accounted for, a gap of {left:.3f} nats is left."
+                difference.proof = f"It cannot be planted. A gap of {left:.3f} nats has no other explanation."
         if any(each.matters for each in untested):
             against.remaining = None
         elif is_quantized and not untested and all(each.stage.state != "not observed" for each in stages[:4]):

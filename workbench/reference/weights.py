@@ -1,13 +1,13 @@
-"""The fourth stage: which tensors differ by more than their storage explains, and what a merge did."""
+"""The fourth stage: which tensors differ by more than their storage explains."""
 
 import re
 from itertools import groupby
 from statistics import median
 from typing import TYPE_CHECKING
 
-from workbench.analysis.storage import worst_error
 from workbench.analysis.wording import listed
 from workbench.engines.interface import Planted
+from workbench.reference.merges import CHECK_THE_ADAPTER, is_other_base, merges, strength_of
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.audit import names
@@ -20,17 +20,14 @@ from workbench.text.names import in_layer_order
 if TYPE_CHECKING:
     from workbench.checkpoints.diff.measure import TensorDiff
 
-# How far from once an update may be, and how many times the noise in that figure.
-_OFF_STRENGTH, _SIGMAS = 0.1, 5
 # Planting holds a second copy of each tensor.
 _MOST_PLANTED_SHARE = 0.34
 _IN_A_LAYER = re.compile(r".*?\.(\d+)\.(.+?)(?:\.weight)?")
-_CHECK_THE_ADAPTER = "Check `lora_alpha` and `r` in adapter_config.json, and that it is the right checkpoint."
-_SKIPPED = "The merge treated these modules differently. Check how it matches their names, and merge again."
-_WRONG_SCALE = "Merge again with the adapter's own scale: `lora_alpha` over `r`, or over its root with `use_rslora`."
 _REDO = {
     "permuted": "Convert again with the current converter: it orders the rows of Q and K for each head.",
     "offset": "Convert again with the current converter: some families store a norm's scale less one.",
+    "plain LoRA": "Merge with peft's `merge_and_unload()`, which also applies DoRA's magnitudes.",
+    "tied": "Set `tie_word_embeddings` to false, and give the head its own weights before you merge or save.",
     "rows": "If tokens were added in training, save the embedding and the head with the adapter, and merge again.",
 }
 
@@ -47,14 +44,14 @@ def weights_stage(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | Non
         return examined("weights", [_other_weights(what, diff.unmatched[0])]), None
     suspects = [
         *(_missing(bad) or _on_one_side(diff.unmatched, good, bad)),
-        *_merges(diff.tensors, good, bad),
+        *merges(diff.tensors, good, bad),
         *_standing_out(diff.tensors, good, bad),
     ]
     errors = [each.error for each in diff.tensors]
     note = f"{counted(len(errors), 'tensor')}, with a median relative error of {median(errors):.2g}"
     note += f" and a worst of {max(errors):.2g}"
     if not suspects and (adapted := [each for each in diff.tensors if each.strength is not None]):
-        note += f". The adapter went in once (factor {_strength(adapted):.3f})"
+        note += f". The adapter went in once (factor {strength_of(adapted):.3f})"
     note += f". Not compared: {listed(names(diff.unmatched))}" if diff.unmatched else ""
     stage = examined("weights", suspects, note)
     if not suspects and any(".experts." in name for name in diff.unmatched):
@@ -88,80 +85,10 @@ def _other_weights(what: str, where: str) -> Suspect:
     return Suspect(Difference(stage="weights", cause=Cause.BAD_WEIGHTS, what=what, where=where, advice=advice))
 
 
-def _strength(tensors: list["TensorDiff"]) -> float:
-    return median(each.strength or 0 for each in tensors)
-
-
-def _times(strength: float) -> str:
-    named = {0: "not at all", 1: "once", 2: "twice", 3: "three times"}.get(round(strength))
-    words = named if named and abs(strength - round(strength)) < _OFF_STRENGTH else "at another strength"
-    return f"{words} (factor {abs(strength) if words == 'not at all' else strength:.2f})"
-
-
-def _is_other_base(tensors: list["TensorDiff"]) -> bool:
-    unexplained = [
-        each for each in tensors if each.kind in ("changed", "foreign", "low rank") and each.strength is not None
-    ]
-    adapted = [each for each in tensors if each.strength is not None]
-    return len(unexplained) * 2 > len(adapted) > 0
-
-
-def _merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
-    adapted = [each for each in tensors if each.strength is not None]
-    if not adapted:
-        return []
-    if _is_other_base(tensors):
-        over = median(each.leftover / each.update for each in adapted)
-        what = (
-            f"The adapter went into another base: what is left without it is {over:.3g} times its update. "
-            f"It went in {_times(_strength(adapted))}."
-        )
-        advice = (
-            f"Use {good.settings.model if good.settings.adapters else 'the model that it was trained on'} as its base."
-        )
-        return [Suspect(Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice))]
-    off = [
-        each
-        for each in adapted
-        if not each.kind
-        and abs((each.strength or 0) - 1) > max(_OFF_STRENGTH, _SIGMAS * each.leftover / each.update / each.values**0.5)
-    ]
-    if not off:
-        return []
-    strength, is_partial = _strength(off), len(off) < 0.9 * len(adapted)
-    among = f" in {len(off):,} of its {len(adapted):,} modules, such as {off[0].name}" if is_partial else ""
-    difference = Difference(
-        stage="weights",
-        cause=Cause.MERGE,
-        what=f"The adapter went in {_times(strength)}{among}.",
-        advice=_SKIPPED if is_partial else "" if round(strength, 1) in (0, 2, 3) else _WRONG_SCALE,
-        where=off[0].name if is_partial else None,
-        good="factor 1.00",
-        bad=f"factor {strength:.2f}",
-    )
-    if not good.settings.adapters:
-        what = f"The reference holds this lane's adapter {_times(strength)}{among}."
-        update = {"cause": Cause.ADAPTER.value, "what": what, "good": difference.bad, "bad": difference.good}
-        return [Suspect(difference.model_copy(update=update | {"advice": _CHECK_THE_ADAPTER}))]
-    if all(each.by_adapters for each in off):
-        difference.cause, difference.advice = Cause.ADAPTER.value, _CHECK_THE_ADAPTER
-    elif bad.settings.adapters and round(strength) == 2:
-        difference.fix = {"adapter": None}
-        difference.advice = "The model already holds the adapter, so do not load it again."
-    elif not bad.settings.adapters and round(strength, 1) == 0 and not is_partial:
-        difference.fix = {"adapter": list(good.settings.adapters)}
-        difference.advice = "The export is the base model. Call `merge_and_unload()`, and save what it returns."
-    # An update that is smaller than a step of the storage type is partly rounded away.
-    is_faint = 0.02 < strength < 1 and median(each.update for each in off) < worst_error()
-    if is_faint:
-        difference.advice = "The update is too small for 16 bits. Merge and save in float32, or keep the adapter apart."
-    return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
-
-
 def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
     """One suspect for each way of differing."""
     odd, suspects = [each for each in tensors if each.kind], []
-    if _is_other_base(tensors):
+    if is_other_base(tensors):
         return []
     if sum(each.kind in ("changed", "foreign") for each in odd) * 3 > len(tensors):
         what = (
@@ -180,7 +107,8 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
         more += f", all of them {' or '.join(modules)}." if more and 0 < len(modules) <= 3 else "." if more else ""
         cause = Cause.MERGE if kind == "low rank" and found[1:] else Cause.CONVERSION
         # The adapter brought this tensor whole, and a merge that leaves it out keeps the base's.
-        cause = Cause.MERGE if good.settings.adapters and first.from_adapter else cause
+        is_of_a_merge = first.from_adapter or kind in ("plain LoRA", "tied")
+        cause = Cause.MERGE if good.settings.adapters and is_of_a_merge else cause
         difference = Difference(
             stage="weights",
             cause=Cause.ADAPTER if is_the_adapter else cause,
@@ -188,7 +116,7 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
             where=first.name,
             good=f"storage explains {first.allowed:.2g}",
             bad=f"relative error {first.error:.2g}",
-            advice=_CHECK_THE_ADAPTER if is_the_adapter else _REDO.get(kind or "", ""),
+            advice=CHECK_THE_ADAPTER if is_the_adapter else _REDO.get(kind or "", ""),
         )
         is_small = sum(each.values for each in found) <= _MOST_PLANTED_SHARE * sum(each.values for each in tensors)
         planted = Planted(tensors=tuple(each.name for each in found), donor=bad.settings)

@@ -9,7 +9,7 @@ from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text.display import counted
 
 # A wrong norm epsilon makes a gap of this size.
-_HIDES_A_FAULT = 0.02
+HIDES_A_FAULT = 0.02
 
 
 @detector
@@ -45,7 +45,7 @@ def is_open(against: Against) -> bool:
     if against.remaining is None or any(each.matters is None for each in against.differences):
         return True
     is_unseen = any(each.name == "weights" and each.state == "not observed" for each in against.stages)
-    return is_unseen and (against.remaining > _HIDES_A_FAULT or not against.from_logprobs)
+    return is_unseen and (against.remaining > HIDES_A_FAULT or not against.from_logprobs)
 
 
 def figures(against: Against) -> str:

@@ -38,6 +38,8 @@ class TensorDiff:
     from_adapter: bool = False
     # The other side has an adapter, and only adapters can have made the difference.
     by_adapters: bool = False
+    # The strength that a right merge would show, once rounded to each of the 16-bit types.
+    strengths_if_rounded: tuple[float, ...] = ()
     # How it differs, if it stands out: a kind, and the same in words.
     kind: str | None = None
     words: str = ""
@@ -93,6 +95,7 @@ def _rows(values: torch.Tensor) -> torch.Tensor:
 def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
     adapted, sign = (good, 1) if good.loras else (bad, -1)
     lengths, along, update, count = [], 0.0, 0.0, 0
+    rounded_along = dict.fromkeys((torch.bfloat16, torch.float16), 0.0)
     for rows in _slices(name, good, bad):
         one, other = _rows(good.read(name, rows)), _rows(bad.read(name, rows))
         moved, count = other - one, count + one.numel()
@@ -100,6 +103,8 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         if (added := adapted.update(name, rows)) is not None:
             along += float((moved * added).sum(1).double().sum())
             update += float(added.norm(dim=1).double().square().sum())
+            for dtype in rounded_along:
+                rounded_along[dtype] += float(((one.to(dtype).float() - one) * added).sum(1).double().sum())
     by_row = torch.cat(lengths, 1)
     own, theirs, apart = (max(each, 1e-30) for each in by_row.square().sum(1).tolist())
     allowed = worst_error(good.tensors[name].stored_as, bad.tensors[name].stored_as)
@@ -114,7 +119,10 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         leftover,
         good.tensors[name].from_adapter,
         bool(bad.loras) and _only_adapters_differ(name, good, bad),
+        tuple(1 + each / update for each in rounded_along.values() if update and good.loras),
     )
+    if _lacks_magnitudes(found, good, bad):
+        return replace(found, kind="plain LoRA", words="holds DoRA's update without its magnitudes")
     scale = (own + theirs - apart) / (2 * own)
     after_scaling = math.sqrt(max(theirs / own - scale**2, 0))
     is_rescaled = abs(scale - 1) > _LEAST_RESCALING + 2 * after_scaling**2 and leftover > _LEAST_RESCALING
@@ -129,6 +137,17 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         return replace(found, kind="rows", words=words, rows=tuple(changed[:_NAMED_ROWS].tolist()))
     kind, words = _way(found, good, bad, scale * math.sqrt(own / theirs))
     return replace(found, kind=kind, words=words)
+
+
+def _lacks_magnitudes(found: TensorDiff, good: LaneWeights, bad: LaneWeights) -> bool:
+    loras, rows = good.loras.get(found.name, []), slice(_SAMPLE_ROWS)
+    if len(loras) != 1 or loras[0].magnitude is None:
+        return False
+    base, other = good.tensors[found.name].rows(rows).float(), bad.read(found.name, rows)
+    if base.shape != other.shape:
+        return False
+    plain, *rivals = base + loras[0].left[rows] @ loras[0].right, base, good.read(found.name, rows)
+    return all(2 * (other - plain).norm() < (other - each).norm() for each in rivals)
 
 
 def _only_adapters_differ(name: str, good: LaneWeights, bad: LaneWeights) -> bool:
@@ -149,6 +168,9 @@ def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) 
             (values - to).norm() <= min(found.allowed, found.error / 3) * to.norm()
         )
 
+    tied = (each for each, tensor in bad.tensors.items() if tensor is bad.tensors[name] and each in good.tensors)
+    if twin := next((each for each in tied if each != name and is_near(other, _rows(good.read(each, first)))), None):
+        return "tied", f"holds the values of {twin}, to which it is tied. In the reference the two differ"
     if len(shape) == 1 and is_near(other - (offset := (other - one).mean()), one):
         return "offset", f"is shifted by {float(offset):.3g}"
     if len(shape) == 2 and shape[0] == shape[1] and is_near(other[:, : len(one)].T, one[:, : len(one)]):

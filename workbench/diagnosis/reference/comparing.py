@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, kind_of
 from workbench.analysis.kind import Nature
@@ -12,8 +13,9 @@ from workbench.engines.interface import RunContext, RunOptions
 from workbench.inputs.cases import build_case
 from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
+from workbench.reference.prompts import OF_TOOLS
 from workbench.reference.sides import lanes_for
-from workbench.reference.standard_prompts import REPLY_TOKENS, STANDARD_PROMPTS
+from workbench.reference.standard_prompts import REPLY_TOKENS, STANDARD_PROMPTS, WITH_TOOLS
 from workbench.runner import stream
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S
 from workbench.schema.reference import Against
@@ -43,7 +45,7 @@ def compare_sides(
     shared = {"reference": "good", "seed": 0, "max_new_tokens": REPLY_TOKENS}
     shared |= {"lanes": lanes_for(good, bad, context, key_variables)}
     tried: dict[str, Trace] = {}
-    for name, question in STANDARD_PROMPTS.items() if prompt is None else [("", {"prompt": prompt})]:
+    for name, question in _questions(tried) if prompt is None else [("", {"prompt": prompt})]:
         for trace in stream(build_case(shared | question), context, RunOptions(measure=False)):
             yield trace
         tried[name] = trace
@@ -58,6 +60,15 @@ def compare_sides(
         trace.about = f'The gap on each built-in prompt that was tried: {gaps}. This is the "{name}" prompt.'
     yield trace
     yield from add_diagnoses(trace, context, budget_s=budget_s, lane="bad")
+
+
+def _questions(tried: dict[str, Trace]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Many models and servers take no tools, so those are offered only where the templates differ on them."""
+    for name, question in STANDARD_PROMPTS.items():
+        yield name, question
+        against = tried[name].lane("bad").against
+        if "tools" not in tried and against and any(each.where == OF_TOOLS for each in against.differences):
+            yield "tools", WITH_TOOLS
 
 
 def _gap(trace: Trace) -> str:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, NONFINITE_LOGITS, kind_of
-from workbench.analysis.detectors.reference import differs_message, is_open
+from workbench.analysis.detectors.reference import HIDES_A_FAULT, differs_message, is_open
 from workbench.analysis.kind import Nature
 from workbench.chat.openai import mapping
 from workbench.diagnosis.evidence import expected_with, why_not_run
@@ -130,12 +130,16 @@ class ReferenceInvestigation:
         search = ServerSearch(scorer, samples, engine_rounding(precision, file) if file else rounding, self._log)
         if is_served:
             yield from self._look_for_a_penalty(search)
-        if file and samples and samples[0].side.has_logprobs and self._follows_its_file(search, file):
+        has_its_file = file and samples and samples[0].side.has_logprobs
+        # Within the margin for an engine's own rounding, a wrong setting can still hide.
+        is_close = has_its_file and search.gap(samples) <= search.limit(samples)
+        found = None if is_close else (yield from search.find())
+        if not found and file and has_its_file and self._follows_its_file(search, file):
             return
-        if found := (yield from search.find()):
+        if found:
             self._add(found.model_copy(update={"fix": None}) if is_served else _turned_round(found, local))
             self._other_causes += [Cause.SERVER.value] if file and found.stage == "config" else []
-        elif file and samples and samples[0].side.has_logprobs:
+        elif file and has_its_file:
             what = f'The server does not compute what its own file, "{file.name}", does: the engine is at fault.'
             self._add(
                 Difference(
@@ -160,7 +164,11 @@ class ReferenceInvestigation:
                 f'"{file.name}" gives other logprobs than the server, so the file is not the reason.'
             )
             return False
-        self._sentences.append(f'The server gives the logprobs of "{file.name}", so the engine is not at fault.')
+        verdict = "so the engine is not at fault"
+        verdict = (
+            verdict if gap <= HIDES_A_FAULT else f"but for {gap:.3f} nats. Its rounding can make or hide that much"
+        )
+        self._sentences.append(f'The server gives the logprobs of "{file.name}", {verdict}.')
         if file.against and file.against.reference == self._against.reference:
             for difference in (each for each in file.against.mattering if each.stage in ("config", "weights")):
                 self._add(difference.model_copy(update={"fix": None, "what": f"In its file: {difference.what}"}))

@@ -61,7 +61,7 @@ def neighbours(suspect: UsualSuspect) -> list[UsualSuspect]:
 
 def _configs(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if base := config.get("rope_theta"):
-        yield from ({"rope_theta": each} for each in _ROPE_BASES if each != base)
+        yield from ({"rope_theta": each} for each in dict.fromkeys((*_ROPE_BASES, base / 2, base * 2)) if each != base)
         yield from [{"rope_scaling": None}] if config["rope_scaling"] else ()
         window = {"original_max_position_embeddings": config.get("max_position_embeddings")}
         yield from (

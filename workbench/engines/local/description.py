@@ -1,6 +1,7 @@
 """What a lane's files say under its settings, for holding it against another. No weights are loaded."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from workbench.checkpoints import hardware
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import blank_lane
-from workbench.engines.local.prompt_ids import render, template_in_effect
+from workbench.engines.local.prompt_ids import PromptError, render, template_in_effect
 from workbench.engines.local.setup import audit_lane, audit_weights
 from workbench.schema.conversation import conversation
 from workbench.schema.settings import Settings
@@ -38,6 +39,12 @@ class Description:
     packed_bits: int | None
     # The widest dtype that there is room for.
     precise_dtype: str
+
+    def rendered(self, settings: Settings) -> str | None:
+        """`None` if the template refuses that conversation."""
+        with suppress(PromptError):
+            return render(conversation(settings), settings, self.tokenizer.hf)
+        return None
 
     def ids_of(self, text: str) -> list[int]:
         return list(self.tokenizer.hf.encode(text, add_special_tokens=False, verbose=False))

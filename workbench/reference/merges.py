@@ -1,0 +1,115 @@
+"""What a merge did with an adapter: how many times it went in, and into which base."""
+
+from statistics import median
+from typing import TYPE_CHECKING
+
+from workbench.analysis.storage import usual_error
+from workbench.engines.interface import Planted
+from workbench.reference.scorer import Scorer
+from workbench.reference.suspect import Suspect
+from workbench.schema.causes import Cause
+from workbench.schema.reference import Difference
+
+if TYPE_CHECKING:
+    from workbench.checkpoints.diff.measure import TensorDiff
+
+# How far from once an update may be, and how many times the noise in that figure.
+_OFF_STRENGTH, _SIGMAS = 0.1, 5
+# Quantizers of one width differ in their error by up to this factor.
+_QUANTIZERS_DIFFER = 2
+CHECK_THE_ADAPTER = "Check `lora_alpha` and `r` in adapter_config.json, and that it is the right checkpoint."
+_SKIPPED = "The merge treated these modules differently. Check how it matches their names, and merge again."
+_WRONG_SCALE = "Merge again with the adapter's own scale: `lora_alpha` over `r`, or over its root with `use_rslora`."
+
+
+def strength_of(tensors: list["TensorDiff"]) -> float:
+    return median(each.strength or 0 for each in tensors)
+
+
+def _times(strength: float) -> str:
+    named = {0: "not at all", 1: "once", 2: "twice", 3: "three times"}.get(round(strength))
+    words = named if named and abs(strength - round(strength)) < _OFF_STRENGTH else "at another strength"
+    return f"{words} (factor {abs(strength) if words == 'not at all' else strength:.2f})"
+
+
+def is_other_base(tensors: list["TensorDiff"]) -> bool:
+    unexplained = [
+        each for each in tensors if each.kind in ("changed", "foreign", "low rank") and each.strength is not None
+    ]
+    adapted = [each for each in tensors if each.strength is not None]
+    return len(unexplained) * 2 > len(adapted) > 0
+
+
+def merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
+    adapted = [each for each in tensors if each.strength is not None]
+    if not adapted:
+        return []
+    if is_other_base(tensors):
+        return [Suspect(_into_another_base(tensors, adapted, good))]
+    off = [
+        each
+        for each in adapted
+        if not each.kind
+        and abs((each.strength or 0) - 1) > max(_OFF_STRENGTH, _SIGMAS * each.leftover / each.update / each.values**0.5)
+    ]
+    if not off:
+        return []
+    strength, is_partial = strength_of(off), len(off) < 0.9 * len(adapted)
+    among = f" in {len(off):,} of its {len(adapted):,} modules, such as {off[0].name}" if is_partial else ""
+    difference = Difference(
+        stage="weights",
+        cause=Cause.MERGE,
+        what=f"The adapter went in {_times(strength)}{among}.",
+        advice=_SKIPPED if is_partial else "" if round(strength, 1) in (0, 2, 3) else _WRONG_SCALE,
+        where=off[0].name if is_partial else None,
+        good="factor 1.00",
+        bad=f"factor {strength:.2f}",
+    )
+    if not good.settings.adapters:
+        what = f"The reference holds this lane's adapter {_times(strength)}{among}."
+        update = {"cause": Cause.ADAPTER.value, "what": what, "good": difference.bad, "bad": difference.good}
+        return [Suspect(difference.model_copy(update=update | {"advice": CHECK_THE_ADAPTER}))]
+    if all(each.by_adapters for each in off):
+        difference.cause, difference.advice = Cause.ADAPTER.value, CHECK_THE_ADAPTER
+    elif bad.settings.adapters and round(strength) == 2:
+        difference.fix = {"adapter": None}
+        difference.advice = "The model already holds the adapter, so do not load it again."
+    elif not bad.settings.adapters and round(strength, 1) == 0 and not is_partial:
+        difference.fix = {"adapter": list(good.settings.adapters)}
+        difference.advice = "The export is the base model. Call `merge_and_unload()`, and save what it returns."
+    if is_faint := _is_rounded_away(off):
+        difference.what = f"Rounding to 16 bits kept only {strength:.2f} of the adapter's update{among}."
+        difference.advice = "The update is too small for 16 bits. Merge and save in float32, or keep the adapter apart."
+    return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
+
+
+def _into_another_base(tensors: list["TensorDiff"], adapted: list["TensorDiff"], good: Scorer) -> Difference:
+    went_in, left = _times(strength_of(adapted)), median(each.leftover for each in adapted)
+    # Quantizing leaves the norms as they are, and training does not.
+    norms = [each.error for each in tensors if "norm" in each.name or ".ln_" in each.name]
+    is_noise = norms and not any(norms) and all(each.kind != "low rank" for each in adapted)
+    ratios = {bits: left / usual_error(f"{bits}bit") for bits in (4, 8) if is_noise}
+    if bits := next(
+        (bits for bits, each in ratios.items() if 1 / _QUANTIZERS_DIFFER < each < _QUANTIZERS_DIFFER), None
+    ):
+        what = (
+            f"The adapter went in {went_in}, but into another base. That differs by {left:.1%} and has the same norms, "
+            f"as a copy that was quantized to {bits} bits would."
+        )
+        advice = "Load the base without `load_in_4bit` or `load_in_8bit`, and merge again."
+    else:
+        over = median(each.leftover / each.update for each in adapted)
+        what = (
+            f"The adapter went into another base: what is left without it is {over:.3g} times its update. "
+            f"It went in {went_in}."
+        )
+        base = good.settings.model if good.settings.adapters else "the model that it was trained on"
+        advice = f"Use {base} as its base."
+    return Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice)
+
+
+def _is_rounded_away(off: list["TensorDiff"]) -> bool:
+    """An update that is smaller than a step of the storage type is partly lost, even in a right merge."""
+    misses = ([abs(each - (tensor.strength or 0)) for each in tensor.strengths_if_rounded] for tensor in off)
+    by_type = zip(*misses, strict=True)
+    return strength_of(off) > 0.02 and any(median(each) < _OFF_STRENGTH / 2 for each in by_type)
