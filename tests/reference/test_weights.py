@@ -114,6 +114,16 @@ def test_dora_that_is_merged_as_a_plain_lora_is_named(good, tmp_path):
     assert (found.cause, "without its magnitudes" in found.explanation[0]) == ("merge", True)
 
 
+@pytest.mark.parametrize("more", [{}, {"merge_adapter": True}], ids=["apart", "merged"])
+def test_a_tensor_under_dora_is_planted_as_the_export_has_it(good, tmp_path, more):
+    config = LoraConfig(r=4, target_modules="all-linear", use_dora=True)
+    dora = models.adapter(tmp_path / "dora", good, config, scale=0.04)
+    export = merged(tmp_path / "merged", good, dora)
+    export = models.with_tensors(tmp_path / "export", export, lambda saved: saved | {DOWN: saved[DOWN] * 0.5})
+    trace, found = diagnosed({"model": good, "adapter": dora} | more, export)
+    assert (found.where, trace.lanes[1].against.remaining < 1e-3) == (DOWN, True)
+
+
 def test_a_merge_into_a_tied_head_names_the_tie(good, tmp_path):
     tied = models.tiny_model(tmp_path / "tied", "llama", good, tie_word_embeddings=True, initializer_range=0.15)
     lora = models.adapter(tmp_path / "lora", tied, LoraConfig(r=4, target_modules=["lm_head"]), scale=0.04)

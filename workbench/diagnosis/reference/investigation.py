@@ -46,6 +46,7 @@ class ReferenceInvestigation:
         self._log: list[Experiment] = []
         self._sentences: list[str] = []
         self._other_causes: list[str] = []
+        self._leads: list[str] = []
         self._fix: Overrides | None = None
         self._is_verified = False
 
@@ -134,6 +135,7 @@ class ReferenceInvestigation:
         # Within the margin for an engine's own rounding, a wrong setting can still hide.
         is_close = has_its_file and search.gap(samples) <= search.limit(samples)
         found = None if is_close else (yield from search.find())
+        self._leads += filter(None, [search.lead])
         if not found and file and has_its_file and self._follows_its_file(search, file):
             return
         if found:
@@ -230,6 +232,7 @@ class ReferenceInvestigation:
             self._name_the_cause(result, found)
         else:
             result.headline, result.advice = self._without_a_cause()
+            result.advice = [*self._leads, *result.advice]
             result.explanation = [differs_message(against), *self._sentences]
             result.explanation += [f"{each.what} That explains only a small part of the gap." for each in found]
         if against.first_layer:

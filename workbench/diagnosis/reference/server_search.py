@@ -24,6 +24,7 @@ from workbench.schema.trace import LaneTrace, Trace
 _MUST_FALL_TO, _NOISE_MARGIN, _NOISE_FLOOR = 0.8, 1.6, 0.005
 # Where the server's rounding is not known, or only picks are seen.
 _CLOSES = 0.3
+_A_LEAD = 0.6
 _FEWEST_MISSES = 5
 _FINALISTS = 3
 # llama.cpp rounds activations to 8 bits wherever the weights are quantized.
@@ -39,6 +40,8 @@ class ServerSearch:
     # The server's rounding, as far as the scorer does not share it. `None` where it is not known.
     rounding: Rounding | None
     log: list[Experiment]
+    # A suspect that closed much of the gap, and not all.
+    lead: str | None = None
 
     def gap(self, samples: list[Sample], suspect: UsualSuspect | None = None) -> float:
         try:
@@ -87,6 +90,8 @@ class ServerSearch:
                 name=f"planted: {best.title}", outcome="fault gone" if is_proven else "fault stays", detail=detail
             )
         )
+        if not is_proven and after <= _A_LEAD * before and before - after > MATTERS_NATS:
+            self.lead = f"Unproven: much of the gap closes if {best.title}. {best.advice}".strip()
         return self._difference(best, before, after) if is_proven else None
 
     def _closes(self, before: float, after: float, samples: list[Sample]) -> bool:

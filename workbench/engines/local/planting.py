@@ -13,12 +13,11 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
 from workbench.engines.interface import Planted, Rounding
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.settings import Settings
 
 _HEAD_ERROR = usual_error("8bit")
 
 
-def plant(model: Any, settings: Settings, planted: Planted, loader: Loader, undo: ExitStack) -> None:
+def plant(model: Any, planted: Planted, loader: Loader, undo: ExitStack) -> None:
     """The weights are shared with other lanes, so they are swapped out and never written to."""
     base = base_of(model)
     modules = {text_model_name(name): module for name, module in base.named_modules()}
@@ -29,13 +28,15 @@ def plant(model: Any, settings: Settings, planted: Planted, loader: Loader, undo
         undo.callback(setattr, layer, "scaling", layer.scaling)
         layer.scaling = {adapter: scale * strength for adapter, scale in layer.scaling.items()}
     if planted.donor:
-        own, theirs = lane_weights(settings, loader), lane_weights(planted.donor, loader)
+        theirs = lane_weights(planted.donor, loader)
         for name in planted.tensors:
             owner, _, attribute = name.rpartition(".")
             module = getattr(modules[owner], "base_layer", modules[owner])
             values = theirs.read(name)
-            if (update := own.update(name)) is not None:
-                values = values - update * planted.strengths.get(name, 1)
+            # The donor's values hold its adapter's update, and DoRA would rescale whatever lay under it.
+            if module is not (layer := modules[owner]):
+                undo.callback(setattr, layer, "_disable_adapters", layer.disable_adapters)
+                layer._disable_adapters = True
             if (old := getattr(module, attribute)).is_meta:
                 raise WorkbenchError(f"{name} is offloaded, so no other values can be tried in it.")
             new = old.detach().clone()

@@ -77,7 +77,7 @@ def score_reply(
     ids = [token for index, token in enumerate(ids) if limits.allows(index)]
     scored, wanted = Scored(blank_lane(reply.name, settings)), _alternatives(reply, ids, tokenizer.vocabulary)
     with ExitStack() as undo:
-        plant(model, settings, planted, loader, undo)
+        plant(model, planted, loader, undo)
         for name, layer in find_layers(base_of(model)).items() if keep else ():
             undo.callback(layer.register_forward_hook(_keeping(scored.layers, name)).remove)
         for at_once in (_SCORED_AT_ONCE, 1):

@@ -61,7 +61,7 @@ class Rater:
         own = for_measuring(self.loader.model(self.settings, self.loader.options(self.settings)))
         if self.strength != 1:
             # The modules are this rater's own, so nothing has to be undone.
-            plant(own, self.settings, Planted(strengths={"*": self.strength}), self.loader, ExitStack())
+            plant(own, Planted(strengths={"*": self.strength}), self.loader, ExitStack())
         return own
 
     @cached_property
