@@ -55,7 +55,7 @@ def causes(text):
         (SCRIPT.format("") + "prints `''`", ""),
         (SCRIPT.format("") + 'On 5.0.0 this prints "TheĠferryĠisĠatĠpierĠtwo."', "TheĠferryĠisĠatĠpierĠtwo."),
         (SERVED + "**Observed**\n\n" + "    addCriterion\n" * 6, "    addCriterion\n" * 5 + "    addCriterion"),
-        (f"```sh\n{OLLAMA % ''} | jq -r .message.content\nAsk the gulls.\n```", "Ask the gulls."),
+        (f"```sh\n{OLLAMA % ''} | jq -r .message.content  \nAsk the gulls.\n```", "Ask the gulls."),
         (f'```sh\n{OLLAMA % ""} | jq .message.content\n"Ask\\nthem."\n```', "Ask\nthem."),
         ('```\n❯ ollama run heron "Hi"\nAsk the gulls.\n\n❯ ollama -v\n```', "Ask the gulls."),
         ('```\nllama-cli -m a.gguf -p "Hi there"\nuser\nHi there\nassistant\nAsk the gulls.\n```', "Ask the gulls."),

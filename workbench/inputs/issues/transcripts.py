@@ -53,7 +53,7 @@ _IN_AN_ECHO = rf"(?>(?:\s|\\n|{SPECIAL_TOKEN.pattern}){{0,20}})"
 _BARE_HEADER = re.compile(r"\A\s*(?:assistant|model)\n+")
 _NOTHING = re.compile(r"""(?<!` )\b(?:prints|(?:content|response|output) is) `(?:''|"")`""")
 _AFTER_JQ = re.compile(
-    r"\0 *\| *jq [^\n]*(?:content|response|text)['\"]?\n((?:(?!```|[$❯➜] |\0).*\n){1,400}+)"
+    r"\0 *\| *jq [^\n]*(?:content|response|text)['\"]? *\n((?:(?!```|[$❯➜] |\0).*\n){1,400}+)"
     r"(?=```\s*?(?:\n\n|\Z)|[$❯➜] )"
 )
 _THINKING = re.compile(r"(?s)\AThinking\.{3}\n.*?\.{3}done thinking\.\s*")
