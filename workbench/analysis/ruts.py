@@ -3,11 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.asked import (
-    asks_for_a_long_number,
-    asks_for_steps,
-    asks_to_repeat,
-)
+from workbench.analysis.asked import asks_for_a_long_number, asks_for_steps, asks_to_repeat
 from workbench.analysis.catalogue import REPETITION_LOOP
 from workbench.analysis.markers import is_in_code, leaves_a_fence_open
 from workbench.analysis.periods import Repeat, closing_repeats, inner_repeats

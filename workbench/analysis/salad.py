@@ -190,14 +190,15 @@ def _loose_scraps(text: str) -> Iterator[tuple[range, str]]:
     """A phrase book has stops between its languages, and an answer about code has whole names."""
     tail = text[-SCRIPT_WINDOW:].rpartition("\n")[2]
     words = tail.split()
+    # Nearly every healthy reply leaves here, before its scripts are counted.
+    if _STOP.search(tail) or not (broken_off := sum(bool(_BROKEN_OFF.match(word)) for word in words)):
+        return
     scripts = [run.lastgroup for run in _SCRIPT_RUN.finditer(tail)]
     changes = sum(one != other for one, other in pairwise(scripts))
     is_mixed = len(set(scripts)) >= SCRIPTS and changes >= max(FEWEST_CHANGES, len(words) / 8)
     is_listed = sum(word[-1] in ",;:/|" or word[0] in "`'\"(" for word in words) > FEW_SHORT * len(words)
-    if not is_mixed or is_listed or _STOP.search(tail) or _are_joined(words):
-        return
-    broken_off, names = (sum(bool(each.match(word)) for word in words) for each in (_BROKEN_OFF, _NAME_IN_CODE))
-    if broken_off and broken_off + names >= PIECES_OF_CODE:
+    pieces = broken_off + sum(bool(_NAME_IN_CODE.match(word)) for word in words)
+    if is_mixed and pieces >= PIECES_OF_CODE and not (is_listed or _are_joined(words)):
         yield range(len(text) - len(tail), len(text)), "scraps of several scripts and of code"
 
 

@@ -72,8 +72,10 @@ class TrialRunner:
         key = whole_key + (f"{watching.code} {watching.start}" if watching else "")
         if whole_key not in self._done and key not in self._done:
             # Offloaded, one experiment on wider weights would take the time of all the others.
-            widens = overrides.get("dtype") == "float32" or "quantization" in overrides
-            options = RunOptions(prompt_ids=prompt_ids, measure=self.measure, widen=self.widen, may_offload=not widens)
+            loads_wider = overrides.get("dtype") == "float32" or "quantization" in overrides
+            options = RunOptions(
+                prompt_ids=prompt_ids, measure=self.measure, widen=self.widen, may_offload=not loads_wider
+            )
             (trial,) = self._run(title, [overrides], watching, options, goes_on)
             self._done[whole_key if trial.is_whole else key] = trial
         return self._done.get(whole_key) or self._done[key]

@@ -85,13 +85,7 @@ def merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspe
 
 def _into_another_base(tensors: list["TensorDiff"], adapted: list["TensorDiff"], good: Scorer) -> Difference:
     went_in, left = _times(strength_of(adapted)), median(each.leftover for each in adapted)
-    # Quantizing leaves the norms as they are, and training does not.
-    norms = [each.error for each in tensors if "norm" in each.name or ".ln_" in each.name]
-    is_noise = norms and not any(norms) and all(each.kind != "low rank" for each in adapted)
-    ratios = {bits: left / usual_error(f"{bits}bit") for bits in (4, 8) if is_noise}
-    if bits := next(
-        (bits for bits, each in ratios.items() if 1 / _QUANTIZERS_DIFFER < each < _QUANTIZERS_DIFFER), None
-    ):
+    if bits := _bits_if_quantized(left, tensors, adapted):
         what = (
             f"The adapter went in {went_in}, but into another base. That differs by {left:.1%} and has the same norms, "
             f"as a copy that was quantized to {bits} bits would."
@@ -106,6 +100,17 @@ def _into_another_base(tensors: list["TensorDiff"], adapted: list["TensorDiff"],
         base = good.settings.model if good.settings.adapters else "the model that it was trained on"
         advice = f"Use {base} as its base."
     return Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice)
+
+
+def _bits_if_quantized(left: float, tensors: list["TensorDiff"], adapted: list["TensorDiff"]) -> int | None:
+    """Quantizing leaves the norms as they are, and training does not."""
+    norms = [each.error for each in tensors if "norm" in each.name or ".ln_" in each.name]
+    if not norms or any(norms) or any(each.kind == "low rank" for each in adapted):
+        return None
+    fitting = (
+        bits for bits in (4, 8) if 1 / _QUANTIZERS_DIFFER < left / usual_error(f"{bits}bit") < _QUANTIZERS_DIFFER
+    )
+    return next(fitting, None)
 
 
 def _is_rounded_away(off: list["TensorDiff"]) -> bool:

@@ -108,7 +108,7 @@ def by_picks(pairing: Pairing, good: LaneTrace) -> Examined:
         return not_observed("sampler", "that takes logprobs, `temperature: 0` and no penalty or tools")
     overruled = passed_over(bad.lane)
     if not overruled:
-        return examined("sampler", *_ends_passed_over(pairing, good))
+        return _by_the_end_token(pairing, good)
     if good.settings.get("repetition_penalty") not in (None, 1) or passed_over(good):
         return not_observed("sampler", "both sides penalise repeats, and a server does not show by how much")
     if not pairing.good.can_score and not (pairing.good.picks_the_likeliest and pairing.good.has_logprobs):
@@ -137,7 +137,7 @@ def by_picks(pairing: Pairing, good: LaneTrace) -> Examined:
     return examined("sampler", [Suspect(difference)])
 
 
-def _ends_passed_over(pairing: Pairing, good: LaneTrace) -> tuple[list[Suspect], str]:
+def _by_the_end_token(pairing: Pairing, good: LaneTrace) -> Examined:
     """llama-server shows an end token with its id and no text."""
     lane, ends = pairing.bad.lane, items(good.settings.get("stop"))
     for index, (token, logprob) in enumerate(zip(lane.tokens.id, lane.tokens.logprob, strict=True)):
@@ -154,5 +154,5 @@ def _ends_passed_over(pairing: Pairing, good: LaneTrace) -> tuple[list[Suspect],
                 fix={"extra_body": (pairing.bad.given.extra_body or {}) | {"ignore_eos": False}},
                 advice="Start the server without `--ignore-eos`, and without a bias or a penalty on that token.",
             )
-            return [Suspect(difference)], ""
-    return [], "every pick is the likeliest token"
+            return examined("sampler", [Suspect(difference)])
+    return examined("sampler", [], "every pick is the likeliest token")

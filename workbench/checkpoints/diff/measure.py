@@ -95,7 +95,7 @@ def _rows(values: torch.Tensor) -> torch.Tensor:
 def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
     adapted, sign = (good, 1) if good.loras else (bad, -1)
     lengths, along, update, count = [], 0.0, 0.0, 0
-    rounded_along = dict.fromkeys((torch.bfloat16, torch.float16), 0.0)
+    rounded_along = dict.fromkeys((torch.bfloat16, torch.float16) if good.loras else (), 0.0)
     for rows in _slices(name, good, bad):
         one, other = _rows(good.read(name, rows)), _rows(bad.read(name, rows))
         moved, count = other - one, count + one.numel()
@@ -119,7 +119,7 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         leftover,
         good.tensors[name].from_adapter,
         bool(bad.loras) and _only_adapters_differ(name, good, bad),
-        tuple(1 + each / update for each in rounded_along.values() if update and good.loras),
+        tuple(1 + each / update for each in rounded_along.values() if update),
     )
     if _lacks_magnitudes(found, good, bad):
         return replace(found, kind="plain LoRA", words="holds DoRA's update without its magnitudes")

@@ -131,18 +131,18 @@ class ReferenceInvestigation:
         search = ServerSearch(scorer, samples, engine_rounding(precision, file) if file else rounding, self._log)
         if is_served:
             yield from self._look_for_a_penalty(search)
-        has_its_file = file and samples and samples[0].side.has_logprobs
+        scored_file = file if samples and samples[0].side.has_logprobs else None
         # Within the margin for an engine's own rounding, a wrong setting can still hide.
-        is_close = has_its_file and search.gap(samples) <= search.limit(samples)
+        is_close = scored_file and search.gap(samples) <= search.limit(samples)
         found = None if is_close else (yield from search.find())
         self._leads += filter(None, [search.lead])
-        if not found and file and has_its_file and self._follows_its_file(search, file):
+        if not found and scored_file and self._follows_its_file(search, scored_file):
             return
         if found:
             self._add(found.model_copy(update={"fix": None}) if is_served else _turned_round(found, local))
             self._other_causes += [Cause.SERVER.value] if file and found.stage == "config" else []
-        elif file and has_its_file:
-            what = f'The server does not compute what its own file, "{file.name}", does: the engine is at fault.'
+        elif scored_file:
+            what = f'The server does not compute what its own file, "{scored_file.name}", does: the engine is at fault.'
             self._add(
                 Difference(
                     stage="engine",
@@ -166,10 +166,8 @@ class ReferenceInvestigation:
                 f'"{file.name}" gives other logprobs than the server, so the file is not the reason.'
             )
             return False
-        verdict = "so the engine is not at fault"
-        verdict = (
-            verdict if gap <= HIDES_A_FAULT else f"but for {gap:.3f} nats. Its rounding can make or hide that much"
-        )
+        in_doubt = f"but for {gap:.3f} nats. Its rounding can make or hide that much"
+        verdict = "so the engine is not at fault" if gap <= HIDES_A_FAULT else in_doubt
         self._sentences.append(f'The server gives the logprobs of "{file.name}", {verdict}.')
         if file.against and file.against.reference == self._against.reference:
             for difference in (each for each in file.against.mattering if each.stage in ("config", "weights")):

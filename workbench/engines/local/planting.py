@@ -31,10 +31,11 @@ def plant(model: Any, planted: Planted, loader: Loader, undo: ExitStack) -> None
         theirs = lane_weights(planted.donor, loader)
         for name in planted.tensors:
             owner, _, attribute = name.rpartition(".")
-            module = getattr(modules[owner], "base_layer", modules[owner])
+            layer = modules[owner]
+            module = getattr(layer, "base_layer", layer)
             values = theirs.read(name)
             # The donor's values hold its adapter's update, and DoRA would rescale whatever lay under it.
-            if module is not (layer := modules[owner]):
+            if module is not layer:
                 undo.callback(setattr, layer, "_disable_adapters", layer.disable_adapters)
                 layer._disable_adapters = True
             if (old := getattr(module, attribute)).is_meta:

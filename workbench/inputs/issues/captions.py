@@ -70,17 +70,23 @@ def side_by_side(passages: list[Passage]) -> Iterator[Passage]:
     yield from (each for each in lines if each and _says_which(each.lead) and text_findings(each.text))
 
 
-def _lines_of(passage: Passage) -> Iterator[Passage | None]:
-    """Each that holds a caption and then a reply, as a block under that caption. `None` for any other."""
-    for line in passage.lines[:MOST_KEPT] if passage.language in prose.TEXT_LANGUAGES else ():
-        found = _IN_ONE_LINE.fullmatch(line[:2_000])
-        caption, text = (found["caption"].strip("* "), found["span"] or found["text"]) if found else ("", "")
-        is_a_result = any(each.search(caption) for each in (_OF_A_RESULT, _BEFORE, _AFTER))
-        is_words = (" " in text or not text.isascii() or passage.set_off) and not is_of_a_log(text)
-        is_words &= not (is_of_a_machine(text) or _A_SCORE.search(text))
-        is_described = not (found and found["span"]) and words.DESCRIBING.search(text) and not text_findings(text)
-        is_a_reply = is_a_result and is_words and not (is_described or words.OF_THE_SET_UP.search(caption))
-        yield Passage(passage.at, f"{caption}:", lines=[text]) if is_a_reply else None
+def _lines_of(passage: Passage) -> list[Passage | None]:
+    lines = passage.lines[:MOST_KEPT] if passage.language in prose.TEXT_LANGUAGES else []
+    return [_as_a_block(line[:2_000], passage) for line in lines]
+
+
+def _as_a_block(line: str, passage: Passage) -> Passage | None:
+    """A line that holds a caption and then a reply, as a block under that caption."""
+    if not (found := _IN_ONE_LINE.fullmatch(line)):
+        return None
+    caption, text = found["caption"].strip("* "), found["span"] or found["text"]
+    if not any(each.search(caption) for each in (_OF_A_RESULT, _BEFORE, _AFTER)) or words.OF_THE_SET_UP.search(caption):
+        return None
+    is_words = " " in text or not text.isascii() or passage.set_off
+    if not is_words or is_of_a_log(text) or is_of_a_machine(text) or _A_SCORE.search(text):
+        return None
+    is_described = not found["span"] and words.DESCRIBING.search(text) and not text_findings(text)
+    return None if is_described else Passage(passage.at, f"{caption}:", lines=[text])
 
 
 def _says_which(lead: str) -> bool:

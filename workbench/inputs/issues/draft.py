@@ -112,8 +112,6 @@ class QuotedReply:
     has_gaps: bool = False
     # Nothing else could be meant, so it needs no fault to count as one.
     is_sure: bool = True
-    # It comes from a server, and the report complains of reasoning in it.
-    is_blamed_for_reasoning: bool = False
     faults: list[Finding] = field(default_factory=list)
 
     @property

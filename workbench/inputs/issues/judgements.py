@@ -46,6 +46,10 @@ def clauses(line: str) -> Iterator[tuple[str, Said | None]]:
             yield part, (meaning := own or meaning)
 
 
+def last_sentence(words: str) -> str:
+    return re.split(r"[.!?] |。(?=.)", words)[-1]
+
+
 def said_around(found: re.Match[str]) -> Said | None:
     """By the clause that holds it."""
     before = found.string[max(0, found.start() - _LONGEST_LINE // 2) : found.start()].rpartition("\n")[2]
@@ -77,7 +81,7 @@ def said_before(paste: Paste, at: int, since: int = -1) -> Said | None:
         introduces = leads_in or is_short or re.match(r"(?i)the (?:same|following) [^.]*\.$", words)
         if meanings and introduces and (len(set(meanings)) == 1 or leads_in):
             # Only the last sentence introduces what follows.
-            last = re.split(r"[.!?] |。(?=.)", words)[-1]
+            last = last_sentence(words)
             return meanings[-1] if said(last) or (len(words) < 80 and len(last) < _CAPTION_LENGTH) else None
         # A caption such as "Output:" belongs to the sentence above it.
         is_a_caption = len(words) < _CAPTION_LENGTH and not re.match(r"(?i)actual|got|but|instead|实际", words)

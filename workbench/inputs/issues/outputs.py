@@ -93,13 +93,12 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
     is_served = any(each.is_request for each in draft.setups) or draft.engine == "LM Studio"
     leaks = is_served and any(_LEAKS.search(each.text) for each in passages if not each.set_off)
     for reply in replies:
-        reply.is_blamed_for_reasoning = leaks
         text = reply.text if reply.turns else _without_echo(reply.text, prompts)
         if text != reply.text:
             draft.assumed.append(f"{paste.where(reply.source, reply.at)} starts with the prompt, taken for an echo.")
         # A finding quotes part of its text, and part of a key could no longer be recognised.
         reply.text = paste.redactor.masked(_without_ellipsis(text))
-        reply.faults = [*faults_in(reply, tools), *(invalid_calls(reply, paste, draft) or ())]
+        reply.faults = [*faults_in(reply, tools, leaks=leaks), *(invalid_calls(reply, paste, draft) or ())]
 
     def doubt(reply: QuotedReply) -> tuple[bool, bool, int]:
         # People lead with what is broken, but a conversation goes on until it breaks.

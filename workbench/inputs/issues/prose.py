@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from workbench.inputs.issues import keywords as words
 from workbench.inputs.issues.draft import MOST_KEPT, first_matches
-from workbench.inputs.issues.judgements import Said, clauses
+from workbench.inputs.issues.judgements import Said, clauses, last_sentence
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
 from workbench.text.display import shortened
 
@@ -40,7 +40,7 @@ class Mention(NamedTuple):
 
 def is_of_what_works(lead: str) -> bool:
     """Whether it introduces what was expected, or what works."""
-    meanings = [meaning for _, meaning in clauses(re.split(r"[.!?] |。(?=.)", lead.rstrip("*:： "))[-1]) if meaning]
+    meanings = [meaning for _, meaning in clauses(last_sentence(lead.rstrip("*:： "))) if meaning]
     return bool(meanings) and meanings[-1] is not Said.FAILS and not words.INSTEAD.search(lead)
 
 

@@ -26,8 +26,8 @@ _REPEATS_BY_NATURE = re.compile(r"[ACGTU]+|.*</.*|/.*<", re.DOTALL)
 _LOOP = catalogue.REPETITION_LOOP.code
 
 
-def faults_in(reply: QuotedReply, tools: list[Any] | None = None) -> list[Finding]:
-    """`tools` is `None` where the report speaks of none."""
+def faults_in(reply: QuotedReply, tools: list[Any] | None = None, *, leaks: bool = False) -> list[Finding]:
+    """`tools` is `None` where the report speaks of none. With `leaks`, it complains of a server's reasoning."""
     if (text := reply.output) is None:
         return []
     found = text_findings(_HEADER.sub(lambda header: " " * len(header[0]), text), cut_off=reply.cut_off)
@@ -44,7 +44,7 @@ def faults_in(reply: QuotedReply, tools: list[Any] | None = None) -> list[Findin
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
         found.append(in_text(catalogue.TOOL_CALL_UNPARSED, written.span, message, "tool call in the text"))
-    thinking, is_an_answer = find_thinking(text), reply.source == "server's answer" or reply.is_blamed_for_reasoning
+    thinking, is_an_answer = find_thinking(text), reply.source == "server's answer" or leaks
     if is_an_answer and not found and (end := thinking.end if thinking else lone_closing(text)):
         message = "The answer begins with the model's reasoning."
         found.append(in_text(catalogue.REASONING_LEAKED, range(end), message, "reasoning in the answer"))

@@ -67,14 +67,8 @@ def _in_sentences(passages: list[Passage], has_an_error: bool) -> Iterator[Menti
 def _reads_like_a_prompt(before: str, text: str) -> bool:
     is_one_word = text.isascii() and " " not in text
     # What is called a prompt may hold a formula.
-    is_code = (
-        _NOT_SPEECH.search(
-            re.sub(r"(?<=\w)\(", "", text) if _JUST_ASKED.search(before) and text.count(" ") > 2 else text
-        )
-        or is_of_a_machine(text)
-        or is_of_a_log(text)
-        or is_of_a_log(before)
-    )
+    speech = re.sub(r"(?<=\w)\(", "", text) if _JUST_ASKED.search(before) and text.count(" ") > 2 else text
+    is_code = _NOT_SPEECH.search(speech) or is_of_a_machine(text) or is_of_a_log(text) or is_of_a_log(before)
     is_another = re.search(r"(?i)system.?(?:prompt|message).{0,28}$|系统提示", before)
     is_a_reply = (len(text) < 8 and words.FAILING.search(text)) or text_findings(text) or prose.STUTTER.search(text)
     return not (is_code or is_another or is_a_reply or (is_one_word and not _JUST_ASKED.search(before)))

@@ -93,8 +93,9 @@ def read_report(text: str, stand_in: str | None = None) -> Imported:
     draft.reported = {"symptom": symptom, "output": output} | draft.reported
     read_loose_settings(setups, paste)
     prompt = quoted_prompt(passages, model or "", bool(draft.meanings), broken.at if broken else 0, paste)
+    saved = saved_result(lines)
     for setup in (each for each in setups if not each.is_request):
-        setup.assume("the report says that the result was saved there", model=saved_result(lines))
+        setup.assume("the report says that the result was saved there", model=saved)
     complete(setups, prompt, model, draft)
     offer_expectation(setups, *prose.wished_for(passages), draft)
     setups = distinct(setups, draft)
