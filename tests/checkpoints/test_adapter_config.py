@@ -2,8 +2,8 @@ import pytest
 from peft import IA3Config, LoraConfig
 
 import workbench
-from tests.reference.test_weights import merged
 from tests.support import models
+from tests.support.models import merged
 from tests.support.stock import case, check, only, run
 from workbench import WorkbenchError
 

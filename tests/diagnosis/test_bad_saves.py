@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from tokenizers import processors
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
@@ -181,17 +180,3 @@ def test_a_lost_decoder_is_found_and_explains_no_wrong_answer(tiny, tmp_path):
     trace = workbench.diagnose(case(tiny, tokenizer=str(tmp_path), **WRONG))
     assert "Ġrain" in only(trace, "tokenizer-damaged").message
     assert diagnosis(trace, "expectation-failed").cause == "undetermined"
-
-
-@pytest.mark.slow
-def test_permuted_heads_are_found_by_how_well_the_model_predicts_text(tmp_path):
-    def permute(tensors):
-        turned = (name for name in tensors if "q_proj" in name or "k_proj" in name)
-        return tensors | {
-            name: tensors[name].unflatten(0, (-1, 2, 32)).transpose(1, 2).flatten(0, 2) for name in turned
-        }
-
-    smol = snapshot_download(models.SMOL, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
-    bad = models.with_tensors(tmp_path, smol, permute)
-    trace = workbench.diagnose(case(bad, prompt="What is the capital of France?", dtype="float32", **WRONG))
-    assert diagnosis(trace, "expectation-failed").cause == "conversion"

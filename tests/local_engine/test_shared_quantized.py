@@ -1,14 +1,9 @@
 """Lanes share a quantized model's layers, so nothing may leave a trace on them."""
 
-from contextlib import ExitStack
-
-import torch
 from bitsandbytes.nn import Linear4bit
-from transformers import AutoModelForCausalLM
 
 from tests.support import models
 from tests.support.stock import lane
-from workbench.engines.local.planting import reorder_heads
 
 
 def test_packed_weights_are_never_asked_for_their_state(quantizable, tmp_path, monkeypatch):
@@ -18,12 +13,3 @@ def test_packed_weights_are_never_asked_for_their_state(quantizable, tmp_path, m
     monkeypatch.setattr(Linear4bit, "_save_to_state_dict", lambda *arguments: asked.append(arguments))
     assert lane(quantizable, adapter=adapter, **settings).finish != "error"
     assert (lane(quantizable, **settings).tokens.id, len(asked)) == (first.tokens.id, 0)
-
-
-def test_heads_are_reordered_for_one_pass_only(tiny):
-    model, ids = AutoModelForCausalLM.from_pretrained(tiny), torch.arange(9)[None]
-    before = model(ids).logits
-    with ExitStack() as undo:
-        assert reorder_heads(model, "pairs", undo)
-        assert not torch.equal(model(ids).logits, before)
-    assert torch.equal(model(ids).logits, before)

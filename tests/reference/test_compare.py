@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import workbench
 from tests.reference.conftest import CODE, diagnosed, pair
-from tests.reference.test_weights import merged
 from tests.support import models
+from tests.support.models import merged
 from tests.support.stock import check, faults, run
 from tests.support.traces import made_lane, made_trace
 from workbench.cli.commands import app

@@ -13,20 +13,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from tests.reference.conftest import diagnosed, severity
 from tests.support import models
 from tests.support.gguf_file import write_gguf
+from tests.support.models import merged
 from tests.support.real_servers import program
 from workbench.checkpoints import tensors
 from workbench.checkpoints.diff.packed import packed_matrices
 
 UP, DOWN, QUERY = (f"model.layers.1.{name}.weight" for name in ("mlp.up_proj", "mlp.down_proj", "self_attn.q_proj"))
-
-
-def merged(folder, base, *adapters, dtype="float32"):
-    model = AutoModelForCausalLM.from_pretrained(base)
-    for adapter in adapters:
-        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
-    model.to(getattr(torch, dtype)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(base).save_pretrained(folder)
-    return str(folder)
 
 
 @pytest.fixture(scope="module")

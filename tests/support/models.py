@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from tokenizers import normalizers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
@@ -91,6 +91,15 @@ def adapter(folder, base, config=None, *, scale=0.3, seed=1, change_base=None, *
         if change_base:
             change_base(model)
     model.save_pretrained(folder, **saving)
+    return str(folder)
+
+
+def merged(folder, base, *adapters, dtype="float32"):
+    model = AutoModelForCausalLM.from_pretrained(base)
+    for adapter in adapters:
+        model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    model.to(getattr(torch, dtype)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(base).save_pretrained(folder)
     return str(folder)
 
 

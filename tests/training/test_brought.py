@@ -5,8 +5,8 @@ from safetensors.torch import save_file
 from transformers import AutoTokenizer
 
 import workbench
-from tests.reference.test_weights import merged
 from tests.support import models
+from tests.support.models import merged
 from tests.support.stock import case, check, faults, only, run
 from tests.support.traces import made_lane, made_trace
 from workbench.analysis.detect import detect

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoTokenizer
 
 import workbench
-from tests.reference.test_weights import merged
 from tests.support import models
+from tests.support.models import merged
 from tests.support.stock import Stock, case, faults, only, run
 from tests.support.trained import (
     ALPACA,

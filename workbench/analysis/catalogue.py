@@ -678,12 +678,13 @@ END_TOKEN_UNLEARNED = Kind(
     "Training",
     "error",
     Nature.NEEDS_THE_END,
-    meaning="The fine-tune does not end its turn where it should, so it goes on until the token limit.",
+    meaning="The model does not end its turn where it should, so it goes on until the token limit.",
     rule="After the answers in `trained_on`, the end token has under 5% and is not among the three likeliest; a "
     "warning if this reply ended all the same. With no rows: it has under 5% at every sentence end and after three "
     "short answers, and the reply to a short question does not end within 256 tokens.",
-    causes="A padding token that is also the end token, rows with no end token, chat tokens that were never trained.",
-    next_step="Check that every row's labels hold the end token, and that its embedding is trained. Then train again.",
+    causes="A base model in a chat template, a padding token that is also the end token, rows with no end token.",
+    next_step="For a base model, use its instruct model. For a fine-tune, check that every row's labels hold the end "
+    "token, and that its embedding is trained. Then train again.",
     proves=Cause.TRAINING,
     explains=Nature.TOKEN_CHOICE,
 )

@@ -1,12 +1,16 @@
 """PEFT adapters, applied as stock peft applies them."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from peft import PeftConfig, PeftModel, get_peft_model, load_peft_weights, set_peft_model_state_dict
+from peft import PeftConfig, PeftModel, load_peft_weights
+from peft.utils import WEIGHTS_NAME
 from safetensors import safe_open
 
 from workbench.checkpoints.adapter_keys import renamed
@@ -64,14 +68,21 @@ def adapter_weights(adapter: Checkpoint) -> dict[str, torch.Tensor]:
     return weights
 
 
+@contextmanager
+def weights_folder(adapter: Checkpoint) -> Iterator[str]:
+    """peft loads only from files, so weights under new keys are saved to a folder of their own."""
+    if not adapter.renames:
+        yield str(adapter.folder)
+        return
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        torch.save(adapter_weights(adapter), Path(folder, WEIGHTS_NAME))
+        yield folder
+
+
 def load_weights(model: Any, adapter: Checkpoint, name: str, **options: Any) -> Any:
     """Into an adapter that the model already has. Returns the keys that matched nothing, on either side."""
-    if not adapter.renames:
-        return model.load_adapter(str(adapter.folder), adapter_name=name, **options)
-    options.pop("torch_device", None)
-    result: Any = set_peft_model_state_dict(model, adapter_weights(adapter), name, **options)
-    own = {key for key, _ in model.named_parameters() if name in key.split(".")}
-    return result._replace(missing_keys=[key for key in result.missing_keys if key in own])
+    with weights_folder(adapter) as folder:
+        return model.load_adapter(folder, adapter_name=name, **options)
 
 
 def virtual_tokens(adapters: list[Checkpoint]) -> int:
@@ -116,10 +127,8 @@ def apply_adapters(model: Any, adapters: list[Checkpoint], merge: bool, on_progr
 
 
 def _wrapped(model: Any, adapter: Checkpoint) -> Any:
-    if not adapter.renames:
-        return PeftModel.from_pretrained(model, str(adapter.folder), config=peft_config(adapter))
-    load_weights(model := get_peft_model(model, peft_config(adapter)), adapter, "default")
-    return model
+    with weights_folder(adapter) as folder:
+        return PeftModel.from_pretrained(model, folder, config=peft_config(adapter))
 
 
 def _added(model: Any, adapter: Checkpoint, name: str) -> Any:

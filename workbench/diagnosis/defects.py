@@ -13,6 +13,8 @@ from workbench.schema.trace import Finding
 class Defect:
     finding: Finding
     cause: Cause
+    # Where more is known than for any finding of its kind.
+    remedy: str = ""
 
     @property
     def where(self) -> str | None:
@@ -31,13 +33,17 @@ def cause_in_audit(finding: Finding) -> Cause | None:
     return Cause.ADAPTER if finding.evidence.get("in_adapter") else kind.proves if kind else None
 
 
+def shows_an_unlearned_end(finding: Finding) -> bool:
+    return finding.code == kinds.END_TOKEN_UNLEARNED.code and not finding.is_latent
+
+
 def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
     """The fault itself if the audit found it, and otherwise the lane's defects that could produce it."""
     if fault.copies_the_template:
         marking = (each for each in faults if "markers" in each.evidence)
         return [Defect(each, cause_in_audit(each) or Cause.TEMPLATE) for each in marking][-1:]
     # A model that cannot end its turn goes on into the next.
-    unlearned = [each for each in faults if each.code == kinds.END_TOKEN_UNLEARNED.code and not each.is_latent]
+    unlearned = list(filter(shows_an_unlearned_end, faults))
     if unlearned and fault.kind is kinds.MISSED_STOP and "marker" in fault.finding.evidence:
         return [Defect(unlearned[0], Cause.TRAINING)]
     if cause := cause_in_audit(fault.finding):

@@ -74,14 +74,20 @@ def remaining_symptom(fault: Fault, lane: LaneTrace, faults: list[Finding], befo
     if not fault.finding.span and not fault.has(Nature.CRASH):
         # The audit found it, so the reader's symptom is whatever else was wrong with the reply.
         seen = {each.code for each in before if each.span and each.severity == "error"}
-        # Where the finding has other readings, its fix must do more than remove it.
-        seen |= {EXPECTATION_FAILED.code} if fault.finding.evidence.get("in_doubt") else set()
+        seen |= {EXPECTATION_FAILED.code} if fault.finding.is_in_doubt else set()
         if stays := [each.code for each in faults if each.code in seen]:
             return f"the reply still has {stays[0]}"
     reported = fault.given.reported.output if fault.given.reported else None
     if not fault.has(Nature.STREAMER | Nature.TIMING) and lane.text == fault.lane.text and gives_output(lane, reported):
         return "the reply is still the reported output"
     return None
+
+
+def leaves_the_only_symptom(fault: Fault, faults: list[Finding], before: list[Finding]) -> bool:
+    """The audit's defect is mended, but all that the reader saw was a wrong reply, and it is still wrong."""
+    is_unseen = not (fault.finding.span or fault.has(Nature.CRASH))
+    symptoms = {each.code for each in before if each.span and each.severity == "error"} - {EXPECTATION_FAILED.code}
+    return is_unseen and not symptoms and EXPECTATION_FAILED.is_in(before) and EXPECTATION_FAILED.is_in(faults)
 
 
 def expected_with(fix: Overrides) -> list[Finding]:

@@ -61,6 +61,11 @@ class Fault:
         )
 
     @property
+    def has_an_appended_end(self) -> bool:
+        """A template writes its own special tokens, and so only gets round one that the tokenizer appends."""
+        return bool(self.lane.prompt_audit and self.lane.prompt_audit.appended_end)
+
+    @property
     def is_in_a_parsed_call(self) -> bool:
         return self.kind in (TOOL_CALL_INVALID, TOOL_CALL_NONSTANDARD) and bool(self.lane.tool_calls)
 
@@ -85,6 +90,9 @@ class Change:
     was_measured: bool = False
     # Its purpose is to end the reply before the fault.
     cuts: bool = False
+    # If it is the fix and its cause the root: what to say in place of the cause's headline, and advice to add.
+    headline: str = ""
+    advice: tuple[str, ...] = ()
 
 
 # The changes to try, in order, or the reason why none applies.

@@ -12,7 +12,7 @@ from workbench.analysis.catalogue import (
 )
 from workbench.analysis.kind import KINDS, Nature
 from workbench.diagnosis.defects import cause_in_audit
-from workbench.diagnosis.evidence import expected_with
+from workbench.diagnosis.evidence import expected_with, leaves_the_only_symptom
 from workbench.diagnosis.fault import Change, Fault
 from workbench.diagnosis.prompt_trigger import PromptTrigger
 from workbench.diagnosis.root import Candidate, Proof, strongest_first
@@ -155,7 +155,10 @@ class Investigation(ABC):
             _name_the_root(result, found)
             result.explains = [each.code for each in self.faults if self._accounts_for(each, found[0], fix)]
         if fix:
-            result.fix, result.verified = fix.overrides, fix.trial.is_whole
+            result.fix = fix.overrides
+            result.verified = fix.trial.is_whole and not leaves_the_only_symptom(
+                self.fault, fix.trial.faults, self.faults
+            )
             if left := [each.code for each in fix.trial.faults if each.code != SLOW_STEP.code and not each.is_latent]:
                 result.explanation.append(f"The fix is for this fault only. The lane then still has {', '.join(left)}.")
         elif found and (defect := found[0].defect) and defect.finding.code != CONTEXT_OVERFLOW.code:
@@ -164,7 +167,7 @@ class Investigation(ABC):
                 if result.state == "done" and not self.search.had_no_effect
                 else ""
             )
-            result.advice = [opening + KINDS[defect.finding.code].next_step]
+            result.advice = [defect.remedy or opening + KINDS[defect.finding.code].next_step]
         elif cause is Cause.CONTEXT_LENGTH and self.fault.lane.server:
             result.advice = [PROMPT_TRUNCATED.next_step]
         elif cause.advice and result.state == "done":

@@ -1,16 +1,17 @@
 """One fault of a local lane, from the first rerun to its conclusion."""
 
-from workbench.analysis.catalogue import FORMAT_MISMATCH, MODEL_DAMAGED
+from workbench.analysis.catalogue import FORMAT_MISMATCH, MISSING_WEIGHTS, MODEL_DAMAGED
 from workbench.analysis.detectors.training import OWN_FORMAT, RECITES, may_be_on_a_wrong_base
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.advice import in_your_tool
+from workbench.diagnosis.broken_files import search_the_files
 from workbench.diagnosis.decoder import tried_decoder
 from workbench.diagnosis.defects import Defect, defects_behind
 from workbench.diagnosis.evidence import DID_NOT_FIT
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.locate import Location, locate
-from workbench.diagnosis.other_configs import better_config, permuted_rows
+from workbench.diagnosis.other_configs import tied_head
 from workbench.diagnosis.parsing import in_the_answer
 from workbench.diagnosis.prompt_trigger import healthy_neighbour, wording_or_length
 from workbench.diagnosis.root import Candidate, Proof, from_change, from_defect, from_defects
@@ -35,7 +36,7 @@ def _fits_loosely(finding: Finding, least: float = RECITES) -> bool:
 
 class LocalInvestigation(Investigation):
     _location: Location | None = None
-    _permuted: Defect | None = None
+    _in_the_files: Defect | None = None
     _smallest: dict[str, str] | None = None
 
     def vary(self, is_steady: bool) -> Steps[None]:
@@ -46,11 +47,10 @@ class LocalInvestigation(Investigation):
         yield from search.singles(EXPERIMENTS)
         is_open = search.only_masks and not defects_behind(fault, self.faults)
         is_of_the_model = fault.kind is MODEL_DAMAGED or (fault.has(Nature.TOKEN_CHOICE) and not fault.was_forced)
-        if is_open and is_of_the_model and fault.given.model:
-            if change := better_config(search):
-                yield from search.attempt(change)
-            else:
-                self._permuted = permuted_rows(search)
+        if (is_of_the_model or fault.kind is MISSING_WEIGHTS) and (tied := tied_head(search)):
+            yield from search.attempt(tied)
+        elif is_open and is_of_the_model and fault.given.model:
+            self._in_the_files = yield from search_the_files(search, search.attempt)
         if not any(each.is_fix for each in search.working) and not any(each.defect for each in self.candidates()):
             yield from search.pairs()
         follows_prompt = fault.has(Nature.COMPUTATION) and not fault.has(Nature.TIMING) and not search.by_chance
@@ -61,7 +61,7 @@ class LocalInvestigation(Investigation):
     def candidates(self) -> list[Candidate]:
         overflows = bool(self._location and self._location.overflows)
         found = [from_change(each, self.fault, overflows) for each in self.search.working]
-        found += map(from_defect, filter(None, [self._permuted]))
+        found += map(from_defect, filter(None, [self._in_the_files]))
         if in_the_answer(self.fault):
             found.append(Candidate(Proof.DEFECT, Cause.PARSER))
         if MODEL_DAMAGED.is_in(self.faults) and (

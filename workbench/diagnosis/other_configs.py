@@ -1,12 +1,10 @@
-"""No model predicts text far better under another config, or order of rows, than it was trained with."""
+"""No model predicts text far better under another config than it was trained with."""
 
 import math
 import re
 from functools import partial
 from typing import Any
 
-from workbench.analysis.catalogue import MODEL_DAMAGED
-from workbench.diagnosis.defects import Defect
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.reference.usual_suspects import usual_configs
 from workbench.diagnosis.search import Search
@@ -14,11 +12,12 @@ from workbench.reference.config import as_pairs
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import images_of
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.settings import Settings
 
 # In bits a byte. Healthy models of 135M weights need about 0.55, so a model under this has little to gain.
-_HEALTHY = 0.6
+HEALTHY = 0.6
 # They must fall to this share, and near a healthy model's. Another RoPE base gains such a model 1% at most.
-_GAIN, _MENDED = 0.8, 1.0
+_GAIN, MENDED = 0.8, 1.0
 _ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
 # Switches that change the computation and no tensor's shape.
 _SWITCH = re.compile("parallel_(?:residual|attn)|scale_attn|norm_topk|interleave|layer_norm_before")
@@ -34,21 +33,33 @@ def better_config(search: Search) -> Change | None:
     return _for_any_text(search) or _for_the_length(search)
 
 
-def _bits(search: Search, values: dict[str, Any], ids: list[int] | None = None, rows: str | None = None) -> float:
-    """A token at the end of `ids`, or a byte of ordinary text, with Q's and K's `rows` in that order."""
-    from workbench.engines.local.engine import LocalEngine
-    from workbench.engines.local.predicting import bits_at_the_end, bits_on_a_longer_text
+def tied_head(search: Search) -> Change | None:
+    """A head that was trained apart and then lost is not mended so, which only the text can tell."""
+    if not ((audit := search.fault.lane.audit) and audit.weights and audit.weights.head == "absent"):
+        return None
+    if (bits := text_bits(search, tied := {"tie_word_embeddings": True})) > MENDED:
+        search.skip("a tied head", "it was not seen to predict ordinary text with the embedding as its head")
+        return None
+    return _change(search, tied, f"ordinary text takes {bits:.2f} bits a byte")
 
-    given = search.runner.settings
-    # The config is the base's, and a fine-tune predicts ordinary text a little worse.
-    settings = given.model_copy(update={"config": (given.config or {}) | values, "adapter": None})
-    score = (
-        partial(bits_at_the_end, settings, ids, _SCORED) if ids else partial(bits_on_a_longer_text, settings, rows=rows)
-    )
+
+def text_bits(search: Search, values: dict[str, Any], ids: list[int] | None = None) -> float:
+    """A token at the end of `ids`, or a byte of ordinary text."""
+    from workbench.engines.local.engine import LocalEngine
+    from workbench.engines.local.text_scores import bits_at_the_end, bits_on_a_longer_text
+
+    settings = of_the_base(search, values)
+    score = partial(bits_at_the_end, settings, ids, _SCORED) if ids else partial(bits_on_a_longer_text, settings)
     try:
         return LocalEngine(search.runner.context).using(score)
     except WorkbenchError:
         return math.inf
+
+
+def of_the_base(search: Search, values: dict[str, Any]) -> Settings:
+    """The config is the base's, and a fine-tune predicts ordinary text a little worse."""
+    given = search.runner.settings
+    return given.model_copy(update={"config": (given.config or {}) | values, "adapter": None})
 
 
 def _config(search: Search) -> dict[str, Any]:
@@ -66,8 +77,8 @@ def _change(search: Search, values: dict[str, Any], gain: str) -> Change:
 
 
 def _for_any_text(search: Search) -> Change | None:
-    if not _HEALTHY < (own := _bits(search, {})) < math.inf:
-        search.skip(_TITLE, "it predicts ordinary text well" if own <= _HEALTHY else "it cannot be scored on text")
+    if not HEALTHY < (own := text_bits(search, {})) < math.inf:
+        search.skip(_TITLE, "it predicts ordinary text well" if own <= HEALTHY else "it cannot be scored on text")
         return None
     config = _config(search)
     names = config.keys() & {"hidden_act", "hidden_activation"}
@@ -77,8 +88,8 @@ def _for_any_text(search: Search) -> Change | None:
         *({name: not value} for name, value in config.items() if isinstance(value, bool) and _SWITCH.search(name)),
         *[{"sliding_window": None}] * bool(config.get("sliding_window")),
     ]
-    bits, best = min(((_bits(search, each), each) for each in others), key=lambda pair: pair[0], default=(own, {}))
-    if not _is_mended(bits, own):
+    bits, best = min(((text_bits(search, each), each) for each in others), key=lambda pair: pair[0], default=(own, {}))
+    if not is_mended(bits, own):
         search.skip(_TITLE, f"none of {len(others)} usual values lets it predict ordinary text far better")
         return None
     return _change(search, best, f"ordinary text takes {bits:.2f} bits a byte instead of {own:.2f}")
@@ -91,34 +102,21 @@ def _for_the_length(search: Search) -> Change | None:
     if not (facts and 2 * _SHORT <= len(whole) <= (facts.window or math.inf)) or images_of(search.fault.given):
         return None
     # The first token stays, since attention rests on it.
-    near = _bits(search, {}, whole[:1] + whole[1 - _SHORT :])
-    if near == math.inf or not near + _LOST < (far := _bits(search, {}, whole)) < math.inf:
+    near = text_bits(search, {}, whole[:1] + whole[1 - _SHORT :])
+    if near == math.inf or not near + _LOST < (far := text_bits(search, {}, whole)) < math.inf:
         search.skip(_FAR_TITLE, "the prompt's length was not seen to harm its predictions")
         return None
     config = _config(search)
     base = config.get("rope_theta", 0)
     others = [each for each in usual_configs(config) if "rope_scaling" in each or each.get("rope_theta", 0) > base]
     # Several values reach far enough. The one that it was trained with also predicts a short text best.
-    for values in sorted(others, key=partial(_bits, search))[:_MOST_TRIED]:
-        if (bits := _bits(search, values, whole)) < near + _LOST / 4:
+    for values in sorted(others, key=partial(text_bits, search))[:_MOST_TRIED]:
+        if (bits := text_bits(search, values, whole)) < near + _LOST / 4:
             return _change(search, values, f"the prompt's end takes {bits:.1f} bits a token instead of {far:.1f}")
     lost = f"the prompt's end takes {far:.1f} bits a token, and only {near:.1f} after a short text"
     search.skip(_FAR_TITLE, f"{lost}, but no usual value mends that")
     return None
 
 
-def permuted_rows(search: Search) -> Defect | None:
-    """Meta's and GGUF's files pair RoPE's dimensions otherwise than transformers does."""
-    if not _HEALTHY < (own := _bits(search, {})) < math.inf:
-        return None
-    if not _is_mended(bits := min(_bits(search, {}, rows=each) for each in ("halves", "pairs")), own):
-        return None
-    message = (
-        f"The rows of q_proj and k_proj are in the wrong order for RoPE. Reordered, ordinary text takes "
-        f"{bits:.2f} bits a byte instead of {own:.2f}. A converter permuted them once too often or too seldom."
-    )
-    return Defect(MODEL_DAMAGED.at(search.fault.lane, None, message, label=""), Cause.CONVERSION)
-
-
-def _is_mended(bits: float, own: float) -> bool:
-    return bits <= min(_GAIN * own, _MENDED)
+def is_mended(bits: float, own: float) -> bool:
+    return bits <= min(_GAIN * own, MENDED)

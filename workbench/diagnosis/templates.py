@@ -35,7 +35,7 @@ def template(fault: Fault) -> Changes:
     if given.template:
         changes["the tokenizer's own template"] = {"template": None}
     changes |= usual_template(fault) if loses_text or lacks_its_markers(fault.lane) else {}
-    masks = bool(facts.appended_end)
+    masks = fault.has_an_appended_end
     listed = [Change(title, Cause.TEMPLATE, each, masks=masks, new_reply=True) for title, each in changes.items()]
     listed += around_the_template(fault, facts.system in ("dropped", "refused"), bool(facts.left_out))
     return listed or "the lane already uses the tokenizer's own chat template"

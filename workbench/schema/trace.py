@@ -215,6 +215,11 @@ class Finding(Record):
         return bool(self.evidence.get("latent"))
 
     @property
+    def is_in_doubt(self) -> bool:
+        """What was measured has other readings, so a fix must do more than remove the finding."""
+        return bool(self.evidence.get("in_doubt"))
+
+    @property
     def span(self) -> range:
         return range(0) if self.start is None or self.end is None else range(self.start, self.end)
 

@@ -1,6 +1,7 @@
 """What can be changed about a reply that reads well and is wrong. Each undoes something that the lane set."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from workbench.analysis.catalogue import EXPECTATION_FAILED
@@ -34,7 +35,12 @@ from workbench.schema.trace import LaneTrace, Trace
 
 _FIXED_BY_THE_SERVER = "a request cannot change it"
 _LEAST_ROOM = 256
-CONTINUED = "the last turn continued, and not closed"
+ANOTHER_COPY = (
+    "It may be the model's own answer, or a fault in its files. If another copy answers well, add it as a lane and "
+    "make it the reference."
+)
+_IF_TUNED = "If it is a fine-tune, `trained_on` shows whether it was trained without that."
+_HEADLINES = {"extra_body": "the request's `extra_body` causes it"}
 _CAUSES = {
     "template": Cause.TEMPLATE,
     "chat_template_kwargs": Cause.TEMPLATE,
@@ -52,7 +58,7 @@ def from_other_diagnoses(trace: Trace, fault: Fault) -> list[Change]:
     return [
         Change(f"the fix for {each.finding}", Cause(each.cause), each.fix, masks=each.cause == Cause.TRAINING)
         for each in own
-        if each.fix and each.verified and each.cause in list(Cause)
+        if each.fix and each.cause in list(Cause)
     ]
 
 
@@ -75,7 +81,8 @@ def from_passing_lanes(trace: Trace, fault: Fault) -> Iterator[Change]:
             continue
         for name, cause in (_CAUSES | {"system": Cause.PROMPT_WORDING}).items():
             if theirs.get(name) != given.get(name):
-                yield Change(f'the {name} of "{lane}"', cause, {name: theirs.get(name)}, masks=name == "system")
+                title, headline = f'the {name} of "{lane}"', _HEADLINES.get(name, "")
+                yield Change(title, cause, {name: theirs.get(name)}, masks=name == "system", headline=headline)
 
 
 def token_limit(fault: Fault) -> Changes:
@@ -123,7 +130,7 @@ def misses_a_call(fault: Fault) -> bool:
 def extra_body(fault: Fault) -> Changes:
     if not ((body := fault.given.extra_body) and fault.lane.server):
         return "the request has none"
-    changes = [Change("extra_body off", Cause.UNDETERMINED, {"extra_body": None})]
+    changes = [Change("extra_body off", Cause.UNDETERMINED, {"extra_body": None}, headline=_HEADLINES["extra_body"])]
     # A server that holds the reply to a format leaves no room for a call's own markers.
     if misses_a_call(fault) and (asked := asked_format(body)):
         changes.insert(
@@ -146,8 +153,7 @@ def template(fault: Fault) -> Changes:
         changes |= usual_template(fault)
     if fault.given.chat_template_kwargs:
         changes["chat_template_kwargs off"] = {"chat_template_kwargs": None}
-    # A template writes its own special tokens, and so only gets round one that the tokenizer appends.
-    masks = bool(facts and facts.appended_end)
+    masks = fault.has_an_appended_end
     listed = [Change(title, Cause.TEMPLATE, overrides, masks=masks) for title, overrides in changes.items()]
     return listed or "the lane already uses the model's own chat template"
 
@@ -159,7 +165,8 @@ def last_turn_continued(fault: Fault) -> Changes:
         return "the conversation does not end with the start of an answer"
     setting = "extra_body" if fault.lane.server else "chat_template_kwargs"
     overrides = {setting: (getattr(fault.given, setting) or {}) | CONTINUING}
-    return [Change(CONTINUED, Cause.TEMPLATE, overrides)]
+    headline = "the template closes the answer that was begun, and starts another"
+    return [Change("the last turn continued, and not closed", Cause.TEMPLATE, overrides, headline=headline)]
 
 
 def laid_over(fault: Fault) -> Changes:
@@ -186,7 +193,9 @@ def system_prompt(fault: Fault) -> Changes:
         return [Change("no system prompt", Cause.PROMPT_WORDING, without, masks=True)]
     if facts and facts.injected_system:
         # The model was made for that one, so a pass without it shows no cause.
-        return [Change("the template's own system prompt emptied", Cause.UNDETERMINED, {"system": ""}, masks=True)]
+        emptied = Change("the template's own system prompt emptied", Cause.UNDETERMINED, {"system": ""}, masks=True)
+        headline = "it passes without the template's default system prompt, which shows no cause"
+        return [replace(emptied, headline=headline, advice=(_IF_TUNED, ANOTHER_COPY))]
     return "the lane has none"
 
 
@@ -202,8 +211,9 @@ def precision(fault: Fault) -> Changes:
     changes = []
     if fault.given.quantization:
         changes.append(Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True))
-    if fault.lane.settings.get("dtype") != "float32":
-        changes.append(Change("dtype → float32", Cause.UNDETERMINED, {"dtype": "float32"}, only_rounding=True))
+    if (dtype := fault.lane.settings.get("dtype")) != "float32":
+        wider = Change("dtype → float32", Cause.UNDETERMINED, {"dtype": "float32"}, only_rounding=True)
+        changes.append(replace(wider, headline=f"{dtype} is not precise enough for this model"))
     return changes or "the lane runs in float32"
 
 

@@ -7,7 +7,7 @@ from workbench.chat.openai import items, read_turn
 from workbench.chat.reasoning import without_reasoning
 from workbench.chat.tool_calls import functions_in
 from workbench.chat.wanted_calls import wanted_call
-from workbench.diagnosis.defects import Defect, cause_in_audit
+from workbench.diagnosis.defects import Defect, cause_in_audit, shows_an_unlearned_end
 from workbench.diagnosis.fault import Fault
 from workbench.schema.conversation import conversation
 from workbench.schema.expectation import texts_of
@@ -31,9 +31,8 @@ def certain_defects(fault: Fault, faults: list[Finding]) -> list[Defect]:
     checks = items(fault.finding.evidence.get("checks"))
 
     def is_certain(each: Finding) -> bool:
-        is_unlearned = each.code == kinds.END_TOKEN_UNLEARNED.code and not each.is_latent
         cannot_end = "ends" in checks and (
-            is_unlearned or any(map(each.evidence.get, ("lacks_a_stop", "of_the_server")))
+            shows_an_unlearned_end(each) or any(map(each.evidence.get, ("lacks_a_stop", "of_the_server")))
         )
         lacks_json = "json" in checks and each.code == kinds.FORMAT_IGNORED.code
         return bool(cannot_end or lacks_json or each.evidence.get("wrong_labels")) or (

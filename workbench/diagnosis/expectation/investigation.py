@@ -3,15 +3,14 @@
 import math
 from functools import partial
 
-from workbench.analysis.catalogue import (
-    TEMPLATE_MISMATCH,
-)
+from workbench.analysis.catalogue import TEMPLATE_MISMATCH
 from workbench.analysis.detectors.expectation import calls_missing
 from workbench.analysis.detectors.training import recites
 from workbench.analysis.text_finding import quotation
 from workbench.diagnosis.advice import in_the_request, in_your_tool, mending_the_template
+from workbench.diagnosis.broken_files import search_the_files
 from workbench.diagnosis.expectation.experiments import (
-    CONTINUED,
+    ANOTHER_COPY,
     EXPERIMENTS,
     from_other_diagnoses,
     from_passing_lanes,
@@ -23,7 +22,6 @@ from workbench.diagnosis.expectation.impossible import certain_defects, may_be_t
 from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.investigation import Investigation
-from workbench.diagnosis.other_configs import better_config, permuted_rows
 from workbench.diagnosis.parsing import Misparsed, as_plain_completion
 from workbench.diagnosis.root import Candidate, Proof, from_change, from_defect
 from workbench.diagnosis.search import Steps, WorkingChange
@@ -38,10 +36,6 @@ from workbench.schema.trace import Finding, Trace
 from workbench.text.display import quoted
 
 _SCORED_TEXTS = 3
-_ANOTHER_COPY = (
-    "It may be the model's own answer, or a fault in its files. If another copy answers well, add it as a lane and "
-    "make it the reference."
-)
 _FORGETTING = (
     "It recites its rows, so it may be overfitted. Train for fewer steps or at a lower rate, mix in general rows, or "
     "try a lower `adapter_scale`."
@@ -89,10 +83,7 @@ class ExpectationInvestigation(Investigation):
         yield from self._look_at_the_raw_text()
         is_open = search.only_masks and not (self._unseen or self._defects)
         if is_open and fault.given.model and not fault.lane.server:
-            if other := better_config(search):
-                yield from self._attempt(other)
-            else:
-                self._defects += filter(None, [permuted_rows(search)])
+            self._defects += filter(None, [(yield from search_the_files(search, self._attempt))])
         if not (self.candidates() or self._other_errors()) and self._luck.can_tell:
             yield from search.pairs()
         self._was_searched = True
@@ -168,8 +159,10 @@ class ExpectationInvestigation(Investigation):
         if result.cause == Cause.PARSER and self._misparsed:
             result.explanation.insert(0, self._misparsed.sentence)
             result.advice = [*(result.advice if fix else []), self._misparsed.advice(software)]
-        elif fix and fix.title == CONTINUED:
-            result.headline = "the template closes the answer that was begun, and starts another"
+        elif fix and (
+            told := next((each for each in fix.changes if each.headline and each.cause == result.cause), None)
+        ):
+            result.headline, result.advice = told.headline, [*result.advice, *told.advice]
         elif result.cause == Cause.TEMPLATE and fault.lane.server and not (fix and fault.given.template):
             result.advice = [mending_the_template(fault.lane, self.faults), *(result.advice if fix else [])]
         elif fix and result.cause == Cause.STOP_TOKENS and fault.lane.server and fix.overrides.get("stop"):
@@ -177,14 +170,6 @@ class ExpectationInvestigation(Investigation):
         elif fix and result.cause == Cause.PROMPT_WORDING:
             result.headline, result.trigger = "the system prompt causes it", Cause.PROMPT_WORDING.value
             result.advice = ["Reword the system prompt, or use the fix's."]
-        elif fix and result.cause == Cause.UNDETERMINED and "system" in fix.overrides:
-            result.headline = "it passes without the template's default system prompt, which shows no cause"
-            tuned = "If it is a fine-tune, `trained_on` shows whether it was trained without that."
-            result.advice = [*result.advice, tuned, _ANOTHER_COPY]
-        elif fix and result.cause == Cause.UNDETERMINED and "dtype" in fix.overrides:
-            result.headline = f"{fault.lane.settings.get('dtype')} is not precise enough for this model"
-        elif fix and result.cause == Cause.UNDETERMINED and "extra_body" in fix.overrides:
-            result.headline = "the request's `extra_body` causes it"
         elif not fix and result.cause == Cause.ADAPTER and not self._defects and recites(fault.lane.training):
             result.headline, result.advice = "the fine-tune has lost an answer that its base gives", [_FORGETTING]
         elif not fix and result.cause == Cause.UNDETERMINED and self._was_searched:
@@ -213,7 +198,7 @@ class ExpectationInvestigation(Investigation):
             return
         else:
             result.headline = "no setting that was tried fixes this"
-        result.advice = [_ANOTHER_COPY]
+        result.advice = [ANOTHER_COPY]
 
 
 def _probability(logprob: float) -> str:

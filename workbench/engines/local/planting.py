@@ -48,26 +48,6 @@ def plant(model: Any, planted: Planted, loader: Loader, undo: ExitStack) -> None
         _add_noise(base, planted.rounding, undo)
 
 
-def reorder_heads(model: Any, into: str, undo: ExitStack) -> bool:
-    """Lay each head of Q and K out as two "halves" or as "pairs". False if the model has no such heads."""
-    config = model.config.get_text_config()
-    layers = find_layers(model).values()
-    modules = [each for layer in layers for name, each in layer.named_modules() if name.endswith(("q_proj", "k_proj"))]
-    if not (modules and getattr(config, "rope_parameters", None)):
-        return False
-    half = (getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads) // 2
-    if any(getattr(each, "out_features", 1) % (2 * half) for each in modules):
-        return False
-    shape = (-1, half, 2) if into == "halves" else (-1, 2, half)
-
-    def hook(module: Any, args: tuple[Any, ...], output: Any) -> Any:
-        return output.unflatten(-1, shape).transpose(-1, -2).flatten(-3)
-
-    for module in modules:
-        undo.callback(module.register_forward_hook(hook).remove)
-    return True
-
-
 def _add_noise(base: Any, rounding: Rounding, undo: ExitStack) -> None:
     """An error in a matrix shows in its output as noise, which is far cheaper to add than a second matrix."""
     random, head = torch.Generator().manual_seed(0), base.get_output_embeddings()

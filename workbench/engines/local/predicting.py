@@ -1,7 +1,6 @@
 """Can the model predict ordinary text? Only gross damage shows in that."""
 
 import math
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -16,11 +15,9 @@ from workbench.checkpoints.models import find_layers
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.chunks import forward_in_chunks
 from workbench.engines.local.linear import for_measuring
-from workbench.engines.local.planting import reorder_heads
 from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.setup import Audited
 from workbench.schema.audit import Predicting
-from workbench.schema.settings import Settings
 from workbench.text.whole_words import by_longest_match
 
 # A smaller model is a toy, and is not expected to.
@@ -52,7 +49,7 @@ _TEXTS = {
     "Russian": ("Когда дождь закончился, дети вышли играть в сад. Их мама смотрела на них из окна кухни.", 4.5),
 }
 # Said twice, it shows whether a model finds what lies 150 tokens back.
-_STORY = (
+STORY = (
     "The ferry left the harbour shortly after dawn, carrying a doctor, two farmers and a crate of oranges. The doctor "
     "had been called to the lighthouse because its keeper had broken his wrist. She sat near the engine, where it was "
     "warm, and read the keeper's letter again. The farmers argued about the price of wool until the fog came down and "
@@ -65,7 +62,6 @@ _NAMES = (
     "The international organization published environmental recommendations for pharmaceutical manufacturers."
 )
 _FORM = TypeAdapter[Predicting | None](Predicting | None)
-_BITS = TypeAdapter[float | None](float | None)
 
 
 def predicting(lane: Audited, loader: Loader) -> Predicting | None:
@@ -73,7 +69,7 @@ def predicting(lane: Audited, loader: Loader) -> Predicting | None:
     settings = lane.settings
     files = loader.fingerprints(settings)
     texts = {
-        name: _ids(text, lane.tokenizer)
+        name: text_ids(text, lane.tokenizer)
         for name, (text, least) in _TEXTS.items()
         if _is_made_for(text, least, lane.tokenizer)
     }
@@ -98,7 +94,7 @@ def predicting(lane: Audited, loader: Loader) -> Predicting | None:
 
 def _two_cuts(tokenizer: Tokenizer) -> list[list[int]]:
     """The story as the tokenizer cuts it, and as whole words. After the same first token, which is not scored."""
-    opening, story = _ids("A", tokenizer)[:1], f" {_NAMES} {_STORY.strip()}"
+    opening, story = text_ids("A", tokenizer)[:1], f" {_NAMES} {STORY.strip()}"
     own = tokenizer.hf.encode(f"a{story}", add_special_tokens=False)[1:]
     return [opening + own, opening + by_longest_match(story, tokenizer.vocabulary)]
 
@@ -106,32 +102,8 @@ def _two_cuts(tokenizer: Tokenizer) -> list[list[int]]:
 def _by_cut(model: Any, cuts: list[list[int]], lane: Audited) -> tuple[float, float] | None:
     if not cuts or not all(ids[1:] and max(ids) < lane.limits.embedding_rows for ids in cuts):
         return None
-    own, whole = (_bits(model, ids) / len(_NAMES + _STORY) for ids in cuts)
+    own, whole = (bits_of(model, ids) / len(_NAMES + STORY) for ids in cuts)
     return (round(own, 2), round(whole, 2)) if math.isfinite(own + whole) else None
-
-
-def bits_on_a_longer_text(settings: Settings, loader: Loader, rows: str | None = None) -> float:
-    """Infinite where it cannot be judged. Wrong positions show here, and hardly in a short text."""
-    tokenizer, options = loader.tokenizer(settings), loader.options(settings)
-    ids = _ids(_STORY * 2, tokenizer)
-
-    def measure() -> float | None:
-        model = for_measuring(loader.model(settings, options))
-        if is_toy(model) or max(ids) >= len(model.get_input_embeddings().weight):
-            return None
-        with ExitStack() as undo:
-            if rows and not reorder_heads(model, rows, undo):
-                return None
-            return value if math.isfinite(value := _bits_a_byte(model, ids, tokenizer)) else None
-
-    key = loader.fingerprints(settings), options, ids, rows
-    return cached_on_disk("story", key, _BITS, measure) or math.inf
-
-
-def bits_at_the_end(settings: Settings, ids: list[int], count: int, loader: Loader) -> float:
-    """Bits a token for the last `count` of `ids`. Infinite where it cannot be judged."""
-    model = for_measuring(loader.model(settings, loader.options(settings)))
-    return math.inf if is_toy(model) or not math.isfinite(value := _bits(model, ids, count) / count) else value
 
 
 def is_toy(model: Any) -> bool:
@@ -145,7 +117,7 @@ def _is_made_for(text: str, least: float, tokenizer: Tokenizer) -> bool:
     return tokens > 1 and len(text.encode()) >= least * tokens
 
 
-def _ids(text: str, tokenizer: Tokenizer) -> list[int]:
+def text_ids(text: str, tokenizer: Tokenizer) -> list[int]:
     """Some models are lost without BOS, and leave it to their chat template to add."""
     hf = tokenizer.hf
     ids: list[int] = hf.encode(text)
@@ -154,11 +126,19 @@ def _ids(text: str, tokenizer: Tokenizer) -> list[int]:
 
 
 def _bits_a_byte(model: Any, ids: list[int], tokenizer: Tokenizer) -> float:
-    return _bits(model, ids) / len(tokenizer.vocabulary.join(ids[1:]))
+    return bits_of(model, ids) / len(tokenizer.vocabulary.join(ids[1:]))
 
 
-def _bits(model: Any, ids: list[int], count: int | None = None) -> float:
-    count, batch = count or len(ids) - 1, Batch(ids[:-1], [ids[:-1]], [[1] * (len(ids) - 1)])
+def bits_of(model: Any, ids: list[int], count: int | None = None) -> float:
+    """For the last `count` of `ids`, by default all but the first."""
+    logprobs = logprobs_before(model, ids, count or len(ids) - 1)
+    return float(
+        torch.nn.functional.nll_loss(logprobs, torch.tensor(ids[-len(logprobs) :]), reduction="sum")
+    ) / math.log(2)
+
+
+def logprobs_before(model: Any, ids: list[int], count: int) -> torch.Tensor:
+    """A row for each of the last `count` of `ids`."""
+    batch = Batch(ids[:-1], [ids[:-1]], [[1] * (len(ids) - 1)])
     chunks = forward_in_chunks(model, batch, [], (), logits_from=len(ids) - 1 - count)
-    logits = torch.cat([each for _, each in chunks])[-count:].float().cpu()
-    return float(torch.nn.functional.cross_entropy(logits, torch.tensor(ids[-count:]), reduction="sum")) / math.log(2)
+    return torch.cat([each for _, each in chunks])[-count:].float().cpu().log_softmax(-1)

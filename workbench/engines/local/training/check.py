@@ -21,7 +21,13 @@ from workbench.engines.local.predicting import is_toy
 from workbench.engines.local.setup import Audited
 from workbench.engines.local.training.answers import Rater
 from workbench.engines.local.training.brought import with_its_stop
-from workbench.engines.local.training.end_token import along_the_reply, at_the_rows, likely_reasons, without_rows
+from workbench.engines.local.training.end_token import (
+    along_the_reply,
+    at_the_rows,
+    is_untrained,
+    likely_reasons,
+    without_rows,
+)
 from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows, written_format
 from workbench.engines.local.training.labels import check_labels, opening
 from workbench.engines.local.training.strength import best_strength
@@ -33,7 +39,7 @@ from workbench.schema.training import FormatScore, Labels, Training, TrainingRow
 def check_training(
     lane: Audited, reply: list[int], others: list[Audited], rows: TrainingRows | None, loader: Loader
 ) -> Training | None:
-    """`None` for a lane that is no fine-tune, or is the base of another."""
+    """`None` for the base of another lane, and for a lane whose training shows nothing."""
     settings, ends = lane.settings, lane.ends
     if not ends or images_of(settings) or any(_is_base_of(lane, other, loader) for other in others):
         return None
@@ -44,7 +50,7 @@ def check_training(
     tuned = Rater(lane, settings, ends, loader, written_format(lane, rows))
     base = replace(tuned, settings=plain) if plain else None
     is_open = reply[-1] not in ends and not lane.plan.forced
-    if not rows and not (base and is_open and not is_toy(tuned.model)):
+    if not rows and not (is_open and (base or _lacks_its_chat_tokens(tuned)) and not is_toy(tuned.model)):
         return None
     training = Training(brought=lane.brought, base_lane=beside.name if beside and not settings.adapters else None)
     forms = best_forms(tuned, rows) if rows else []
@@ -59,22 +65,12 @@ def check_training(
         if training.base_lane and _may_be_a_copy(training, settings):
             base, training.base_lane = None, None
             training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
-        fits_no_format = bool(training.formats) and all(each.tuned >= RECITES for each in training.formats)
-        if settings.adapters and fits_no_format:
+        if settings.adapters and _fits_no_format(training):
             training.strength = best_strength(tuned, rows.rows, forms[0])
-        if recites(training) or fits_no_format:
-            training.labels = check_labels(tuned, base, rows, forms[0], reply)
-        # It may recite in another format only because it drops its opening words there.
-        if (
-            base
-            and training.formats
-            and not recites(training)
-            and (found := opening(tuned, base, rows, forms[0], reply))
-        ):
-            training.labels = (training.labels or Labels()).model_copy(update={"opening": found})
+        training.labels = _labels(training, tuned, base, rows, forms[0], reply)
         training.ending = at_the_rows(tuned, base, rows.rows, min(forms, key=lambda form: loss(tuned, rows.rows, form)))
     along = along_the_reply(tuned, reply) if is_open or never_ends(training) else []
-    if base and not rows and not lane.brought:
+    if not rows and not lane.brought:
         training.ending = without_rows(tuned, base, reply, along)
     if training.ending:
         training.ending.along_the_reply = [round(each.logprob, 2) if each else None for each in along[:-1]]
@@ -82,6 +78,27 @@ def check_training(
         if never_ends(training):
             training.ending.reasons = likely_reasons(tuned, in_its_format=not trained_format(training))
     return training
+
+
+def _lacks_its_chat_tokens(tuned: Rater) -> bool:
+    """A base model in a chat template, which needs no other lane to show it."""
+    return tuned.ends[0] in tuned.lane.batch.prompt_ids and is_untrained(tuned, tuned.lane.tokenizer.hf)
+
+
+def _fits_no_format(training: Training) -> bool:
+    return bool(training.formats) and all(each.tuned >= RECITES for each in training.formats)
+
+
+def _labels(
+    training: Training, tuned: Rater, base: Rater | None, rows: TrainingRows, form: Form, reply: list[int]
+) -> Labels | None:
+    if recites(training):
+        return check_labels(tuned, base, rows, form, reply)
+    # It may recite in another format only because it drops its opening words there.
+    found = opening(tuned, base, rows, form, reply) if base and training.formats else None
+    if _fits_no_format(training):
+        return check_labels(tuned, base, rows, form, reply).model_copy(update={"opening": found})
+    return Labels(opening=found) if found else None
 
 
 def _score(form: Form, tuned: Rater, base: Rater | None, rows: TrainingRows) -> FormatScore | None:

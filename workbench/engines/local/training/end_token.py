@@ -33,7 +33,7 @@ def at_the_rows(tuned: Rater, base: Rater | None, rows: Sequence[TrainingRow], f
     return _ending(tuned, own, theirs, at_rows=True) if own else None
 
 
-def without_rows(tuned: Rater, base: Rater, reply: list[int], along: list[EndRating | None]) -> Ending | None:
+def without_rows(tuned: Rater, base: Rater | None, reply: list[int], along: list[EndRating | None]) -> Ending | None:
     """A long answer has sentence ends at which it rightly goes on, so a short question decides."""
     vocabulary, prompt = tuned.lane.tokenizer.vocabulary, tuned.lane.batch.prompt_ids
     places = [
@@ -42,13 +42,15 @@ def without_rows(tuned: Rater, base: Rater, reply: list[int], along: list[EndRat
     own = [rating for at in places if (rating := along[at])]
     if any(math.exp(each.logprob) >= ENDS_AT_ALL for each in own):
         return _ending(tuned, own, [], at_rows=False)
-    rows = base.logprobs(prompt, reply[: max(places, default=0)])
-    theirs = [rating for at in places if (rating := base.end_at(rows[at]))]
+    theirs: list[EndRating] = []
+    if base:
+        rows = base.logprobs(prompt, reply[: max(places, default=0)])
+        theirs += filter(None, (base.end_at(rows[at]) for at in places))
     for question in _QUESTIONS:
         asked = tuned.prompt_ids(question, {})
-        answer = _first_sentence(_generated(base, asked, _SHORT_ANSWER), base)
+        answer = _first_sentence(_generated(base or tuned, asked, _SHORT_ANSWER), tuned)
         own += filter(None, [tuned.rate(asked, answer).end])
-        theirs += filter(None, [base.rate(asked, answer).end])
+        theirs += filter(None, [base.rate(asked, answer).end if base else None])
         if own and math.exp(own[-1].logprob) >= ENDS_AT_ALL:
             return _ending(tuned, own, theirs, at_rows=False)
     if not own:
@@ -110,6 +112,16 @@ def _first_sentence(answer: list[int], rater: Rater) -> list[int]:
     return answer[: next((at + 1 for at, piece in enumerate(pieces) if _SENTENCE_END.search(piece)), len(answer))]
 
 
+def is_untrained(rater: Rater, hf: Any) -> bool:
+    """Whether the head's row for the end of a turn is empty, or that of any other added token."""
+    head, end = rater.model.get_output_embeddings().weight.detach(), rater.ends[0]
+    others = [token for token in hf.get_added_vocab().values() if token != end and token < len(head)]
+    if not others or end >= len(head) or head.is_meta or not head.is_floating_point():
+        return False
+    alike = torch.cosine_similarity(head[others].float(), head[end].float()[None])
+    return bool(alike.max() > _SAME_ROW or not head[end].any())
+
+
 def likely_reasons(tuned: Rater, *, in_its_format: bool) -> list[str]:
     """In another format than the lane's, training had another end token."""
     settings, loader, end = tuned.lane.settings, tuned.loader, tuned.ends[0]
@@ -120,7 +132,7 @@ def likely_reasons(tuned: Rater, *, in_its_format: bool) -> list[str]:
         for name in tensor_names(each.weights(ADAPTER_WEIGHTS, loader.on_progress))
     ]
     trains_the_head = not settings.adapters or any(re.search("lm_head|embed|wte", name) for name in saved)
-    head, reasons = tuned.model.get_output_embeddings().weight.detach(), []
+    reasons = []
     if (
         not trains_the_head
         and hf.get_vocab().keys()
@@ -130,15 +142,18 @@ def likely_reasons(tuned: Rater, *, in_its_format: bool) -> list[str]:
             "Its tokenizer has added tokens, and their embeddings were not saved. Put `embed_tokens` and `lm_head` in "
             "`modules_to_save`."
         )
-    others = [token for token in hf.get_added_vocab().values() if token != end and token < len(head)]
-    if in_its_format and not trains_the_head and others and end < len(head) and head.is_floating_point():
-        alike = torch.cosine_similarity(head[others].float(), head[end].float()[None])
+    if in_its_format and is_untrained(tuned, hf):
         name = readable(tuned.lane.tokenizer.vocabulary.bytes_of(end))
-        if alike.max() > _SAME_ROW or not head[end].any():
+        seen = f"never trained {name}: its embedding is the same as that of other unused ones"
+        if not trains_the_head:
             reasons.append(
-                f"The base model never trained {name}: its embedding is the same as that of other unused ones, so "
-                "no LoRA can single it out. Train `embed_tokens` and `lm_head` too, or end turns with the base's own "
-                "end token."
+                f"The base model {seen}, so no LoRA can single it out. Train `embed_tokens` and `lm_head` too, or end "
+                "turns with the base's own end token."
+            )
+        elif not settings.adapters:
+            reasons.append(
+                f"This model {seen}. So it is a base model, or an adapter was merged into one. Use the instruct model, "
+                "or train `embed_tokens` and `lm_head` too."
             )
     # Many healthy fine-tunes pad so, and the reasons above are measured.
     if hf.pad_token_id in tuned.ends and not reasons:

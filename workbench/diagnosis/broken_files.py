@@ -1,0 +1,61 @@
+"""What is wrong with a checkpoint that has no good copy beside it: its config, a converter's mistake, or its ids."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from workbench.analysis.catalogue import MODEL_DAMAGED
+from workbench.diagnosis.defects import Defect
+from workbench.diagnosis.fault import Change
+from workbench.diagnosis.other_configs import HEALTHY, MENDED, better_config, is_mended, of_the_base, text_bits
+from workbench.diagnosis.search import Search, Steps
+from workbench.schema.causes import Cause
+from workbench.schema.errors import WorkbenchError
+
+_TITLE = "a converter's usual mistakes undone"
+_OWN_TOKENIZER = "Use the tokenizer that these very weights were trained with, not another release's or a rebuilt one."
+
+
+def search_the_files(search: Search, attempt: Callable[[Change], Steps[bool]]) -> Steps[Defect | None]:
+    """A config is tried as a fix. What no setting can undo is returned."""
+    if change := better_config(search):
+        yield from attempt(change)
+        return None
+    if not HEALTHY < (own := text_bits(search, {})) < math.inf:
+        return None
+    try:
+        return _converters_mistake(search, own) or _shifted_ids(search, own)
+    except WorkbenchError as error:
+        search.skip(_TITLE, str(error))
+        return None
+
+
+def _converters_mistake(search: Search, own: float) -> Defect | None:
+    from workbench.engines.local.engine import LocalEngine
+    from workbench.engines.local.text_scores import bits_on_a_longer_text, mistakes_to_try
+
+    using, settings = LocalEngine(search.runner.context).using, of_the_base(search, {})
+    for mistake in (each for each in using(partial(mistakes_to_try, settings)) if each.is_subtle or own > MENDED):
+        if is_mended(bits := using(partial(bits_on_a_longer_text, settings, undone=mistake)), own):
+            return _defect(search, Cause.CONVERSION, mistake.says, mistake.remedy, (own, bits))
+    search.skip(_TITLE, "none of them lets it predict ordinary text far better")
+    return None
+
+
+def _shifted_ids(search: Search, own: float) -> Defect | None:
+    from workbench.engines.local.engine import LocalEngine
+    from workbench.engines.local.text_scores import likeliest_shift
+
+    start, by, bits = LocalEngine(search.runner.context).using(partial(likeliest_shift, of_the_base(search, {})))
+    if not is_mended(bits, own):
+        return None
+    says = f"the tokenizer's ids are {abs(by):,} too {'low' if by > 0 else 'high'}, from about id {start:,} on"
+    return _defect(search, Cause.TOKENIZER, says, _OWN_TOKENIZER, (own, bits))
+
+
+def _defect(search: Search, cause: Cause, says: str, remedy: str, bits: tuple[float, float]) -> Defect:
+    gain = f"ordinary text takes {bits[1]:.2f} bits a byte instead of {bits[0]:.2f}"
+    finding = MODEL_DAMAGED.at(
+        search.fault.lane, None, f"In this checkpoint, {says}. With that undone, {gain}.", label=""
+    )
+    return Defect(finding, cause, remedy)

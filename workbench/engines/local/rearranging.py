@@ -1,0 +1,143 @@
+"""The usual mistakes of converters, each with the way to undo it in a model's own copy of its modules."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from workbench.checkpoints.models import find_layers
+from workbench.checkpoints.placement import has_plain_weights
+
+# From the sizes of sibling matrices, the order in which their rows belong. `None` where the sizes do not allow it.
+Order = Callable[[list[int]], torch.Tensor | None]
+_QKV, _MLP = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """`undo` returns whether the model has such parts. No weight is written to, since other lanes share them."""
+
+    says: str
+    remedy: str
+    undo: Callable[[Any], bool]
+    # It leaves a model that still predicts text passably.
+    is_subtle: bool = False
+
+
+def usual_mistakes(config: Any) -> Iterator[Mistake]:
+    heads = getattr(config, "num_attention_heads", 1)
+    if getattr(config, "rope_parameters", None):
+        half = (getattr(config, "head_dim", None) or config.hidden_size // heads) // 2
+        for shape, error in (((-1, half, 2), "often"), ((-1, 2, half), "seldom")):
+            yield Mistake(
+                "the rows of q_proj and k_proj are in the wrong order for RoPE",
+                f"A converter permuted them once too {error}. Convert again, with its current release.",
+                partial(_reorder, _QKV[:2], partial(_within_heads, shape)),
+                is_subtle=True,
+            )
+    for first, second in (_MLP, _QKV[1:]):
+        yield Mistake(
+            f"{first} and {second} are swapped",
+            f"Exchange {first} and {second} in every layer, and save again.",
+            partial(_reorder, (first, second), _swapped),
+        )
+    groups = {2, 4, 8, getattr(config, "num_key_value_heads", None) or heads} - {1}
+    for names, counts in ((_QKV, groups), (_MLP, {2, 4, 8})):
+        for count in sorted(counts):
+            yield Mistake(
+                f"{', '.join(names)} were cut from one matrix that held them in {count} groups",
+                f"Split the fused matrix into its {count} groups, and take each one's share of {', '.join(names)}.",
+                partial(_reorder, names, partial(_from_groups, count)),
+            )
+    for offset, error, remedy in ((-1, "high", "Subtract 1 from"), (1, "low", "Add 1 to")):
+        yield Mistake(
+            f"every norm's weights are too {error} by 1",
+            f"{remedy} them, and save again. Some families, such as Gemma, store them less 1.",
+            partial(_shift_norms, offset),
+        )
+    yield Mistake("the square matrices are transposed", "Transpose each of them, and save again.", _transpose_squares)
+    yield Mistake(
+        "the layers were numbered in alphabetical order (0, 1, 10, 11, …)",
+        "Sort the tensors' names by the layer's number, and convert again.",
+        _sort_layers,
+    )
+
+
+def _within_heads(shape: tuple[int, ...], sizes: list[int]) -> torch.Tensor | None:
+    if any(size % (shape[1] * shape[2]) for size in sizes):
+        return None
+    return torch.arange(sum(sizes)).view(shape).transpose(1, 2).flatten()
+
+
+def _swapped(sizes: list[int]) -> torch.Tensor | None:
+    return torch.arange(sum(sizes)).roll(sizes[0]) if sizes[0] == sizes[1] else None
+
+
+def _from_groups(count: int, sizes: list[int]) -> torch.Tensor | None:
+    """Megatron keeps each shard's, or each KV head's, rows of all the matrices together."""
+    if any(size % count for size in sizes):
+        return None
+    parts = torch.arange(sum(sizes)).view(count, -1).split([size // count for size in sizes], dim=1)
+    return torch.cat([part.flatten() for part in parts])
+
+
+class _Rows(torch.nn.Module):
+    """Reads outputs and not weights, so packed and offloaded matrices serve too."""
+
+    def __init__(self, siblings: list[Any], rows: torch.Tensor) -> None:
+        super().__init__()
+        self.siblings, self.rows = torch.nn.ModuleList(siblings), rows
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs = torch.cat([each(inputs) for each in self.siblings], dim=-1)
+        return outputs[..., self.rows.to(outputs.device)]
+
+
+def _in_layers(model: Any) -> list[Any]:
+    return [module for layer in find_layers(model).values() for module in layer.modules()]
+
+
+def _reorder(names: tuple[str, ...], order: Order, model: Any) -> bool:
+    owners = [
+        each for each in _in_layers(model) if all(hasattr(getattr(each, name, 0), "out_features") for name in names)
+    ]
+    for owner in owners:
+        siblings = [getattr(owner, name) for name in names]
+        if (rows := order(sizes := [each.out_features for each in siblings])) is None:
+            return False
+        for name, own in zip(names, rows.split(sizes), strict=True):
+            setattr(owner, name, _Rows(siblings, own))
+    return bool(owners)
+
+
+def _shift_norms(offset: int, model: Any) -> bool:
+    norms = {name: each for name, each in model.named_modules() if type(each).__name__.endswith("Norm")}
+    norms = {name: each for name, each in norms.items() if getattr(each, "weight", None) is not None}
+    if any(each.weight.is_meta for each in norms.values()):
+        return False
+    for name, norm in norms.items():
+        model.set_submodule(name, shifted := copy.deepcopy(norm))
+        shifted.weight.data += offset
+    return bool(norms)
+
+
+def _transpose_squares(model: Any) -> bool:
+    if not has_plain_weights(model):
+        return False
+    matrices = (each for each in _in_layers(model) if getattr(getattr(each, "weight", None), "ndim", 0) == 2)
+    squares = [each for each in matrices if each.weight.shape[0] == each.weight.shape[1]]
+    for each in squares:
+        each.weight = torch.nn.Parameter(each.weight.T, requires_grad=False)
+    return bool(squares)
+
+
+def _sort_layers(model: Any) -> bool:
+    layers = find_layers(model)
+    as_saved = sorted(range(len(layers)), key=str)
+    names = list(layers)
+    for number, layer in zip(as_saved, layers.values(), strict=True):
+        model.set_submodule(names[number], layer)
+    return as_saved != sorted(as_saved)

@@ -1,0 +1,84 @@
+"""How well a model predicts a longer text, as it is or with one thing put right. Infinite where it cannot be judged."""
+
+import math
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+
+from workbench.checkpoints.cache_folder import cached_on_disk
+from workbench.checkpoints.cloning import clone_sharing_weights
+from workbench.checkpoints.loader import Loader
+from workbench.engines.local.linear import for_measuring
+from workbench.engines.local.predicting import STORY, bits_of, is_toy, logprobs_before, text_ids
+from workbench.engines.local.rearranging import Mistake, usual_mistakes
+from workbench.schema.settings import Settings
+
+# Mistral put 768 control tokens before its vocabulary, and later 1,000.
+_FARTHEST_SHIFT = 1_024
+_BITS = TypeAdapter[float | None](float | None)
+
+
+def bits_on_a_longer_text(settings: Settings, loader: Loader, undone: Mistake | None = None) -> float:
+    """Bits a byte. Wrong positions show here, and hardly in a short text."""
+    ids, size = _story(settings, loader)
+
+    def measure() -> float | None:
+        model = clone_sharing_weights(_model(settings, loader))
+        if not _can_read(model, ids) or (undone and not undone.undo(model)):
+            return None
+        return value if math.isfinite(value := bits_of(for_measuring(model), ids) / size) else None
+
+    key = loader.fingerprints(settings), loader.options(settings), ids, undone and (undone.says, undone.remedy)
+    return cached_on_disk("story", key, _BITS, measure) or math.inf
+
+
+def bits_at_the_end(settings: Settings, ids: list[int], count: int, loader: Loader) -> float:
+    """Bits a token for the last `count` of `ids`."""
+    model = for_measuring(_model(settings, loader))
+    return math.inf if is_toy(model) or not math.isfinite(value := bits_of(model, ids, count) / count) else value
+
+
+def mistakes_to_try(settings: Settings, loader: Loader) -> list[Mistake]:
+    return list(usual_mistakes(_model(settings, loader).config.get_text_config()))
+
+
+def likeliest_shift(settings: Settings, loader: Loader) -> tuple[int, int, float]:
+    """From which id on, and how far, the embedding's rows lie from the tokenizer's ids; and the bits a byte then."""
+    (ids, size), model = _story(settings, loader), for_measuring(_model(settings, loader))
+    if not _can_read(model, ids):
+        return 0, 0, math.inf
+    own = shifted = torch.tensor(ids)
+    # The second half is a copy of the first, and a model copies wrong ids too.
+    half = len(ids) // 2
+    # Even after garbage, common words are the likelier. The second round has a text that the model can read.
+    for _ in range(2):
+        logprobs = logprobs_before(model, shifted[:half].tolist(), half - 1)
+        start, by = _best_shift(logprobs, own[1:half])
+        shifted = (own + by * (own >= start)).clamp(0, logprobs.shape[1] - 1)
+    return start, by, bits_of(model, shifted.tolist()) / size
+
+
+def _best_shift(logprobs: torch.Tensor, ids: torch.Tensor) -> tuple[int, int]:
+    shifts = torch.arange(-_FARTHEST_SHIFT, _FARTHEST_SHIFT + 1)
+    moved = logprobs.gather(1, (ids[:, None] + shifts).clamp(0, logprobs.shape[1] - 1))
+    gains = moved - logprobs.gather(1, ids[:, None])
+    starts = ids.unique()
+    totals = (ids >= starts[:, None]).float() @ gains
+    start, shift = divmod(int(totals.argmax()), len(shifts))
+    return int(starts[start]), int(shifts[shift])
+
+
+def _model(settings: Settings, loader: Loader) -> Any:
+    return loader.model(settings, loader.options(settings))
+
+
+def _story(settings: Settings, loader: Loader) -> tuple[list[int], int]:
+    """Its ids, and how many bytes are scored."""
+    tokenizer = loader.tokenizer(settings)
+    ids = text_ids(STORY * 2, tokenizer)
+    return ids, len(tokenizer.vocabulary.join(ids[1:]))
+
+
+def _can_read(model: Any, ids: list[int]) -> bool:
+    return not is_toy(model) and max(ids) < len(model.get_input_embeddings().weight)
