@@ -77,7 +77,7 @@ def test_runs_that_nothing_judges_are_said_to_be_in_doubt():
         ("I set OLLAMA_KEEP_WARM to false.", "Ignored", "OLLAMA_KEEP_WARM to false"),
         ("model_name_or_path: o/m\n\nI trained with the alpaca template.", "Ignored", "the alpaca template"),
         ("I trained a LoRA on it.", "Ignored", "no lane loads an adapter"),
-        ("So does wren-13b.", "Ignored", "no lane runs: wren-13b"),
+        ("So does wren-13b.", "Ignored", "no lane has: wren-13b"),
         (f"It prints:\n```\n{'!' * 40}\n```\nLater:\n```\n{'tide and ' * 40}\n```", "Ignored", "output at line 9"),
         ("As a GGUF it works. But here it loops.", COMPARED, "As a GGUF it works. But here it loops."),
     ],
@@ -158,7 +158,7 @@ def test_two_set_ups_are_not_mixed():
     text = f"{TITLE}Seen on a T4 with vllm 0.6.1.\n\nSeen on an H100 with vllm 0.7.2."
     assert "gpu" not in case(text)["reported"]
     assert "H100, T4" in told(text, "Ignored")
-    assert "0.6.1 and 0.7.2, the case keeps the first. Each may fail." in told(text, "Assumed")
+    assert "0.6.1 and 0.7.2, the case keeps the first. Check which fails." in told(text, "Assumed")
 
 
 def test_a_hub_id_beside_its_local_copy_is_listed_and_not_asked_for():

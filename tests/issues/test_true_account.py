@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.reports import case, holds, lanes, told
+from workbench.inputs.issues.reader import read_report
 
 COMPARED, IGNORED = "What works and what does not", "Ignored"
 
@@ -117,3 +118,92 @@ def test_llama_factorys_export_script_is_read_as_its_export_is():
 def test_reserved_tokens_after_a_fine_tune_point_to_its_end_token():
     text = f"My fine-tune of org/Tiny-1B answers:\n{block('It is Oslo.<|reserved_special_token_7|> What else?')}"
     assert "end-token-unlearned" in told(text, "Likely causes").split("\n")[0]
+
+
+VLLM_SCRIPT = block('from vllm import LLM\nLLM("org/Tiny-1B").generate("Hi")')
+
+
+def test_praise_for_another_engine_is_none_for_the_script_below_it():
+    assert "run that was found is said to work" not in told(f"Junk. In transformers it works:\n{VLLM_SCRIPT}", COMPARED)
+    assert "run that was found is said to work" in told(f"Junk. In vLLM it works:\n{VLLM_SCRIPT}", COMPARED)
+
+
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [("v0.7.2 gives garbage, but v0.6.1 does not", "0.7.2"), ("v0.7.2 works, but v0.6.1 doesn't", "0.6.1")],
+)
+def test_a_bare_denial_turns_the_verdict_before_it_round(words, kept):
+    assert case(f"With org/Tiny-1B, vllm {words}.")["reported"]["versions"] == {"vllm": kept}
+
+
+def test_a_worker_node_is_no_lane_though_it_names_no_port():
+    launch = "python -m sglang.launch_server --model-path org/Tiny-1B --nnodes 2 --node-rank "
+    text = block(f"{launch}0 --port 8011") + block(f"{launch}1")
+    assert [each.get("endpoint") for each in case(text)["lanes"]] == ["http://localhost:8011/v1", None]
+    assert "one more node" in told(text, "Ignored")
+
+
+@pytest.mark.parametrize(("image", "is_served"), [("full-cuda -s", True), ("full --run", False), ("light", False)])
+def test_llama_cpps_images_start_the_program_that_they_pick(image, is_served):
+    read = case(block(f"docker run -p 9000:8080 ghcr.io/ggml-org/llama.cpp:{image} -m /m/tiny.gguf -c 512"))
+    assert (read["model"], "localhost:9000" in str(read)) == ("/m/tiny.gguf", is_served)
+
+
+def test_a_flag_that_prose_repeats_is_not_said_to_stand_outside_the_command():
+    text = "With --enforce-eager or `--swap-space 8` it loops.\n" + block(
+        "vllm serve org/Tiny-1B --enforce-eager --swap-space 4"
+    )
+    assert "--swap-space 8: seen outside" in (ignored := told(text, "Ignored"))
+    assert "--enforce-eager" in ignored.partition("no setting of a case")[0].rpartition(".")[2]
+
+
+def test_a_forward_pass_for_a_loss_is_no_run():
+    script = 'm = AutoModelForCausalLM.from_pretrained("org/Tiny-1B").eval()\n'
+    script += 'm.generate(**tok("Hi"), top_k=3)\nm(**ids).logits'
+    assert "lanes" not in case(block(script))
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["It is an AMD MI250X/MI250.", "I set --tool-call-parser deepseekv3.", "See Gemma3ForCausalLM.", '{"lora":[]}',
+     "print_info: n_lora_q = 1536", "print_info: arch = deepseek2", "It pads with <|finetune_right_pad_id|>."],
+)  # fmt: skip
+def test_names_of_other_things_are_neither_models_nor_adapters(words):
+    said = str(read_report(f"# org/Tiny-1B gives garbage\n\n{words}").account)
+    assert ("may be of models" in said, "adapter or fine-tuning" in said) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        ("7" * 12, "collapsed-distribution"),
+        ("Let me see." + "?" * 20, "collapsed-distribution"),
+        ("Vorn telliж ostra kedぬpol Sarn", "gibberish"),
+        ("1000000", None),
+        ("В Python的 list は便利です。", None),
+        ("hello / привет / 你好", None),
+    ],
+)
+def test_a_short_quotation_of_a_broken_reply_is_enough(reply, code):
+    (found,) = read_report(f"# org/Tiny-1B gives garbage\n\nThe output is:\n{block(reply)}").findings
+    assert (found and found.code) == code
+
+
+def test_a_key_of_an_object_in_the_prompt_is_no_output():
+    assert "output" not in case('Tiny-1B 输出乱码\n\n请输出为如下格式:[{"城市名称":""}]')["reported"]
+
+
+def test_numbered_labels_give_the_prompt_and_the_reply():
+    read = case("org/Tiny-1B 乱码\n\n3.question：天是什么颜色？\n4.answer:天是\ufffd色的")
+    assert (read["prompt"], read["reported"]["output"]) == ("天是什么颜色？", "天是\ufffd色的")
+
+
+def test_a_merge_below_a_run_that_works_is_the_broken_lane():
+    text = "This works:\nswift infer --model org/Tiny-1B --adapters /m/lora\n"
+    text += "swift export --adapters /m/lora --merge_lora true"
+    assert case(text)["reported"]["model"] == "/m/lora-merged"
+
+
+def test_requests_that_run_together_are_the_first_suspect():
+    text = "# Garbage with concurrent requests\n" + block("vllm serve org/Tiny-1B")
+    assert "run together" in read_report(text).account["Likely causes"][0]

@@ -70,6 +70,7 @@ _SCRIPTS = {
 _SCRIPT_RUN = re.compile("|".join(f"(?P<{name}>[{letters}]+)" for name, letters in _SCRIPTS.items()))
 # These are written without spaces, or with endings, so they touch any foreign word that they quote.
 _TOUCHING = {"east", "hangul", "thai"}
+_GREEK_IN_A_WORD = re.compile("[a-z]{3}[α-ω]{2}")
 _BETWEEN_LETTERS = re.compile(r"(?<=[a-z\d]{2}).(?=[a-z]{2})")
 _EASTERN_LEADS = bytes(range(0xE4, 0xEA))
 _NO_LEAD = bytes(set(range(256)) - {*range(0xD0, 0xE1), *_EASTERN_LEADS})
@@ -87,6 +88,15 @@ def salad(text: str, prompt: str | None) -> Iterator[Finding]:
         if not (is_quoted or is_given or asks_for_bare_words(prompt, len(stretch.split()))):
             yield in_text(GIBBERISH, span, f"The reply holds {what}: {quotation(stretch.lstrip())}.", "word salad")
             return
+
+
+def is_a_scrap_of_salad(text: str) -> bool:
+    """For a line that someone has reported as broken: three scripts, a word that mixes two, and no sentence's end."""
+    runs = list(_SCRIPT_RUN.finditer(text[:SCRIPT_WINDOW]))
+    joints = ({one.lastgroup, other.lastgroup} for one, other in pairwise(runs) if one.end() == other.start())
+    scripts = len({run.lastgroup for run in runs}) + bool(_GREEK_IN_A_WORD.search(text))
+    is_glued = any("latin" in each for each in joints) or _GREEK_IN_A_WORD.search(text)
+    return scripts >= SCRIPTS and bool(is_glued) and not (_STOP.search(text) or "\n" in text.strip())
 
 
 def _suspects(text: str, prompt: str | None) -> Iterator[tuple[range, str]]:

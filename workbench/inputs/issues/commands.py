@@ -30,6 +30,7 @@ _WRAP_AN_ENGINE = ("ms-swift", "lm-eval")
 _NAMES_WEIGHTS = re.compile(r"(?i)\d[bm]\b|\.gguf|instruct|llama|qwen|gemma|mistral|deepseek")
 _DATA = re.compile(r"(?:--data(?:-raw|-binary|-ascii)?|--json|-[sSkLvNi]{0,6}d)=?(\{.*)?", re.DOTALL)
 _PIPED = re.compile(r"\b(?:cat|echo|type|printf) [^|\n]++\| *\S*\Z")
+_STARTS_PYTHON = re.compile(r"\bpython[\d.]* (?:-u )?-m \Z")
 _ADDRESS = re.compile(r"https?://|[$%]|[\w.<>{}-]+:[\w<>{}]+/")
 
 
@@ -163,7 +164,8 @@ def _read_tools(text: str, at: int | None, paste: Paste, draft: ParseState) -> l
                 draft.ignored.append(
                     "What is piped into the command: it is part of the prompt, and is not in the case."
                 )
-            spans.append((command.at - len(docker), command.end))
+            python = _STARTS_PYTHON.search(text, max(0, command.at - 24), command.at)
+            spans.append((python.start() if python and not docker else command.at - len(docker), command.end))
     return spans
 
 

@@ -67,7 +67,9 @@ def unrun_results(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> l
     loads = (each.source for each in draft.conversions), (each.settings | each.checkpoint for each in setups)
     loaded = {_last_part(each.get("model")) for each in chain(*loads)}
     ends = [each for each in draft.conversions if _last_part(each.made) not in loaded]
-    ends = [each for each in ends if said_before(paste, each.at) is not Said.WORKS]
+    # The words above a run are not about a conversion below it.
+    since = {each.at: max((run.at for run in setups if run.at < each.at), default=-1) for each in ends}
+    ends = [each for each in ends if said_before(paste, each.at, since[each.at]) is not Said.WORKS]
     return [LaneDraft(each.at, "conversion", "converted", {"model": each.made}, is_whole=False) for each in ends]
 
 

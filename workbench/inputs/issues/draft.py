@@ -162,9 +162,7 @@ class ParseState:
 
     def tell_apart(self, kept: LaneDraft, other: LaneDraft) -> None:
         """Two commands that make one lane, since no setting tells them apart."""
-        flags = kept.flags_unlike(other)
-        # Otherwise they are two nodes of one server.
-        if flags and not any(re.search("node.rank|start.rank", each) for each in flags):
+        if flags := kept.flags_unlike(other):
             lane = "the first is the lane" if kept.fails == other.fails else "the one with the broken reply is the lane"
             lane = "the one that is said to work is left out" if kept.works != other.works else lane
             self.compared.append(f"Of two runs of one model, {lane}. Flags that differ: {', '.join(flags)}.")

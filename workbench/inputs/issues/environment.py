@@ -51,7 +51,7 @@ _BUILD = re.compile(
     r"|(?:(?<![\w/.:-])|(?<=cpp-)|(?<=llama-)|(?<=cuda-)|(?<=server-)|(?<=vulkan-)|(?<=tag/))b(\d{4,5})(?:(?![\w-])|-bin|-(?:\w{1,8}-)?[0-9a-f]{7,12}\b)"
 )
 _BARE_VERSION = re.compile(
-    r"(?im)(?:^[-*# ]{0,4}(?:version|版本|(?:your current )?environment)"
+    r"(?im)(?:^[-*# ]{0,4}(?:version|(?:服务|镜像|软件)?版本|(?:your current )?environment)"
     r"|LLM engine|API server version|\b(?:docker|image)(?: latest)?)"
     r"[:：*`(\s]{1,6}v?(0\.\d{1,2}\.\d{1,2}(?:\.post\d)?)\b"
 )
@@ -141,7 +141,9 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
             draft.compared.append(f"{package} {', '.join(good)} is said to work. {fails}")
             draft.signs |= {"release"} if failing else set()
         if others := ", ".join(sorted({each for each in failing if not failing[0].startswith(each)})):
-            draft.assumed.append(f"Of {package} {failing[0]} and {others}, the case keeps the first. Each may fail.")
+            draft.assumed.append(
+                f"Of {package} {failing[0]} and {others}, the case keeps the first. Check which fails."
+            )
     return versions
 
 

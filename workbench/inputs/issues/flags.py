@@ -65,7 +65,8 @@ RISKS = {
         "the prompt's format may differ from the one that the model was trained on"),
     "parser": (r"(?:tool_call_|reasoning_)?parser|reasoning_format", "a parser fits one family of models"),
     "quantization": (r"quantization|quant_(?:bits|method)", "the method and its kernel must fit the checkpoint"),
-    "kernel": (r"spec(?:ulative)?_\w+|model_draft|draft_model|.*attention_backend|(?:ollama_)?flash_att\w+|split_mode",
+    "kernel": (r"spec(?:ulative)?_\w+|model_draft|draft_model|.*attention_backend|(?:ollama_)?flash_att\w+|split_mode"
+        r"|enable_flash\w+",
         "it swaps in other kernels or another decoding path"),
     "end": (r"ignore_eos", "the reply cannot end by itself"),
 }  # fmt: skip

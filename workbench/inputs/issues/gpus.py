@@ -10,13 +10,13 @@ _CARD = (
     r"(?:(?i:[RG]TX)[ -]?(?:PRO )?A?\d{3,4}(?: ?(?:Ti|SUPER|D\b|Ada))?|G?H200?|G?B[23]00|GB10|A10[Gg]?"
     r"|(?i:[AHV]100S?|[AH]800|A7[57]0|Ryzen AI Max\+?(?: 39\d)?)"
     r"|A(?:rc|RC) (?:Pro )?[AB]\d{2,3}|Strix Halo|A[34]0"
-    r"|A[456]000|L40S?|L20|L4|T4|P100|P40|K80|MI\d{3}X?|RX ?\d{3,4}(?: XTX?)?|(?:Ascend ?)?(?:910[BbC]|310P)\d?"
+    r"|A[456]000|L40S?|L20|L4|T4|P[18]00|P40|K80|MI\d{3}X?|RX ?\d{3,4}(?: XTX?)?|(?:Ascend ?)?(?:910[BbC]|310P)\d?"
     r"|[679]\d[05]0 ?(?:XTX?|xtx?)"
     r"|(?:Apple|(?i:mac)\w*) [Mm]\d(?: (?:Pro|Max|Ultra))?|M\d (?:Pro|Max|Ultra)"
     r"|(?<![\d.=:])(?<![=:] )[2-5]0[6-9]0 ?Ti|(?<![\d.=:])(?<![=:] )[345]090)"
     r"(?:[ -](?:SXM\d?|PCIE|PCIe|NVL|HBM\de?|\d{2,3} ?GB?)){0,3}"
 )
-_GPU = re.compile(rf"(?:(?<![A-Za-z0-9_/.-])|(?<=\dx)){_CARD}(?=x\d|s\b|[^A-Za-z0-9_/]|$)")
+GPU = re.compile(rf"(?:(?<![A-Za-z0-9_/.-])|(?<=\dx)){_CARD}(?=x\d|s\b|[^A-Za-z0-9_/]|$)")
 _NAMED_GPU = re.compile(
     r"""(?im)(?:^|[{,] ?)[ \t*'"-]{0,8}(?:[GN]PU|显卡)(?: ?(?:type|model|name|型号|[\d,]{1,40}))?"""
     r"""['"*]{0,2} ?[:：][ *'"]{0,4}"""
@@ -31,7 +31,7 @@ _DEVICE = re.compile(
 def read_gpu(text: str, draft: ParseState) -> None:
     named = (each[1].strip() for each in _NAMED_GPU.finditer(text) if re.search(r"\d|TITAN", each[1]))
     listed = ", ".join(dict.fromkeys(each[1] for each in first_matches(_DEVICE, text)))
-    found = [each for each in first_matches(_GPU, text) if said_around(each) is not Said.WORKS]
+    found = [each for each in first_matches(GPU, text) if said_around(each) is not Said.WORKS]
     # One card has many spellings, and one number.
     found.sort(key=lambda each: each[0][0].isdigit())
     cards = {re.findall(r"\d+|$", each[0])[0]: each[0] for each in reversed(found)}

@@ -13,7 +13,7 @@ _OUTPUT_LABELS = (
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
 LABEL = re.compile(
-    rf"(?im)^(?:### |[ \t*_>-]{{0,6}})"
+    rf"(?im)^(?:### |[ \t*_>-]{{0,6}}|\d[.、](?! ))"
     r"(?:(?:my|the|model|chat|actual|sample|generated|final|模型|实际|我的|最终"
     r"|vllm|sglang|ollama|llama\.?cpp|hf|transformers|mlx) ?){0,2}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
@@ -117,7 +117,9 @@ SYMPTOMS = {
     "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",
     "bytes": r"\ufffd|broken char",
     "long": r"\blong(?:er)? (?:prompt|context|input|conv)|after (?:\w+ ){1,3}(?:turns|tokens|messages)|长文本|上下文",
-    "tools": r"tool.?call|function.?call|tool name|工具调用",
+    "concurrent": r"concurren|simultaneous|(?:multiple|several|parallel) requests|requests in parallel|并发",
+    "parallel": r"(?:tensor|pipeline|expert).parallel|\btp ?(?:>|=+) ?[1-9]|(?:multi\w*|two|several).gpus?\b|多卡",
+    "tools": r"with tools|tool.?call|function.?call|tool name|工具调用",
     "reasoning": r"</?think>|reasoning_content",
     "tuned": r"\btun(?:ed|ing)|fine-?tun|lora|\b(?:sft|dpo|grpo)\b|after training|微调",
 }

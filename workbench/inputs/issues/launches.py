@@ -21,6 +21,10 @@ _CREATED = re.compile(r"ollama create (?:-f \S{1,200} )?(\w[\w./:-]{0,99})")
 
 
 def join_launches(paste: Paste, draft: ParseState) -> None:
+    workers = list(filter(_is_a_worker, draft.launches))
+    if len(workers) < len(draft.launches):
+        draft.ignored += [f"{paste.where(each.source, each.at)}: it is one more node of a server." for each in workers]
+        draft.launches = [each for each in draft.launches if not _is_a_worker(each)]
     kept = _one_at_each_address(paste, draft)
     unused = {each.at: each for each in kept.values()}
     for setup in draft.setups:
@@ -33,6 +37,11 @@ def join_launches(paste: Paste, draft: ParseState) -> None:
         named = ", ".join(f"{name} {value}" for name, value in launch.checkpoint.items()) or "a server"
         draft.read.append(f"The {launch.source} at line {paste.line_at(launch.at)} starts {named}.")
     draft.setups += unused.values()
+
+
+def _is_a_worker(launch: LaneDraft) -> bool:
+    ranks = (values for flag, values in launch.typed.items() if re.search("(?:node|start).rank$", flag))
+    return "--headless" in launch.typed or any(each not in ([], ["0"]) and each[0].isdecimal() for each in ranks)
 
 
 def _one_at_each_address(paste: Paste, draft: ParseState) -> dict[str, LaneDraft]:

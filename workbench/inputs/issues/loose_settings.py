@@ -19,7 +19,7 @@ _SETTING = re.compile(
 )
 _GREEDY = re.compile(r"(?i)(?<!non-)(?<!not )\bgreedy (?:decoding|output|search|sampling|generation)|贪[心婪]解码")
 _FLAG = re.compile(
-    r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =]([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
+    r"(?<![\w-])(--[a-z][\w-]{1,60}+)(?:[ =](?!-+[a-z])([\w./:-]{1,80}+)(?<!-)(?=[`\n]| +[-\\]|\Z|[,，。]))?", re.ASCII
 )
 _NAMED = re.compile(r"""(?<![\w-])(\w{1,60}+)["']? {0,12}[=:] ?["']?([\w.-]{0,40}\w)""", re.ASCII)
 _SHORT_FLAG = re.compile(r"""(?<=[`'"])(-[a-z]{1,4})(?:[`'"]| ([\w.]{1,20})(?=[` ]))""")
@@ -57,7 +57,14 @@ def read_loose_settings(setups: list[LaneDraft], paste: Paste) -> None:
     unused = [each for each in unused if not any(_holds(setup, *each.split(" ", 1)) for setup in setups if " " in each)]
     for setup in setups:
         setup.risks |= {} if setup.works else stated.risks
-        setup.ignore(unused, "seen outside the run that was read, and not used")
+        outside = (each for each in unused if not _has_typed(setup, *each.replace("=", " ", 1).split(" ", 1)))
+        setup.ignore(outside, "seen outside the run that was read, and not used")
+
+
+def _has_typed(setup: LaneDraft, flag: str, *value: str) -> bool:
+    """Prose repeats the flags of the command."""
+    typed = (setup.served_by or setup).typed
+    return flag in typed and {*value} <= {*typed[flag]}
 
 
 def _holds(setup: LaneDraft, name: str, value: str) -> bool:

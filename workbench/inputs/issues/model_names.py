@@ -3,6 +3,7 @@
 import re
 
 from workbench.inputs.issues.draft import first_matches
+from workbench.inputs.issues.gpus import GPU
 from workbench.inputs.issues.judgements import Said, clauses
 from workbench.inputs.issues.keywords import COMMENTED_OUT
 
@@ -28,6 +29,10 @@ _SAVED_TO = re.compile(
     r"(?i)(?:\btrain|tun(?:e|ing)|merg|\b(?:sft|dpo|grpo)\b).{0,200}?\b(?:and|then|I|we) (?:sav|export)ed "
     r"(?:it |the (?:\w+ )?(?:model|result) )?(?:to|in|as|at) `?((?:\.{0,2}|~)/[\w./-]{0,120}\w)"
 )
+# A parser and a class are named after a family too.
+_NO_MODEL = re.compile(
+    r"parser[ =]\S{1,40}|\b[A-Z]\w{1,60}?(?:For[A-Z]\w{1,60}|Model|Config|Parser|tector|Tokenizer)\b"
+)
 FAMILY = re.compile(
     r"(?<![\w./:-])(?:code|chat)?(llama|qwen|gemma|phi|mi[sx]tral|glm|deepseek|kimi|granite|baichuan|intern(?:lm)?|minimax)"
     r"(?:-?vl|-coder)?[- ]?[vrkm]?\d(?:[a-z\d.-]{0,40}[a-z\d])?+(?:(?<=q\d)_\w{1,4})?"
@@ -46,11 +51,13 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
     stated = [each[1] for each in first_matches(_STATED_MODEL, text) if re.match(r"(?!.*://).*[\d/]", each[1])]
     found = (each[0] for pattern in _MODELS for each in first_matches(re.compile(pattern, re.ASCII), text))
     names = [each for each in found if not each.endswith((".py", ".yaml", ".json", ".sh", ".jinja"))]
+    names = [each for each in names if not GPU.fullmatch(each.partition("/")[0])]
     # A report goes on to name models that work, or that only embed.
     family = FAMILY.search(text.lstrip().partition("\n")[0])
     names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
     names += [each[1].strip() for each in first_matches(_FIELD_OF_A_MODEL, text) if re.search(r"\d", each[1])]
-    return [*stated, *names, *(each[0] for each in first_matches(FAMILY, text) if roughly)]
+    rough = (each[0] for each in first_matches(FAMILY, _NO_MODEL.sub(" ", text)) if roughly)
+    return [*stated, *names, *rough]
 
 
 def broken_model(names: list[str], lines: list[str], text: str) -> str | None:

@@ -39,6 +39,7 @@ _LEFT_OUT = re.compile(
     r"(?i)\n[. …]*[(\[][^\n]{0,60}(?:continues|goes on|truncated|omitted|snip)[^\n]{0,40}[)\]][. …]*\Z"
 )
 _ELLIPSIS = re.compile(r"\s?[(\[（]?(?:\.{3,12}|…{1,2})[)\]）]?(?: ?[(\[（][^()\[\]（）\n]{1,40}[)\]）])?\s*\Z")
+_LEAVES_FRAMES_OUT = re.compile(r"(?m)^ *(?:\.{3,12}|…{1,2}) *\n.*choices")
 _REMARK = re.compile(r" ++[(（][^()（）\n]{1,60}[)）]\s*\Z")
 _A_NAME = re.compile(r"\w[\w.:-]{0,127}")
 _LEAKS = re.compile(
@@ -77,6 +78,12 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
         elif is_blank and not is_empty and reply.cut_off is None and reply.source != "server's answer":
             draft.ignored.append(f"{where}: it holds no text, and may not have been copied to its end.")
             draft.unanswered.append(reply)
+        elif (
+            reply.has_gaps
+            and not faults_in(reply)
+            and _LEAVES_FRAMES_OUT.search(paste.text, reply.at, reply.at + _REACH)
+        ):
+            draft.ignored.append(f"{where}: it shows no fault, and some of its chunks are left out.")
         elif _OF_TRAINING_DATA.search(caption_of(reply.at, paste)[-40:]):
             draft.ignored.append(f"{where}: it is a training row, as for `trained_on`.")
         elif said_before(paste, reply.at) is Said.WISHED and not faults_in(reply):

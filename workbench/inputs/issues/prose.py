@@ -15,7 +15,7 @@ from workbench.text.display import shortened
 _SYMPTOM_LENGTH = 500
 TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "markdown", "md", "output", "none")
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
-_TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
+_TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z][\w .-]{0,19}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
 # It may begin as a command or as code does, and then goes on in words.
 _BARE_TITLE = re.compile(r"""(?:ollama (?!run )|vllm (?!serve )|--\w|\w+=\w)[^"':]*?(?::\w+)?(?: [a-z]+,?){4}.*""")
 _ANOTHER_SPEAKER = re.compile(r"\n(?!\d)[\w.-]{1,40}[:：] (?=\S)")
@@ -136,6 +136,9 @@ def quotations(passage: Passage) -> Iterator[tuple[str, str, str]]:
         for found in () if is_of_a_machine(line) else first_matches(words.QUOTATION, line[:8_000], 8):
             text = found[found.lastindex or 0]
             is_a_word = found[0][0] != "`" and text.isalpha()
+            if line[found.end() :][:1] == ":" and line[: found.start()].rstrip().endswith(("{", '",')):
+                # It is a key of an object.
+                continue
             if is_a_word or STUTTER.search(text) or not _NAME_LIKE.fullmatch(text):
                 is_introduced = passage.is_introduced and line is passage.lines[0] and not found.start()
                 before = passage.lead if is_introduced else line[: found.start()]

@@ -9,14 +9,15 @@ from workbench.analysis.filler import is_filler
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.analysis.periods import closing_repeats
 from workbench.analysis.plain_text import text_findings
+from workbench.analysis.salad import is_a_scrap_of_salad
 from workbench.analysis.text_finding import in_text, quotation
 from workbench.chat.reasoning import find_thinking, lone_closing
 from workbench.chat.tool_calls import find_calls
 from workbench.inputs.issues.draft import QuotedReply
 from workbench.schema.trace import Finding
 
-# Whoever reports a collapse or a loop quotes only a little of it: so many repeats, of words and of marks.
-_QUOTED_WORDS, _QUOTED_MARKS = 6, 16
+# Whoever reports a collapse or a loop quotes only a little of it: so many repeats, of words, digits and marks.
+_QUOTED_WORDS, _QUOTED_DIGITS, _QUOTED_MARKS = 6, 12, 16
 # Of a reply's last characters, runs of one word or syllable fill this share. Prose and names stay under a third.
 _TAIL, _SHORTEST, _IN_RUNS = 240, 40, 0.4
 _RUN = re.compile(r"( ?(?!(.)\2\2)[^\W\d_]{3,16}?| ?[^\0-\x7f\W]{1,4}?)\1{3,}")
@@ -37,9 +38,9 @@ def faults_in(reply: QuotedReply, tools: list[Any] | None = None, *, leaks: bool
     if not found and reply.source == "quoted output":
         # People stop copying a loop at the end of a sentence, where a whole reply would have ended by itself.
         found = [each for each in text_findings(text.rstrip().rstrip(".!?。！？")) if each.code == _LOOP]
-    found = (
-        found or [*_start_of_a_loop(text.rstrip(), reply.is_sure)] or [*_runs(text.rstrip() if reply.is_sure else "")]
-    )
+    found = found or [*_start_of_a_loop(text.rstrip(), reply.is_sure)]
+    if reply.is_sure:
+        found = found or [*_runs(text.rstrip())] or [*_start_of_salad(text)]
     for written in find_calls(text, tools)[:1] if tools is not None and not reply.calls else ():
         name = f" to {quotation(written.call.name)}" if written.call else ""
         message = f"A call{name} is left in the text. It is in {written.format.name}'s format."
@@ -60,7 +61,8 @@ def _start_of_a_loop(text: str, is_sure: bool) -> Iterator[Finding]:
             return
         if len(repeat.unit) == 1:
             needed = _QUOTED_WORDS if is_all and re.match("[A-WYZ@?！]", unit) else None
-            needed = needed or (_QUOTED_MARKS if is_sure and re.match(r"[!@]|(?![a-zA-Z])[^\W\d_]", unit) else None)
+            needed = needed or (_QUOTED_MARKS if is_sure and re.match(r"[!@?]|(?![a-zA-Z])[^\W\d_]", unit) else None)
+            needed = needed or (_QUOTED_DIGITS if is_all and is_sure and unit.isdecimal() else None)
         elif is_filler(repeat.unit):
             needed = (
                 _QUOTED_MARKS if is_sure and not re.search(r"[\w\n]" if is_all else r"[^ #()]", repeat.unit) else None
@@ -80,3 +82,9 @@ def _runs(text: str) -> Iterator[Finding]:
     if len(tail) >= _SHORTEST and (share := sum(len(run[0]) for run in _RUN.finditer(tail)) / len(tail)) >= _IN_RUNS:
         message = f"Runs of one word fill {share:.0%} of the reply's end: {quotation(tail)}."
         yield in_text(catalogue.REPETITION_LOOP, range(len(text) - len(tail), len(text)), message, "repeats", "warning")
+
+
+def _start_of_salad(text: str) -> Iterator[Finding]:
+    if is_a_scrap_of_salad(text):
+        message = f"The reply holds scraps of several scripts: {quotation(text)}."
+        yield in_text(catalogue.GIBBERISH, range(len(text)), message, "word salad", "warning")

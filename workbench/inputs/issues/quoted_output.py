@@ -20,6 +20,7 @@ from workbench.inputs.issues.passages import BEFORE_GENERATING, Passage, is_of_a
 # Rules, progress bars, ellipses and placeholders are made of the other characters.
 _RUN = re.compile(
     r"([^\s\w=*#~`.\-─━═|+^█▉…。]|[A-EG-WYZ1-8])\1{15,}+|(<unk>|<pad>|<unused\d+>|\[PAD\])(?> ?\2){2,}|\ufffd{3,}"
+    r"""|(?<![a-z])(?![xa-f])(?!(.)\3)([a-z]{2,4}?)\4{7,}+|(?<=[是出]["“])[!！]{3,}(?=["”])"""
 )
 _SHORT_RUN = re.compile(
     r"(?i:output|print|produc|generat|repl[yi]|respon|answer|return|endless|输出)[^.,`\"“\n]{0,40}?[ (（:：]"

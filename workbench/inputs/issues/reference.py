@@ -58,7 +58,7 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
     if not blamed and len(setups) == 2 and (by_flags := blamed_by_its_flags(setups[0], setups[1], paste.rest())):
         blamed = [by_flags]
     for index, setup in enumerate(setups):
-        own = said_before(paste, setup.at, setups[index - 1].at if index else -1)
+        own = said_before(paste, setup.at, setups[index - 1].at if index else -1, _if_known(setup.engine))
         if not own and index + 1 < len(setups) and _is_praised_in(paste.rest()[setup.at : setups[index + 1].at], lines):
             own = Said.WORKS
         beside_another = bool((engines | {*bad}) - {setup.engine, ""})
@@ -98,6 +98,11 @@ def judge(setups: list[LaneDraft], lines: list[str], model: str, paste: Paste, d
             draft.compared.append(f"The lane runs in transformers too. To test {failing[0].engine}, set `endpoint`.")
         if not (failing[0].checkpoint.get("model") or (others[0] == LOCAL and not failing[0].is_request)):
             setups.append(_named(others[0], works=True))
+
+
+def _if_known(engine: str) -> str:
+    """One that prose can name. Unsloth, say, is spoken of as transformers."""
+    return engine if engine in ENGINES else ""
 
 
 def _is_blamed_by_name(setup: LaneDraft, judged: list[tuple[str, Said | None]]) -> bool:
@@ -155,7 +160,11 @@ def choose_reference(setups: list[LaneDraft], worst: LaneDraft, draft: ParseStat
     if len(setups) > 1 and not any(each.works or each.fails for each in setups):
         draft.compared.append("Which of the runs fail was not found, so each is a lane. One may be there to compare.")
     model, reference = worst.checkpoint.get("model"), None
-    if isinstance(model, str) and not OF_GGUF_FILES.search(model):
+    if isinstance(model, str) and OF_GGUF_FILES.search(model):
+        draft.compared.append(
+            "For a local reference, add a lane with the served file, as `owner/repository/file.gguf`."
+        )
+    elif isinstance(model, str):
         why = "the server's checkpoint here. Remove it if it is too large"
         reference = _add_local("local", worst.checkpoint, why, worst, setups, draft)
     # The lane above then tells the conversion from the engine.

@@ -84,6 +84,14 @@ def read_scripts(paste: Paste, draft: ParseState) -> None:
         )
 
 
+def _is_a_forward_pass(call: Call) -> bool:
+    """A pipeline is called to generate. A model that came from `from_pretrained` only gives logits."""
+    made = call.on
+    while isinstance(made, Call) and not made.verb.endswith("pretrained"):
+        made = made.on
+    return isinstance(made, Call)
+
+
 class _Reading:
     """Goes through the calls in order, and keeps what each model has become."""
 
@@ -115,7 +123,7 @@ class _Reading:
             self._shared["seed"] = call.argument(0, "seed")
         elif own and call.name.endswith("completions.create"):
             self.run(own, call)
-        elif _RUNS.fullmatch(call.verb) or (own and "." not in call.name and not call.on.verb.endswith("pretrained")):
+        elif _RUNS.fullmatch(call.verb) or (own and "." not in call.name and not _is_a_forward_pass(call)):
             # A model with no known source is the last one loaded, unless the call is another library's.
             is_foreign = self.last and self.last.engine == "vLLM" and call.keywords.keys() & _ONLY_IN_TRANSFORMERS
             is_last = isinstance(call.on, Symbol) and "." in call.name and not is_foreign

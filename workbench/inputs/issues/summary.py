@@ -49,7 +49,7 @@ def _tidy(lines: Iterable[str]) -> list[str]:
 def _faults(reply: QuotedReply, paste: Paste) -> list[str]:
     place = f"the {reply.source} at line {paste.line_at(reply.at)}"
     lines = [f"{each.severity}[{each.code}] {place}: {each.message}" for each in reply.faults]
-    return lines or [f"No fault shows in the text of {place}."]
+    return lines or [f"The checks find no fault in {place}. They miss wrong answers, and some short garbage."]
 
 
 def _read(setup: LaneDraft, paste: Paste, named: bool) -> str:

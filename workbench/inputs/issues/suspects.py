@@ -40,6 +40,10 @@ _SUSPECTS = (
      "Ask one of its training rows, with the same template and system prompt"),
     (Cause.TRAINING, "tuned reserved", "A base model's chat tokens are untrained, and so all alike",
      "Run `workbench diagnose` with its rows as `trained_on`, and look for `end-token-unlearned`"),
+    (Cause.SERVER, "concurrent served", "It is said to break when requests run together",
+     "Send one request alone, and then several copies of it at once"),
+    (Cause.SERVER, "parallel served", "It is said to break when the model is split over GPUs",
+     "Run it on one GPU, or with a smaller model of the family on one and on two"),
     (Cause.PROMPT_WORDING, "prompts-differ", "One prompt works and another fails",
      "Reword the failing prompt at the same number of tokens"),
     (Cause.PROMPT_LENGTH, "prompts-differ", "The two prompts may also differ in length, which picks the kernel",
@@ -68,7 +72,7 @@ _SUSPECTS = (
      "Run the same prompt in bfloat16 or float32"),
     (Cause.MERGE, "merged garbage|loop|collapse|worse|no-effect", "The adapter may have gone into another base",
      "Run `workbench compare ADAPTER MERGED`"),
-    (Cause.QUANTIZATION, "quantization garbage|loop|collapse|worse", "The weights are quantized",
+    (Cause.QUANTIZATION, "quantization garbage|loop|collapse|worse", "A quantization is named",
      "Run the same prompt on the unquantized model"),
     (Cause.ADAPTER, "adapter garbage|loop|collapse|empty|worse", "An adapter is loaded", "Run it without the adapter"),
     (Cause.PADDING, "batch garbage|collapse|empty|worse", "It runs in a padded batch", "Run the prompt alone"),
@@ -94,9 +98,9 @@ _OF_A_FINDING = {
     catalogue.TOOL_CALL_INVALID.code: "invalid-call",
     catalogue.REASONING_LEAKED.code: "reasoning",
 }
-_OF_A_SYMPTOM = {*SYMPTOMS} - {"long", "tuned", "merged", "no-effect"}
+_OF_A_SYMPTOM = {*SYMPTOMS} - {"long", "tuned", "merged", "no-effect", "concurrent", "parallel"}
 _ON_TRANSFORMERS = ("Unsloth", "axolotl")
-_QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48]|q\d_")
+_QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48](?!\.py)|q\d_")
 # Longer than any word or address.
 _NO_SPACES = re.compile(r"[!-~]{100}")
 

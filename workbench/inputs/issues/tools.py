@@ -60,7 +60,12 @@ _PEFT_FLAGS = {"model_id": "adapter", "adapter_name": ""}
 _MODEL = ("model",)
 _EVAL_FLAGS = {"model": "backend", "M": "backend", "a": "model_args", "b": "batch_size"}
 _VLLM = r"vllm serve|vllm[./]entrypoints[./](?:openai[./])?api_server(?:\.py)?|vllm-openai[\w:.@-]{0,99}+(?: +serve)?"
-_LLAMA_RUNS = r"(?:llama|llava)-(?:(?:\w{1,12}-)?cli|completion|speculative(?:-simple)?|parallel|perplexity)"
+# In the full image, the first flag picks the program.
+_LLAMA_IMAGE = r"llama\.cpp:{}[\w.-]{{0,40}}+"
+_LLAMA_RUNS = (
+    r"(?:llama|llava)-(?:(?:\w{1,12}-)?cli|completion|speculative(?:-simple)?|parallel|perplexity)"
+    rf"|{_LLAMA_IMAGE.format('light')}|{_LLAMA_IMAGE.format('full')} (?:-r|--run)"
+)
 # Other programs are called `main` and `server` too.
 _OLD_NAME = r"(?<!\.main)(?<![._]server)(?=(?:\.exe)? +-[^\n]{0,600}?\.(?:gguf|bin)\b| -m )"
 
@@ -68,7 +73,10 @@ OLLAMA = Tool("Ollama", "ollama run", 11434, {}, ("model", "prompt"), {"temperat
 # The field that each path of its own API takes the prompt from.
 OLLAMA_ASKS_IN = {"/api/chat": "messages", "/api/generate": "prompt"}
 LLAMA_SERVER = Tool(
-    "llama.cpp", rf"llama-server|llama\.cpp:server[\w.-]{{0,40}}+|server{_OLD_NAME}", 8080, _LLAMA_FLAGS
+    "llama.cpp",
+    rf"llama-server|{_LLAMA_IMAGE.format('server')}|{_LLAMA_IMAGE.format('full')} (?:-s|--server)|server{_OLD_NAME}",
+    8080,
+    _LLAMA_FLAGS,
 )
 # Its engine is the report's, and it counts only if it is given a model and a prompt.
 _A_SCRIPT, _FURTHER_ON = r"(?:[\w-]{1,60}+\.py|(?<=-m )[\w.]{1,60}+)", r"(?:.|\\\n){0,999}?\s"

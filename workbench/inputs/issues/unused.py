@@ -10,13 +10,15 @@ from workbench.inputs.issues.judgements import Said, clauses
 from workbench.inputs.issues.model_names import mentioned_models
 from workbench.inputs.issues.needs import is_public
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
-from workbench.inputs.issues.paste import Paste
+from workbench.inputs.issues.paste import TAKEN, Paste
 from workbench.inputs.issues.requests import endpoints_in
 from workbench.text.display import one_line
 
 _TUNING = re.compile(
-    r"(?i)(?<![a-z])(?<!and apply )q?lora|adapter(?!, if any)|(?<!rope_)fine-?tun|\b(?:sft|dpo|grpo)\b(?!-)|微调"
+    r"""(?i)(?<![a-z])(?<!and apply )q?lora(?!\w*["']?[:=] ?(?:\[\]|none|false|null))|adapter(?!, if any)"""
+    r"|(?<!rope_)(?<!<\|)fine-?tun|\b(?:sft|dpo|grpo)\b(?!-)|微调"
 )
+_OF_A_LOADER = re.compile(r"\W*(?:llm_|llama_|clip_|common_|ggml_|gguf_|load\w*:|print_info:|init\w*:|main:|srv )")
 _IMAGE = re.compile(r"load_image\(|Image\.open\(|--images?\b|\bimages?=|<image>")
 _SETTING = re.compile(
     r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt"
@@ -39,12 +41,14 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
     kept = "\n".join(str(each) for each in (*held, draft.reported["output"]) if each)
 
     names = {_squeezed(kept): ""}
-    for name in mentioned_models(paste.rest(), roughly=True):
+    # A log names the files, tensors and architecture of the model that did run.
+    told = "\n".join(TAKEN * len(each) if _OF_A_LOADER.match(each) else each for each in paste.rest().split("\n"))
+    for name in mentioned_models(told, roughly=True):
         is_known = name in kept if is_public(name) else any(_squeezed(name) in each for each in names)
         names |= {} if is_known else {_squeezed(name): name}
     names |= {each[1]: each[1] for each in first_matches(_COMMENTED_MODEL, paste.text) if each[1] not in kept}
     if others := ", ".join(filter(None, names.values())):
-        draft.ignored.append(f"Models that are named, and that no lane runs: {others}.")
+        draft.ignored.append(f"Names that may be of models, and that no lane has: {others}.")
     if types := {each[0] for each in first_matches(_GGUF_TYPE, paste.rest()) if each[0].lower() not in kept.lower()}:
         draft.ignored.append(f"Quantizations that are named, and that no lane loads: {', '.join(sorted(types))}.")
     if others := ", ".join(sorted(each for each in endpoints_in(paste.rest()) if each not in kept)):
@@ -53,7 +57,7 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
         draft.ignored.append(f"{paste.where('image', image.start())}: no lane sends one. Add it to `messages`.")
     loads = [*(each.settings | each.checkpoint for each in setups), *(each.source for each in draft.conversions)]
     has_an_adapter = any("adapter" in each for each in loads)
-    if not has_an_adapter and (tuning := _TUNING.search(paste.rest())):
+    if not has_an_adapter and (tuning := _TUNING.search(told)):
         where = paste.where("adapter or fine-tuning", tuning.start())
         draft.ignored.append(f"{where}: no lane loads an adapter, so check that the model is not only the base.")
     for where in (paste.where("section", each.start) for each in paste.remedies):
