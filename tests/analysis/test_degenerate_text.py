@@ -354,3 +354,9 @@ def test_a_reply_that_ends_in_empty_brackets_loops():
 )
 def test_answers_about_code_and_formats_are_healthy(text):
     assert codes(text, "How do I do it?") == []
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("<li>", "</li>"), ('- "', '"'), ("- **", "**")])
+def test_a_loop_that_ends_in_an_opening_mark_was_cut_off(opening, closing):
+    cycle = "".join(f"{opening}{name}{closing}\n" for name in ("Ash", "Birch", "Cedar", "Larch", "Rowan"))
+    assert [(each.code, each.severity) for each in text_findings(f"Trees:\n{cycle * 5}{opening}")] == [(LOOP, "error")]

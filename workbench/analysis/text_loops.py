@@ -195,7 +195,9 @@ def is_stuck(text: str, cut_off: bool | None) -> bool:
 
 def _breaks_off(text: str, repeat: Repeat) -> bool:
     next_character = text[-len(repeat.unit)]
-    return (next_character not in "\r\n" and text[-1] not in CLOSES_A_SENTENCE) or leaves_a_fence_open(text)
+    # A tag, a quotation mark or an asterisk with a word right behind it has opened something.
+    closes = text[-1] in CLOSES_A_SENTENCE and not (text[-1] in ">\"'`*" and next_character.isalnum())
+    return (next_character not in "\r\n" and not closes) or leaves_a_fence_open(text)
 
 
 def reaches(repeat: Repeat, needed: tuple[tuple[float, int], ...], by_words: bool = True) -> bool:
