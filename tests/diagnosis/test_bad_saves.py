@@ -77,6 +77,7 @@ def test_an_adapter_left_in_the_folder_is_named(tiny, tiny_lora, tmp_path):
         shutil.copytree(source, tmp_path, dirs_exist_ok=True)
     found = compared(tiny, tmp_path)
     assert (found.cause, "adapter_config.json" in found.explanation[0]) == ("bad-weights", True)
+    assert found.other_causes == []
 
 
 def zeroed(folder, base, rows):
@@ -180,3 +181,36 @@ def test_a_lost_decoder_is_found_and_explains_no_wrong_answer(tiny, tmp_path):
     trace = workbench.diagnose(case(tiny, tokenizer=str(tmp_path), **WRONG))
     assert "Ġrain" in only(trace, "tokenizer-damaged").message
     assert diagnosis(trace, "expectation-failed").cause == "undetermined"
+
+
+def test_what_an_earlier_save_lacks_is_not_blamed_on_the_merge(tiny, tiny_lora, tmp_path):
+    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+    AutoModelForCausalLM.from_pretrained(models.merged(tmp_path / "whole", tiny, tiny_lora)).save_pretrained(
+        tmp_path, max_shard_size="4MB"
+    )
+    os.utime(tmp_path / "model.safetensors", (2**30, 2**30))
+    found = compared(tiny_lora, tmp_path)
+    assert (found.cause, found.other_causes, "newer weights" in found.explanation[0]) == ("bad-weights", [], True)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}",
+        "{% for m in messages %}<|im_start|>{{ m.role }}\\n{{ m.content }}<|im_end|>\\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\\n{% endif %}",
+    ],
+    ids=["no roles", "escaped line breaks"],
+)
+def test_a_saved_template_that_is_broken_is_replaced(tiny, tmp_path, template):
+    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "chat_template.jinja").write_text(template)
+    expect = {"contains": run(tiny, template="chatml", temperature=0).lanes[0].text}
+    found = diagnosis(workbench.diagnose(case(str(tmp_path), temperature=0, expect=expect)), "expectation-failed")
+    assert (found.cause, found.fix) == ("template", {"template": "chatml"})
+
+
+def test_a_limit_from_the_generation_config_is_traced_to_it(tiny, tmp_path):
+    limited = models.with_json(tmp_path, tiny, "generation_config.json", max_new_tokens=3)
+    assert "generation_config.json" in only(run(limited, max_new_tokens=None), "token-limit").message
+    assert "generation_config.json" not in only(run(limited, max_new_tokens=2), "token-limit").message

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 import workbench
 from tests.reference.conftest import CODE, diagnosed, pair, severity
@@ -12,6 +13,9 @@ from tests.support import models
 from tests.support.stock import Stock, only
 from workbench.checkpoints import hardware
 from workbench.checkpoints.model_cache import ModelCache
+from workbench.diagnosis.diagnose import add_diagnoses
+from workbench.diagnosis.expectation.quantization import lost_to_quantization
+from workbench.engines.interface import RunContext
 from workbench.engines.local import engine
 
 ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}
@@ -167,3 +171,17 @@ def test_a_diagnosis_without_a_reference_suggests_the_base_in_the_model_card(goo
     (tmp_path / "README.md").write_text("---\nbase_model: acme/heron\n---\n")
     trace = workbench.diagnose(workbench.Case(model=str(tmp_path), prompt="Hi", force="Hello."))
     assert f"workbench compare acme/heron {tmp_path}" in trace.suggestions[0]
+
+
+@pytest.mark.parametrize(("other", "cause"), [({}, "quantization"), ({"temperature": 0.1}, None)])
+def test_an_answer_that_only_the_quantized_file_loses(good, tmp_path, other, cause):
+    options = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")}
+    AutoModelForCausalLM.from_pretrained(good, device_map="cpu", **options).save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(good).save_pretrained(tmp_path)
+    expect = {"contains": workbench.run(pair(good, good, temperature=0)).lanes[0].text}
+    trace = workbench.run(pair(good, {"model": str(tmp_path)} | other, temperature=0, expect=expect))
+    shown = lost_to_quantization(trace, trace.lanes[1])
+    assert (shown and "quantization") == cause
+    if cause:
+        *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code="expectation-failed")
+        assert {each.finding: each.cause for each in trace.diagnoses}["expectation-failed"] == cause

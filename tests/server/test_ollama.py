@@ -21,6 +21,8 @@ def url(tmp_path_factory, smol_gguf):
     )
     modelfiles = {name: f'FROM {smol_gguf}\nTEMPLATE """{text}"""' for name, text in templates.items()}
     modelfiles["stops"] = f'{modelfiles["whole"]}\nPARAMETER stop " is"\nPARAMETER repeat_penalty 1'
+    banker = "You are the assistant of Acme Bank. You help customers with their finances."
+    modelfiles["banker"] = f"{modelfiles['whole']}\nSYSTEM {banker}\nMESSAGE user Hi\nMESSAGE assistant Hello."
     with ollama(folder, modelfiles, OLLAMA_CONTEXT_LENGTH="256") as address:
         yield address
     shutil.rmtree(folder)
@@ -76,3 +78,23 @@ def test_a_stop_in_the_modelfile_is_found_with_a_reference_and_without(url):
     assert (found.cause, found.verified, '" is"' in found.explanation[0]) == ("stop-tokens", True, True)
     alone = workbench.Case(endpoint=url, model="stops", temperature=0, expect={"contains": "Paris"}, **asked)
     assert [(each.cause, each.verified) for each in workbench.diagnose(alone).diagnoses] == [("stop-tokens", True)]
+
+
+def test_a_lost_template_and_not_the_wording_is_why_the_reply_is_empty(url):
+    case = workbench.Case(endpoint=url, model="lost", prompt="What is the capital of France?", temperature=0)
+    assert {each.finding: each.cause for each in workbench.diagnose(case).diagnoses}["empty-reply"] == "template"
+
+
+def test_what_the_modelfile_adds_is_shown_and_its_system_prompt_is_tried(url):
+    asked = {
+        "prompt": "Who are you?",
+        "temperature": 0,
+        "max_new_tokens": 24,
+        "expect": {"excludes": ["Acme", "financ"]},
+    }
+    trace = workbench.diagnose(workbench.Case(endpoint=url, model="banker", **asked))
+    assert [each.label for each in trace.findings if each.code == "system-injected"] == [
+        "system prompt added",
+        "turns added",
+    ]
+    assert [(each.cause, each.verified) for each in trace.diagnoses] == [("prompt-wording", True)]

@@ -6,6 +6,7 @@ import pytest
 
 import workbench
 from tests.server.conftest import case_for
+from tests.support.models import SMOL
 from tests.support.real_servers import llama_server
 from tests.support.stock import faults
 from tests.support.stub_server import chunk, ending, saying
@@ -134,3 +135,82 @@ def test_llama_cpps_dry_is_one_of_its_own_penalties(stub):
     server = stub(lambda body: saying(body, ["4821" if body.get("dry_multiplier") == 0 else "4837"]), owner="llamacpp")
     (found,) = workbench.diagnose(case_for(server, temperature=0, expect={"contains": "4821"})).diagnoses
     assert (found.cause, found.fix["extra_body"]) == ("sampler", {"dry_multiplier": 0})
+
+
+def asking_for(**field):
+    return with_schema(schema={"type": "object", "properties": {"enum": field}, "required": ["enum"]})
+
+
+FRANCE = {"model": "any", "prompt": "What is the capital of France?", "temperature": 0, "max_new_tokens": 24}
+
+
+@pytest.fixture(scope="module")
+def llama(smol_gguf):
+    with llama_server(smol_gguf, "--jinja") as url:
+        yield url
+
+
+def test_a_schema_that_rules_the_answer_out_is_loosened(stub):
+    def answer(body):
+        field = (
+            body.get("response_format", {}).get("json_schema", {}).get("schema", SCHEMA)["properties"].get("enum", {})
+        )
+        return saying(body, [json.dumps({"enum": field.get("enum", ["Paris"])[0][: field.get("maxLength")]})])
+
+    for field in ({"enum": ["Berlin"]}, {"type": "string", "maxLength": 3}):
+        case = case_for(stub(answer), extra_body=asking_for(**field), expect={"contains": "Paris"})
+        (found,) = workbench.diagnose(case).diagnoses
+        assert (found.fix, found.verified) == ({"extra_body": asking_for(type="string")}, True)
+        assert f"`{[*field][-1]}`" in found.headline
+
+
+def test_tokens_that_llama_servers_parser_keeps_back_make_no_gap(llama):
+    lanes = [
+        {"name": "good", "model": SMOL, "dtype": "float32"},
+        {"name": "bad", "endpoint": llama, "extra_body": asking_for(enum=["Paris", "Rome"])},
+    ]
+    served = workbench.run(workbench.Case(**FRANCE, reference="good", lanes=lanes)).lanes[1]
+    assert served.server.completion_tokens > served.server.logprobs + 1
+    assert (served.against.is_fault, served.against.gap) == (False, pytest.approx(0, abs=0.02))
+
+
+def test_markup_that_is_taken_out_of_the_text_keeps_its_own_bytes(stub):
+    pieces = ["```", "json", "\n", "{", "\n ", ' "', "a", '":', " 1", "}", "\n", "```"]
+
+    def answer(body):
+        whole = saying(body, pieces, logprob=-0.5)
+        whole.body["choices"][0]["message"]["content"] = "".join(pieces[3:-2])
+        return whole
+
+    tokens = workbench.run(case_for(stub(answer), stream=False)).lanes[0].tokens
+    assert [bytes.fromhex(each).decode() for each in tokens.bytes] == pieces
+    assert tokens.part[:4] == ["hidden", "hidden", "hidden", None]
+
+
+def test_llama_server_whose_end_token_is_text_or_is_shown(smol_gguf, llama):
+    with llama_server(smol_gguf, "--override-kv", "tokenizer.ggml.eos_token_id=int:314") as url:
+        found = causes(workbench.diagnose(workbench.Case(**FRANCE, endpoint=url, expect={"contains": "Paris"})))
+    assert found == dict.fromkeys(["early-stop", "expectation-failed"], ("stop-tokens", None))
+    assert faults(workbench.run(workbench.Case(**FRANCE, endpoint=llama))) == []
+    with llama_server(smol_gguf, "--special") as url:
+        found = causes(workbench.diagnose(workbench.Case(**FRANCE, endpoint=url, expect={"excludes": "<|im_end|>"})))
+    assert found == {"expectation-failed": ("stop-tokens", {"stop": ["<|im_end|>"]})}
+
+
+@pytest.mark.parametrize(("scale", "fix"), [(0, {"extra_body": {"lora": [{"id": 0, "scale": 1}]}}), (1, None)])
+def test_a_served_lora_is_tried_on_and_off(stub, scale, fix):
+    def answer(body):
+        return saying(body, ["Paris" if body.get("lora", [{"scale": scale}])[0]["scale"] != scale else "Rome"])
+
+    loras = [{"id": 0, "path": "/home/ana/tuned.gguf", "scale": scale}, {"id": "junk"}]
+    server = stub(answer, owner="llamacpp", **{"lora-adapters": loras})
+    trace = workbench.diagnose(case_for(server, expect={"contains": "Paris"}))
+    assert causes(trace) == {"expectation-failed": ("adapter", fix)}
+    assert [each.file for each in trace.lanes[0].server.loras] == ["tuned.gguf"]
+
+
+def test_a_question_that_names_a_tool_does_not_hide_that_the_tools_are_dropped(stub):
+    rendered = {"apply-template": {"prompt": "<|user|>How is the weather?<|assistant|>"}}
+    server = stub(lambda body: saying(body, ["Fine."]), owner="llamacpp", **rendered)
+    trace = workbench.diagnose(case_for(server, prompt="How is the weather?", tools=TOOLS, expect={"calls": "weather"}))
+    assert causes(trace)["expectation-failed"] == ("template", None)

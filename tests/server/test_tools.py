@@ -166,3 +166,9 @@ def test_a_response_format_that_keeps_the_model_from_calling_is_named(stub):
     case = case_for(server, tools=TOOLS, extra_body=body, temperature=0, expect={"calls": "weather"})
     (found,) = workbench.diagnose(case).diagnoses
     assert (found.cause, found.fix) == ("sampler", {"extra_body": {"response_format": None, "user": "me"}})
+
+
+def test_a_call_in_pythons_quotes_is_named_as_such(stub):
+    text = f"<tool_call>\n{ {'name': 'weather', 'arguments': {'city': 'Porto'}} }\n</tool_call>"
+    _, findings = served(stub(lambda body: saying(body, [text])), tools=TOOLS)
+    assert ["single quotes" in each.message for each in findings if each.code == "tool-call-invalid"] == [True]

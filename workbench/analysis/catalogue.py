@@ -137,9 +137,9 @@ EARLY_STOP = Kind(
     "error",
     Nature.NEEDS_THE_END,
     meaning="The checkpoint stops at a token that is ordinary text, so replies break off.",
-    rule="Its `eos_token_id` holds an id that is no added or end token. A warning until a reply meets it.",
+    rule="Its `eos_token_id`, or llama-server's, is no added or end token. A warning until a reply meets it.",
     causes="A generation config from another model.",
-    next_step="Take that id out of `eos_token_id` in generation_config.json.",
+    next_step="Take that id out of `eos_token_id` in generation_config.json. For a server, then convert again.",
     proves=Cause.STOP_TOKENS,
 )
 EMPTY_REPLY = Kind(

@@ -18,6 +18,8 @@ TURN_START = re.compile(
 _CONTROL_MARKERS = re.compile(r"<[|｜][^\s<>|｜]{1,40}[|｜]>|</?s>|<(?:start_of_turn|end_of_turn|bos|eos)>")
 # Zephyr and Llama 2 were trained with these as plain text, so they count only in a foreign template.
 PLAIN_MARKERS = re.compile(r"<\|(?:system|user|assistant)\|>|\[/?INST\]|<</?SYS>>")
+# A template that was escaped once too often writes a backslash and an "n" after its markers and roles.
+ESCAPED_BREAK = re.compile(r"(?:[|｜]>|_turn>|\b(?:user|assistant|system|model))\\n")
 # Control and format characters: the inside of a character class.
 ZERO_WIDTH = "\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufeff"
 

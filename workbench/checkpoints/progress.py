@@ -48,3 +48,14 @@ def reporting_load(message: str, on_progress: OnProgress) -> Iterator[None]:
         yield
     finally:
         logging.set_tqdm_hook(previous)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For calls in which transformers only remarks on what the findings report."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)

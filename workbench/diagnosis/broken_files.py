@@ -37,7 +37,7 @@ def _converters_mistake(search: Search, own: float) -> Defect | None:
     using, settings = LocalEngine(search.runner.context).using, of_the_base(search, {})
     for mistake in (each for each in using(partial(mistakes_to_try, settings)) if each.is_subtle or own > MENDED):
         if is_mended(bits := using(partial(bits_on_a_longer_text, settings, undone=mistake)), own):
-            return _defect(search, Cause.CONVERSION, mistake.says, mistake.remedy, (own, bits))
+            return _defect(search, mistake.cause, mistake.says, mistake.remedy, (own, bits))
     search.skip(_TITLE, "none of them lets it predict ordinary text far better")
     return None
 

@@ -46,6 +46,8 @@ def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
     unlearned = list(filter(shows_an_unlearned_end, faults))
     if unlearned and fault.kind is kinds.MISSED_STOP and "marker" in fault.finding.evidence:
         return [Defect(unlearned[0], Cause.TRAINING)]
+    if fault.has(Nature.TOKEN_CHOICE) and (bare := [each for each in faults if each.evidence.get("is_bare")]):
+        return [Defect(bare[0], Cause.TEMPLATE)]
     if cause := cause_in_audit(fault.finding):
         return [Defect(fault.finding, cause)]
     if fault.was_forced and fault.has(Nature.TOKEN_CHOICE) and "shape" not in fault.finding.evidence:

@@ -14,6 +14,7 @@ from workbench.schema.trace import LaneTrace
 
 # The named templates that a checkpoint's own end-of-turn token gives away.
 _BY_TURN_END = {"<|im_end|>": "chatml", "<|eot_id|>": "llama3"}
+_OPENS_A_TURN = {"<|im_end|>": "<|im_start|>", "<|eot_id|>": "<|start_header_id|>"}
 
 
 def template(fault: Fault) -> Changes:
@@ -24,7 +25,7 @@ def template(fault: Fault) -> Changes:
         return "the training format is tried in its place"
     has_own_markers = given.template != "raw" and not lacks_its_markers(fault.lane)
     loses_text = facts.drops_the_question or facts.left_out or facts.missing_opening or facts.system == "dropped"
-    odd = facts.unknown_markers or loses_text
+    odd = facts.unknown_markers or loses_text or facts.has_escaped_breaks
     if given.template and has_own_markers and fault.has(Nature.TOKEN_CHOICE) and not (odd or facts.leading_bos > 1):
         return (
             "the template already uses this model's special tokens correctly, so another would only reword the prompt"
@@ -34,7 +35,7 @@ def template(fault: Fault) -> Changes:
         changes["BOS out of the prompt"] = {"prompt": re.sub(f"^(?:{re.escape(facts.bos)})+", "", given.prompt or "")}
     if given.template:
         changes["the tokenizer's own template"] = {"template": None}
-    changes |= usual_template(fault) if loses_text or lacks_its_markers(fault.lane) else {}
+    changes |= usual_template(fault) if loses_text or facts.has_escaped_breaks or lacks_its_markers(fault.lane) else {}
     masks = fault.has_an_appended_end
     listed = [Change(title, Cause.TEMPLATE, each, masks=masks, new_reply=True) for title, each in changes.items()]
     listed += around_the_template(fault, facts.system in ("dropped", "refused"), bool(facts.left_out))
@@ -42,9 +43,12 @@ def template(fault: Fault) -> Changes:
 
 
 def lacks_its_markers(lane: LaneTrace) -> bool:
-    """No turn of the prompt closes with the token that ends the model's own."""
-    facts = lane.prompt_audit
-    return bool(facts and facts.turn_end_id not in lane.prompt_ids and not facts.split_markers)
+    """No turn of the prompt closes with the token that ends the model's own, or none opens with its partner."""
+    if not (facts := lane.prompt_audit) or facts.split_markers:
+        return False
+    opening = _OPENS_A_TURN.get(facts.turn_end or "")
+    has_no_roles = bool(opening and lane.prompt_text and opening not in lane.prompt_text)
+    return facts.turn_end_id not in lane.prompt_ids or has_no_roles
 
 
 def usual_template(fault: Fault) -> dict[str, Overrides]:

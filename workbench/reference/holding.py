@@ -1,5 +1,7 @@
 """Hold one lane against its reference, in the way that the two allow."""
 
+from dataclasses import replace
+
 from workbench.reference.pairing import Pairing, Side
 from workbench.reference.two_servers import between_servers
 from workbench.reference.walk import Walk
@@ -17,10 +19,26 @@ def hold_against(pairing: Pairing) -> Against:
     try:
         if not (failure := _obstacle(good, bad)):
             is_scored = good.can_score or bad.can_score
-            return _unless_its_base(Walk(pairing).walk(), bad.lane) if is_scored else between_servers(pairing)
+            return _unless_its_base(_walk(pairing), bad.lane) if is_scored else between_servers(pairing)
     except WorkbenchError as error:
         failure = str(error).rstrip(".")
     return Against(reference=good.lane.name, failure=failure)
+
+
+def _walk(pairing: Pairing) -> Against:
+    good, bad = (_with_all_its_tokens(each, pairing) for each in (pairing.good, pairing.bad))
+    against = Walk(replace(pairing, good=good, bad=bad)).walk()
+    # Those of another request do not line up with the lane's tokens.
+    against.gaps = against.gaps if bad is pairing.bad else []
+    return against
+
+
+def _with_all_its_tokens(side: Side, pairing: Pairing) -> Side:
+    """A reply that is not streamed comes with every token."""
+    if not side.lacks_tokens or side.given.stream is False:
+        return side
+    whole = Side(pairing.rerun(side.given.model_copy(update={"stream": False}), None), side.given)
+    return whole if whole.has_logprobs else side
 
 
 def _obstacle(good: Side, bad: Side) -> str | None:

@@ -30,6 +30,12 @@ def wrong_files(good: Scorer, bad: Scorer, *, weights_differ: bool) -> list[Susp
     ]
 
 
+def hides_the_export(side: Scorer) -> bool:
+    """The tensors that are loaded are an earlier save's, or lie under one, and say nothing of the last."""
+    weights = side.about.lane.audit.weights if side.about.lane.audit else None
+    return bool(weights and (weights.shadowed_is_newer or weights.holds_an_adapter))
+
+
 def spare_rows(good: Scorer, reply: LaneTrace) -> list[Suspect]:
     """The reference cannot score a token that it has no row for."""
     if (token := first_spare_row(reply)) is None or token < (rows := good.about.lane.vocab_size or 0):

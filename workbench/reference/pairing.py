@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.chat.json_mode import asked_format
 from workbench.engines.interface import RunContext
 from workbench.schema.settings import ADAPTER_LOADING, SAMPLER, Settings
 from workbench.schema.trace import LaneTrace
@@ -24,10 +25,18 @@ class Side:
         return bool(self.given.model) and not self.given.endpoint
 
     @property
+    def lacks_tokens(self) -> bool:
+        """A parser sends no chunk for the markup that it takes out, so the rest would be scored after another text."""
+        lane, server = self.lane, self.lane.server
+        if not (server and server.logprobs and (lane.reasoning or lane.tool_calls or asked_format(server.request))):
+            return False
+        return (server.completion_tokens or 0) > server.logprobs + (lane.finish == "stop")
+
+    @property
     def has_logprobs(self) -> bool:
         """The model's own. Some servers give those from after the sampler, or only zeros."""
         tokens = self.lane.tokens
-        if not any(tokens.logprob) and not any(len(top or ()) > 1 for top in tokens.top_logprobs):
+        if self.lacks_tokens or not (any(tokens.logprob) or any(len(top or ()) > 1 for top in tokens.top_logprobs)):
             return False
         return self.software != "SGLang" or self.given.temperature in (0, 1)
 
@@ -37,7 +46,7 @@ class Side:
         given = self.given
         penalised = given.presence_penalty or given.frequency_penalty or given.repetition_penalty not in (None, 1)
         steered = given.tools or any((given.extra_body or {}).values()) or self.lane.forced
-        return self.lane.settings.get("temperature") == 0 and not penalised and not steered
+        return self.lane.settings.get("temperature") == 0 and not (penalised or steered or self.lacks_tokens)
 
     @property
     def software(self) -> str | None:

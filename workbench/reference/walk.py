@@ -157,7 +157,8 @@ class Walk:
         for difference in [each for each in untested if each.stage == "weights"] or untested:
             if left is not None and (left > max(MATTERS_NATS, allowed) or (twin and not is_quantized)):
                 difference.effect, difference.matters = left, left > max(MATTERS_NATS, allowed)
-                difference.proof = f"It cannot be planted. A gap of {left:.3f} nats has no other explanation."
+                verdict = "has no other explanation" if difference.matters else "is all that is left for it"
+                difference.proof = f"It cannot be planted. A gap of {left:.3f} nats {verdict}."
         if any(each.matters for each in untested):
             against.remaining = None
         elif is_quantized and not untested and all(each.stage.state != "not observed" for each in stages[:4]):
@@ -187,7 +188,8 @@ class Walk:
 
     def _engine(self) -> Examined:
         if not self._twin:
-            return not_observed("engine", "without logprobs, only picks at `temperature: 0` can be judged")
+            why = "without logprobs, only picks at `temperature: 0` can be judged"
+            return not_observed("engine", "its parser keeps some tokens back" if self._other.lacks_tokens else why)
         gap, dtype = self.gap(scorer=self._twin).mean, self._precisions[1].dtype
         if gap is None:
             return not_observed("engine", "the lane has no logprobs")

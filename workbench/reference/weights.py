@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from workbench.analysis.wording import listed
 from workbench.engines.interface import Planted
-from workbench.reference.layout import other_layers, wrong_files
+from workbench.reference.layout import hides_the_export, other_layers, wrong_files
 from workbench.reference.merges import CHECK_THE_ADAPTER, is_other_base, merges, strength_of
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
@@ -37,7 +37,7 @@ _REDO = {
 def weights_stage(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
     stage, layers = _by_tensor(good, bad)
     if wrong := wrong_files(good, bad, weights_differ=stage.stage.state != "same"):
-        return examined("weights", [*wrong, *stage.suspects]), layers
+        return examined("weights", [*wrong, *(() if hides_the_export(bad) else stage.suspects)]), layers
     return stage, layers
 
 

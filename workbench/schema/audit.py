@@ -167,6 +167,7 @@ class PromptAudit(Record):
     text_stops: list[int] = Field(default_factory=list)
     # The template's own indentation stands beside its markers.
     is_indented: bool = False
+    has_escaped_breaks: bool = False
     # The tokenizer does not give the conversation's text back.
     is_lossy: bool = False
 

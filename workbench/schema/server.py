@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, FiniteFloat, JsonValue
 
 from workbench.schema.audit import Record
 
@@ -43,6 +43,12 @@ class LogprobAnomalies(Record):
     merged: int = 0
 
 
+class ServedLora(Record):
+    id: int
+    file: str
+    scale: FiniteFloat
+
+
 class ServerExchange(Record):
     """`request` is the JSON body as it was last sent. It never holds a key."""
 
@@ -61,6 +67,10 @@ class ServerExchange(Record):
     # What Ollama's Modelfile sets for a request that does not.
     own_stops: list[str] = Field(default_factory=list)
     own_system: str | None = None
+    own_turns: int = 0
+    # What llama-server takes for the end of a reply, and the LoRAs that it has loaded.
+    end_token: str | None = None
+    loras: list[ServedLora] = Field(default_factory=list)
     bits_a_weight: float | None = None
     prompt_text: str | None = None
     prompt_tokens: int | None = None

@@ -1,6 +1,7 @@
 """How a lane ended, or failed to."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from workbench.analysis.catalogue import (
@@ -37,6 +38,8 @@ def token_limit(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             message = (
                 f"The server cut the reply off after {counted(count, 'token')}, of the {asked:,} that were allowed."
             )
+        if lane.sources.get("max_new_tokens") == "checkpoint":
+            message += " That comes from `max_new_tokens` or `max_length` in the checkpoint's generation_config.json."
         if _left_early(lane):
             message = "The reply was still going on when it reached the most that the workbench keeps."
         yield TOKEN_LIMIT.at(lane, range(made - 1, made), message, label="cut off", tokens=count)
@@ -140,6 +143,19 @@ def early_stop(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         yield EARLY_STOP.at(
             lane, None, message, label="will stop at text", severity="warning", token=stops[0], latent=True
         )
+
+
+@detector
+def servers_early_stop(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    end = lane.server.end_token if lane.server else None
+    # Every real end token has brackets of some kind, or is a blank line.
+    if end and end.strip() and not re.search(r"[<>\[\]]", end) and lane.finish == "stop" and lane.text.endswith(end):
+        made = len(lane.tokens)
+        message = (
+            f"The reply ends at {quoted(end.encode())}, which the server takes for the end token. Check "
+            "`tokenizer.ggml.eos_token_id` in its file, and `--override-kv`."
+        )
+        yield EARLY_STOP.at(lane, range(made - 1, made), message, label="stopped at text", of_the_server=True)
 
 
 @detector

@@ -45,6 +45,8 @@ def prompt_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             f"The template does not open the reply with {quoted(opening.encode())}, so the model has to write that."
         )
         yield TEMPLATE_MISMATCH.at(lane, None, message, label="reply not opened", prompt_tokens=prompt.length)
+    if prompt.has_escaped_breaks:
+        yield escaped_breaks(lane)
     if prompt.left_out:
         yield turns_left_out(lane, "The chat template", prompt.left_out)
     if prompt.unknown_markers:
@@ -64,6 +66,11 @@ def prompt_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
 def turns_left_out(lane: LaneTrace, template: str, lost: Sequence[str]) -> Finding:
     message = f"{template} leaves out the {' and the '.join(lost)}, so the model never sees that."
     return TEMPLATE_MISMATCH.at(lane, None, message, label="turns dropped", left_out=[*lost])
+
+
+def escaped_breaks(lane: LaneTrace) -> Finding:
+    message = 'The template writes a backslash and an "n" where a line should end. It was escaped once too often.'
+    return TEMPLATE_MISMATCH.at(lane, None, message, label="escaped line breaks")
 
 
 def foreign_template(lane: LaneTrace, markers: Sequence[str]) -> Finding:

@@ -1,5 +1,6 @@
 """Tool calls and reasoning that are broken, or in the wrong part of the reply."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,6 +45,8 @@ def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         if written.call is None:
             why = "the token limit cut it off" if lane.finish == "length" else "it is not well-formed"
             message = f"The reply begins a tool call in {form.name}'s format, and {why}."
+            if re.search(r"\{\s*'name':", answer.text[written.span.start : written.span.stop]):
+                message += " It has Python's single quotes, as when rows or a template use `str` in place of JSON."
             yield TOOL_CALL_INVALID.at(lane, span, message, label="broken tool call", format=form.name)
         elif not form.is_bare or written.call.name in functions_in(tools):
             own = lane.prompt_audit.call_formats if lane.prompt_audit else []

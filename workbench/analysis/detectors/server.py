@@ -12,12 +12,13 @@ from workbench.analysis.catalogue import (
     STREAM_BROKEN,
     STREAM_BUFFERED,
     SYSTEM_DROPPED,
+    SYSTEM_INJECTED,
     TEMPLATE_MISMATCH,
     TOKENIZER_DAMAGED,
 )
-from workbench.analysis.detectors.prompt import foreign_template, turns_left_out
+from workbench.analysis.detectors.prompt import escaped_breaks, foreign_template, turns_left_out
 from workbench.analysis.kind import detector
-from workbench.analysis.markers import control_markers, is_blank
+from workbench.analysis.markers import ESCAPED_BREAK, control_markers, is_blank
 from workbench.chat.left_out import left_out
 from workbench.chat.openai import items, read_turn
 from workbench.chat.reasoning import without_reasoning
@@ -25,7 +26,7 @@ from workbench.chat.tool_calls import functions_in
 from workbench.schema.server import REFUSALS
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
-from workbench.text.display import counted, duration, escape_controls
+from workbench.text.display import counted, duration, escape_controls, quoted
 
 # No model makes tokens this close together after so long a silence: they were made earlier, and held.
 BURST_WAIT_MS, BURST_GAP_MS, BURST_TOKENS = 900, 1, 32
@@ -66,15 +67,32 @@ def lost_template(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (turns and lane.prompt_text):
         return
     added = lane.prompt_text
+    for turn in turns:
+        added = added.replace(read_turn(turn).text.strip(), "", 1)
     if (tools := functions_in(lane.settings.get("tools"))) and not any(name in added for name in tools):
         message = "The server's chat template leaves `tools` out of the prompt, so the model does not get them."
         if lane.settings.get("tool_choice") != "none":
             yield TEMPLATE_MISMATCH.at(lane, None, message, label="tools ignored", ignored=["tools"])
-    for turn in turns:
-        added = added.replace(read_turn(turn).text.strip(), "", 1)
+    if ESCAPED_BREAK.search(added) and not (tools or any(ESCAPED_BREAK.search(read_turn(each).text) for each in turns)):
+        yield escaped_breaks(lane)
     if is_blank(re.sub("<s>|<bos>|<.begin.of.(text|sentence).>", "", added)):
         message = "The server gives the messages to the model as bare text: it has no chat template for this model."
-        yield TEMPLATE_MISMATCH.at(lane, None, message, label="no chat template", prompt_tokens=lane.prompt_length)
+        yield TEMPLATE_MISMATCH.at(
+            lane, None, message, label="no chat template", prompt_tokens=lane.prompt_length, is_bare=True
+        )
+
+
+@detector
+def modelfile_turns(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.server and lane.prompt_text):
+        return
+    turns = items(lane.server.request.get("messages"))
+    if (text := lane.server.own_system) and not any(read_turn(each).role == "system" for each in turns):
+        message = f"No system prompt was given, so Ollama added the Modelfile's `SYSTEM`: {quoted(text.encode())}."
+        yield SYSTEM_INJECTED.at(lane, None, message, label="system prompt added", text=text)
+    if count := lane.server.own_turns:
+        message = f"Ollama puts {counted(count, 'turn')} from the Modelfile's `MESSAGE` before the conversation."
+        yield SYSTEM_INJECTED.at(lane, None, message, label="turns added", turns=count)
 
 
 def spelled_out_markers(lane: LaneTrace) -> list[str]:

@@ -1,18 +1,16 @@
 """A model's modules without their weights, and how a checkpoint's tensors fit them."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers.utils import logging
 
 from workbench.checkpoints.audit.tensor_stats import Stats
 from workbench.checkpoints.finding import Checkpoint
 from workbench.checkpoints.model_class import auto_class
 from workbench.checkpoints.models import LoadOptions, dtype_name
-from workbench.checkpoints.progress import reporting_load
+from workbench.checkpoints.progress import reporting_load, without_warnings
 from workbench.schema.progress import OnProgress
 from workbench.text.names import in_layer_order
 
@@ -36,7 +34,7 @@ def build_skeleton(checkpoint: Checkpoint, options: LoadOptions, on_progress: On
     config, trust_remote_code = options.config_of(checkpoint), options.trust_remote_code
     kind = auto_class(config, text_only=options.text_only)
     try:
-        with _quiet(), reporting_load(f"Auditing the layout of {checkpoint.name}", on_progress):
+        with without_warnings(), reporting_load(f"Auditing the layout of {checkpoint.name}", on_progress):
             result: Any = kind.from_pretrained(
                 str(checkpoint.folder),
                 config=config,
@@ -47,7 +45,7 @@ def build_skeleton(checkpoint: Checkpoint, options: LoadOptions, on_progress: On
                 output_loading_info=True,
             )
     except Exception:
-        with _quiet(), torch.device("meta"):
+        with without_warnings(), torch.device("meta"):
             return Skeleton(kind.from_config(config, trust_remote_code=trust_remote_code))
     model, report = result
     misshapen = [(name, list(saved), list(expected)) for name, saved, expected in report["mismatched_keys"]]
@@ -81,7 +79,7 @@ def model_names(model: Any, saved: Iterable[str]) -> dict[str, str]:
 
 
 def gguf_skeleton(config: Any, stats: Stats) -> Skeleton:
-    with _quiet(), torch.device("meta"):
+    with without_warnings(), torch.device("meta"):
         model = auto_class(config, text_only=True).from_config(config)
     shapes = {name: list(weight.shape) for name, weight in model.named_parameters()}
     misshapen = [
@@ -91,13 +89,3 @@ def gguf_skeleton(config: Any, stats: Stats) -> Skeleton:
     ]
     missing, unused = shapes.keys() - stats.keys(), stats.keys() - model.state_dict().keys()
     return Skeleton(model, sorted(missing, key=in_layer_order), tuple(sorted(unused)), tuple(misshapen))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)

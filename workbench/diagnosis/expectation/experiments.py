@@ -7,8 +7,8 @@ from typing import Any
 from workbench.analysis.catalogue import EXPECTATION_FAILED
 from workbench.analysis.detectors.training import closer_format, format_fix, recites
 from workbench.chat.for_templates import CONTINUING
-from workbench.chat.json_mode import asked_format
-from workbench.chat.openai import items, read_turn
+from workbench.chat.openai import read_turn
+from workbench.diagnosis.expectation import of_a_server
 from workbench.diagnosis.expectation.impossible import unseen_text
 from workbench.diagnosis.experiments import (
     Experiments,
@@ -29,7 +29,6 @@ from workbench.inputs.rerunning import lane_settings
 from workbench.reference.sampler import PENALTIES_OFF
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation, opens_with_system
-from workbench.schema.expectation import texts_of
 from workbench.schema.settings import ADAPTER_LOADING, SAMPLER
 from workbench.schema.trace import LaneTrace, Trace
 
@@ -40,7 +39,7 @@ ANOTHER_COPY = (
     "make it the reference."
 )
 _IF_TUNED = "If it is a fine-tune, `trained_on` shows whether it was trained without that."
-_HEADLINES = {"extra_body": "the request's `extra_body` causes it"}
+_OF_THE_FILES = (Cause.TEMPLATE, Cause.CONFIG, Cause.TOKENIZER, Cause.ADAPTER)
 _CAUSES = {
     "template": Cause.TEMPLATE,
     "chat_template_kwargs": Cause.TEMPLATE,
@@ -56,7 +55,13 @@ _CAUSES = {
 def from_other_diagnoses(trace: Trace, fault: Fault) -> list[Change]:
     own = (each for each in trace.diagnoses if each.lane == fault.lane.name and each.finding != fault.kind.code)
     return [
-        Change(f"the fix for {each.finding}", Cause(each.cause), each.fix, masks=each.cause == Cause.TRAINING)
+        Change(
+            f"the fix for {each.finding}",
+            Cause(each.cause),
+            each.fix,
+            masks=each.cause == Cause.TRAINING,
+            was_measured=each.verified and each.cause in _OF_THE_FILES,
+        )
         for each in own
         if each.fix and each.cause in list(Cause)
     ]
@@ -81,11 +86,13 @@ def from_passing_lanes(trace: Trace, fault: Fault) -> Iterator[Change]:
             continue
         for name, cause in (_CAUSES | {"system": Cause.PROMPT_WORDING}).items():
             if theirs.get(name) != given.get(name):
-                title, headline = f'the {name} of "{lane}"', _HEADLINES.get(name, "")
+                title, headline = f'the {name} of "{lane}"', of_a_server.BY_EXTRA_BODY * (name == "extra_body")
                 yield Change(title, cause, {name: theirs.get(name)}, masks=name == "system", headline=headline)
 
 
 def token_limit(fault: Fault) -> Changes:
+    if fault.finding.evidence.get("checks") == ["excludes"]:
+        return "a longer reply would hold the same text"
     return [_higher_limit(fault.lane)] if fault.lane.finish == "length" else "the reply ended by itself"
 
 
@@ -100,45 +107,6 @@ def _higher_limit(lane: LaneTrace) -> Change:
     return limits([max(4 * (lane.token_count or len(lane.tokens)), _LEAST_ROOM)], is_fix=True)[0]
 
 
-def streaming(fault: Fault) -> Changes:
-    if not fault.lane.server:
-        return "the lane is local"
-    is_parsed = fault.given.tools or fault.lane.reasoning
-    if fault.given.stream is False:
-        return [Change("streamed", Cause.PARSER, {"stream": True})] if is_parsed else "the reply is not streamed"
-    return [Change("not streamed", Cause.PARSER if is_parsed else Cause.STREAMER, {"stream": False})]
-
-
-def allowed_calls(fault: Fault) -> Changes:
-    """llama.cpp's grammar ends a reply after one call, unless the request says otherwise."""
-    given, body = fault.given, fault.given.extra_body or {}
-    if not misses_a_call(fault):
-        return "no expected call is missing"
-    changes = []
-    if given.tool_choice not in (None, "auto"):
-        changes.append(Change("tool_choice → auto", Cause.SAMPLER, {"tool_choice": "auto"}))
-    if fault.lane.server and len(fault.lane.tool_calls) == 1 < len(texts_of(given.expect, "calls")):
-        several = {"extra_body": body | {"parallel_tool_calls": True}}
-        changes.append(Change("parallel_tool_calls → true", Cause.SAMPLER, several))
-    return changes or "the request does not limit the calls"
-
-
-def misses_a_call(fault: Fault) -> bool:
-    return "calls" in items(fault.finding.evidence.get("checks"))
-
-
-def extra_body(fault: Fault) -> Changes:
-    if not ((body := fault.given.extra_body) and fault.lane.server):
-        return "the request has none"
-    changes = [Change("extra_body off", Cause.UNDETERMINED, {"extra_body": None}, headline=_HEADLINES["extra_body"])]
-    # A server that holds the reply to a format leaves no room for a call's own markers.
-    if misses_a_call(fault) and (asked := asked_format(body)):
-        changes.insert(
-            0, Change(f"no {asked.field} beside the tools", Cause.SAMPLER, {"extra_body": body | {asked.field: None}})
-        )
-    return changes
-
-
 def template(fault: Fault) -> Changes:
     changes: dict[str, Overrides] = {}
     if fix := format_fix(fault.lane.training):
@@ -149,12 +117,15 @@ def template(fault: Fault) -> Changes:
     if fault.given.template and (fix or not recites(fault.lane.training)):
         changes["the model's own template"] = {"template": None}
     facts = fault.lane.prompt_audit
-    if facts and (facts.is_indented or lacks_its_markers(fault.lane) or unseen_text(fault)):
+    if facts and (facts.is_indented or facts.has_escaped_breaks or lacks_its_markers(fault.lane) or unseen_text(fault)):
         changes |= usual_template(fault)
     if fault.given.chat_template_kwargs:
         changes["chat_template_kwargs off"] = {"chat_template_kwargs": None}
-    masks = fault.has_an_appended_end
-    listed = [Change(title, Cause.TEMPLATE, overrides, masks=masks) for title, overrides in changes.items()]
+    # A model with an adapter too many passes in one format or another by chance.
+    weights = fault.lane.audit.weights if fault.lane.audit else None
+    is_a_guess = bool(weights and weights.holds_an_adapter and closer_format(fault.lane.training))
+    cause, masks = Cause.UNDETERMINED if is_a_guess else Cause.TEMPLATE, is_a_guess or fault.has_an_appended_end
+    listed = [Change(title, cause, overrides, masks=masks) for title, overrides in changes.items()]
     return listed or "the lane already uses the model's own chat template"
 
 
@@ -221,9 +192,12 @@ EXPERIMENTS: Experiments = {
     "token limit": token_limit,
     "stop tokens": stops_off,
     "the server's own ending": own_ending,
-    "streamed against not streamed": streaming,
-    "the calls that are allowed": allowed_calls,
-    "extra_body": extra_body,
+    "an end token in the text": of_a_server.end_token_in_the_text,
+    "the server's LoRAs": of_a_server.served_loras,
+    "the schema's limits": of_a_server.looser_schema,
+    "streamed against not streamed": of_a_server.streaming,
+    "the calls that are allowed": of_a_server.allowed_calls,
+    "extra_body": of_a_server.extra_body,
     "the adapter's keys and config": adapter_files,
     "the adapter's base": own_base,
     "the adapter's strength": adapter_strength,
@@ -236,6 +210,7 @@ EXPERIMENTS: Experiments = {
     "sampler": sampler,
     "thinking": thinking,
     "system prompt": system_prompt,
+    "the Modelfile's system prompt": of_a_server.modelfile_system,
     "adapter off": adapter,
     "dtype and quantization": precision,
 }

@@ -35,7 +35,10 @@ def certain_defects(fault: Fault, faults: list[Finding]) -> list[Defect]:
             shows_an_unlearned_end(each) or any(map(each.evidence.get, ("lacks_a_stop", "of_the_server")))
         )
         lacks_json = "json" in checks and each.code == kinds.FORMAT_IGNORED.code
-        return bool(cannot_end or lacks_json or each.evidence.get("wrong_labels")) or (
+        lacks_tools = "calls" in checks and "tools" in items(each.evidence.get("ignored"))
+        # A local lane can run without that stop, and so needs no assumption.
+        is_cut = each.code == kinds.EARLY_STOP.code and fault.lane.server and checks != ["excludes"]
+        return bool(cannot_end or lacks_json or lacks_tools or is_cut or each.evidence.get("wrong_labels")) or (
             each.severity == "error" and each.code in _RUINOUS and not each.evidence.get("only_decoding")
         )
 

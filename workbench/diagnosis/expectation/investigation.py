@@ -14,12 +14,13 @@ from workbench.diagnosis.expectation.experiments import (
     EXPERIMENTS,
     from_other_diagnoses,
     from_passing_lanes,
-    misses_a_call,
     passing_lanes,
     room_to_end,
 )
 from workbench.diagnosis.expectation.impossible import certain_defects, may_be_truncated, unseen_text
 from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
+from workbench.diagnosis.expectation.of_a_server import misses_a_call
+from workbench.diagnosis.expectation.quantization import lost_to_quantization
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.investigation import Investigation
 from workbench.diagnosis.parsing import Misparsed, as_plain_completion
@@ -36,6 +37,7 @@ from workbench.schema.trace import Finding, Trace
 from workbench.text.display import quoted
 
 _SCORED_TEXTS = 3
+_OWN_TURNS = "No request can leave out the Modelfile's `MESSAGE` turns. Create the model without them, and ask again."
 _FORGETTING = (
     "It recites its rows, so it may be overfitted. Train for fewer steps or at a lower rate, mix in general rows, or "
     "try a lower `adapter_scale`."
@@ -51,6 +53,7 @@ class ExpectationInvestigation(Investigation):
         self._was_searched = False
         self._misparsed: Misparsed | None = None
         self._defects = certain_defects(self.fault, self.faults)
+        self._by_quantization = lost_to_quantization(trace, self.fault.lane)
         self._unseen = None if may_be_truncated(self.fault, self.faults) else unseen_text(self.fault)
 
     def experiment(self) -> Steps[None]:
@@ -69,7 +72,9 @@ class ExpectationInvestigation(Investigation):
 
     def vary(self, is_steady: bool) -> Steps[None]:
         search, fault = self.search, self.fault
-        if not is_steady:
+        if self._by_quantization:
+            search.skip("every change", "the comparison with the reference leaves only the quantization")
+        if self._by_quantization or not is_steady:
             return
         for change in [*from_other_diagnoses(self.trace, fault), *from_passing_lanes(self.trace, fault)]:
             yield from self._attempt(change)
@@ -135,6 +140,8 @@ class ExpectationInvestigation(Investigation):
     def candidates(self) -> list[Candidate]:
         found = [from_change(each, self.fault, overflows=True) for each in self.search.working]
         found += map(from_defect, self._defects)
+        if self._by_quantization and self.repeats and self.repeats[0] == self.repeats[1]:
+            found.append(Candidate(Proof.COMPARED, Cause.QUANTIZATION))
         if self._unseen:
             facts = self.fault.lane.prompt_audit
             found.append(Candidate(Proof.DEFECT, Cause.TOKENIZER if facts and facts.is_lossy else Cause.TEMPLATE))
@@ -152,6 +159,9 @@ class ExpectationInvestigation(Investigation):
             result.advice = (
                 in_the_request(fix.overrides) if fault.lane.server else in_your_tool(fix.overrides, fault.gpu)
             )
+        if self._by_quantization and result.cause == Cause.QUANTIZATION:
+            result.headline = "quantization loses this answer"
+            result.explanation.insert(0, self._by_quantization)
         if self._unseen and result.cause in (Cause.TEMPLATE, Cause.TOKENIZER):
             result.explanation.insert(0, f"{quotation(self._unseen)} is in the request, and not in the model's prompt.")
             result.advice = result.advice if fix else [TEMPLATE_MISMATCH.next_step]
@@ -198,7 +208,8 @@ class ExpectationInvestigation(Investigation):
             return
         else:
             result.headline = "no setting that was tried fixes this"
-        result.advice = [ANOTHER_COPY]
+        own_turns = self.fault.lane.server and self.fault.lane.server.own_turns
+        result.advice = [*[_OWN_TURNS] * bool(own_turns), ANOTHER_COPY]
 
 
 def _probability(logprob: float) -> str:

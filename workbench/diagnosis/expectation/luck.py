@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from workbench.analysis.catalogue import MISSED_STOP
 from workbench.analysis.chance import fewer_by_chance
 from workbench.analysis.comparison import align
+from workbench.analysis.markers import TURN_END
 from workbench.chat.openai import items, read_turn
 from workbench.diagnosis.evidence import differ_by_rounding
 from workbench.diagnosis.fault import Overrides
@@ -68,10 +69,12 @@ class LuckCheck:
         return "fault gone", "at full length"
 
     def _passes_when_reworded(self, tried: WorkingChange) -> bool:
-        is_of_wording = any(each.cause is Cause.PROMPT_WORDING for each in tried.changes)
-        if not (is_of_wording and opens_with_system(turns := conversation(self.search.fault.given))):
+        fault = self.search.fault
+        turns, served = conversation(fault.given), fault.lane.server and fault.lane.server.own_system
+        system = read_turn(turns[0]).text if opens_with_system(turns) else served
+        if not (system and any(each.cause is Cause.PROMPT_WORDING for each in tried.changes)):
             return False
-        placebo = tried.overrides | {"system": f"{read_turn(turns[0]).text} Thanks."}
+        placebo = tried.overrides | {"system": f"{system} Thanks."}
         trial = self.search.runner.run("the same system prompt with one more word", placebo)
         return self.search.read(placebo, trial)[0] is False
 
@@ -79,7 +82,10 @@ class LuckCheck:
         """Cutting off a turn that should never have begun is a fix."""
         fault = self.search.fault
         is_excluded = "excludes" in items(fault.finding.evidence.get("checks"))
-        return is_excluded and fault.lane.text.startswith(lane.text) and not MISSED_STOP.is_in(self.search.known)
+        is_cut = fault.lane.text.startswith(lane.text) and not TURN_END.fullmatch(
+            fault.lane.text[len(lane.text) :].strip()
+        )
+        return is_excluded and is_cut and not MISSED_STOP.is_in(self.search.known)
 
     def _on_other_seeds(self, title: str, overrides: Overrides) -> Steps[Judgement]:
         failed, unchanged = 0, f"unchanged, it fails on {self.failures} of {SEEDS}"
@@ -95,6 +101,9 @@ class LuckCheck:
         own = self.search.fault.lane
         aligned = align(own, lane)
         if not aligned.divergence or any(each.cause in _AFTER_THE_LOGITS for each in tried.changes):
+            return False
+        # With the same prompt, a field of the request can only have acted on the picks, as a grammar does.
+        if tried.overrides.keys() == {"extra_body"} and own.prompt_text == lane.prompt_text:
             return False
         if all(each.only_rounding for each in tried.changes):
             return differ_by_rounding(own, lane)

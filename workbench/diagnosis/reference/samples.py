@@ -56,10 +56,17 @@ def more_samples(runner: TrialRunner, scorer: Scorer, sampler: Overrides | None 
     for name, question in _PROMPTS.items():
         greedy = {"temperature": 0, "max_new_tokens": REPLY_TOKENS, **dict.fromkeys(("system", "tools", "stop"))}
         overrides = greedy | (sampler or dict.fromkeys(PENALTIES_OFF)) | question
-        if lane := runner.run(f"the server on the {name} prompt", overrides).lane:
-            (given,) = variant(runner.settings, overrides).resolved().values()
-            found.append(sample_of(Side(lane, given), scorer))
+        side = _asked(runner, name, overrides)
+        if side and side.lacks_tokens:
+            side = _asked(runner, name, overrides | {"stream": False})
+        found.append(sample_of(side, scorer) if side else None)
     return list(filter(None, found))
+
+
+def _asked(runner: TrialRunner, name: str, overrides: Overrides) -> Side | None:
+    lane = runner.run(f"the server on the {name} prompt", overrides).lane
+    (given,) = variant(runner.settings, overrides).resolved().values()
+    return Side(lane, given) if lane else None
 
 
 def pooled(gaps: list[Gap]) -> float:

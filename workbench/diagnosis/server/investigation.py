@@ -1,6 +1,6 @@
 """One fault of a server lane, from the first rerun to its conclusion."""
 
-from workbench.analysis.catalogue import PROMPT_TRUNCATED
+from workbench.analysis.catalogue import PROMPT_TRUNCATED, TEMPLATE_MISMATCH
 from workbench.analysis.json_schema import is_encoded_twice
 from workbench.analysis.kind import Nature
 from workbench.analysis.reply_parts import offered_tools
@@ -83,6 +83,8 @@ class ServerInvestigation(Investigation):
         yield from search.singles({"streamed against not streamed": streaming} if self._misparsed else EXPERIMENTS)
         if self._misparsed or self.fault.kind.proves:
             search.skip("other prompts", "the cause is already known")
+        elif any(each.code == TEMPLATE_MISMATCH.code for each in self.faults) and self.fault.has(Nature.TOKEN_CHOICE):
+            search.skip("other prompts", "the server does not give the model the intended prompt")
         elif self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
             search.skip("other prompts", "each would wait as long" if timed_out(self.fault) else CANNOT_CAUSE)
         elif self.fault.has(Nature.PARSING) and offered_tools(self.fault.lane):

@@ -3,18 +3,20 @@
 import re
 from itertools import takewhile
 
+from workbench.analysis.markers import ESCAPED_BREAK
 from workbench.chat.call_formats import formats_of
 from workbench.chat.openai import read_turn
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local import template_probes as probes
 from workbench.engines.local.model_limits import ModelLimits
 from workbench.engines.local.plan import asked_stops
-from workbench.engines.local.prompt_ids import Batch, PromptError, template_in_effect
+from workbench.engines.local.prompt_ids import STAND_IN, Batch, PromptError, template_in_effect
 from workbench.schema.audit import PromptAudit
 from workbench.schema.conversation import conversation, raw_text, without_system
 from workbench.schema.settings import Settings
 
 _ROUND_TRIP = 4_000
+_INDENTED = re.compile(rf"(?m)^(?:  +|\t+)(?:<|{STAND_IN}|\Z)")
 
 
 def audit_template_failure(error: PromptError, settings: Settings, tokenizer: Tokenizer) -> PromptAudit:
@@ -61,7 +63,8 @@ def _audit_template(audit: PromptAudit, settings: Settings, tokenizer: Tokenizer
     audit.unknown_markers = probes.unknown_markers(turns, settings, tokenizer)
     audit.split_markers = probes.split_markers(settings, tokenizer)
     audit.other_thinking = probes.other_thinking(settings, tokenizer)
-    audit.is_indented = probes.is_indented(settings, tokenizer)
+    scaffold = probes.scaffold(settings, tokenizer)
+    audit.is_indented, audit.has_escaped_breaks = (bool(each.search(scaffold)) for each in (_INDENTED, ESCAPED_BREAK))
     audit.call_formats = formats_of(str(settings.template or tokenizer.hf.chat_template))
 
 

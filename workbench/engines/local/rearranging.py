@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
 
 from workbench.checkpoints.models import find_layers
 from workbench.checkpoints.placement import has_plain_weights
+from workbench.schema.causes import Cause
 
 # From the sizes of sibling matrices, the order in which their rows belong. `None` where the sizes do not allow it.
 Order = Callable[[list[int]], torch.Tensor | None]
@@ -25,9 +27,17 @@ class Mistake:
     undo: Callable[[Any], bool]
     # It leaves a model that still predicts text passably.
     is_subtle: bool = False
+    cause: Cause = Cause.CONVERSION
 
 
 def usual_mistakes(config: Any) -> Iterator[Mistake]:
+    yield Mistake(
+        "transformers applies the adapter that lies in the folder, on top of the weights",
+        "If it is merged into them, delete adapter_config.json and the adapter's weights from the folder.",
+        _disable_adapters,
+        is_subtle=True,
+        cause=Cause.BAD_WEIGHTS,
+    )
     heads = getattr(config, "num_attention_heads", 1)
     if getattr(config, "rope_parameters", None):
         half = (getattr(config, "head_dim", None) or config.hidden_size // heads) // 2
@@ -64,6 +74,13 @@ def usual_mistakes(config: Any) -> Iterator[Mistake]:
         "Sort the tensors' names by the layer's number, and convert again.",
         _sort_layers,
     )
+
+
+def _disable_adapters(model: Any) -> bool:
+    layers = [each for each in model.modules() if isinstance(each, BaseTunerLayer)]
+    for layer in layers:
+        layer._disable_adapters = True
+    return bool(layers)
 
 
 def _within_heads(shape: tuple[int, ...], sizes: list[int]) -> torch.Tensor | None:

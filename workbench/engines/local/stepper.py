@@ -15,6 +15,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from workbench.checkpoints.cloning import clone_for_steps
 from workbench.checkpoints.placement import has_plain_weights, input_device
+from workbench.checkpoints.progress import without_warnings
 from workbench.engines.events import NanInBatchError
 from workbench.engines.local.plan import GenerationPlan
 from workbench.engines.local.prompt_ids import Batch
@@ -75,7 +76,8 @@ class Stepper:
             with self._peft_hooks(), torch.inference_mode() if self._keeps_no_state else nullcontext():
                 outputs = self._model(**inputs, return_dict=True)
         else:
-            outputs = self.model.generate(input_ids=ids, custom_generate=self._prefill, **self._arguments)
+            with without_warnings():
+                outputs = self.model.generate(input_ids=ids, custom_generate=self._prefill, **self._arguments)
         self._inputs, self._read = self._model._update_model_kwargs_for_generation(outputs, self._inputs), ids.shape[1]
         logits: torch.Tensor = outputs.logits[:, -1].to(dtype=torch.float32, device=ids.device)
         self.last_logits = logits

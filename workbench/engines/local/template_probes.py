@@ -15,8 +15,6 @@ from workbench.engines.local.prompt_ids import STAND_IN, PromptError, render, te
 from workbench.schema.conversation import opens_with_system, without_system
 from workbench.schema.settings import Settings
 
-_INDENTED = re.compile(rf"(?m)^(?:  +|\t+)(?:<|{STAND_IN}|\Z)")
-
 Turns = list[dict[str, Any]]
 _EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": STAND_IN}]
 
@@ -85,11 +83,11 @@ def injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> s
 
 def unknown_markers(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[str]:
     plain = [{"role": turn["role"], "content": STAND_IN} for turn in turns]
-    scaffold = try_render(plain, settings.model_copy(update={"tools": None}), tokenizer) or ""
+    written = try_render(plain, settings.model_copy(update={"tools": None}), tokenizer) or ""
     own = str(tokenizer.hf.chat_template or "")
-    markers = control_markers(scaffold)
+    markers = control_markers(written)
     if settings.template and own:
-        markers += [marker for marker in PLAIN_MARKERS.findall(scaffold) if marker.strip("<|>[/]") not in own]
+        markers += [marker for marker in PLAIN_MARKERS.findall(written) if marker.strip("<|>[/]") not in own]
     return [marker for marker in dict.fromkeys(markers) if marker.encode() not in tokenizer.vocabulary.ids]
 
 
@@ -116,17 +114,17 @@ def closing_token(settings: Settings, tokenizer: Tokenizer, stops: list[int | st
     return next((token for token in run if token in stops), int(added[name]))
 
 
-def is_indented(settings: Settings, tokenizer: Tokenizer) -> bool:
-    bare = settings.model_copy(update={"tools": None})
-    return bool(_INDENTED.search(try_render(_EXCHANGE[:1], bare, tokenizer) or ""))
+def scaffold(settings: Settings, tokenizer: Tokenizer) -> str:
+    """The prompt for a question of one word."""
+    return try_render(_EXCHANGE[:1], settings.model_copy(update={"tools": None}), tokenizer) or ""
 
 
 def split_markers(settings: Settings, tokenizer: Tokenizer) -> list[str]:
     """Only added tokens must stay whole. Qwen has `<s>` as an ordinary entry that no text is ever cut into."""
-    scaffold = try_render(_EXCHANGE, settings.model_copy(update={"tools": None}), tokenizer, ask=False) or ""
-    ids, added = tokenizer.hf.encode(scaffold, add_special_tokens=False), tokenizer.hf.get_added_vocab()
+    text = try_render(_EXCHANGE, settings.model_copy(update={"tools": None}), tokenizer, ask=False) or ""
+    ids, added = tokenizer.hf.encode(text, add_special_tokens=False), tokenizer.hf.get_added_vocab()
     written = {tokenizer.vocabulary.bytes_of(token) for token in ids}
-    return [each for each in control_markers(scaffold) if each in added and each.encode() not in written]
+    return [each for each in control_markers(text) if each in added and each.encode() not in written]
 
 
 def other_thinking(settings: Settings, tokenizer: Tokenizer) -> dict[str, bool]:

@@ -2,7 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
+from pathlib import PureWindowsPath
 from typing import Any
+
+from pydantic import ValidationError
 
 from workbench.chat.for_templates import for_template
 from workbench.chat.openai import items, mapping
@@ -10,7 +14,7 @@ from workbench.engines.server.connection import Connection
 from workbench.engines.server.failures import quotation
 from workbench.engines.server.frames import piece_bytes, token_ids
 from workbench.engines.server.request import Body
-from workbench.schema.server import ServerExchange
+from workbench.schema.server import ServedLora, ServerExchange
 
 _OWNERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp", "library": "Ollama"}
 _MOST_MODELS = 200
@@ -26,7 +30,7 @@ async def describe_once(connection: Connection, model: str, served: ServerExchan
     key = f"{connection.endpoint.base} {model}"
     if key not in known:
         await describe(connection, model, fresh := ServerExchange(url=""))
-        known[key] = fresh.model_dump(exclude_defaults=True, exclude={"url"})
+        known[key] = {name: getattr(fresh, name) for name in fresh.model_fields_set - {"url"}}
     for name, value in known[key].items():
         setattr(served, name, value)
 
@@ -52,7 +56,9 @@ async def describe(connection: Connection, model: str, served: ServerExchange) -
         size, count = (mapping(own.get("meta")).get(name) for name in ("size", "n_params"))
         if type(size) is int and type(count) is int and 0 < count < 2**53 and count <= 8 * size <= 64 * count:
             served.bits_a_weight = round(8 * size / count, 2)
-        defaults = mapping((await connection.ask(f"{endpoint.root}/props")).get("default_generation_settings"))
+        props = await connection.ask(f"{endpoint.root}/props")
+        defaults, served.end_token = mapping(props.get("default_generation_settings")), _word(props.get("eos_token"))
+        served.loras = _loras(await connection.ask_for_json(f"{endpoint.root}/lora-adapters"))
         served.context_length = next(iter(token_ids([defaults.get("n_ctx")])), None) or None
     if served.software == "Ollama":
         shown = await connection.ask(f"{endpoint.root}/api/show", {"model": model})
@@ -60,6 +66,7 @@ async def describe(connection: Connection, model: str, served: ServerExchange) -
         stops = _STOP.findall(str(shown.get("parameters")))[:_MOST_MODELS]
         served.own_stops = [_as_written(each).encode(errors="replace").decode() for each in stops]
         served.own_system = _opening(str(shown.get("system") or ""))
+        served.own_turns = len(items(shown.get("messages")))
     if served.software == "vLLM":
         served.context_length = next(iter(token_ids([own.get("max_model_len")])), None)
     if served.software == "SGLang":
@@ -107,6 +114,15 @@ async def prompt_tokens(
     if served.software == "vLLM" or (served.software == "SGLang" and prompt):
         return token_ids((await connection.ask(url, sent)).get("tokens")), []
     return [], []
+
+
+def _loras(listed: Any) -> list[ServedLora]:
+    found = []
+    for each in map(mapping, items(listed)[:_MOST_MODELS]):
+        with suppress(ValidationError):
+            file = _word(PureWindowsPath(str(each.get("path"))).name)
+            found.append(ServedLora.model_validate({"id": each.get("id"), "scale": each.get("scale"), "file": file}))
+    return found
 
 
 def _word(value: Any) -> str | None:

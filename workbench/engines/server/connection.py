@@ -62,11 +62,14 @@ class Connection:
 
     async def ask(self, url: str, body: object = None, wait_s: float = _ASIDE_S) -> dict[str, Any]:
         """What the server says on the side, or nothing if it does not."""
+        return mapping(await self.ask_for_json(url, body, wait_s))
+
+    async def ask_for_json(self, url: str, body: object = None, wait_s: float = _ASIDE_S) -> Any:
         with suppress(httpx.HTTPError, TimeoutError, ExchangeError, ValueError):
             async with asyncio.timeout(wait_s), self.send(url, body) as response:
                 if response.is_success:
-                    return mapping(parse_json(self.without_key(await whole_body(response))))
-        return {}
+                    return parse_json(self.without_key(await whole_body(response)))
+        return None
 
     def without_key(self, data: bytes, *, is_error: bool = False) -> bytes:
         """Servers repeat a key in their errors."""

@@ -6,7 +6,7 @@ A token waits until its text has come. Where a token's own bytes were lost on th
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.chat.reasoning import MARKERS
@@ -20,6 +20,8 @@ from workbench.text.vocabulary import Vocabulary
 _REPLACEMENT = "\ufffd".encode()
 # No character takes nearly this many tokens, so past it a token with no known bytes stops waiting.
 _LONGEST_RUN = 16
+# One token, such as a line break, can match the text by chance.
+_AGREEING = 3
 _REASONING_MARKS = {marker.encode() for pair in MARKERS.items() for marker in pair}
 
 
@@ -143,6 +145,8 @@ class Rows:
     def _next_agreement(self, final: bool) -> tuple[int, int] | None:
         """How many tokens, and how many bytes of text, lie before the place where the two agree again."""
         text, nearest = self._text.data, list(islice(self._waiting, _LONGEST_RUN))
+        if count := _taken_out(nearest, text):
+            return count, 0
         for count, token in enumerate(nearest[1:], start=1):
             # A token that is lost stands for some text, so the search starts behind its first byte.
             start = int(nearest[0].data is None)
@@ -192,3 +196,13 @@ class Rows:
             shown_ms=shown_ms,
             part=part,
         )
+
+
+def _taken_out(tokens: list[_Token], text: bytearray) -> int | None:
+    """How many tokens a parser left out of the text, such as a code fence or the blanks around reasoning."""
+    for count, _ in enumerate(takewhile(lambda token: token.data, tokens), start=1):
+        plain = takewhile(lambda token: token.data and not token.is_marker, tokens[count : count + _AGREEING])
+        following = b"".join(token.data or b"" for token in plain)
+        if text and following.strip() and following[: len(text)] == text[: len(following)]:
+            return count
+    return None

@@ -50,7 +50,7 @@ def check_training(
     tuned = Rater(lane, settings, ends, loader, written_format(lane, rows))
     base = replace(tuned, settings=plain) if plain else None
     is_open = reply[-1] not in ends and not lane.plan.forced
-    if not rows and not (is_open and (base or _lacks_its_chat_tokens(tuned)) and not is_toy(tuned.model)):
+    if not rows and not (is_open and (base or is_untrained(tuned, lane.tokenizer.hf)) and not is_toy(tuned.model)):
         return None
     training = Training(brought=lane.brought, base_lane=beside.name if beside and not settings.adapters else None)
     forms = best_forms(tuned, rows) if rows else []
@@ -78,11 +78,6 @@ def check_training(
         if never_ends(training):
             training.ending.reasons = likely_reasons(tuned, in_its_format=not trained_format(training))
     return training
-
-
-def _lacks_its_chat_tokens(tuned: Rater) -> bool:
-    """A base model in a chat template, which needs no other lane to show it."""
-    return tuned.ends[0] in tuned.lane.batch.prompt_ids and is_untrained(tuned, tuned.lane.tokenizer.hf)
 
 
 def _fits_no_format(training: Training) -> bool:

@@ -114,7 +114,9 @@ def _first_sentence(answer: list[int], rater: Rater) -> list[int]:
 
 def is_untrained(rater: Rater, hf: Any) -> bool:
     """Whether the head's row for the end of a turn is empty, or that of any other added token."""
-    head, end = rater.model.get_output_embeddings().weight.detach(), rater.ends[0]
+    # Most runs ask only this, and need no copy of the modules for it.
+    model = rater.loader.model(rater.settings, rater.loader.options(rater.settings))
+    head, end = model.get_output_embeddings().weight.detach(), rater.ends[0]
     others = [token for token in hf.get_added_vocab().values() if token != end and token < len(head)]
     if not others or end >= len(head) or head.is_meta or not head.is_floating_point():
         return False
@@ -152,8 +154,7 @@ def likely_reasons(tuned: Rater, *, in_its_format: bool) -> list[str]:
             )
         elif not settings.adapters:
             reasons.append(
-                f"This model {seen}. So it is a base model, or an adapter was merged into one. Use the instruct model, "
-                "or train `embed_tokens` and `lm_head` too."
+                f"This model {seen}. So it is a base model, or it was fine-tuned without `embed_tokens` and `lm_head`."
             )
     # Many healthy fine-tunes pad so, and the reasons above are measured.
     if hf.pad_token_id in tuned.ends and not reasons:
