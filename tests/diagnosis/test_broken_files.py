@@ -65,6 +65,7 @@ def sorted_as_text(tensors):
         (swapped("gate_proj", "up_proj"), "gate_proj and up_proj are swapped"),
         (swapped("k_proj", "v_proj"), "k_proj and v_proj are swapped"),
         (fused_by_shards(2, "q_proj", "k_proj", "v_proj"), "v_proj were cut from one matrix that held them in 2"),
+        (fused_by_shards(3, "q_proj", "k_proj", "v_proj"), "a group for each KV head"),
         (fused_by_shards(4, "gate_proj", "up_proj"), "up_proj were cut from one matrix that held them in 4"),
         (with_norms_plus(1), "too high by 1"),
         (with_norms_plus(-1), "too low by 1"),
@@ -75,12 +76,12 @@ def sorted_as_text(tensors):
 @torch.no_grad()
 def test_one_mistake_alone_gives_the_good_model_back_and_none_touches_the_weights(change, words):
     torch.manual_seed(0)
-    shape = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+    shape = {"hidden_size": 48, "intermediate_size": 64, "num_attention_heads": 6, "num_key_value_heads": 3}
     config = LlamaConfig(vocab_size=50, num_hidden_layers=12, initializer_range=0.2, **shape)
     good, bad, ids = *(AutoModelForCausalLM.from_config(config) for _ in range(2)), torch.arange(9)[None]
     bad.load_state_dict(change(good.state_dict()))
     before, mending = bad(ids).logits, []
-    for mistake in usual_mistakes(config):
+    for mistake in usual_mistakes():
         if mistake.undo(own := clone_sharing_weights(bad)) and own(ids).logits.allclose(good(ids).logits, atol=1e-3):
             mending.append(mistake.says)
     assert [words in each for each in mending] == [True]

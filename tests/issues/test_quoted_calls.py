@@ -50,12 +50,12 @@ def test_a_call_that_cannot_be_run_is_the_fault_and_no_empty_reply(parts):
         ([whole("{}", name="left_out_of_the_list")], "shows no fault"),
         ([frame(name="weather", arguments='{"city": '), frame(arguments='"Oslo"}'), END], "shows no fault"),
         ([frame(name="weather", arguments='{"city": "Oslo"}')] * 2 + [END], "shows no fault"),
-        ([frame(name="weather"), "and the last frame is:", END], "is not quoted whole"),
-        ([whole('{"city": "Os').replace('"tool_calls"}', '"length"}')], "is not quoted whole"),
-        ([whole('{"city": ...')], "is not quoted whole"),
-        ([frame(name="weather", arguments='{"ci')], "is not quoted whole"),
-        ([frame(arguments='lo"}'), END], "is not quoted whole"),
-        ([frame(name="weather", arguments='{"ci'), "...", END], "is not quoted whole"),
+        ([frame(name="weather"), "and the last frame is:", END], "could not be read whole"),
+        ([whole('{"city": "Os').replace('"tool_calls"}', '"length"}')], "could not be read whole"),
+        ([whole('{"city": ...')], "could not be read whole"),
+        ([frame(name="weather", arguments='{"ci')], "could not be read whole"),
+        ([frame(arguments='lo"}'), END], "could not be read whole"),
+        ([frame(name="weather", arguments='{"ci'), "...", END], "could not be read whole"),
     ],
 )
 def test_a_sound_call_or_a_part_of_one_is_no_fault(parts, said):

@@ -176,10 +176,12 @@ def test_names_of_other_things_are_neither_models_nor_adapters(words):
 @pytest.mark.parametrize(
     ("reply", "code"),
     [
-        ("7" * 12, "collapsed-distribution"),
+        ("7" * 16, "collapsed-distribution"),
         ("Let me see." + "?" * 20, "collapsed-distribution"),
         ("Vorn telliж ostra kedぬpol Sarn", "gibberish"),
-        ("1000000", None),
+        ("1" * 12, None),
+        ("iPhone은 중국어로 苹果手机", None),
+        ("Hello的俄语是Привет", None),
         ("В Python的 list は便利です。", None),
         ("hello / привет / 你好", None),
     ],
@@ -207,3 +209,44 @@ def test_a_merge_below_a_run_that_works_is_the_broken_lane():
 def test_requests_that_run_together_are_the_first_suspect():
     text = "# Garbage with concurrent requests\n" + block("vllm serve org/Tiny-1B")
     assert "run together" in read_report(text).account["Likely causes"][0]
+
+
+def test_a_modelfile_borrows_no_template_from_the_run_that_works():
+    yaml = "model_name_or_path: org/Tiny-1B\nadapter_name_or_path: saves/lora\ntemplate: llama3\nfinetuning_type: lora"
+    read = lanes(f"In Ollama it is nonsense.\n\nPrompt: Hi\n\n{block(yaml)}{block('FROM ./tiny.gguf')}")
+    assert {each.get("template") for each in read if each.get("endpoint")} == {None}
+
+
+def test_an_escaped_prompt_gets_its_line_breaks_back():
+    text = "org/Tiny-1B loops.\n\n- prompt: `<|im_start|>user\\nHi<|im_end|>\\n<|im_start|>assistant\\n`"
+    assert case(text)["prompt"] == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+
+
+def test_a_prompt_that_is_echoed_without_its_markers_is_no_invented_turn():
+    command = 'llama-cli -m /m/tiny.gguf -p "<|im_start|>user\\nHi<|im_end|>\\n<|im_start|>assistant\\n"'
+    text = f"It loops.\n{block(command)}The output is:\n" + block("user\nHi\nassistant\nHello to you, my good friend.")
+    assert case(text)["reported"]["output"] == "Hello to you, my good friend."
+
+
+def test_a_folder_of_the_hubs_cache_is_loaded_by_its_id_and_served_by_its_path():
+    path = "/home/ana/.cache/huggingface/hub/models--org--Tiny-1B/snapshots/0a1b2c3"
+    assert [each["model"] for each in lanes(block(f"vllm serve {path}") + "Prompt: Hi")] == [
+        path,
+        "org/Tiny-1B",
+    ]
+
+
+def test_a_commit_serves_as_the_version():
+    assert case("org/Tiny-1B loops in SGLang, on latest main 0a1b2c3d.")["reported"]["versions"] == {
+        "sglang": "0a1b2c3d"
+    }
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["Garbage with tp=1", "Garbage even with --tensor-parallel-size 1", "Garbage for one request, no concurrency",
+     "Garbage after converting with tools/convert.py"],
+)  # fmt: skip
+def test_what_a_report_rules_out_is_no_suspect(title):
+    causes = told(f"# {title}\n\n" + block("vllm serve org/Tiny-1B"), "Likely causes")
+    assert not any(words in causes for words in ("run together", "split over GPUs", "tool calls"))

@@ -185,3 +185,13 @@ def test_an_answer_that_only_the_quantized_file_loses(good, tmp_path, other, cau
     if cause:
         *_, trace = add_diagnoses(trace, RunContext(), budget_s=600, lane="bad", code="expectation-failed")
         assert {each.finding: each.cause for each in trace.diagnoses}["expectation-failed"] == cause
+
+
+def test_a_quantized_lane_that_is_only_cut_off_is_not_blamed_on_its_bits(good, tmp_path):
+    options = {"quantization_config": BitsAndBytesConfig(load_in_8bit=True)}
+    AutoModelForCausalLM.from_pretrained(good, device_map="cpu", **options).save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(good).save_pretrained(tmp_path)
+    expect = {"contains": workbench.run(pair(good, good, temperature=0, max_new_tokens=3)).lanes[0].text}
+    trace = workbench.run(pair(good, {"model": str(tmp_path), "max_new_tokens": 1}, temperature=0, expect=expect))
+    assert "expectation-failed" in [each.code for each in trace.findings if each.lane == "bad"]
+    assert lost_to_quantization(trace, trace.lanes[1]) is None

@@ -97,4 +97,5 @@ def test_what_the_modelfile_adds_is_shown_and_its_system_prompt_is_tried(url):
         "system prompt added",
         "turns added",
     ]
-    assert [(each.cause, each.verified) for each in trace.diagnoses] == [("prompt-wording", True)]
+    assert [(each.cause, each.verified) for each in trace.diagnoses] == [("undetermined", True)]
+    assert "Modelfile" in trace.diagnoses[0].headline

@@ -214,3 +214,38 @@ def test_a_question_that_names_a_tool_does_not_hide_that_the_tools_are_dropped(s
     server = stub(lambda body: saying(body, ["Fine."]), owner="llamacpp", **rendered)
     trace = workbench.diagnose(case_for(server, prompt="How is the weather?", tools=TOOLS, expect={"calls": "weather"}))
     assert causes(trace)["expectation-failed"] == ("template", None)
+
+
+def test_a_first_token_that_lost_its_blank_is_not_taken_for_markup(stub):
+    pieces = [" **", "Answer", ":", " **", "Paris", "**"]
+
+    def answer(body):
+        whole = saying(body, pieces, logprob=-0.5)
+        whole.body["choices"][0]["message"]["content"] = "".join(pieces).lstrip()
+        return whole
+
+    assert workbench.run(case_for(stub(answer), stream=False)).lanes[0].tokens.part == [None] * len(pieces)
+
+
+@pytest.mark.parametrize(
+    ("rendered", "settings"),
+    [
+        ("<|system|>Tools: weather<|user|>weather<|assistant|>", {"prompt": "weather", "tools": TOOLS}),
+        (
+            '<|user|>Go<|assistant|>weather({"city": "/etc/system\\nls"})<|tool|>Sun<|assistant|>',
+            {
+                "prompt": None,
+                "messages": [{"role": "user", "content": "Go"}, call_turn('{"city": "/etc/system\\nls"}')],
+            },
+        ),
+    ],
+)
+def test_a_healthy_template_is_not_blamed_for_what_the_turns_hold(stub, rendered, settings):
+    server = stub(lambda body: saying(body, ["Fine."]), owner="llamacpp", **{"apply-template": {"prompt": rendered}})
+    assert "template-mismatch" not in faults(workbench.run(case_for(server, **settings)))
+
+
+def test_a_collapse_is_not_blamed_on_a_missing_template(stub):
+    server = stub(lambda body: saying(body, ["!"] * 200), owner="llamacpp", **{"apply-template": {"prompt": "Hi"}})
+    found = causes(workbench.diagnose(case_for(server, prompt="Hi")))
+    assert (found["collapsed-distribution"][0], "template-mismatch" in found) == ("undetermined", True)

@@ -465,10 +465,10 @@ SYSTEM_INJECTED = Kind(
     "Prompt",
     "note",
     Nature.TEMPLATE,
-    meaning="No system prompt was given, and the template added its own.",
+    meaning="No system prompt was given, and the template or a Modelfile added its own.",
     rule="Text stands where the template would put a system prompt.",
     causes="A default in the chat template. Other tools may add another, or none.",
-    next_step="Set `system` to choose it yourself.",
+    next_step="Set `system` to choose it yourself. To lose a Modelfile's `MESSAGE` turns, create the model again.",
 )
 TEMPLATE_ERROR = Kind(
     "template-error",

@@ -96,7 +96,9 @@ def is_a_scrap_of_salad(text: str) -> bool:
     joints = ({one.lastgroup, other.lastgroup} for one, other in pairwise(runs) if one.end() == other.start())
     scripts = len({run.lastgroup for run in runs}) + bool(_GREEK_IN_A_WORD.search(text))
     is_glued = any("latin" in each for each in joints) or _GREEK_IN_A_WORD.search(text)
-    return scripts >= SCRIPTS and bool(is_glued) and not (_STOP.search(text) or "\n" in text.strip())
+    # A translation quotes a word or two of each language.
+    is_long = sum(run.lastgroup == "latin" for run in runs) >= FEWEST_CHANGES
+    return scripts >= SCRIPTS and is_long and bool(is_glued) and not (_STOP.search(text) or "\n" in text.strip())
 
 
 def _suspects(text: str, prompt: str | None) -> Iterator[tuple[range, str]]:

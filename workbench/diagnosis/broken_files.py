@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from workbench.analysis.catalogue import MODEL_DAMAGED
@@ -23,21 +24,20 @@ def search_the_files(search: Search, attempt: Callable[[Change], Steps[bool]]) -
         return None
     if not HEALTHY < (own := text_bits(search, {})) < math.inf:
         return None
-    try:
-        return _converters_mistake(search, own) or _shifted_ids(search, own)
-    except WorkbenchError as error:
-        search.skip(_TITLE, str(error))
-        return None
+    return _converters_mistake(search, own) or _shifted_ids(search, own)
 
 
 def _converters_mistake(search: Search, own: float) -> Defect | None:
     from workbench.engines.local.engine import LocalEngine
-    from workbench.engines.local.text_scores import bits_on_a_longer_text, mistakes_to_try
+    from workbench.engines.local.rearranging import usual_mistakes
+    from workbench.engines.local.text_scores import bits_on_a_longer_text
 
     using, settings = LocalEngine(search.runner.context).using, of_the_base(search, {})
-    for mistake in (each for each in using(partial(mistakes_to_try, settings)) if each.is_subtle or own > MENDED):
-        if is_mended(bits := using(partial(bits_on_a_longer_text, settings, undone=mistake)), own):
-            return _defect(search, mistake.cause, mistake.says, mistake.remedy, (own, bits))
+    for mistake in (each for each in usual_mistakes() if each.is_subtle or own > MENDED):
+        # A model's own code may not run with its parts moved, and then it was not made so.
+        with suppress(WorkbenchError):
+            if is_mended(bits := using(partial(bits_on_a_longer_text, settings, undone=mistake)), own):
+                return _defect(search, mistake.cause, mistake.says, mistake.remedy, (own, bits))
     search.skip(_TITLE, "none of them lets it predict ordinary text far better")
     return None
 
@@ -46,7 +46,11 @@ def _shifted_ids(search: Search, own: float) -> Defect | None:
     from workbench.engines.local.engine import LocalEngine
     from workbench.engines.local.text_scores import likeliest_shift
 
-    start, by, bits = LocalEngine(search.runner.context).using(partial(likeliest_shift, of_the_base(search, {})))
+    try:
+        start, by, bits = LocalEngine(search.runner.context).using(partial(likeliest_shift, of_the_base(search, {})))
+    except WorkbenchError as error:
+        search.skip("the token ids shifted", str(error))
+        return None
     if not is_mended(bits, own):
         return None
     says = f"the tokenizer's ids are {abs(by):,} too {'low' if by > 0 else 'high'}, from about id {start:,} on"

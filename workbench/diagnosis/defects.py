@@ -8,6 +8,9 @@ from workbench.diagnosis.fault import Fault
 from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding
 
+# What a healthy chat model does with a message that has no template around it.
+_OF_BARE_TEXT = (kinds.EMPTY_REPLY, kinds.REPETITION_LOOP, kinds.MISSED_STOP)
+
 
 @dataclass(frozen=True)
 class Defect:
@@ -46,7 +49,7 @@ def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
     unlearned = list(filter(shows_an_unlearned_end, faults))
     if unlearned and fault.kind is kinds.MISSED_STOP and "marker" in fault.finding.evidence:
         return [Defect(unlearned[0], Cause.TRAINING)]
-    if fault.has(Nature.TOKEN_CHOICE) and (bare := [each for each in faults if each.evidence.get("is_bare")]):
+    if fault.kind in _OF_BARE_TEXT and (bare := [each for each in faults if each.evidence.get("is_bare")]):
         return [Defect(bare[0], Cause.TEMPLATE)]
     if cause := cause_in_audit(fault.finding):
         return [Defect(fault.finding, cause)]

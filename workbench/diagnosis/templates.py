@@ -5,6 +5,7 @@ import re
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.detectors.training import format_fix
 from workbench.analysis.kind import Nature
+from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.chat.openai import read_turn
 from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
@@ -14,7 +15,6 @@ from workbench.schema.trace import LaneTrace
 
 # The named templates that a checkpoint's own end-of-turn token gives away.
 _BY_TURN_END = {"<|im_end|>": "chatml", "<|eot_id|>": "llama3"}
-_OPENS_A_TURN = {"<|im_end|>": "<|im_start|>", "<|eot_id|>": "<|start_header_id|>"}
 
 
 def template(fault: Fault) -> Changes:
@@ -43,11 +43,11 @@ def template(fault: Fault) -> Changes:
 
 
 def lacks_its_markers(lane: LaneTrace) -> bool:
-    """No turn of the prompt closes with the token that ends the model's own, or none opens with its partner."""
+    """No turn of the prompt closes with the token that ends the model's own, or no other token marks a turn."""
     if not (facts := lane.prompt_audit) or facts.split_markers:
         return False
-    opening = _OPENS_A_TURN.get(facts.turn_end or "")
-    has_no_roles = bool(opening and lane.prompt_text and opening not in lane.prompt_text)
+    others = {*SPECIAL_TOKEN.findall(lane.prompt_text or "")} - {facts.turn_end, facts.bos}
+    has_no_roles = facts.turn_end in _BY_TURN_END and bool(lane.prompt_text) and not others
     return facts.turn_end_id not in lane.prompt_ids or has_no_roles
 
 

@@ -30,6 +30,9 @@ class Side:
         lane, server = self.lane, self.lane.server
         if not (server and server.logprobs and (lane.reasoning or lane.tool_calls or asked_format(server.request))):
             return False
+        # Unstreamed, llama.cpp sends them all, but joins those of one character.
+        if server.software == "llama.cpp" and not server.streamed:
+            return False
         return (server.completion_tokens or 0) > server.logprobs + (lane.finish == "stop")
 
     @property

@@ -66,14 +66,17 @@ def lost_template(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     turns = items(lane.server.request.get("messages")) if lane.server else []
     if not (turns and lane.prompt_text):
         return
-    added = lane.prompt_text
-    for turn in turns:
-        added = added.replace(read_turn(turn).text.strip(), "", 1)
-    if (tools := functions_in(lane.settings.get("tools"))) and not any(name in added for name in tools):
+    added, said = lane.prompt_text, [*map(read_turn, turns)]
+    for turn in said:
+        added = added.replace(turn.text.strip(), "", 1)
+    tools, texts = functions_in(lane.settings.get("tools")), " ".join(each.text for each in said)
+    # A question may hold a tool's name too.
+    if tools and all(lane.prompt_text.count(name) <= texts.count(name) for name in tools):
         message = "The server's chat template leaves `tools` out of the prompt, so the model does not get them."
         if lane.settings.get("tool_choice") != "none":
             yield TEMPLATE_MISMATCH.at(lane, None, message, label="tools ignored", ignored=["tools"])
-    if ESCAPED_BREAK.search(added) and not (tools or any(ESCAPED_BREAK.search(read_turn(each).text) for each in turns)):
+    has_json = tools or any(each.tool_calls or each.role == "tool" for each in said)
+    if ESCAPED_BREAK.search(added) and not (has_json or ESCAPED_BREAK.search(texts)):
         yield escaped_breaks(lane)
     if is_blank(re.sub("<s>|<bos>|<.begin.of.(text|sentence).>", "", added)):
         message = "The server gives the messages to the model as bare text: it has no chat template for this model."

@@ -86,7 +86,7 @@ def from_passing_lanes(trace: Trace, fault: Fault) -> Iterator[Change]:
             continue
         for name, cause in (_CAUSES | {"system": Cause.PROMPT_WORDING}).items():
             if theirs.get(name) != given.get(name):
-                title, headline = f'the {name} of "{lane}"', of_a_server.BY_EXTRA_BODY * (name == "extra_body")
+                title, headline = f'the {name} of "{lane}"', of_a_server.BY_EXTRA_BODY if name == "extra_body" else ""
                 yield Change(title, cause, {name: theirs.get(name)}, masks=name == "system", headline=headline)
 
 

@@ -72,9 +72,7 @@ class ExpectationInvestigation(Investigation):
 
     def vary(self, is_steady: bool) -> Steps[None]:
         search, fault = self.search, self.fault
-        if self._by_quantization:
-            search.skip("every change", "the comparison with the reference leaves only the quantization")
-        if self._by_quantization or not is_steady:
+        if not is_steady:
             return
         for change in [*from_other_diagnoses(self.trace, fault), *from_passing_lanes(self.trace, fault)]:
             yield from self._attempt(change)
@@ -86,10 +84,10 @@ class ExpectationInvestigation(Investigation):
                 if (yield from self._attempt(change)):
                     break
         yield from self._look_at_the_raw_text()
-        is_open = search.only_masks and not (self._unseen or self._defects)
+        is_open = search.only_masks and not (self._unseen or self._defects or self._by_quantization)
         if is_open and fault.given.model and not fault.lane.server:
             self._defects += filter(None, [(yield from search_the_files(search, self._attempt))])
-        if not (self.candidates() or self._other_errors()) and self._luck.can_tell:
+        if not (self.candidates() or self._other_errors() or self._by_quantization) and self._luck.can_tell:
             yield from search.pairs()
         self._was_searched = True
         if not any(each.is_fix for each in search.working) and not fault.given.endpoint:
@@ -140,8 +138,8 @@ class ExpectationInvestigation(Investigation):
     def candidates(self) -> list[Candidate]:
         found = [from_change(each, self.fault, overflows=True) for each in self.search.working]
         found += map(from_defect, self._defects)
-        if self._by_quantization and self.repeats and self.repeats[0] == self.repeats[1]:
-            found.append(Candidate(Proof.COMPARED, Cause.QUANTIZATION))
+        if self._by_quantization and self._was_searched:
+            found.append(Candidate(Proof.REMOVED, Cause.QUANTIZATION))
         if self._unseen:
             facts = self.fault.lane.prompt_audit
             found.append(Candidate(Proof.DEFECT, Cause.TOKENIZER if facts and facts.is_lossy else Cause.TEMPLATE))
@@ -208,8 +206,8 @@ class ExpectationInvestigation(Investigation):
             return
         else:
             result.headline = "no setting that was tried fixes this"
-        own_turns = self.fault.lane.server and self.fault.lane.server.own_turns
-        result.advice = [*[_OWN_TURNS] * bool(own_turns), ANOTHER_COPY]
+        has_own_turns = self.fault.lane.server and self.fault.lane.server.own_turns
+        result.advice = [_OWN_TURNS, ANOTHER_COPY] if has_own_turns else [ANOTHER_COPY]
 
 
 def _probability(logprob: float) -> str:

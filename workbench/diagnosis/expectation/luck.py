@@ -1,5 +1,6 @@
 """Any change can tip a reply into passing. These checks tell a cause from that luck."""
 
+import re
 from dataclasses import dataclass, field
 
 from workbench.analysis.catalogue import MISSED_STOP
@@ -22,6 +23,7 @@ _TELLING_P = 0.015
 # How far rounding alone moves a likely token's logprob, in nats. A server may be quantized.
 _ROUNDING, _UNKNOWN_ROUNDING = {"float32": 0.01, "float16": 0.1, "bfloat16": 0.5}, 0.5
 _AFTER_THE_LOGITS = (Cause.SAMPLER, Cause.PARSER, Cause.STREAMER)
+_STEERS = re.compile(r"response_format|json_schema|format|grammar|guided_\w+|structured_outputs|logit_bias|bad_words")
 _TIPPED = "it passes, but only by tipping a close choice: the logprobs moved no more than rounding moves them"
 
 
@@ -69,12 +71,10 @@ class LuckCheck:
         return "fault gone", "at full length"
 
     def _passes_when_reworded(self, tried: WorkingChange) -> bool:
-        fault = self.search.fault
-        turns, served = conversation(fault.given), fault.lane.server and fault.lane.server.own_system
-        system = read_turn(turns[0]).text if opens_with_system(turns) else served
-        if not (system and any(each.cause is Cause.PROMPT_WORDING for each in tried.changes)):
+        is_of_wording = any(each.cause is Cause.PROMPT_WORDING for each in tried.changes)
+        if not (is_of_wording and opens_with_system(turns := conversation(self.search.fault.given))):
             return False
-        placebo = tried.overrides | {"system": f"{system} Thanks."}
+        placebo = tried.overrides | {"system": f"{read_turn(turns[0]).text} Thanks."}
         trial = self.search.runner.run("the same system prompt with one more word", placebo)
         return self.search.read(placebo, trial)[0] is False
 
@@ -102,8 +102,7 @@ class LuckCheck:
         aligned = align(own, lane)
         if not aligned.divergence or any(each.cause in _AFTER_THE_LOGITS for each in tried.changes):
             return False
-        # With the same prompt, a field of the request can only have acted on the picks, as a grammar does.
-        if tried.overrides.keys() == {"extra_body"} and own.prompt_text == lane.prompt_text:
+        if "extra_body" in tried.overrides and _steering(own) != _steering(lane):
             return False
         if all(each.only_rounding for each in tried.changes):
             return differ_by_rounding(own, lane)
@@ -112,3 +111,9 @@ class LuckCheck:
     def _seeds(self) -> list[int]:
         own = self.search.runner.settings.seed or 0
         return [own ^ step for step in range(1, SEEDS + 1)]
+
+
+def _steering(lane: LaneTrace) -> dict[str, object]:
+    """The fields of its request that change the picks and no logprob."""
+    request = lane.server.request if lane.server else {}
+    return {name: value for name, value in request.items() if _STEERS.fullmatch(name)}

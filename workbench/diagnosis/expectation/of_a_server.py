@@ -66,7 +66,7 @@ def looser_schema(fault: Fault) -> Changes:
             f"the schema without `{name}`",
             Cause.SAMPLER,
             {"extra_body": body | {asked.field: value}},
-            headline=f"the schema's `{name}` rules the answer out",
+            headline=f"the schema's `{name}` changes the answer",
         )
         for name, value in looser.items()
         if value != body[asked.field]
@@ -81,7 +81,7 @@ def _without(keyword: str, schema: Any, *, names_fields: bool = False) -> Any:
         for name, each in schema.items()
         if name != keyword or names_fields
     }
-    values = items(schema.get(keyword)) if keyword == "enum" else [schema.get(keyword)] * (keyword == "const")
+    values = {"enum": items(schema.get("enum")), "const": [schema.get("const")]}.get(keyword, [])
     # The values were all that told the type.
     is_text = not names_fields and any(isinstance(each, str) for each in values)
     return {"type": "string"} | kept if is_text else kept
@@ -132,10 +132,11 @@ def modelfile_system(fault: Fault) -> Changes:
     return [
         Change(
             "a plain system prompt in place of the Modelfile's",
-            Cause.PROMPT_WORDING,
+            # The model may have been made for it, so a pass without it shows no cause.
+            Cause.UNDETERMINED,
             {"system": _PLAIN_SYSTEM},
             masks=True,
-            headline="the Modelfile's own system prompt causes it",
+            headline="it passes without the Modelfile's own system prompt",
             advice=("Or correct `SYSTEM` in the Modelfile, and run `ollama create` again.",),
         )
     ]

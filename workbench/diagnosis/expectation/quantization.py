@@ -1,6 +1,7 @@
 """An honest quantization is no fault of the files, and can still lose an answer."""
 
 from workbench.analysis.catalogue import EXPECTATION_FAILED
+from workbench.analysis.comparison import align
 from workbench.analysis.detectors.reference import HIDES_A_FAULT, is_open
 from workbench.diagnosis.reference.server_search import served_file
 from workbench.diagnosis.trials import faults_of
@@ -23,7 +24,9 @@ def lost_to_quantization(trace: Trace, lane: LaneTrace) -> str | None:
     sides = [Side(each, lane_settings(trace, each.name)) for each in (file, reference)]
     ours, theirs = map(_quantization, sides)
     is_alone = ours and not theirs and sides[0].given.expect == sides[1].given.expect
-    if not (is_greedy and fails == [True, False] and is_alone and (against.gap or 0) > HIDES_A_FAULT):
+    # A reply that agrees with the reference's as far as it goes was only cut off.
+    is_moved = align(file, reference).divergence and (against.gap or 0) > HIDES_A_FAULT
+    if not (is_greedy and fails == [True, False] and is_alone and is_moved):
         return None
     subject = f'The served file, "{file.name}", fails too. It' if lane.server else "This lane"
     return (

@@ -83,8 +83,6 @@ class ServerInvestigation(Investigation):
         yield from search.singles({"streamed against not streamed": streaming} if self._misparsed else EXPERIMENTS)
         if self._misparsed or self.fault.kind.proves:
             search.skip("other prompts", "the cause is already known")
-        elif any(each.code == TEMPLATE_MISMATCH.code for each in self.faults) and self.fault.has(Nature.TOKEN_CHOICE):
-            search.skip("other prompts", "the server does not give the model the intended prompt")
         elif self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
             search.skip("other prompts", "each would wait as long" if timed_out(self.fault) else CANNOT_CAUSE)
         elif self.fault.has(Nature.PARSING) and offered_tools(self.fault.lane):
@@ -105,7 +103,8 @@ class ServerInvestigation(Investigation):
             self.trigger = trigger
 
     def _conclude(self, result: Diagnosis) -> None:
-        if self._reference and self._reference.prompts_differ and self.trigger:
+        prompts_differ = self._reference and self._reference.prompts_differ
+        if self.trigger and (prompts_differ or TEMPLATE_MISMATCH.is_in(self.faults)):
             # The server does not give the model the intended prompt, so its wording cannot be blamed.
             self.trigger = None if self.trigger.cause is Cause.PROMPT_WORDING else self.trigger
         super()._conclude(result)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -13,8 +14,8 @@ from workbench.checkpoints.models import find_layers
 from workbench.checkpoints.placement import has_plain_weights
 from workbench.schema.causes import Cause
 
-# From the sizes of sibling matrices, the order in which their rows belong. `None` where the sizes do not allow it.
-Order = Callable[[list[int]], torch.Tensor | None]
+# From a module and its matrices' sizes, the order in which their rows belong. `None` where the sizes do not allow it.
+Order = Callable[[Any, list[int]], torch.Tensor | None]
 _QKV, _MLP = ("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")
 
 
@@ -30,52 +31,6 @@ class Mistake:
     cause: Cause = Cause.CONVERSION
 
 
-def usual_mistakes(config: Any) -> Iterator[Mistake]:
-    yield Mistake(
-        "transformers applies the adapter that lies in the folder, on top of the weights",
-        "If it is merged into them, delete adapter_config.json and the adapter's weights from the folder.",
-        _disable_adapters,
-        is_subtle=True,
-        cause=Cause.BAD_WEIGHTS,
-    )
-    heads = getattr(config, "num_attention_heads", 1)
-    if getattr(config, "rope_parameters", None):
-        half = (getattr(config, "head_dim", None) or config.hidden_size // heads) // 2
-        for shape, error in (((-1, half, 2), "often"), ((-1, 2, half), "seldom")):
-            yield Mistake(
-                "the rows of q_proj and k_proj are in the wrong order for RoPE",
-                f"A converter permuted them once too {error}. Convert again, with its current release.",
-                partial(_reorder, _QKV[:2], partial(_within_heads, shape)),
-                is_subtle=True,
-            )
-    for first, second in (_MLP, _QKV[1:]):
-        yield Mistake(
-            f"{first} and {second} are swapped",
-            f"Exchange {first} and {second} in every layer, and save again.",
-            partial(_reorder, (first, second), _swapped),
-        )
-    groups = {2, 4, 8, getattr(config, "num_key_value_heads", None) or heads} - {1}
-    for names, counts in ((_QKV, groups), (_MLP, {2, 4, 8})):
-        for count in sorted(counts):
-            yield Mistake(
-                f"{', '.join(names)} were cut from one matrix that held them in {count} groups",
-                f"Split the fused matrix into its {count} groups, and take each one's share of {', '.join(names)}.",
-                partial(_reorder, names, partial(_from_groups, count)),
-            )
-    for offset, error, remedy in ((-1, "high", "Subtract 1 from"), (1, "low", "Add 1 to")):
-        yield Mistake(
-            f"every norm's weights are too {error} by 1",
-            f"{remedy} them, and save again. Some families, such as Gemma, store them less 1.",
-            partial(_shift_norms, offset),
-        )
-    yield Mistake("the square matrices are transposed", "Transpose each of them, and save again.", _transpose_squares)
-    yield Mistake(
-        "the layers were numbered in alphabetical order (0, 1, 10, 11, …)",
-        "Sort the tensors' names by the layer's number, and convert again.",
-        _sort_layers,
-    )
-
-
 def _disable_adapters(model: Any) -> bool:
     layers = [each for each in model.modules() if isinstance(each, BaseTunerLayer)]
     for layer in layers:
@@ -83,19 +38,21 @@ def _disable_adapters(model: Any) -> bool:
     return bool(layers)
 
 
-def _within_heads(shape: tuple[int, ...], sizes: list[int]) -> torch.Tensor | None:
-    if any(size % (shape[1] * shape[2]) for size in sizes):
+def _within_heads(into_halves: bool, owner: Any, sizes: list[int]) -> torch.Tensor | None:
+    half = getattr(owner, "head_dim", 0) // 2
+    if not half or any(size % (2 * half) for size in sizes):
         return None
-    return torch.arange(sum(sizes)).view(shape).transpose(1, 2).flatten()
+    return torch.arange(sum(sizes)).view((-1, half, 2) if into_halves else (-1, 2, half)).transpose(1, 2).flatten()
 
 
-def _swapped(sizes: list[int]) -> torch.Tensor | None:
+def _swapped(_owner: Any, sizes: list[int]) -> torch.Tensor | None:
     return torch.arange(sum(sizes)).roll(sizes[0]) if sizes[0] == sizes[1] else None
 
 
-def _from_groups(count: int, sizes: list[int]) -> torch.Tensor | None:
-    """Megatron keeps each shard's, or each KV head's, rows of all the matrices together."""
-    if any(size % count for size in sizes):
+def _from_groups(shards: int | None, owner: Any, sizes: list[int]) -> torch.Tensor | None:
+    """Megatron keeps each shard's, or else each KV head's, rows of all the matrices together."""
+    count = shards or sizes[-1] // getattr(owner, "head_dim", sizes[-1])
+    if count < 2 or any(size % count for size in sizes):
         return None
     parts = torch.arange(sum(sizes)).view(count, -1).split([size // count for size in sizes], dim=1)
     return torch.cat([part.flatten() for part in parts])
@@ -123,7 +80,7 @@ def _reorder(names: tuple[str, ...], order: Order, model: Any) -> bool:
     ]
     for owner in owners:
         siblings = [getattr(owner, name) for name in names]
-        if (rows := order(sizes := [each.out_features for each in siblings])) is None:
+        if (rows := order(owner, sizes := [each.out_features for each in siblings])) is None:
             return False
         for name, own in zip(names, rows.split(sizes), strict=True):
             setattr(owner, name, _Rows(siblings, own))
@@ -158,3 +115,45 @@ def _sort_layers(model: Any) -> bool:
     for number, layer in zip(as_saved, layers.values(), strict=True):
         model.set_submodule(names[number], layer)
     return as_saved != sorted(as_saved)
+
+
+def usual_mistakes() -> Iterator[Mistake]:
+    yield Mistake(
+        "transformers applies the adapter that lies in the folder, on top of the weights",
+        "If it is merged into them, delete adapter_config.json and the adapter's weights from the folder.",
+        _disable_adapters,
+        is_subtle=True,
+        cause=Cause.BAD_WEIGHTS,
+    )
+    for error in ("often", "seldom"):
+        yield Mistake(
+            "the rows of q_proj and k_proj are in the wrong order for RoPE",
+            f"A converter permuted them once too {error}. Convert again, with its current release.",
+            partial(_reorder, _QKV[:2], partial(_within_heads, error == "often")),
+            is_subtle=True,
+        )
+    for first, second in (_MLP, _QKV[1:]):
+        yield Mistake(
+            f"{first} and {second} are swapped",
+            f"Exchange {first} and {second} in every layer, and save again.",
+            partial(_reorder, (first, second), _swapped),
+        )
+    for names, shards in [(_QKV, None), *product((_QKV, _MLP), (2, 4, 8))]:
+        groups = f"{shards} shards" if shards else "a group for each KV head"
+        yield Mistake(
+            f"{', '.join(names)} were cut from one matrix that held them in {groups}",
+            f"Split the fused matrix into {groups} first, and gather each matrix's rows from those.",
+            partial(_reorder, names, partial(_from_groups, shards)),
+        )
+    for offset, error, remedy in ((-1, "high", "Subtract 1 from"), (1, "low", "Add 1 to")):
+        yield Mistake(
+            f"every norm's weights are too {error} by 1",
+            f"{remedy} them, and save again. Some families, such as Gemma, store them less 1.",
+            partial(_shift_norms, offset),
+        )
+    yield Mistake("the square matrices are transposed", "Transpose each of them, and save again.", _transpose_squares)
+    yield Mistake(
+        "the layers were numbered in alphabetical order (0, 1, 10, 11, …)",
+        "Sort the tensors' names by the layer's number, and convert again.",
+        _sort_layers,
+    )

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 from workbench.checkpoints.cache_folder import cached_on_disk
 from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.loader import Loader
-from workbench.engines.local.linear import for_measuring
+from workbench.engines.local.linear import for_measuring, tune_linear_layers
 from workbench.engines.local.predicting import STORY, bits_of, is_toy, logprobs_before, text_ids
-from workbench.engines.local.rearranging import Mistake, usual_mistakes
+from workbench.engines.local.rearranging import Mistake
 from workbench.schema.settings import Settings
 
 # Mistral put 768 control tokens before its vocabulary, and later 1,000.
@@ -27,7 +27,8 @@ def bits_on_a_longer_text(settings: Settings, loader: Loader, undone: Mistake | 
         model = clone_sharing_weights(_model(settings, loader))
         if not _can_read(model, ids) or (undone and not undone.undo(model)):
             return None
-        return value if math.isfinite(value := bits_of(for_measuring(model), ids) / size) else None
+        tune_linear_layers(model)
+        return value if math.isfinite(value := bits_of(model, ids) / size) else None
 
     key = loader.fingerprints(settings), loader.options(settings), ids, undone and (undone.says, undone.remedy)
     return cached_on_disk("story", key, _BITS, measure) or math.inf
@@ -37,10 +38,6 @@ def bits_at_the_end(settings: Settings, ids: list[int], count: int, loader: Load
     """Bits a token for the last `count` of `ids`."""
     model = for_measuring(_model(settings, loader))
     return math.inf if is_toy(model) or not math.isfinite(value := bits_of(model, ids, count) / count) else value
-
-
-def mistakes_to_try(settings: Settings, loader: Loader) -> list[Mistake]:
-    return list(usual_mistakes(_model(settings, loader).config.get_text_config()))
 
 
 def likeliest_shift(settings: Settings, loader: Loader) -> tuple[int, int, float]:

@@ -200,9 +200,13 @@ class Rows:
 
 def _taken_out(tokens: list[_Token], text: bytearray) -> int | None:
     """How many tokens a parser left out of the text, such as a code fence or the blanks around reasoning."""
+    # A server may also trim the blank before a first word.
+    if (word := (tokens[0].data or b"").lstrip()) and text.startswith(word):
+        return None
     for count, _ in enumerate(takewhile(lambda token: token.data, tokens), start=1):
-        plain = takewhile(lambda token: token.data and not token.is_marker, tokens[count : count + _AGREEING])
+        plain = [*takewhile(lambda token: token.data and not token.is_marker, tokens[count : count + _AGREEING])]
         following = b"".join(token.data or b"" for token in plain)
-        if text and following.strip() and following[: len(text)] == text[: len(following)]:
+        is_enough = len(plain) == _AGREEING or len(following) >= len(text)
+        if text and following.strip() and is_enough and following[: len(text)] == text[: len(following)]:
             return count
     return None

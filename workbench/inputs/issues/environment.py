@@ -55,6 +55,9 @@ _BARE_VERSION = re.compile(
     r"|LLM engine|API server version|\b(?:docker|image)(?: latest)?)"
     r"[:：*`(\s]{1,6}v?(0\.\d{1,2}\.\d{1,2}(?:\.post\d)?)\b"
 )
+_COMMIT = re.compile(
+    r"(?i)(?<!bad )\b(?:commit|main|master|HEAD)\b[ :(`@]{1,4}(?=[a-f]*\d)(?=\d*[a-f])([0-9a-f]{7,40})\b"
+)
 _ABOVE_A_PRINTOUT = re.compile(r"(.{1,80}[:：])\n[\s`]*.{0,40} (?:--version|-v)\n\Z")
 _NAMES_A_VERSION = re.compile(rf"(?i)(?:{_PACKAGES}|version)\W*$")
 _BEFORE_A_VERSION = re.compile(r"(?i)(?:\b(?:to|in|on|with|from|since)|^|[从到])\W*$")
@@ -127,6 +130,8 @@ def _versions(text: str, draft: ParseState) -> dict[str, str]:
     engine = draft.engine.lower() if draft.engine.lower() in _ENGINES else next(filter(seen.__contains__, _ENGINES), "")
     if engine and engine not in seen:
         seen[engine] += [each[1] for each in first_matches(_BARE_VERSION, text)]
+    if draft.engine in ("llama.cpp", "vLLM", "SGLang") and not seen.get(name := draft.engine.lower()):
+        seen[name] += [each[1][:12] for each in first_matches(_COMMIT, text) if said_around(each) is not Said.WORKS][:1]
     for line in islice((each for each in text.split("\n") if re.search(r"\d\.\d|b\d{4}", each)), _MOST_LINES):
         judged += _judged_versions(line, engine)
     versions: dict[str, str] = {}

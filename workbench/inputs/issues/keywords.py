@@ -117,9 +117,10 @@ SYMPTOMS = {
     "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",
     "bytes": r"\ufffd|broken char",
     "long": r"\blong(?:er)? (?:prompt|context|input|conv)|after (?:\w+ ){1,3}(?:turns|tokens|messages)|长文本|上下文",
-    "concurrent": r"concurren|simultaneous|(?:multiple|several|parallel) requests|requests in parallel|并发",
-    "parallel": r"(?:tensor|pipeline|expert).parallel|\btp ?(?:>|=+) ?[1-9]|(?:multi\w*|two|several).gpus?\b|多卡",
-    "tools": r"with tools|tool.?call|function.?call|tool name|工具调用",
+    "concurrent": r"(?<!\bno )(?<!without )(?<!non-)(?:concurren|simultaneous|(?:multiple|several|parallel) requests)"
+    r"|(?<![无不非])并发",
+    "parallel": r"(?:(?:tensor|pipeline).parallel\w*(?:.size)?|\btp) ?(?:> ?1|[= ]{1,3}[2-8])|多卡",
+    "tools": r"with tools\b(?!/)|tool.?call|function.?call|tool name|工具调用",
     "reasoning": r"</?think>|reasoning_content",
     "tuned": r"\btun(?:ed|ing)|fine-?tun|lora|\b(?:sft|dpo|grpo)\b|after training|微调",
 }

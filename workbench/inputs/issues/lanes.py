@@ -6,9 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from workbench.analysis.markers import ESCAPED_BREAK
 from workbench.inputs.issues.draft import LOCAL, MOST_KEPT, NO_VALUE, LaneDraft, ParseState
 from workbench.inputs.issues.flags import SAMPLING, TALK, set_turns
 from workbench.inputs.issues.keywords import DESCRIBING, QUOTATION
+from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.needs import is_public
 from workbench.inputs.issues.prose import Mention
 from workbench.inputs.issues.python_values import is_plain
@@ -22,6 +24,7 @@ _STAND_IN = "Stand-in {}: say in a few words what this is about."
 _SENTENCE = " The river rose in the night, and by morning the lower road was closed to all traffic."
 _MOST_STAND_INS, _NAME_LENGTH = 7, 40
 _DENIES = re.compile(r"(?i)\b(?:not?|never|without|instead|rather|but|got)\b|n't|不|没")
+_IN_THE_CACHE = re.compile(r".{0,400}/models--([\w.-]{1,60}?)--([\w.-]{1,95})(?:/snapshots/\w+)?/?")
 _OF_CODE = re.compile(r"[a-z]_[a-z]|[<=(]|--")
 # A longer reply is never given twice in the same words.
 _LONGEST_EXPECTED = 40
@@ -61,6 +64,8 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
         # A lane that shows no request of its own runs what the report shows for another.
         if not shown.is_named and (setup.is_named or (shown.is_whole and setup.checkpoint and not setup.is_whole)):
             same = {name: shown.settings.get(name) for name in _OF_A_REQUEST}
+            # A server renders with its own template, which may be the very fault.
+            same |= {"template": None} if setup.is_request and same["template"] != "raw" else {}
             # An adapter names its own base, and the other run may load the merged model.
             base = None if "adapter" in setup.checkpoint else (shown.settings | shown.checkpoint).get("model")
             if setup.engine == LOCAL and shown.is_request:
@@ -76,14 +81,28 @@ def complete(setups: list[LaneDraft], prompt: Mention | None, model: str | None,
             lent = (*TALK, "template") if lender in rows else _ASKED
             setup.assume(f"the {lender.source} asks it", **{name: lender.settings.get(name) for name in lent})
         elif prompt and not setup.settings.keys() & _ASKED:
-            setup.assume(prompt.why or "the report labels it so", prompt=prompt.text)
-        setup.assume("the report mentions it", model=model)
+            setup.assume(prompt.why or "the report labels it so", prompt=_as_sent(prompt.text))
+        setup.assume("the report mentions it. Check that it is the one that fails", model=model)
+        _name_by_hub_id(setup)
         if draft.streamer:
             setup.settings["streamer"], setup.assumed["streamer"] = draft.streamer, "it matches the error"
         if setup.is_request and "not JSON compliant" in draft.reported.get("error", ""):
             setup.assume("a server raises that error only when it does not stream", stream=False)
         others = (row.settings.get("prompt") for row in rows)
         _fill_batch(setup, [each for each in others if each and each != setup.settings.get("prompt")])
+
+
+def _as_sent(prompt: str) -> str:
+    """A formatted prompt on one line is quoted with its line breaks escaped."""
+    return unescaped(prompt) if ESCAPED_BREAK.search(prompt) and "\n" not in prompt else prompt
+
+
+def _name_by_hub_id(setup: LaneDraft) -> None:
+    """A folder in the Hub's cache tells which repository it holds. A server's own name for it stays."""
+    files = setup.checkpoint if setup.is_request else setup.settings
+    if cached := _IN_THE_CACHE.fullmatch(str(files.get("model"))):
+        files["model"] = f"{cached[1]}/{cached[2]}"
+        setup.assumed |= {} if setup.is_request else {"model": "the report's path is its folder in the Hub's cache"}
 
 
 def _ask_what_broke(setup: LaneDraft, answered: list[LaneDraft]) -> None:

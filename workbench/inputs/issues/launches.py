@@ -21,10 +21,12 @@ _CREATED = re.compile(r"ollama create (?:-f \S{1,200} )?(\w[\w./:-]{0,99})")
 
 
 def join_launches(paste: Paste, draft: ParseState) -> None:
-    workers = list(filter(_is_a_worker, draft.launches))
-    if len(workers) < len(draft.launches):
-        draft.ignored += [f"{paste.where(each.source, each.at)}: it is one more node of a server." for each in workers]
-        draft.launches = [each for each in draft.launches if not _is_a_worker(each)]
+    heads = {each.engine for each in draft.launches if not _is_a_worker(each)}
+    workers = {each.at: each for each in draft.launches if _is_a_worker(each) and each.engine in heads}
+    draft.ignored += [
+        f"{paste.where(each.source, at)}: it is one more node of a server." for at, each in workers.items()
+    ]
+    draft.launches = [each for each in draft.launches if each.at not in workers]
     kept = _one_at_each_address(paste, draft)
     unused = {each.at: each for each in kept.values()}
     for setup in draft.setups:

@@ -73,7 +73,7 @@ def check_replies(passages: list[Passage], paste: Paste, draft: ParseState) -> N
                 each.name for each in reply.calls if _A_NAME.fullmatch(each.name)
             ]
         elif reply.output is None and not (invalid := invalid_calls(reply, paste, draft)):
-            how = "is not quoted whole" if invalid is None else "shows no fault"
+            how = "could not be read whole" if invalid is None else "shows no fault"
             draft.ignored.append(f"{where}: it only calls a tool, and the call {how}.")
         elif is_blank and not is_empty and reply.cut_off is None and reply.source != "server's answer":
             draft.ignored.append(f"{where}: it holds no text, and may not have been copied to its end.")
@@ -158,7 +158,7 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
             suspected.setdefault((asker.at, which_run(reply.caption)), reply)
     broken = next(iter(suspected.values()), None)
     if len({each.text for each in suspected.values()}) > 1 and not any(each.fails for each in setups):
-        draft.compared.append("No reply shows a fault or is said to be broken, so each lane keeps its own.")
+        draft.compared.append("Which reply is the broken one was not found, so each lane keeps its own.")
         return None
     if broken and broken.source in ("quoted output", "escaped JSON"):
         where = f'"{one_line(broken.text[:200], 40)}", at line {paste.line_at(broken.at)},'
@@ -188,6 +188,12 @@ def _without_echo(text: str, prompts: dict[str, bool]) -> str:
         # A prompt that comes again is the model's own repetition.
         if is_apart and not "".join(rest.split()).startswith("".join(prompt.split())):
             return rest
+    # Without `--special`, a formatted prompt is echoed with its markers left out.
+    for prompt in filter(SPECIAL_TOKEN.search, prompts):
+        wanted = re.findall(r"\w+", SPECIAL_TOKEN.sub(" ", prompt))
+        written = list(islice(re.finditer(r"\w+", text), len(wanted)))
+        if wanted and [each[0] for each in written] == wanted:
+            return text[written[-1].end() :].lstrip("\n") or text
     return text
 
 

@@ -31,7 +31,7 @@ _OF_A_TERMINAL = re.compile(
       |(?:[a-z]+_\w+|main|srv|slot|build|load|common|sampl(?:er|ing)|generate)\b[\w ]{0,30}:
       |==\(\(={4}|O\^O/
       |.{0,40}(?:Unsloth:|it/s\]|s/it\])|==\ Running|-\ (?:Press\ |To\ return|If\ you\ want\ to\ submit|Not\ using)
-      |built\ with\ .*\ for\ |version:\ \d
+      |Device\ \d+:|built\ with\ .*\ for\ |version:\ \d
       |Loading\ checkpoint|During\ handling|The\ above\ exception|Send\ a\ message|Welcome\ to\ the\ CLI
     )""",
     re.VERBOSE,

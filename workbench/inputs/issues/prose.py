@@ -15,7 +15,9 @@ from workbench.text.display import shortened
 _SYMPTOM_LENGTH = 500
 TEXT_LANGUAGES = ("", "text", "txt", "plaintext", "plain", "console", "json", "markdown", "md", "output", "none")
 _NAME_LIKE = re.compile(r"[\w./:=<>|@-]+(?:\(\))?|.*(?:Error|--\w|[a-z]_[a-z]|codec ).*", re.ASCII)
-_TITLE = re.compile(r"[#\s]{0,8}(?:\[[A-Za-z][\w .-]{0,19}(?:\]:?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)")
+_TITLE = re.compile(
+    r"[#\s]{0,8}(?:\[[A-Za-z ]{1,20}(?:(?:\d[\d.]{0,4})?\](?!\():?|:)|(?:Eval |Misc\. )?(?i:bug):|Title:) ?(.+)|# (.+)"
+)
 # It may begin as a command or as code does, and then goes on in words.
 _BARE_TITLE = re.compile(r"""(?:ollama (?!run )|vllm (?!serve )|--\w|\w+=\w)[^"':]*?(?::\w+)?(?: [a-z]+,?){4}.*""")
 _ANOTHER_SPEAKER = re.compile(r"\n(?!\d)[\w.-]{1,40}[:：] (?=\S)")

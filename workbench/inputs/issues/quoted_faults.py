@@ -16,8 +16,8 @@ from workbench.chat.tool_calls import find_calls
 from workbench.inputs.issues.draft import QuotedReply
 from workbench.schema.trace import Finding
 
-# Whoever reports a collapse or a loop quotes only a little of it: so many repeats, of words, digits and marks.
-_QUOTED_WORDS, _QUOTED_DIGITS, _QUOTED_MARKS = 6, 12, 16
+# Whoever reports a collapse or a loop quotes only a little of it: so many repeats, of words and of marks.
+_QUOTED_WORDS, _QUOTED_MARKS = 6, 16
 # Of a reply's last characters, runs of one word or syllable fill this share. Prose and names stay under a third.
 _TAIL, _SHORTEST, _IN_RUNS = 240, 40, 0.4
 _RUN = re.compile(r"( ?(?!(.)\2\2)[^\W\d_]{3,16}?| ?[^\0-\x7f\W]{1,4}?)\1{3,}")
@@ -62,7 +62,7 @@ def _start_of_a_loop(text: str, is_sure: bool) -> Iterator[Finding]:
         if len(repeat.unit) == 1:
             needed = _QUOTED_WORDS if is_all and re.match("[A-WYZ@?！]", unit) else None
             needed = needed or (_QUOTED_MARKS if is_sure and re.match(r"[!@?]|(?![a-zA-Z])[^\W\d_]", unit) else None)
-            needed = needed or (_QUOTED_DIGITS if is_all and is_sure and unit.isdecimal() else None)
+            needed = needed or (_QUOTED_MARKS if is_all and is_sure and unit.isdecimal() else None)
         elif is_filler(repeat.unit):
             needed = (
                 _QUOTED_MARKS if is_sure and not re.search(r"[\w\n]" if is_all else r"[^ #()]", repeat.unit) else None

@@ -7,6 +7,7 @@ from workbench.inputs.issues import prose
 from workbench.inputs.issues.draft import MOST_KEPT, NO_SETTING, LaneDraft, ParseState, first_matches
 from workbench.inputs.issues.flags import plain_name
 from workbench.inputs.issues.judgements import Said, clauses
+from workbench.inputs.issues.loose_json import unescaped
 from workbench.inputs.issues.model_names import mentioned_models
 from workbench.inputs.issues.needs import is_public
 from workbench.inputs.issues.passages import Passage, is_of_a_log, is_of_a_machine
@@ -24,7 +25,8 @@ _SETTING = re.compile(
     r"(?i:template|flash.?att|kv.?cache|logit.?bias|quantiz|context (?:len|size|window)|-token context|system prompt"
     r"|greedy|beam|\bb?f(?:p|loat)?(?:8|16|32)\b|streaming|thinking|batch|concurren|parallel|speculat|prefix.?cach"
     r"|cuda.?graph|eager|structured|json.?(?:mode|schema)|stop (?:token|word|seq)|penalty"
-    r"|backend|vulkan|\b[tpd]p ?=?\d)"
+    r"|backend|vulkan|radix|guided|\bv[01] engine|\b[48].?bit|quantis|\dk tokens"
+    r"|\bonly (?:when|with|if|on|for)\b|\b[tpd]p ?=?\d)"
     r"|模板|量化|词表|流式|并发|思考|图模式|(?<![A-Za-z_-])[A-Z]{3,}_[A-Z_]{3,}"
 )
 _A_CHANGED_FLAG = re.compile(r"(?i:with(?:out)?|omit|remov|disabl|set|add)\w* (?:the )?`?(--?\w[\w-]*|\w+_\w+)")
@@ -70,9 +72,14 @@ def list_unused(setups: list[LaneDraft], passages: list[Passage], paste: Paste, 
     draft.compared += [f'Check the lanes against these words: "{one_line(each, 300)}"' for each in works]
     draft.signs |= {"flag-helps"} if any(_changes_a_flag(each, setups) for each in works) else set()
     draft.ignored += _on_settings(sentences)
-    left = {text: (at, what) for at, text, what in _texts(passages, draft) if text.strip() not in kept}
+    left = {text: (at, what) for at, text, what in _texts(passages, draft) if not _is_in(kept, text)}
     for text, (at, what) in list(left.items())[: 4 * MOST_KEPT]:
         draft.ignored.append(f'{paste.where(what, at)}, "{one_line(text[:200], 40)}": it is not in the case.')
+
+
+def _is_in(kept: str, text: str) -> bool:
+    bare = text.strip().strip("`")
+    return bare in kept or unescaped(bare) in kept
 
 
 def _changes_a_flag(sentence: str, setups: list[LaneDraft]) -> bool:

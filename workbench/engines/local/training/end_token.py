@@ -112,13 +112,16 @@ def _first_sentence(answer: list[int], rater: Rater) -> list[int]:
     return answer[: next((at + 1 for at, piece in enumerate(pieces) if _SENTENCE_END.search(piece)), len(answer))]
 
 
+@torch.no_grad()
 def is_untrained(rater: Rater, hf: Any) -> bool:
     """Whether the head's row for the end of a turn is empty, or that of any other added token."""
     # Most runs ask only this, and need no copy of the modules for it.
     model = rater.loader.model(rater.settings, rater.loader.options(rater.settings))
-    head, end = model.get_output_embeddings().weight.detach(), rater.ends[0]
+    head, end = getattr(model.get_output_embeddings(), "weight", None), rater.ends[0]
+    if not torch.is_tensor(head) or head.is_meta or not head.is_floating_point():
+        return False
     others = [token for token in hf.get_added_vocab().values() if token != end and token < len(head)]
-    if not others or end >= len(head) or head.is_meta or not head.is_floating_point():
+    if not others or end >= len(head):
         return False
     alike = torch.cosine_similarity(head[others].float(), head[end].float()[None])
     return bool(alike.max() > _SAME_ROW or not head[end].any())
