@@ -214,3 +214,10 @@ def test_a_limit_from_the_generation_config_is_traced_to_it(tiny, tmp_path):
     limited = models.with_json(tmp_path, tiny, "generation_config.json", max_new_tokens=3)
     assert "generation_config.json" in only(run(limited, max_new_tokens=None), "token-limit").message
     assert "generation_config.json" not in only(run(limited, max_new_tokens=2), "token-limit").message
+
+
+def test_a_raw_prompt_is_tried_without_its_last_space(tiny):
+    raw = {"template": "raw", "temperature": 0}
+    expect = {"contains": run(tiny, prompt="It is", **raw).lanes[0].text}
+    found = diagnosis(workbench.diagnose(case(tiny, prompt="It is ", expect=expect, **raw)), "expectation-failed")
+    assert (found.fix, "ends in a space" in found.headline) == ({"prompt": "It is"}, True)

@@ -9,7 +9,7 @@ from tests.server.conftest import case_for
 from tests.support.models import SMOL
 from tests.support.real_servers import llama_server
 from tests.support.stock import faults
-from tests.support.stub_server import chunk, ending, saying
+from tests.support.stub_server import chunk, ending, entry, saying
 from tests.support.tools import ARGUMENTS, HERMES_CALL, TOOLS, call_turn
 from workbench.chat.left_out import left_out
 from workbench.chat.openai import read_turn
@@ -249,3 +249,69 @@ def test_a_collapse_is_not_blamed_on_a_missing_template(stub):
     server = stub(lambda body: saying(body, ["!"] * 200), owner="llamacpp", **{"apply-template": {"prompt": "Hi"}})
     found = causes(workbench.diagnose(case_for(server, prompt="Hi")))
     assert (found["collapsed-distribution"][0], "template-mismatch" in found) == ("undetermined", True)
+
+
+def test_reasoning_that_a_parser_split_off_is_no_divergence(stub):
+    raw = stub(lambda body: saying(body, ["<think>", "Hm.", "</think>", "Yes."]))
+    parsed = stub(lambda body: [chunk("Hm.", part="reasoning_content"), chunk("Yes."), *ending()])
+    other = stub(lambda body: [chunk("Hm.", part="reasoning_content"), chunk("No."), *ending()])
+
+    def diverges(*servers):
+        lanes = [{"endpoint": each.url} for each in servers]
+        return "lanes-diverge" in [each.code for each in workbench.run(case_for(raw, lanes=lanes)).findings]
+
+    assert (diverges(raw, parsed), diverges(parsed, other)) == (False, True)
+
+
+def test_a_forced_call_and_not_the_sampler_is_why_the_answer_loops(stub):
+    def answer(body):
+        is_stuck = body.get("tool_choice") == "required" and not body.get("temperature")
+        return saying(body, [" It is sunny today."] * (40 if is_stuck else 1))
+
+    trace = workbench.diagnose(case_for(stub(answer), tools=TOOLS, tool_choice="required", max_new_tokens=30))
+    assert causes(trace)["repetition-loop"] == ("sampler", {"tool_choice": "auto"})
+
+
+def thinks_if_asked(body, default):
+    is_on = body.get("chat_template_kwargs", {}).get("enable_thinking", default)
+    return [*[chunk("Add the tens.", part="reasoning_content")] * is_on, chunk("43" if is_on else "33"), *ending()]
+
+
+def test_thinking_that_the_server_turns_off_is_tried_on(stub):
+    rendered = {"apply-template": {"prompt": "<|user|>Sum?<|assistant|><think>\n\n</think>\n\n"}}
+    server = stub(lambda body: thinks_if_asked(body, False), owner="llamacpp", **rendered)
+    (found,) = workbench.diagnose(case_for(server, prompt="Sum?", expect={"contains": "43"})).diagnoses
+    assert (found.cause, found.fix["chat_template_kwargs"]["enable_thinking"]) == ("undetermined", True)
+
+
+def test_a_thinking_switch_at_the_top_of_the_request_is_moved(stub):
+    server = stub(lambda body: thinks_if_asked(body, True))
+    case = case_for(server, extra_body={"enable_thinking": False}, expect={"contains": "33"})
+    (found,) = workbench.diagnose(case).diagnoses
+    assert (found.cause, "outside `chat_template_kwargs`" in found.headline) == ("template", True)
+
+
+def test_a_change_that_only_trades_one_check_for_another_is_not_ruled_out(stub):
+    server = stub(lambda body: saying(body, ['{"city": "Rome"}' if "response_format" in body else "Paris"]))
+    (found,) = workbench.diagnose(
+        case_for(server, extra_body=STANDARD, expect={"json": True, "contains": "Paris"})
+    ).diagnoses
+    ruled_out = next(each for each in found.explanation if each.startswith("Ruled out"))
+    assert ("not streamed" in ruled_out, "extra_body off" in ruled_out) == (True, False)
+
+
+def test_a_budget_for_reasoning_is_not_called_a_penalty(stub):
+    def answer(forced):
+        top = [entry(" more", -0.1), entry("</think>", -3)]
+        last = entry("</think>", -3, top) if forced else entry(" more", -0.1, top)
+        return stub(
+            lambda body: [
+                chunk("Hm", [entry("Hm", -0.1, [entry("Hm", -0.1)])]),
+                chunk(last["token"], [last]),
+                *ending(),
+            ]
+        )
+
+    lanes = [{"name": name, "endpoint": answer(name == "bad").url} for name in ("good", "bad")]
+    against = workbench.run(case_for(answer(False), lanes=lanes, reference="good")).lanes[1].against
+    assert ["--reasoning-budget" in each.advice for each in against.mattering] == [True]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Self
 
+from workbench.chat.json_mode import asked_format
 from workbench.chat.openai import items
 from workbench.chat.parts import Turn
 from workbench.chat.reasoning import find_thinking
@@ -43,6 +44,20 @@ def raw_reply(lane: LaneTrace) -> tuple[str, list[int]]:
     """All that the model wrote, special tokens included, and where in it each token begins."""
     whole = Answer.of([bytes.fromhex(piece) for piece in lane.tokens.bytes])
     return whole.text, [0, *whole.ends][:-1]
+
+
+def has_unsent_markup(lane: LaneTrace) -> bool:
+    """A server's parser sends no chunk for what it takes out, so its tokens do not line up with the model's."""
+    if not (server := lane.server):
+        return False
+    is_parsed = bool(lane.reasoning or lane.tool_calls)
+    if not server.logprobs:
+        return is_parsed
+    # Unstreamed, llama.cpp sends them all, but joins those of one character.
+    if server.software == "llama.cpp" and not server.streamed:
+        return False
+    is_short = (server.completion_tokens or 0) > server.logprobs + (lane.finish == "stop")
+    return is_short and (is_parsed or asked_format(server.request) is not None)
 
 
 def offered_tools(lane: LaneTrace) -> list[Any]:

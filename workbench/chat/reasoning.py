@@ -71,3 +71,9 @@ def without_reasoning(turn: Turn) -> str:
         return turn.text
     thinking = find_thinking(turn.text)
     return turn.text[thinking.end if thinking else 0 :].rpartition("</think>")[2]
+
+
+def skips_thinking(prompt: str) -> bool:
+    """A template turns thinking off by ending the prompt with reasoning that is empty."""
+    end = "".join(prompt[-200:].split())
+    return any(end.endswith(opening + closing) for opening, closing in MARKERS.items())

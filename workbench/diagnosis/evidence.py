@@ -4,6 +4,7 @@ from workbench.analysis.catalogue import COLLAPSED_DISTRIBUTION, EXPECTATION_FAI
 from workbench.analysis.comparison import align
 from workbench.analysis.kind import Nature
 from workbench.analysis.reproduction import gives_output
+from workbench.chat.openai import items
 from workbench.diagnosis.fault import Fault, Overrides
 from workbench.diagnosis.trials import Trial
 from workbench.schema.audit import Audit
@@ -81,6 +82,14 @@ def remaining_symptom(fault: Fault, lane: LaneTrace, faults: list[Finding], befo
     if not fault.has(Nature.STREAMER | Nature.TIMING) and lane.text == fault.lane.text and gives_output(lane, reported):
         return "the reply is still the reported output"
     return None
+
+
+def fails_other_checks(fault: Fault, faults: list[Finding]) -> bool:
+    """Of `expect`, and none of those that the lane failed."""
+    if fault.kind is not EXPECTATION_FAILED:
+        return False
+    now = [check for each in faults if each.code == fault.kind.code for check in items(each.evidence.get("checks"))]
+    return not any(check in now for check in items(fault.finding.evidence.get("checks")))
 
 
 def leaves_the_only_symptom(fault: Fault, faults: list[Finding], before: list[Finding]) -> bool:

@@ -11,6 +11,7 @@ from workbench.analysis.catalogue import (
     SLOW_STEP,
 )
 from workbench.analysis.kind import KINDS, Nature
+from workbench.diagnosis.advice import in_the_request, in_your_tool
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.evidence import expected_with, leaves_the_only_symptom
 from workbench.diagnosis.fault import Change, Fault
@@ -173,6 +174,11 @@ class Investigation(ABC):
         elif cause.advice and result.state == "done":
             result.advice = [cause.advice]
         self.explain(result, fix)
+        if fix and (told := next((each for each in fix.changes if each.headline and each.cause is cause), None)):
+            how = (
+                in_the_request(fix.overrides) if self.fault.lane.server else in_your_tool(fix.overrides, self.fault.gpu)
+            )
+            result.headline, result.advice = told.headline, [*how, *told.advice]
         if fix and result.cause == Cause.TRAINING and (defect := found[0].defect):
             result.advice = [KINDS[defect.finding.code].next_step, *(f"Until then: {each}" for each in result.advice)]
         if not result.headline:

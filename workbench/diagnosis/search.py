@@ -11,6 +11,7 @@ from workbench.analysis.kind import Nature
 from workbench.analysis.lingering import lingering_symptom
 from workbench.diagnosis.evidence import (
     differ_by_rounding,
+    fails_other_checks,
     reads_the_same,
     remaining_symptom,
     why_not_run,
@@ -29,6 +30,7 @@ _OTHER_SEEDS = 2
 _MOST_PAIRS = 8
 # The room that a chat reply gets to end by itself: a multiple of its limit, within these bounds.
 _ROOM_FACTOR, _LEAST_ROOM, _MOST_ROOM = 4, 384, 2_048
+_OTHER_CHECK = "what failed now passes, and another check fails in its place"
 _ENDED_EARLY = "the reply ended before the place of the fault"
 
 T = TypeVar("T")
@@ -77,7 +79,8 @@ class Search:
 
     @property
     def ruled_out(self) -> list[str]:
-        return [change.title for change in self._failed if not change.was_measured]
+        helped = {each.name for each in self.log if each.detail == _OTHER_CHECK}
+        return [change.title for change in self._failed if not (change.was_measured or change.title in helped)]
 
     @property
     def not_enough(self) -> list[str]:
@@ -211,7 +214,7 @@ class Search:
             return "inconclusive", why or ""
         new, shows = self._new_faults(trial), self.shows(trial)
         if shows and (not new or any(each.code == self.fault.kind.code for each in trial.faults)):
-            return "fault stays", ""
+            return "fault stays", _OTHER_CHECK if fails_other_checks(self.fault, trial.faults) else ""
         if new:
             return "new fault", f"{', '.join(dict.fromkeys(each.code for each in new))} in its place"
         if why := why_out_of_sight(self.fault, trial.lane):

@@ -1,13 +1,14 @@
 """The experiments that change how the prompt is built."""
 
 import re
+from dataclasses import replace
 
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.detectors.training import format_fix
 from workbench.analysis.kind import Nature
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.chat.openai import read_turn
-from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES
+from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES, skips_thinking
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation, images_of, opens_with_system, user_turn
@@ -76,6 +77,15 @@ def around_the_template(fault: Fault, loses_system: bool, loses_turns: bool) -> 
     return [Change("the conversation as one message", Cause.TEMPLATE, joined, new_reply=True)]
 
 
+def trailing_space(fault: Fault) -> Changes:
+    """A space belongs to the word after it, so a model has seldom seen one alone before a word."""
+    prompt = fault.given.prompt or ""
+    if not (prompt.strip() and prompt.endswith(" ") and fault.lane.prompt_bytes[-1:] == [b" ".hex()]):
+        return "the prompt does not end in a space"
+    headline = "the prompt ends in a space, which belongs to the next token"
+    return [Change("the last space off", Cause.TEMPLATE, {"prompt": prompt.rstrip(" ")}, headline=headline)]
+
+
 def training_format(fault: Fault) -> Changes:
     if not (fix := format_fix(fault.lane.training)):
         return "no other format is known to be the one that it was trained on"
@@ -89,12 +99,17 @@ def thinking(fault: Fault) -> Changes:
     if not fault.has(Nature.COMPLAINT) and fault.kind not in (kinds.REASONING_UNCLOSED, kinds.EMPTY_REPLY):
         return CANNOT_CAUSE
     switch = facts.other_thinking if facts else {}
-    if lane.server and lane.reasoning and lane.server.software != "Ollama":
-        switch = dict.fromkeys(THINKING_SWITCHES, False)
+    if lane.server and lane.server.software != "Ollama" and (lane.reasoning or skips_thinking(lane.prompt_text or "")):
+        switch = dict.fromkeys(THINKING_SWITCHES, not lane.reasoning)
     if switch:
         title = f"thinking {'on' if any(switch.values()) else 'off'}"
         keywords: Overrides = {"chat_template_kwargs": (given.chat_template_kwargs or {}) | switch}
-        return [Change(title, Cause.UNDETERMINED, keywords, masks=True, new_reply=True)]
+        change = Change(title, Cause.UNDETERMINED, keywords, new_reply=True)
+        # The request asked for just that, in a place where this server does not look.
+        if misplaced := next((name for name in switch if (given.extra_body or {}).get(name) is switch[name]), None):
+            headline = f"`{misplaced}` has no effect outside `chat_template_kwargs`"
+            return [replace(change, cause=Cause.TEMPLATE, was_measured=True, headline=headline)]
+        return [replace(change, masks=True, headline=f"the fault goes with {title}")]
     # A template with a switch was made for a model that thinks, so only one without can be blamed.
     others: dict[str, Overrides] = {}
     if _never_learned_to_think(lane):

@@ -11,6 +11,7 @@ from workbench.analysis.catalogue import LANES_DIVERGE
 from workbench.analysis.comparison import align
 from workbench.analysis.detect import most_severe_first
 from workbench.analysis.detectors.lanes import lanes_diverge
+from workbench.analysis.reply_parts import has_unsent_markup
 from workbench.inputs.traces import load_trace
 from workbench.schema.diagnosis import Comparison, Diagnosis
 from workbench.schema.errors import WorkbenchError
@@ -153,6 +154,9 @@ def _prompts(one: list[int], other: list[int]) -> str:
 def _replies(one: LaneTrace, other: LaneTrace) -> str:
     if not (len(one.tokens) and len(other.tokens)):
         return "no reply tokens to compare"
+    if has_unsent_markup(one) != has_unsent_markup(other):
+        is_same = (one.text.strip(), one.tool_calls) == (other.text.strip(), other.tool_calls)
+        return "the same answer" if is_same else "another answer"
     if step := align(one, other).divergence:
         return f"another reply from token {step.one.index}"
     same = "".join(one.tokens.bytes) == "".join(other.tokens.bytes)

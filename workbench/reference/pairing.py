@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.chat.json_mode import asked_format
+from workbench.analysis.reply_parts import has_unsent_markup
 from workbench.engines.interface import RunContext
 from workbench.schema.settings import ADAPTER_LOADING, SAMPLER, Settings
 from workbench.schema.trace import LaneTrace
@@ -26,14 +26,8 @@ class Side:
 
     @property
     def lacks_tokens(self) -> bool:
-        """A parser sends no chunk for the markup that it takes out, so the rest would be scored after another text."""
-        lane, server = self.lane, self.lane.server
-        if not (server and server.logprobs and (lane.reasoning or lane.tool_calls or asked_format(server.request))):
-            return False
-        # Unstreamed, llama.cpp sends them all, but joins those of one character.
-        if server.software == "llama.cpp" and not server.streamed:
-            return False
-        return (server.completion_tokens or 0) > server.logprobs + (lane.finish == "stop")
+        """The rest would then be scored after another text than the model read."""
+        return has_unsent_markup(self.lane)
 
     @property
     def has_logprobs(self) -> bool:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from pydantic import JsonValue
 
 from workbench.analysis.catalogue import PROMPT_TRUNCATED
+from workbench.chat.openai import mapping
+from workbench.chat.reasoning import THINKING_SWITCHES, skips_thinking
 from workbench.engines.interface import Planted
 from workbench.reference.standard_prompts import WITH_TOOLS
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
@@ -33,6 +35,7 @@ OF_TOOLS = "tools"
 _TOKENS_SHOWN = 4
 # No other tokenizer of the same model needs so few tokens.
 _SURELY_CUT = 0.8
+_THINKING_IS_OFF = "Start the server without `--reasoning off`, and with no default for `enable_thinking`."
 _COPY_THE_TEMPLATE = "Copy the reference's chat template into the checkpoint (chat_template.jinja), and export again."
 
 
@@ -58,6 +61,10 @@ def prompt_stages(
         if lane.server and len(ours.lane.prompt_ids) > (lane.server.context_length or math.inf) >= len(expected):
             difference.cause, difference.advice = Cause.CONTEXT_LENGTH.value, PROMPT_TRUNCATED.next_step
             difference.what = "The server drops turns that do not fit its context length."
+        elif is_bad and lane.server and lane.server.software != "Ollama" and _only_skips_thinking(text, ours.text):
+            difference.what = "The server's prompt turns thinking off, and the reference's does not."
+            keywords = mapping(lane.settings.get("chat_template_kwargs")) | dict.fromkeys(THINKING_SWITCHES, True)
+            difference.fix, difference.advice = {"chat_template_kwargs": keywords}, _THINKING_IS_OFF
         elif (
             is_bad
             and lane.server
@@ -78,6 +85,10 @@ def prompt_stages(
     found = _other_ids(ours, lane, expected, is_bad) or (theirs and _on_varied_text(ours, theirs))
     note = "on this prompt and on varied text" if theirs else "on this prompt"
     return [rendered, examined("tokens", [found] if found else [], "" if found else note)]
+
+
+def _only_skips_thinking(text: str, expected: str) -> bool:
+    return skips_thinking(text) and not skips_thinking(expected) and text.startswith(expected.rstrip())
 
 
 def on_tools(ours: "Scorer", theirs: "Scorer") -> list[Suspect]:

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from workbench.analysis.comparison import Place
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.chat.openai import items, mapping
+from workbench.chat.reasoning import MARKERS
 from workbench.reference.config import as_pairs, spelled
 from workbench.reference.pairing import Pairing
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
@@ -140,6 +141,12 @@ def by_picks(pairing: Pairing, good: LaneTrace) -> Examined:
         fix=dict(PENALTIES_OFF) if repeats else None,
         advice=_HIDDEN_PENALTY.get(bad.software or "", "" if bad.lane.server else _IN_THE_CHECKPOINT),
     )
+    rest = b"".join(map(bytes.fromhex, bad.lane.tokens.bytes[index:])).lstrip()
+    if bad.lane.server and rest.startswith(tuple(each.encode() for each in MARKERS.values())):
+        difference.what, difference.fix = "The server ends the reasoning before the model does.", None
+        difference.advice = "Raise or remove its budget for reasoning: `--reasoning-budget` in llama-server."
+    elif bad.lane.server and not repeats:
+        difference.advice = "Start the server with no logit bias, grammar or penalty of its own."
     if bad.software == "Ollama":
         # It ignores that field of a request.
         difference.fix = None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from workbench.analysis.catalogue import LANES_DIVERGE
 from workbench.analysis.comparison import align
 from workbench.analysis.kind import detector
+from workbench.analysis.reply_parts import has_unsent_markup
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text.display import quoted
 
@@ -19,6 +20,8 @@ _NEAR_TIE = {
 def lanes_diverge(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     first = next((each for each in trace.lanes if len(each.tokens)), lane)
     if lane is first or not (step := align(lane, first).divergence):
+        return
+    if has_unsent_markup(lane) != has_unsent_markup(first):
         return
     # Forced tokens differ because they were told to, and a NaN step has its own finding.
     if any(place.index < place.lane.forced or place.is_broken for place in (step.one, step.other)):

@@ -22,8 +22,8 @@ from workbench.diagnosis.experiments import (
     title_of,
 )
 from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
-from workbench.diagnosis.server.experiments import own_ending, own_penalties
-from workbench.diagnosis.templates import lacks_its_markers, thinking, usual_template
+from workbench.diagnosis.server.experiments import forced_call, own_ending, own_penalties
+from workbench.diagnosis.templates import lacks_its_markers, thinking, trailing_space, usual_template
 from workbench.diagnosis.trials import Trial, faults_of
 from workbench.inputs.rerunning import lane_settings
 from workbench.reference.sampler import PENALTIES_OFF
@@ -61,6 +61,9 @@ def from_other_diagnoses(trace: Trace, fault: Fault) -> list[Change]:
             each.fix,
             masks=each.cause == Cause.TRAINING,
             was_measured=each.verified and each.cause in _OF_THE_FILES,
+            headline=""
+            if each.state != "done" or each.headline.startswith(Cause(each.cause).headline)
+            else each.headline,
         )
         for each in own
         if each.fix and each.cause in list(Cause)
@@ -196,12 +199,14 @@ EXPERIMENTS: Experiments = {
     "the server's LoRAs": of_a_server.served_loras,
     "the schema's limits": of_a_server.looser_schema,
     "streamed against not streamed": of_a_server.streaming,
+    "a call that is forced": forced_call,
     "the calls that are allowed": of_a_server.allowed_calls,
     "extra_body": of_a_server.extra_body,
     "the adapter's keys and config": adapter_files,
     "the adapter's base": own_base,
     "the adapter's strength": adapter_strength,
     "the number of layers": layer_count,
+    "a space at the prompt's end": trailing_space,
     "template": template,
     "the last turn continued": last_turn_continued,
     "config and tokenizer": laid_over,

@@ -167,10 +167,6 @@ class ExpectationInvestigation(Investigation):
         if result.cause == Cause.PARSER and self._misparsed:
             result.explanation.insert(0, self._misparsed.sentence)
             result.advice = [*(result.advice if fix else []), self._misparsed.advice(software)]
-        elif fix and (
-            told := next((each for each in fix.changes if each.headline and each.cause == result.cause), None)
-        ):
-            result.headline, result.advice = told.headline, [*result.advice, *told.advice]
         elif result.cause == Cause.TEMPLATE and fault.lane.server and not (fix and fault.given.template):
             result.advice = [mending_the_template(fault.lane, self.faults), *(result.advice if fix else [])]
         elif fix and result.cause == Cause.STOP_TOKENS and fault.lane.server and fix.overrides.get("stop"):

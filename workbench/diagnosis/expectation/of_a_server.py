@@ -1,5 +1,6 @@
 """What a request can change about a server's reply that reads well and is wrong."""
 
+import json
 from typing import Any
 
 from workbench.analysis.markers import TURN_END
@@ -30,13 +31,9 @@ def allowed_calls(fault: Fault) -> Changes:
     given, body = fault.given, fault.given.extra_body or {}
     if not misses_a_call(fault):
         return "no expected call is missing"
-    changes = []
-    if given.tool_choice not in (None, "auto"):
-        changes.append(Change("tool_choice → auto", Cause.SAMPLER, {"tool_choice": "auto"}))
-    if fault.lane.server and len(fault.lane.tool_calls) == 1 < len(texts_of(given.expect, "calls")):
-        several = {"extra_body": body | {"parallel_tool_calls": True}}
-        changes.append(Change("parallel_tool_calls → true", Cause.SAMPLER, several))
-    return changes or "the request does not limit the calls"
+    if not (fault.lane.server and len(fault.lane.tool_calls) == 1 < len(texts_of(given.expect, "calls"))):
+        return "the request does not limit the calls"
+    return [Change("parallel_tool_calls → true", Cause.SAMPLER, {"extra_body": body | {"parallel_tool_calls": True}})]
 
 
 def misses_a_call(fault: Fault) -> bool:
@@ -61,6 +58,7 @@ def looser_schema(fault: Fault) -> Changes:
     if not (fault.lane.server and (asked := asked_format(body))):
         return "the request has no schema"
     looser = {name: _without(name, body[asked.field]) for name in _CONSTRAINTS}
+    looser["integer"] = json.loads(json.dumps(body[asked.field]).replace('"type": "integer"', '"type": "number"'))
     return [
         Change(
             f"the schema without `{name}`",

@@ -126,6 +126,14 @@ def own_ending(fault: Fault) -> Changes:
     return "the server shows none that applies"
 
 
+def forced_call(fault: Fault) -> Changes:
+    """Under `required`, a model that has its answer cannot end its turn with it."""
+    if fault.given.tool_choice in (None, "auto", "none") or not fault.has(Nature.TOKEN_CHOICE | Nature.COMPLAINT):
+        return "the request forces none"
+    headline = "`tool_choice` forces a call that the model would not make"
+    return [Change("tool_choice → auto", Cause.SAMPLER, {"tool_choice": "auto"}, new_reply=True, headline=headline)]
+
+
 def standard_format(fault: Fault) -> Changes:
     body = fault.given.extra_body or {}
     if fault.kind is not FORMAT_IGNORED or not (asked := asked_format(body)):
@@ -154,6 +162,7 @@ EXPERIMENTS: Experiments = {
     "what the template leaves out": lost_text,
     "chat against plain completion": other_api,
     "the format's spelling": standard_format,
+    "a call that is forced": forced_call,
     "stop tokens": changes.stop_tokens,
     "the server's own ending": own_ending,
     "the server's own penalties": own_penalties,

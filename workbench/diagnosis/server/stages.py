@@ -4,6 +4,7 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from workbench.analysis.comparison import align
+from workbench.analysis.reply_parts import has_unsent_markup
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import quoted
 
@@ -24,6 +25,9 @@ def first_difference(served: LaneTrace, local: LaneTrace) -> FirstDifference:
     opening = f"The prompt's {len(local.prompt_ids):,} ids are the same. " if served.prompt_ids else ""
     if not len(served.tokens):
         return FirstDifference(None, f"{opening}The server gave no tokens to compare.")
+
+    if has_unsent_markup(served):
+        return FirstDifference(None, f"{opening}The server's parser keeps tokens back, so the replies do not line up.")
 
     def differs(stage: str, how: str) -> FirstDifference:
         return FirstDifference(stage, f"{opening}The first stage that differs is {stage}: {how}.")
