@@ -47,7 +47,7 @@ def lacks_its_markers(lane: LaneTrace) -> bool:
     """No turn of the prompt closes with the token that ends the model's own, or no other token marks a turn."""
     if not (facts := lane.prompt_audit) or facts.split_markers:
         return False
-    others = {*SPECIAL_TOKEN.findall(lane.prompt_text or "")} - {facts.turn_end, facts.bos}
+    others = {*SPECIAL_TOKEN.findall((lane.prompt_text or "").removeprefix(facts.bos or ""))} - {facts.turn_end}
     has_no_roles = facts.turn_end in _BY_TURN_END and bool(lane.prompt_text) and not others
     return facts.turn_end_id not in lane.prompt_ids or has_no_roles
 
