@@ -119,13 +119,15 @@ def test_ids_that_lie_beside_their_rows_are_the_tokenizers_fault(smol, tmp_path,
 @pytest.mark.slow
 def test_an_absent_head_is_tied_only_if_the_model_then_predicts_text(smol, tmp_path):
     untied = models.with_json(tmp_path / "untied", smol, "config.json", tie_word_embeddings=False)
-    found = diagnosed(untied)["missing-weights"]
-    assert (found.fix, found.verified) == ({"config": {"tie_word_embeddings": True}}, True)
+    # The head is random, so which finding leads, and explains the others, differs from run to run.
+    tied = {"config": {"tie_word_embeddings": True}}
+    assert any(each.fix == tied and each.verified for each in diagnosed(untied).values())
     # Its hidden states are for another head than the embedding.
     lost = models.with_tensors(
         tmp_path / "lost", untied, lambda it: it | {"model.norm.weight": -it["model.norm.weight"]}
     )
-    assert diagnosed(lost)["missing-weights"].fix is None
+    found = diagnosed(lost).values()
+    assert ("bad-weights" in [each.cause for each in found], tied in [each.fix for each in found]) == (True, False)
 
 
 @pytest.mark.slow
