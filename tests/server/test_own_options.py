@@ -315,3 +315,15 @@ def test_a_budget_for_reasoning_is_not_called_a_penalty(stub):
     lanes = [{"name": name, "endpoint": answer(name == "bad").url} for name in ("good", "bad")]
     against = workbench.run(case_for(answer(False), lanes=lanes, reference="good")).lanes[1].against
     assert ["--reasoning-budget" in each.advice for each in against.mattering] == [True]
+
+
+def test_a_call_that_tool_choice_forbids_is_tried_with_auto(stub):
+    call = {"index": 0, "id": "call_1", "function": {"name": "weather", "arguments": json.dumps(ARGUMENTS)}}
+
+    def answer(body):
+        if body.get("tool_choice") == "none":
+            return saying(body, ["I cannot tell."])
+        return [{"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}, *ending("tool_calls")]
+
+    case = case_for(stub(answer), tools=TOOLS, tool_choice="none", expect={"calls": "weather"})
+    assert causes(workbench.diagnose(case)) == {"expectation-failed": ("sampler", {"tool_choice": "auto"})}

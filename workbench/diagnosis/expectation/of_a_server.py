@@ -31,6 +31,8 @@ def allowed_calls(fault: Fault) -> Changes:
     given, body = fault.given, fault.given.extra_body or {}
     if not misses_a_call(fault):
         return "no expected call is missing"
+    if given.tool_choice == "none":
+        return [Change("tool_choice → auto", Cause.SAMPLER, {"tool_choice": "auto"})]
     if not (fault.lane.server and len(fault.lane.tool_calls) == 1 < len(texts_of(given.expect, "calls"))):
         return "the request does not limit the calls"
     return [Change("parallel_tool_calls → true", Cause.SAMPLER, {"extra_body": body | {"parallel_tool_calls": True}})]
