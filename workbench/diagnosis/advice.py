@@ -3,7 +3,7 @@
 import json
 
 from workbench.chat.openai import items
-from workbench.diagnosis.fault import Overrides
+from workbench.diagnosis.fault import Fault, Overrides
 from workbench.reference.prompts import template_advice
 from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.reported import lacks_bfloat16
@@ -25,6 +25,10 @@ _IF_GIVEN = {
     "tokenizer": "Load the tokenizer from the folder that the fix names.",
     "system": "Send the system prompt that the fix gives.",
 }
+
+
+def how_to_apply(fix: Overrides, fault: Fault) -> list[str]:
+    return in_the_request(fix) if fault.lane.server else in_your_tool(fix, fault.gpu)
 
 
 def in_your_tool(fix: Overrides, gpu: str) -> list[str]:

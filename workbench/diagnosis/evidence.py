@@ -72,9 +72,9 @@ def reads_the_same(one: LaneTrace, other: LaneTrace) -> bool:
 
 def remaining_symptom(fault: Fault, lane: LaneTrace, faults: list[Finding], before: list[Finding]) -> str | None:
     """What the reader complained of and still sees, though the fault's own finding is gone."""
-    if not fault.finding.span and not fault.has(Nature.CRASH):
+    if _is_of_the_audit(fault):
         # The audit found it, so the reader's symptom is whatever else was wrong with the reply.
-        seen = {each.code for each in before if each.span and each.severity == "error"}
+        seen = _errors_in_the_reply(before)
         seen |= {EXPECTATION_FAILED.code} if fault.finding.is_in_doubt else set()
         if stays := [each.code for each in faults if each.code in seen]:
             return f"the reply still has {stays[0]}"
@@ -94,9 +94,16 @@ def fails_other_checks(fault: Fault, faults: list[Finding]) -> bool:
 
 def leaves_the_only_symptom(fault: Fault, faults: list[Finding], before: list[Finding]) -> bool:
     """The audit's defect is mended, but all that the reader saw was a wrong reply, and it is still wrong."""
-    is_unseen = not (fault.finding.span or fault.has(Nature.CRASH))
-    symptoms = {each.code for each in before if each.span and each.severity == "error"} - {EXPECTATION_FAILED.code}
-    return is_unseen and not symptoms and EXPECTATION_FAILED.is_in(before) and EXPECTATION_FAILED.is_in(faults)
+    is_alone = _is_of_the_audit(fault) and _errors_in_the_reply(before) <= {EXPECTATION_FAILED.code}
+    return is_alone and EXPECTATION_FAILED.is_in(before) and EXPECTATION_FAILED.is_in(faults)
+
+
+def _is_of_the_audit(fault: Fault) -> bool:
+    return not (fault.finding.span or fault.has(Nature.CRASH))
+
+
+def _errors_in_the_reply(faults: list[Finding]) -> set[str]:
+    return {each.code for each in faults if each.span and each.severity == "error"}
 
 
 def expected_with(fix: Overrides) -> list[Finding]:

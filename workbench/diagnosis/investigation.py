@@ -11,7 +11,7 @@ from workbench.analysis.catalogue import (
     SLOW_STEP,
 )
 from workbench.analysis.kind import KINDS, Nature
-from workbench.diagnosis.advice import in_the_request, in_your_tool
+from workbench.diagnosis.advice import how_to_apply
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.evidence import expected_with, leaves_the_only_symptom
 from workbench.diagnosis.fault import Change, Fault
@@ -175,10 +175,7 @@ class Investigation(ABC):
             result.advice = [cause.advice]
         self.explain(result, fix)
         if fix and (told := next((each for each in fix.changes if each.headline and each.cause is cause), None)):
-            how = (
-                in_the_request(fix.overrides) if self.fault.lane.server else in_your_tool(fix.overrides, self.fault.gpu)
-            )
-            result.headline, result.advice = told.headline, [*how, *told.advice]
+            result.headline, result.advice = told.headline, [*how_to_apply(fix.overrides, self.fault), *told.advice]
         if fix and result.cause == Cause.TRAINING and (defect := found[0].defect):
             result.advice = [KINDS[defect.finding.code].next_step, *(f"Until then: {each}" for each in result.advice)]
         if not result.headline:

@@ -7,7 +7,7 @@ from workbench.analysis.catalogue import TEMPLATE_MISMATCH
 from workbench.analysis.detectors.expectation import calls_missing
 from workbench.analysis.detectors.training import recites
 from workbench.analysis.text_finding import quotation
-from workbench.diagnosis.advice import in_the_request, in_your_tool, mending_the_template
+from workbench.diagnosis.advice import how_to_apply, mending_the_template
 from workbench.diagnosis.broken_files import search_the_files
 from workbench.diagnosis.expectation.experiments import (
     ANOTHER_COPY,
@@ -154,9 +154,7 @@ class ExpectationInvestigation(Investigation):
             result.repeats = luck.failures + 1, SEEDS + 1
             result.explanation.append(f"Unchanged, the lane fails on {luck.failures} of {SEEDS} other seeds.")
         if fix:
-            result.advice = (
-                in_the_request(fix.overrides) if fault.lane.server else in_your_tool(fix.overrides, fault.gpu)
-            )
+            result.advice = how_to_apply(fix.overrides, fault)
         if self._by_quantization and result.cause == Cause.QUANTIZATION:
             result.headline = "quantization loses this answer"
             result.explanation.insert(0, self._by_quantization)
