@@ -18,7 +18,8 @@ from tests.support.gguf_file import write_gguf
 from tests.support.models import merged
 from tests.support.real_servers import program
 from workbench.checkpoints import tensors
-from workbench.checkpoints.diff.packed import packed_matrices
+from workbench.checkpoints.quantized.bitsandbytes import matrices
+from workbench.checkpoints.quantized.stored import StoredTensors
 
 UP, DOWN, QUERY = (f"model.layers.1.{name}.weight" for name in ("mlp.up_proj", "mlp.down_proj", "self_attn.q_proj"))
 
@@ -164,8 +165,8 @@ def test_a_merge_that_was_packed_afterwards_holds_its_adapter_once(good, lora, t
 
 
 def unpacked_copy(folder, packed, source):
-    matrices = packed_matrices([*Path(packed).glob("*.safetensors")])
-    unpacked = {name: rows(slice(None)) for name, (_, _, rows) in matrices.items()}
+    stored = StoredTensors([*Path(packed).glob("*.safetensors")])
+    unpacked = {name: each.unpack() for name, each in matrices(stored).items()}
     return models.with_tensors(folder, source, lambda saved: saved | unpacked)
 
 

@@ -1,5 +1,6 @@
 """Put a lane's model together from its base and adapters, with as much as possible shared with those in memory."""
 
+import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,10 +12,12 @@ from workbench.checkpoints.cloning import clone_sharing_weights, reconfigured
 from workbench.checkpoints.failures import OutOfMemoryError
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint
 from workbench.checkpoints.model_cache import ModelCache
-from workbench.checkpoints.models import LoadOptions, bytes_needed, load_model, saved_quantization
+from workbench.checkpoints.models import LoadOptions, bytes_needed, load_model
 from workbench.checkpoints.placement import SPREAD, as_if_loaded, spread
+from workbench.checkpoints.quantized.scheme import Scheme, scheme_of
 from workbench.schema.errors import OUT_OF_MEMORY
 from workbench.schema.progress import OnProgress
+from workbench.schema.quantization import QUANTIZATION
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,11 @@ class Assembly:
 
     @cached_property
     def _needed(self) -> int:
-        return bytes_needed(self.checkpoint.weights(MODEL_WEIGHTS, self.on_progress), self.options)
+        return bytes_needed(self.checkpoint.weights(MODEL_WEIGHTS, self.on_progress), self.options, self._scheme)
+
+    @cached_property
+    def _scheme(self) -> Scheme | None:
+        return scheme_of(self.options.config_of(self.checkpoint))
 
     def _base_key(self, **changes: Any) -> Hashable:
         return self.checkpoint.fingerprint(), replace(self.options, **changes)
@@ -63,7 +70,7 @@ class Assembly:
         if self._needed <= room([device], alone=True):
             return False
         # Packed weights cannot be offloaded, and a GGUF file's are all in the host's memory as it loads.
-        is_packed = self.options.quantization or saved_quantization(self.options.config_of(self.checkpoint))
+        is_packed = self.options.quantization or self._scheme
         can_offload = may_offload and not is_packed and not (self.checkpoint.gguf and device == "cpu")
         return can_offload or self._needed <= room(gpus, alone=True)
 
@@ -72,6 +79,8 @@ class Assembly:
 
     def _reconfigured(self) -> Any | None:
         """Experiments try many configs, and eager attention, on one set of weights."""
+        if QUANTIZATION in json.loads(self.options.config):
+            return None
         attention = self.options.attention
         keys = [self._base_key(config="{}")]
         keys += [self._base_key(config="{}", attention=None)] if attention == "eager" else []

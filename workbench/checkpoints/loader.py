@@ -27,6 +27,7 @@ from workbench.checkpoints.models import (
     read_config,
 )
 from workbench.checkpoints.planting import find_planted
+from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.checkpoints.tensors import tensor_names
 from workbench.checkpoints.tokenizer import Tokenizer, load_tokenizer
 from workbench.policy.public import PLANTED, PLANTED_BASE, files_named, gguf_in_repository
@@ -99,7 +100,9 @@ class Loader:
         )
 
     def bytes_needed(self, settings: Settings, options: LoadOptions) -> int:
-        return bytes_needed(self.checkpoint(settings).weights(MODEL_WEIGHTS, self.on_progress), options)
+        checkpoint = self.checkpoint(settings)
+        files = checkpoint.weights(MODEL_WEIGHTS, self.on_progress)
+        return bytes_needed(files, options, scheme_of(options.config_of(checkpoint)))
 
     def model(self, settings: Settings, options: LoadOptions) -> Any:
         parts = self.checkpoint(settings), self.adapters(settings), bool(settings.merge_adapter)

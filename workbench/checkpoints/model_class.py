@@ -14,7 +14,9 @@ from transformers.models.auto.modeling_auto import (
 
 from workbench.chat.openai import mapping
 from workbench.checkpoints.failures import summary
+from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.schema.errors import WorkbenchError
+from workbench.schema.quantization import QUANTIZATION, READINGS
 
 _IN_ROPE = ("rope_theta", "partial_rotary_factor")
 
@@ -61,6 +63,10 @@ def overridden_config(config: Any, values: dict[str, Any]) -> Any:
             scaling = mapping(value)
             kept = {key: rope[key] for key in _IN_ROPE if key in rope}
             text.rope_parameters = kept | {"rope_type": scaling.get("type", "default")} | scaling
+        elif name == QUANTIZATION:
+            if not (scheme := scheme_of(config)) or value not in READINGS.get(scheme.method, ()):
+                raise WorkbenchError(f"`config` sets `{name}` for another method than this checkpoint was saved with.")
+            config.quantization_config = scheme.values | value
         elif owner := next(
             (each for each in (text, config) if name in each.to_dict() or name in each.attribute_map), None
         ):

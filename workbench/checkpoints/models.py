@@ -1,5 +1,6 @@
 """Check that a checkpoint is a causal language model, and load it."""
 
+import copy
 import json
 import math
 import re
@@ -12,26 +13,26 @@ import torch
 from safetensors import safe_open
 from transformers import (
     CONFIG_MAPPING,
-    MODEL_FOR_CAUSAL_LM_MAPPING,
     AutoConfig,
     BitsAndBytesConfig,
     GenerationConfig,
 )
 
 from workbench.checkpoints.failures import loading, needs_remote_code
-from workbench.checkpoints.finding import Checkpoint, listing, not_a_checkpoint
+from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint, listing, not_a_checkpoint
 from workbench.checkpoints.gguf.header import UnsupportedGgufError, read_header
 from workbench.checkpoints.hardware import has_fp8
 from workbench.checkpoints.model_class import auto_class, overridden_config, why_not_a_generator
 from workbench.checkpoints.placement import SPREAD, OffloadFolder, room
-from workbench.checkpoints.progress import reporting_load
+from workbench.checkpoints.progress import reporting_load, without_warnings
+from workbench.checkpoints.quantized.matrices import dequantized, unpacked_values
+from workbench.checkpoints.quantized.scheme import Scheme, scheme_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress
 from workbench.text.names import is_gguf
 
 _HINT = "Check that its files are whole and belong together, and that the settings suit it."
 _BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "8bit": 1, "4bit": 0.5, "nf4": 0.5}
-_PACKAGES = {"gptq": ("optimum", "gptqmodel"), "awq": ("gptqmodel",)}
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,12 @@ def dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def bytes_needed(weights: list[Path], options: LoadOptions) -> int:
+def bytes_needed(weights: list[Path], options: LoadOptions, scheme: Scheme | None = None) -> int:
     """About what the weights take once loaded, from the files' headers."""
     width = _BYTES_A_WEIGHT.get(options.quantization or options.dtype)
-    total = 0.0
+    with loading("the quantized weights", _HINT):
+        unpacked, modules = unpacked_values(weights, scheme)
+    total = unpacked * (width or 4)
     for file in weights:
         if is_gguf(file):
             total += read_header(file).values * (width or 4)
@@ -106,7 +109,7 @@ def bytes_needed(weights: list[Path], options: LoadOptions) -> int:
             total += file.stat().st_size
             continue
         with safe_open(file, framework="pt") as tensors:
-            for name in tensors.keys():  # noqa: SIM118 (not a dict)
+            for name in (each for each in tensors.keys() if each.rpartition(".")[0] not in modules):  # noqa: SIM118 (not a dict)
                 view = tensors.get_slice(name)
                 total += math.prod(view.get_shape()) * _loaded_width(name, view.get_dtype(), width, options.device)
     return int(total)
@@ -123,65 +126,85 @@ def _loaded_width(name: str, stored_as: str, width: float, device: str) -> float
 
 def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProgress) -> Any:
     arguments: dict[str, Any] = {"attn_implementation": options.attention} if options.attention else {}
-    _check_saved_quantization(checkpoint, options)
+    config = options.config_of(checkpoint)
+    if scheme := scheme_of(config):
+        _check_saved_quantization(checkpoint.name, scheme, options)
     if options.quantization:
         arguments["quantization_config"] = _quantization(options)
-    config = options.config_of(checkpoint)
     # bitsandbytes keeps the dtypes that it was saved with, whatever is asked for.
-    is_recast = saved_quantization(config) == "bitsandbytes" and options.dtype not in ("auto", dtype_name(config.dtype))
+    is_recast = scheme and scheme.method == "bitsandbytes" and options.dtype not in ("auto", dtype_name(config.dtype))
     if is_recast:
         config.quantization_config["bnb_4bit_compute_dtype"] = options.dtype
     if checkpoint.gguf:
         arguments["state_dict"] = checkpoint.gguf.state_dict(config, getattr(torch, options.dtype), on_progress)
+    elif scheme and scheme.runs_dequantized:
+        files, dtype = checkpoint.weights(MODEL_WEIGHTS, on_progress), getattr(torch, options.dtype, torch.float16)
+        with loading(checkpoint.name, _HINT):
+            arguments["state_dict"] = dequantized(files, scheme, dtype, on_progress)
+    is_in_memory = "state_dict" in arguments
     if folder := OffloadFolder() if options.device == SPREAD else None:
         arguments |= {"max_memory": room(), "offload_folder": folder.path}
     with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress):
-        model: Any = _loading_class(checkpoint, config, options).from_pretrained(
-            None if checkpoint.gguf else str(checkpoint.folder),
-            config=config,
-            dtype=options.dtype,
-            device_map=options.device,
-            trust_remote_code=options.trust_remote_code,
-            **arguments,
+        model = from_pretrained(
+            checkpoint, config, options, dtype=options.dtype, device_map=options.device, **arguments
         )
+        if hasattr(model, "ct_decompress_hook"):
+            _decompress(model)
     if folder:
         model.offload_folder = folder
     for weight in model.parameters():
         if is_recast and type(weight) is torch.nn.Parameter and weight.is_floating_point():
             weight.data = weight.data.to(getattr(torch, options.dtype))
         # A tensor that needed no conversion is still mapped to its file, and would change along with it.
-        if weight.device.type == "cpu" and not (checkpoint.gguf or weight.untyped_storage().resizable()):
+        if weight.device.type == "cpu" and not (is_in_memory or weight.untyped_storage().resizable()):
             weight.data = weight.data.clone()
-    if checkpoint.gguf:
+    if is_in_memory:
         model.generation_config = read_generation_config(checkpoint, model)
     # RWKV divides its weights in place on its first call, and each copy of its modules would do so again.
     getattr(model.eval().base_model, "_rescale_layers", lambda: None)()
     return model
 
 
-def _loading_class(checkpoint: Checkpoint, config: Any, options: LoadOptions) -> Any:
-    """An auto class cannot load from tensors in memory."""
-    return (
-        MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-        if checkpoint.gguf
-        else auto_class(config, text_only=options.text_only)
-    )
+def _decompress(model: Any) -> None:
+    """It would do so at its first call, and each copy of its modules again, on the weights that they share."""
+    dtype = model.dtype
+    model.hf_quantizer.compressor.decompress_model(model)
+    # NVFP4 comes out in bfloat16, whatever the rest is in.
+    for module in (each for each in model.modules() if isinstance(each, torch.nn.Linear)):
+        if hasattr(module, "quantization_scheme"):
+            module.weight.data = module.weight.data.to(dtype)
 
 
-def saved_quantization(config: Any) -> str | None:
-    saved = getattr(config, "quantization_config", None)
-    method = saved.get("quant_method") if isinstance(saved, dict) else getattr(saved, "quant_method", None)
-    return str(getattr(method, "value", method)).lower() if method else None
+def from_pretrained(checkpoint: Checkpoint, config: Any, options: LoadOptions, **arguments: Any) -> Any:
+    """From the checkpoint's folder, or from the plain tensors in `state_dict`."""
+    kind, folder = auto_class(config, text_only=options.text_only), str(checkpoint.folder)
+    if "state_dict" not in arguments:
+        return kind.from_pretrained(folder, config=config, trust_remote_code=options.trust_remote_code, **arguments)
+    # An auto class cannot load from memory.
+    plain = empty_model(config, options)
+    return type(plain).from_pretrained(None, config=_unquantized(config), **arguments)
 
 
-def _check_saved_quantization(checkpoint: Checkpoint, options: LoadOptions) -> None:
+def empty_model(config: Any, options: LoadOptions) -> Any:
+    """Its modules, with no weights and none of a quantizer's changes."""
+    with without_warnings(), torch.device("meta"):
+        kind = auto_class(config, text_only=options.text_only)
+        return kind.from_config(_unquantized(config), trust_remote_code=options.trust_remote_code)
+
+
+def _unquantized(config: Any) -> Any:
+    plain = copy.deepcopy(config)
+    vars(plain).pop("quantization_config", None)
+    return plain
+
+
+def _check_saved_quantization(name: str, scheme: Scheme, options: LoadOptions) -> None:
     """transformers names one missing package at a time, and for GPTQ on a CPU it blames the lack of a GPU."""
-    method = saved_quantization(read_config(checkpoint, options.trust_remote_code))
-    if options.quantization and method:
-        raise WorkbenchError(f"{checkpoint.name} is already quantized with {method}. Remove `quantization`.")
-    if missing := [name for name in _PACKAGES.get(method or "", ()) if find_spec(name) is None]:
+    if options.quantization:
+        raise WorkbenchError(f"{name} is already quantized with {scheme.method}. Remove `quantization`.")
+    if (missing := scheme.missing_packages) and not scheme.runs_dequantized:
         raise WorkbenchError(
-            f"{checkpoint.name} is quantized with {method}, and loading it needs {' and '.join(missing)}. "
+            f"{name} is quantized with {scheme.method}, and loading it needs {' and '.join(missing)}. "
             f"Run `pip install {' '.join(missing)}`, or reach the model through a server lane."
         )
 

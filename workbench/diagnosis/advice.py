@@ -7,6 +7,7 @@ from workbench.diagnosis.fault import Fault, Overrides
 from workbench.reference.config import other_spellings
 from workbench.reference.prompts import template_advice
 from workbench.schema.generation_rules import RULES_OFF
+from workbench.schema.quantization import QUANTIZATION
 from workbench.schema.reported import lacks_bfloat16
 from workbench.schema.settings import SAMPLER, TRAITS
 from workbench.schema.trace import Finding, LaneTrace
@@ -74,7 +75,11 @@ def in_your_tool(fix: Overrides, gpu: str) -> list[str]:
         )
     if rules := [name for name in fix.get("config") or {} if name in RULES_OFF]:
         lines.append(f"Take `{'`, `'.join(rules)}` out of the checkpoint's generation_config.json.")
-    for name, value in (pair for pair in (fix.get("config") or {}).items() if pair[0] not in RULES_OFF):
+    if saved := (fix.get("config") or {}).get(QUANTIZATION):
+        lines.append(f"In config.json, set `{json.dumps(saved)[1:-1]}` inside `{QUANTIZATION}`.")
+    for name, value in (fix.get("config") or {}).items():
+        if name in (*RULES_OFF, QUANTIZATION):
+            continue
         file = "generation_config.json" if name == "eos_token_id" else "config.json"
         lines.append(f"Set `{name}` to `{json.dumps(value)}` in the checkpoint's {file}.{other_spellings([name])}")
     if "stop" in fix:

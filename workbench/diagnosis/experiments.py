@@ -1,6 +1,7 @@
 """The experiments: one function for each thing that can be changed, likeliest and cheapest first."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.detectors.adapters import adapter_fix
@@ -9,12 +10,17 @@ from workbench.analysis.json_schema import breaks_off
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
 from workbench.diagnosis.templates import template, thinking, training_format
+from workbench.reference.quantized import plain_activations
 from workbench.schema.causes import Cause
 from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.limits import MAX_NEW_TOKENS
 from workbench.schema.reported import lacks_bfloat16
 
 Experiments = dict[str, Callable[[Fault], Changes]]
+_CALIBRATE = (
+    "That holds only in transformers. For a server, quantize again with dynamic scales for the activations, as in "
+    "FP8_DYNAMIC, or only the weights, as in W8A16. Static scales need calibration on prompts like yours."
+)
 _MILD_SAMPLER: dict[str, float] = {"temperature": 0.7, "top_p": 0.9, "top_k": 50}
 _MILD_PENALTY: dict[str, float] = {"repetition_penalty": 1.15}
 
@@ -80,10 +86,18 @@ def layer_count(fault: Fault) -> Changes:
 
 
 def quantization(fault: Fault) -> Changes:
-    if not fault.given.quantization:
+    if not (changes := less_quantized(fault)):
         return "the lane does not set it"
-    off = Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True)
-    return [off] if fault.has(Nature.COMPUTATION) else CANNOT_CAUSE
+    return changes if fault.has(Nature.COMPUTATION) else CANNOT_CAUSE
+
+
+def less_quantized(fault: Fault) -> list[Change]:
+    if fault.given.quantization:
+        return [Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True)]
+    if not (values := plain_activations(fault.lane)):
+        return []
+    change = Change("plain activations", Cause.QUANTIZATION, {"config": (fault.given.config or {}) | values})
+    return [replace(change, only_rounding=True, headline="quantizing the activations breaks it", advice=(_CALIBRATE,))]
 
 
 def attention(fault: Fault) -> Changes:

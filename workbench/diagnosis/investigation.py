@@ -7,6 +7,7 @@ from workbench.analysis.catalogue import (
     CONTEXT_OVERFLOW,
     DIFFERS_FROM_REFERENCE,
     FORMAT_MISMATCH,
+    MISSING_WEIGHTS,
     PROMPT_TRUNCATED,
     SLOW_STEP,
 )
@@ -22,6 +23,7 @@ from workbench.diagnosis.search import Search, Steps, WorkingChange
 from workbench.diagnosis.trials import TrialRunner, faults_of
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
+from workbench.schema.reference import Difference
 from workbench.schema.reported import lacks_bfloat16
 from workbench.schema.trace import Finding, Trace
 
@@ -106,6 +108,9 @@ class Investigation(ABC):
             # The template is the reference's, so it is the tokenizer that lacks its markers.
             self._lead = lead
             return True
+        if fault.kind is MISSING_WEIGHTS and not lead.fix and any(map(self._tells_of, lane.against.mattering)):
+            self._lead = lead
+            return True
         if lead.fix and lead.verified and not fault.finding.span and cause_in_audit(fault.finding):
             # What the audit found is the same defect, if the same fix removes it.
             self._lead = lead if (yield from self.search.observe(_LEADS_FIX, lead.fix)) is False else None
@@ -124,6 +129,10 @@ class Investigation(ABC):
         elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
             self._lead = lead
         return self._lead is not None
+
+    def _tells_of(self, difference: Difference) -> bool:
+        finding = self.fault.finding
+        return difference.where == finding.evidence.get("tensor", "") or difference.what in finding.message
 
     def _as_the_reference_shows(self, result: Diagnosis, lead: Diagnosis) -> None:
         result.cause, result.where, result.headline, result.advice = lead.cause, lead.where, lead.headline, lead.advice

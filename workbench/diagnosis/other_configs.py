@@ -11,6 +11,7 @@ from workbench.diagnosis.fault import Change
 from workbench.diagnosis.reference.usual_suspects import usual_configs
 from workbench.diagnosis.search import Search
 from workbench.reference.config import as_pairs
+from workbench.reference.quantized import other_zero_points
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import images_of
 from workbench.schema.errors import WorkbenchError
@@ -98,6 +99,7 @@ def _for_any_text(search: Search) -> Change | None:
         *({name: each} for name in names for each in _ACTIVATIONS if each != config[name]),
         *({name: not value} for name, value in config.items() if isinstance(value, bool) and _SWITCH.search(name)),
         *_other_heads(config),
+        *filter(None, [other_zero_points(search.fault.lane)]),
         *[{"sliding_window": None}] * bool(config.get("sliding_window")),
     ]
     bits, best = min(((text_bits(search, each), each) for each in others), key=lambda pair: pair[0], default=(own, {}))

@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING
 
 from workbench.analysis.catalogue import STALE_FILES
-from workbench.analysis.detectors.weights import first_spare_row, leftovers
+from workbench.analysis.detectors.weights import first_spare_row, leftovers, without_scales
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Suspect
 from workbench.schema.causes import Cause
+from workbench.schema.quantization import QUANTIZATION
 from workbench.schema.reference import Difference
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import counted
@@ -28,6 +29,14 @@ def wrong_files(good: Scorer, bad: Scorer, *, weights_differ: bool) -> list[Susp
         for each in found
         if weights_differ or not each.evidence.get("unloaded")
     ]
+
+
+def lost_quantization(bad: Scorer) -> Suspect | None:
+    weights = bad.about.lane.audit.weights if bad.about.lane.audit else None
+    if not (weights and weights.unused_scales.count):
+        return None
+    what, advice = without_scales(weights.unused_scales), "Restore that key from the quantizer's output."
+    return Suspect(Difference(stage="weights", cause=Cause.CONFIG, what=what, where=QUANTIZATION, advice=advice))
 
 
 def hides_the_export(side: Scorer) -> bool:

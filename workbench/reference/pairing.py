@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.analysis.reply_parts import has_unsent_markup
 from workbench.engines.interface import RunContext
+from workbench.schema.quantization import QUANTIZATION
 from workbench.schema.settings import ADAPTER_LOADING, SAMPLER, Settings
 from workbench.schema.trace import LaneTrace
 
@@ -74,7 +75,7 @@ class Pairing:
         if self.good.can_score or not self.bad.can_score:
             names += ["template"] if bad.template else []
         if self.good.can_score and self.bad.can_score:
-            names += ["config"] if bad.config else []
+            names += ["config"] if _of_the_model(bad.config) else []
             is_one_model = (good.model, good.revision) == (bad.model, bad.revision)
             is_switched = bool(good.adapters) != bool(bad.adapters) and not self.stands_alone
             names += ["adapter", *ADAPTER_LOADING] if is_one_model and is_switched else []
@@ -85,7 +86,12 @@ class Pairing:
         """`side`, with the other's question."""
         asked = {name: getattr(other.given, name) for name in (*self.asked, "seed", "max_new_tokens")}
         if asked.get("config"):
-            asked["config"] = (side.given.config or {}) | asked["config"]
+            asked["config"] = (side.given.config or {}) | _of_the_model(asked["config"])
         if other.lane.server and "prompt" in other.lane.server.request and not other.given.template:
             asked["template"] = "raw"
         return side.given.model_copy(update=asked)
+
+
+def _of_the_model(config: dict[str, Any] | None) -> dict[str, Any]:
+    """How a lane's packed weights are read belongs to its files."""
+    return {name: value for name, value in (config or {}).items() if name != QUANTIZATION}

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from workbench.analysis.storage import BFLOAT16_ERROR, bits_of, usual_error
 from workbench.engines.interface import Planted, Rounding
@@ -10,9 +9,6 @@ from workbench.reference.pairing import Side
 from workbench.reference.scorer import NOTHING, Scorer
 from workbench.schema.server import READS_GGUF
 from workbench.schema.trace import LaneTrace
-
-if TYPE_CHECKING:
-    from workbench.engines.local.description import Description
 
 # Other kernels move a logprob by this much, even in float32.
 _FLOOR_NATS = 0.005
@@ -24,6 +20,8 @@ _SHOWN_BY_PICKS = 0.25
 _FROM_WEIGHTS, _FROM_ACTIVATIONS = 5, 20
 # A reply that the model is sure of shows little of stand-in noise, and real rounding can still tip it.
 _LEAST_SHARE_OF_USUAL = 0.3
+# A whole token's integers share one scale, and a few activations are far larger than the rest. So they err as fp8 does.
+_ROUNDED_INPUTS = usual_error("fp8")
 _EIGHT_BITS = usual_error("8bit")
 _IF_UNKNOWN = "4bit"
 
@@ -36,6 +34,8 @@ class Precision:
     dtype: str
     # The storage was told from the file's size, which is the same for float16.
     is_width_only: bool = False
+    # The type that each matrix's input is rounded to.
+    inputs: str | None = None
 
     @property
     def is_quantized(self) -> bool:
@@ -45,15 +45,16 @@ class Precision:
         if self.storage is None:
             return "a precision that the server does not tell"
         storage = "16-bit" if self.is_width_only and self.storage == "bfloat16" else self.storage
-        return self.dtype if self.storage == self.dtype else f"{storage} weights in {self.dtype}"
+        inputs = f" and {self.inputs} activations" if self.inputs else ""
+        return self.dtype if self.storage == self.dtype else f"{storage} weights{inputs} in {self.dtype}"
 
 
-def precision_of(side: Side, about: "Description | None" = None) -> Precision:
+def precision_of(side: Side) -> Precision:
     lane, given = side.lane, side.given
     if not (server := lane.server):
-        saved = lane.audit.weights.stored_as if lane.audit and lane.audit.weights else None
-        packed = f"{about.packed_bits}bit" if about and about.packed_bits else None
-        return Precision(given.quantization or packed or saved or "bfloat16", str(lane.settings.get("dtype")))
+        saved = lane.audit.weights if lane.audit else None
+        own = given.quantization or (saved and saved.stored_as) or "bfloat16"
+        return Precision(own, str(lane.settings.get("dtype")), inputs=saved.activations if saved else None)
     reads_gguf = server.software in READS_GGUF
     dtype = (
         server.dtype or (given.dtype if given.dtype != "auto" else None) or ("float16" if reads_gguf else "bfloat16")
@@ -76,7 +77,9 @@ def _from_size(bits: float | None) -> str | None:
 
 
 def rounding_of(*sides: Precision, if_unknown: str = _IF_UNKNOWN) -> Rounding:
-    weights = (usual_error(each.storage or if_unknown) for each in sides)
+    weights = [usual_error(each.storage or if_unknown) for each in sides]
+    # An error in a matrix's input shows in its output as one in its weights does.
+    weights += [max(_ROUNDED_INPUTS, usual_error(each.inputs)) for each in sides if each.inputs]
     # A dtype rounds the weights too, as they load.
     dtypes = [usual_error(each.dtype) for each in sides]
     return Rounding(math.hypot(*weights, *dtypes), math.hypot(*dtypes))

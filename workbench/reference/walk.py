@@ -35,10 +35,7 @@ class Walk:
         self.scorer = Scorer(pairing.asked_like(ours, self._other), pairing.context)
         # The other side's files, scored in the same way, tell its files from its arithmetic.
         self._twin = Scorer(self._other.given, pairing.context) if self._other.can_score else None
-        self._precisions = [
-            precision_of(ours, self.scorer.about),
-            precision_of(self._other, self._twin.about if self._twin else None),
-        ]
+        self._precisions = [precision_of(ours), precision_of(self._other)]
         self._from_logprobs = self._other.has_logprobs
         self.against = Against(
             reference=pairing.good.lane.name,
@@ -144,7 +141,7 @@ class Walk:
         left, allowed = against.remaining, against.allowed
         if twin:
             left = self._between_the_files(twin, planted)
-            stored = [Precision(each.storage, twin.about.precise_dtype) for each in self._precisions]
+            stored = [replace(each, dtype=twin.about.precise_dtype) for each in self._precisions]
             allowed = self._allowed(rounding_of(*stored))
             against.remaining = left if self._shared_rows(twin).vocabulary_rows else against.remaining
         if twin and (apart := self._between_the_files(twin, NOTHING)) is not None and apart <= MATTERS_NATS:
@@ -190,10 +187,14 @@ class Walk:
         if not self._twin:
             why = "without logprobs, only picks at `temperature: 0` can be judged"
             return not_observed("engine", "its parser keeps some tokens back" if self._other.lacks_tokens else why)
+        if (audit := self._reply.audit) and audit.weights and audit.weights.missing.count:
+            return not_observed("engine", "the tensors that it lacks get other random values at each load")
         gap, dtype = self.gap(scorer=self._twin).mean, self._precisions[1].dtype
         if gap is None:
             return not_observed("engine", "the lane has no logprobs")
-        rounding = rounding_of(Precision("float32", dtype), Precision("float32", self._twin.about.precise_dtype))
+        # The least change in an activation can move it to another step of its grid.
+        own = replace(self._precisions[1], storage="float32")
+        rounding = rounding_of(own, Precision("float32", self._twin.about.precise_dtype))
         allowed = allowed_gap(self._twin, self._reply, rounding, self.against.tokens)
         note = f"its own files in one plain pass give a gap of {gap:.3f} nats, and {dtype} explains {allowed:.3f}"
         return Examined(Stage(name="engine", state="different" if gap > allowed else "same", note=note))
@@ -211,7 +212,7 @@ class Walk:
         if not any(each.stage != "sampler" for each in against.mattering) and not against.is_unexplained:
             return
         errors = scored.layer_errors(twin.score(self._reply, keep=True))
-        stored = [Precision(each.storage, twin.about.precise_dtype) for each in self._precisions]
+        stored = [replace(each, dtype=twin.about.precise_dtype) for each in self._precisions]
         # Equal tensors are rounded alike, so they add no noise. A merge rounds the few that it changes.
         is_exact = against.weights is None or (
             median(each for row in against.weights.errors for each in row if each is not None) == 0

@@ -1,14 +1,16 @@
 """The fourth stage: which tensors differ by more than their storage explains."""
 
 import re
+from dataclasses import replace
 from itertools import groupby
 from statistics import median
 from typing import TYPE_CHECKING
 
 from workbench.analysis.wording import listed
 from workbench.engines.interface import Planted
-from workbench.reference.layout import hides_the_export, other_layers, wrong_files
+from workbench.reference.layout import hides_the_export, lost_quantization, other_layers, wrong_files
 from workbench.reference.merges import CHECK_THE_ADAPTER, is_other_base, merges, strength_of
+from workbench.reference.quantized import other_zero_points
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.audit import names
@@ -21,9 +23,10 @@ from workbench.text.names import in_layer_order
 if TYPE_CHECKING:
     from workbench.checkpoints.diff.measure import TensorDiff
 
-# Planting holds a second copy of each tensor.
-_MOST_PLANTED_SHARE = 0.34
+# Planting holds a second copy of each tensor: a share of the model, or all of a small one.
+_MOST_PLANTED_SHARE, _FEW_VALUES = 0.34, 2 * 10**8
 _IN_A_LAYER = re.compile(r".*?\.(\d+)\.(.+?)(?:\.weight)?")
+_NO_PATTERN = {None, "changed", "foreign", "rows"}
 _REDO = {
     "low rank": "One side holds a LoRA that the other lacks. Export again from the model that holds the right one.",
     **dict.fromkeys(("permuted", "columns"), "Check the order in which shards, heads or fused matrices were joined."),
@@ -31,11 +34,18 @@ _REDO = {
     "plain LoRA": "Merge with peft's `merge_and_unload()`, which also applies DoRA's magnitudes.",
     "tied": "Set `tie_word_embeddings` to false, and give the head its own weights before you merge or save.",
     "emptied": "Gather every shard of a DeepSpeed or FSDP model before you save it.",
+    "smoothed": "AWQ and SmoothQuant scale a matrix's columns, and divide the norm or matrix before it by as much. "
+    "Check that both were saved, and the quantizer's mappings for this family.",
+    "zero points": "Check that `sym` or `symmetric` in `quantization_config`, and GPTQ's `checkpoint_format`, are what "
+    "the quantizer used.",
+    "coarse": "Quantize again with smaller groups, such as 128 weights to a scale, or with more bits.",
     "rows": "If tokens were added in training, save the embedding and the head with the adapter, and merge again.",
 }
 
 
 def weights_stage(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
+    if lost := lost_quantization(bad):
+        return examined("weights", [lost]), None
     stage, layers = _by_tensor(good, bad)
     if wrong := wrong_files(good, bad, weights_differ=stage.stage.state != "same"):
         return examined("weights", [*wrong, *(() if hides_the_export(bad) else stage.suspects)]), layers
@@ -66,6 +76,7 @@ def _by_tensor(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
     note += f" and a worst of {max(errors):.2g}"
     if not suspects and (adapted := [each for each in diff.tensors if each.strength is not None]):
         note += f". The adapter went in once (factor {strength_of(adapted):.3f})"
+    note += ". Smoothing, as by AWQ, is allowed for" if any(each.is_smoothed for each in diff.tensors) else ""
     note += f". Not compared: {listed(names(diff.unmatched))}" if diff.unmatched else ""
     stage = examined("weights", suspects, note)
     if not suspects and any(".experts." in name for name in diff.unmatched):
@@ -115,19 +126,46 @@ def _all_rescaled(tensors: list["TensorDiff"]) -> Suspect | None:
     return Suspect(Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice))
 
 
+def _off_their_grid(tensors: list["TensorDiff"], bad: Scorer) -> Suspect | None:
+    """Training would have changed the tensors that are not quantized too, or else only by a low rank."""
+    from workbench.checkpoints.diff.measure import USUAL_STEPS
+
+    packed = [each for each in tensors if each.steps is not None]
+    if not (bad.about.packed_bits and packed) or (steps := median(each.steps or 0 for each in packed)) <= USUAL_STEPS:
+        return None
+    if any(each.kind for each in tensors if each.steps is None) or {each.kind for each in packed} - _NO_PATTERN:
+        return None
+    what = (
+        f"Only the quantized matrices differ, by {steps:.1f} steps of their grid in the median. Rounding makes 0.3, "
+        "and GPTQ about 0.5."
+    )
+    advice = (
+        "Quantize again from the reference. If this used `desc_act` or `actorder`, check that `g_idx` was saved with "
+        "the weights."
+    )
+    where = max(packed, key=lambda each: each.steps or 0).name
+    return Suspect(
+        Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=where, advice=advice, may_be_trained=True)
+    )
+
+
 def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
     """One suspect for each way of differing."""
     odd, suspects = [each for each in tensors if each.kind], []
     if is_other_base(tensors):
         return []
-    if rescaled := _all_rescaled(tensors):
-        return [rescaled]
+    if whole := _all_rescaled(tensors) or _off_their_grid(tensors, bad):
+        return [whole]
     if sum(each.kind in ("changed", "foreign") for each in odd) * 3 > len(tensors):
         what = (
             f"These are other weights: {len(odd):,} of {len(tensors):,} tensors differ by more than their storage "
             f"explains, by {median(each.error for each in odd):.1%} in the median."
         )
         return [_other_weights(what, max(odd, key=lambda each: each.error).name)]
+    if sum(each.kind == "smoothed" for each in odd) * 10 > len(tensors):
+        # The rest of the same smoothing looks like scaling, or like no pattern at all.
+        odd = [replace(each, kind="smoothed") if each.kind in ("scaled", "changed") else each for each in odd]
+        odd.sort(key=lambda each: "columns" not in each.words)
     for kind, group in groupby(sorted(odd, key=lambda each: each.kind or ""), key=lambda each: each.kind):
         found = list(group)
         # A tied head has the embedding's error, and no place of its own in the file.
@@ -138,6 +176,7 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
         more = f" The same holds for {counted(len(found) - 1, 'more tensor')}" if found[1:] else ""
         more += f", all of them {' or '.join(modules)}." if more and 0 < len(modules) <= 3 else "." if more else ""
         cause = Cause.MERGE if kind == "low rank" and found[1:] else Cause.CONVERSION
+        cause = Cause.QUANTIZATION if kind == "coarse" else cause
         # The adapter brought this tensor whole, and a merge that leaves it out keeps the base's.
         is_of_a_merge = first.from_adapter or kind in ("plain LoRA", "tied")
         cause = Cause.MERGE if good.settings.adapters and is_of_a_merge else cause
@@ -152,8 +191,11 @@ def _standing_out(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> lis
             # A head may be trained afresh.
             may_be_trained=kind in ("low rank", "changed", "rows") or (kind == "foreign" and not modules),
         )
-        is_small = sum(each.values for each in found) <= _MOST_PLANTED_SHARE * sum(each.values for each in tensors)
-        is_plain = not (good.settings.quantization or good.about.packed_bits)
+        room = max(_FEW_VALUES, _MOST_PLANTED_SHARE * sum(each.values for each in tensors))
+        is_small = sum(each.values for each in found) <= room
+        is_plain = not (good.settings.quantization or good.about.packed_bits or any(each.is_smoothed for each in found))
+        if kind == "zero points" and (other := other_zero_points(bad.about.lane)):
+            difference.fix, difference.cause = {"config": (bad.settings.config or {}) | other}, Cause.CONFIG.value
         planted = Planted(tensors=tuple(each.name for each in found), donor=bad.settings)
         suspects.append(Suspect(difference, planted if is_small and is_plain else None))
     return suspects

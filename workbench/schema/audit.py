@@ -61,7 +61,11 @@ class WeightsAudit(Record):
     head_tensor: str | None = None
     # The method that the checkpoint was saved with, such as gptq.
     quantization: str | None = None
-    # How most matrices are stored: a dtype, or a GGUF type such as Q4_K.
+    # GPTQ's or AWQ's own name for the way in which it is packed.
+    layout: str | None = None
+    # The type that it rounds each matrix's input to.
+    activations: str | None = None
+    # How most matrices are stored: a dtype, a width such as 4bit, or a GGUF type such as Q4_K.
     stored_as: str | None = None
     # Other weights in the same folder, which transformers does not load, and whether they were saved later.
     shadowed: str | None = None

@@ -27,6 +27,7 @@ from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.expectation import Expectation
 from workbench.schema.generation_rules import RULES_OFF
 from workbench.schema.limits import MAX_NEW_TOKENS, MAX_RENAMES, MAX_SERVER_IDLE_S, SERVER_IDLE_S, SERVER_START_S
+from workbench.schema.quantization import is_another_reading
 from workbench.schema.reported import Reported
 from workbench.schema.traits import Box, OnServer, Traits
 
@@ -433,9 +434,10 @@ class Settings(BaseModel):
     @field_validator("config")
     @classmethod
     def _only_values(cls, values: Data | None) -> Data | None:
+        rest = {name: each for name, each in (values or {}).items() if not is_another_reading(name, each)}
         # These make transformers open other files, or download and run code.
         if taken := re.search(
-            r"'(_\w*|auto_map|model_type|architectures|quantization_config|\w*_implementation)':", str(values)
+            r"'(_\w*|auto_map|model_type|architectures|quantization_config|\w*_implementation)':", str(rest)
         ):
             raise ValueError(f"cannot set `{taken[1]}`")
         if rule := next((name for name, value in (values or {}).items() if name in RULES_OFF and value), None):

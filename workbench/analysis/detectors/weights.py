@@ -14,7 +14,7 @@ from workbench.analysis.catalogue import (
 from workbench.analysis.kind import detector
 from workbench.analysis.wording import and_more, listed
 from workbench.chat.openai import items
-from workbench.schema.audit import FLOAT16_MAX, BadValues, Misshapen, PromptAudit, WeightsAudit, names
+from workbench.schema.audit import FLOAT16_MAX, BadValues, Misshapen, Names, PromptAudit, WeightsAudit, names
 from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
 from workbench.text.display import readable
 
@@ -62,7 +62,7 @@ def _bad_values(lane: LaneTrace, owner: str, nonfinite: list[BadValues], beyond:
 def missing_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (weights := lane.audit and lane.audit.weights):
         return
-    if weights.missing.count:
+    if weights.missing.count and not weights.unused_scales.count:
         yield MISSING_WEIGHTS.at(
             lane,
             None,
@@ -72,7 +72,7 @@ def missing_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             tensor=weights.missing.first[0],
             tensors=weights.missing.count,
         )
-    elif (unused := weights.unused_in_layers).count:
+    elif (unused := weights.unused_in_layers).count and not weights.missing.count:
         message = f"The model that config.json describes has no place for {listed(unused)}, so it runs without them."
         yield MISSING_WEIGHTS.at(
             lane,
@@ -84,10 +84,7 @@ def missing_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             tensors=unused.count,
         )
     if (scales := weights.unused_scales).count:
-        message = (
-            f"The weights are quantized, and config.json has no `quantization_config`. So they are read without their "
-            f"scales: {listed(scales)}. Restore that key, or multiply each weight by its scale."
-        )
+        message = f"{without_scales(scales)} Restore that key from the quantizer's output."
         yield MISSING_WEIGHTS.at(
             lane, None, message, label="scales ignored", tensor=scales.first[0], tensors=scales.count
         )
@@ -167,6 +164,13 @@ def leftovers(lane: LaneTrace) -> Iterator[Finding]:
             "even to weights that it is merged into. vLLM and converters do not."
         )
         yield STALE_FILES.at(lane, None, message, label="an adapter in the folder")
+
+
+def without_scales(scales: Names) -> str:
+    return (
+        "The weights are quantized, and config.json has no `quantization_config`. So they are read without their "
+        f"scales: {listed(scales)}."
+    )
 
 
 def _why_missing(weights: WeightsAudit) -> str:

@@ -12,7 +12,6 @@ from workbench.checkpoints.adapters import LORA_FACTORS, PEFT_PREFIX
 from workbench.checkpoints.audit.adapter_config import smallest_module
 from workbench.checkpoints.audit.skeleton import Skeleton, model_names
 from workbench.checkpoints.audit.tensor_stats import Stats
-from workbench.checkpoints.models import saved_quantization
 from workbench.schema.audit import AdapterAudit
 
 _FUSED = re.compile(r"(?i)qkv|gate_up|c_attn|query_key|in_proj|w_pack|experts|lm_head")
@@ -34,8 +33,8 @@ def measure_update(
 ) -> None:
     saved_as = {own: saved for saved, own in model_names(skeleton.model, base_stats).items()}
     # The norm of a packed or scaled weight is not that of the weight that it stands for.
-    is_packed = saved_quantization(skeleton.model.config)
-    _measure(audit, model, weights, {} if is_packed else {own: base_stats[saved] for own, saved in saved_as.items()})
+    plain = {} if skeleton.scheme else {own: base_stats[saved] for own, saved in saved_as.items()}
+    _measure(audit, model, weights, plain)
     module = smallest_module(model, weights, saved_as, base_files) if audit.largest_ratio else None
     audit.is_in_the_base = bool(module and module.holds_the_update())
     if module and audit.is_in_the_base and module.starts_as_pissa():

@@ -16,7 +16,7 @@ from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkp
 from workbench.checkpoints.gguf.small_files import knows_word_rule
 from workbench.checkpoints.gguf.tensors import GgufModel
 from workbench.checkpoints.loader import Loader
-from workbench.checkpoints.models import LoadOptions, saved_quantization
+from workbench.checkpoints.models import LoadOptions
 from workbench.schema.audit import Audit, WeightsAudit, names
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
@@ -40,7 +40,10 @@ def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved:
         unobserved.append("llama.cpp's own arithmetic (the weights were dequantized, and run in transformers)")
         if not knows_word_rule(checkpoint.gguf.metadata):
             unobserved.append("how llama.cpp splits words for this tokenizer (GPT-2's rule was used)")
-    if settings.adapters and saved_quantization(skeleton.model.config):
+    if (scheme := skeleton.scheme) and scheme.runs_dequantized:
+        packages = " and ".join(scheme.missing_packages)
+        unobserved.append(f"the {scheme.method} kernels (the weights were dequantized; the kernels need {packages})")
+    if settings.adapters and scheme:
         unobserved.append("the adapter's size against the quantized weights")
     dtype = skeleton.dtype_under(options)
     if skeleton.missing is None:

@@ -1,5 +1,6 @@
 """A model's modules without their weights, and how a checkpoint's tensors fit them."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import torch
 
 from workbench.checkpoints.audit.tensor_stats import Stats
-from workbench.checkpoints.finding import Checkpoint
+from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint
 from workbench.checkpoints.model_class import auto_class
-from workbench.checkpoints.models import LoadOptions, dtype_name
+from workbench.checkpoints.models import LoadOptions, dtype_name, empty_model, from_pretrained
 from workbench.checkpoints.progress import reporting_load, without_warnings
+from workbench.checkpoints.quantized.matrices import dequantized
+from workbench.checkpoints.quantized.scheme import Scheme, scheme_of
 from workbench.schema.progress import OnProgress
 from workbench.text.names import in_layer_order
 
@@ -23,6 +26,7 @@ class Skeleton:
     missing: list[str] | None = None
     unused: tuple[str, ...] = ()
     misshapen: tuple[tuple[str, list[int], list[int]], ...] = ()
+    scheme: Scheme | None = None
 
     def dtype_under(self, options: LoadOptions) -> str:
         """Where the config names no dtype, the saved weights decide."""
@@ -31,22 +35,17 @@ class Skeleton:
 
 def build_skeleton(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProgress) -> Skeleton:
     """Loads onto the meta device, so that transformers' own renaming and tying decide what is missing."""
-    config, trust_remote_code = options.config_of(checkpoint), options.trust_remote_code
-    kind = auto_class(config, text_only=options.text_only)
+    config, report_only = options.config_of(checkpoint), {"ignore_mismatched_sizes": True, "output_loading_info": True}
+    scheme, shapes = scheme_of(config), {}
+    if scheme and scheme.runs_dequantized:
+        shapes["state_dict"] = dequantized(checkpoint.weights(MODEL_WEIGHTS, on_progress), scheme, None, on_progress)
     try:
         with without_warnings(), reporting_load(f"Auditing the layout of {checkpoint.name}", on_progress):
-            result: Any = kind.from_pretrained(
-                str(checkpoint.folder),
-                config=config,
-                device_map="meta",
-                use_kernels=False,
-                trust_remote_code=trust_remote_code,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
+            result = from_pretrained(
+                checkpoint, config, options, device_map="meta", use_kernels=False, **report_only, **shapes
             )
     except Exception:
-        with without_warnings(), torch.device("meta"):
-            return Skeleton(kind.from_config(config, trust_remote_code=trust_remote_code))
+        return Skeleton(empty_model(config, options), scheme=scheme)
     model, report = result
     misshapen = [(name, list(saved), list(expected)) for name, saved, expected in report["mismatched_keys"]]
     return Skeleton(
@@ -54,6 +53,7 @@ def build_skeleton(checkpoint: Checkpoint, options: LoadOptions, on_progress: On
         sorted(report["missing_keys"], key=in_layer_order),
         tuple(sorted(report["unexpected_keys"], key=in_layer_order)),
         tuple(sorted(misshapen, key=lambda each: in_layer_order(each[0]))),
+        scheme,
     )
 
 
@@ -76,6 +76,17 @@ def model_names(model: Any, saved: Iterable[str]) -> dict[str, str]:
         if found := next((each for each in (renamed, name) if each in own), None):
             names[name] = found
     return names
+
+
+def is_silent_at_zero(norm: Any) -> bool:
+    """Gemma's norms add one to their weights, and so are not."""
+    trial = copy.deepcopy(norm).to_empty(device="cpu").float().requires_grad_(False)
+    for weight in trial.parameters():
+        weight.zero_()
+    try:
+        return not trial(torch.arange(float(len(trial.weight)))[None, None]).any()
+    except (TypeError, RuntimeError, AttributeError):
+        return False
 
 
 def gguf_skeleton(config: Any, stats: Stats) -> Skeleton:

@@ -1,23 +1,22 @@
 """What is wrong with a checkpoint's tensors."""
 
-import copy
 import math
 import re
 from typing import Any
 
-import torch
-
-from workbench.checkpoints.audit.skeleton import Skeleton, model_names, vocabulary_modules
+from workbench.checkpoints.audit.skeleton import Skeleton, is_silent_at_zero, model_names, vocabulary_modules
 from workbench.checkpoints.audit.tensor_stats import Stats, digest, nonfinite_values, usual_storage, values_beyond
-from workbench.checkpoints.models import find_layers, saved_quantization
+from workbench.checkpoints.models import find_layers
 from workbench.schema.audit import Misshapen, WeightsAudit, names
 from workbench.text.names import in_layer_order, layer_of
 
-_SCALES = (".weight_scale", ".weight_scale_inv", ".SCB")
+# An old causal mask is named `attn.bias`.
+_LEARNED = re.compile(r"\.weight$|(?:proj|dense|fc\d?|norm|attn_[qkv])\.bias$")
+_SCALES = (".weight_scale", ".weight_scale_inv", ".scales", ".SCB")
 
 
 def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
-    model = skeleton.model
+    model, scheme = skeleton.model, skeleton.scheme
     embedding, head = (name and f"{name}.weight" for name in vocabulary_modules(model))
     own_names = model_names(model, stats)
     # Tensors that the model never reads, such as old causal masks, may hold anything.
@@ -25,7 +24,11 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
     # Bounds for clipping are infinite where nothing is clipped.
     stats = {name: each for name, each in stats.items() if each.shape or not name.endswith(("_min", "_max"))}
     read = {name: stats[name] for name in sorted(stats.keys() - (unread - own_names.keys()), key=in_layer_order)}
-    zero = [name for name, each in read.items() if each.is_zero and _silenced_by_zero(model, own_names.get(name))]
+    zero = [
+        name
+        for name, each in read.items()
+        if each.is_zero and (name.endswith(_SCALES) or _silenced_by_zero(model, own_names.get(name)))
+    ]
     audit = WeightsAudit(
         tensors=len(stats),
         dtype=dtype,
@@ -34,7 +37,9 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
         zero=names(zero),
         missing=names([*_missing_experts(stats), *(skeleton.missing or [])]),
         unused=names(list(skeleton.unused)),
-        unused_in_layers=names(_unused_in_layers(skeleton)),
+        unused_in_layers=names(
+            [name for name in _unused_in_layers(skeleton) if not (name in stats and stats[name].is_zero)]
+        ),
         config_fix=_for_all_saved_layers(skeleton),
         misshapen=[
             Misshapen(tensor=name, saved=saved, expected=expected, of_vocabulary=_rows_differ(saved, expected, model))
@@ -42,10 +47,12 @@ def audit_weights(stats: Stats, skeleton: Skeleton, dtype: str) -> WeightsAudit:
         ],
         head_tensor=head,
         digest=digest(stats),
-        stored_as=usual_storage(stats),
-        quantization=saved_quantization(model.config),
+        stored_as=scheme.weights if scheme else usual_storage(stats),
+        quantization=scheme.method if scheme else None,
+        layout=scheme.layout if scheme and scheme.has_the_usual_layout else None,
+        activations=scheme.activations if scheme else None,
     )
-    if not audit.quantization:
+    if not scheme:
         audit.unused_scales = names(
             [name for name in skeleton.unused if name.endswith(_SCALES) and layer_of(name) is not None]
         )
@@ -78,7 +85,7 @@ def _unused_in_layers(skeleton: Skeleton) -> list[str]:
         return []
     stack = next(iter(find_layers(model)), "").removesuffix("0")
     prefixes = (stack, stack.removeprefix(f"{model.base_model_prefix}."), "blk.")
-    return [name for name in skeleton.unused if stack and name.startswith(prefixes) and name.endswith(".weight")]
+    return [name for name in skeleton.unused if stack and name.startswith(prefixes) and _LEARNED.search(name)]
 
 
 def _for_all_saved_layers(skeleton: Skeleton) -> dict[str, Any]:
@@ -107,12 +114,4 @@ def _silenced_by_zero(model: Any, name: str | None) -> bool:
         # Experts are fused into one parameter, which has no module of its own.
         return name is not None and ".experts." in name and not name.endswith("bias")
     module = model.get_submodule(name.removesuffix(".weight"))
-    if module.weight.dim() > 1:
-        return True
-    trial = copy.deepcopy(module).to_empty(device="cpu").float().requires_grad_(False)
-    for weight in trial.parameters():
-        weight.zero_()
-    try:
-        return not trial(torch.arange(float(len(trial.weight)))[None, None]).any()
-    except (TypeError, RuntimeError, AttributeError):
-        return False
+    return module.weight.dim() > 1 or is_silent_at_zero(module)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 
 from workbench.analysis.storage import worst_error
+from workbench.checkpoints.diff.smoothing import smoothed_like
 from workbench.checkpoints.diff.weights import LaneWeights, lane_weights
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.tensors import row_starts
 from workbench.schema.progress import OnProgress, Progress
+from workbench.schema.quantization import QUANTIZATION
 from workbench.schema.settings import Settings
 from workbench.text.names import in_layer_order
 
@@ -20,6 +22,11 @@ _SAMPLE_ROWS = 512
 # A quantizer shrinks a tensor by about the square of its error.
 _LEAST_RESCALING = 0.02
 _NAMED_ROWS = 4
+# Rounding to the nearest value errs by 0.29 of a step. GPTQ passes errors on to other weights, which makes about 0.45,
+# and 0.9 in a few matrices.
+USUAL_STEPS, _MOST_STEPS = 0.7, 1.2
+# The usual relative error of 2 bits.
+_TOO_COARSE = 0.36
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,10 @@ class TensorDiff:
     rows: tuple[int, ...] = ()
     # The multiple of the good tensor that is nearest to the other.
     scale: float = 1
+    # It is compared with the other side's smoothing applied.
+    is_smoothed: bool = False
+    # The error that is left, in steps of a quantized matrix's grid.
+    steps: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,7 @@ class WeightsDiff:
 
 
 def diff_lanes(good: Settings, bad: Settings, loader: Loader) -> WeightsDiff:
-    files = [loader.fingerprints(lane) for lane in (good, bad)]
+    files = [(loader.fingerprints(lane), repr(lane.config_values.get(QUANTIZATION))) for lane in (good, bad)]
     if files[0] == files[1]:
         return WeightsDiff([], [])
 
@@ -69,6 +80,7 @@ def diff_lanes(good: Settings, bad: Settings, loader: Loader) -> WeightsDiff:
 def diff_weights(good: LaneWeights, bad: LaneWeights, on_progress: OnProgress) -> WeightsDiff:
     shared = (name for name in good.tensors if name in bad.tensors and _fits(name, good, bad))
     names, found = sorted(shared, key=in_layer_order), []
+    good = smoothed_like(good, bad, names)
     for done, name in enumerate(names):
         if done % 8 == 0:
             on_progress(Progress("Comparing the weights", done / len(names)))
@@ -107,7 +119,10 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
                 rounded_along[dtype] += float(((one.to(dtype).float() - one) * added).sum(1).double().sum())
     by_row = torch.cat(lengths, 1)
     own, theirs, apart = (max(each, 1e-30) for each in by_row.square().sum(1).tolist())
-    allowed = worst_error(good.tensors[name].stored_as, bad.tensors[name].stored_as)
+    sides = good.tensors[name], bad.tensors[name]
+    step = math.hypot(*(each.step() for each in sides)) * math.sqrt(count / own)
+    usual = worst_error(*(each.stored_as for each in sides))
+    allowed = max(usual, _MOST_STEPS * step)
     leftover = math.sqrt(max(apart - (along**2 / update if update else 0), 0) / own) if apart > 1e-30 else 0
     found = TensorDiff(
         name,
@@ -120,7 +135,13 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         good.tensors[name].from_adapter,
         bad.has_adapters and _only_adapters_differ(name, good, bad),
         tuple(1 + each / update for each in rounded_along.values() if update),
+        is_smoothed=name in good.column_scales or name in good.row_scales,
+        steps=leftover / step if step else None,
     )
+    if (found.steps or 0) > USUAL_STEPS and _is_shifted_by_group(name, good, bad):
+        return replace(found, kind="zero points", words="is read with wrong zero points, which shift whole groups")
+    if leftover > max(usual, _TOO_COARSE) and found.steps and found.steps <= USUAL_STEPS:
+        return replace(found, kind="coarse", words=f"lies on so coarse a grid that rounding moves it by {leftover:.0%}")
     if _lacks_magnitudes(found, good, bad):
         return replace(found, kind="plain LoRA", words="holds DoRA's update without its magnitudes")
     scale = (own + theirs - apart) / (2 * own)
@@ -131,7 +152,11 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         return replace(found, kind="scaled", words=f"is scaled by {scale:.3g}" if abs(scale) > 1e-3 else "is all zero")
     changed = (by_row[2] > 4 * allowed * by_row[0].clamp(min=float(by_row[0].median()))).nonzero().flatten()
     changed_rows = len(changed)
-    if leftover <= allowed and not (changed_rows and not update and len(good.tensors[name].shape) > 1):
+    # GPTQ can pile a matrix's errors up in the row that makes its largest output.
+    is_piled_up = step and changed_rows * 200 < by_row.shape[1] and by_row[1, changed].all()
+    if leftover <= allowed and not (
+        changed_rows and not is_piled_up and not update and len(good.tensors[name].shape) > 1
+    ):
         return found
     if len(emptied := changed[by_row[1, changed] == 0]) * 2 > changed_rows and len(good.tensors[name].shape) > 1:
         words = f"is all zero in {len(emptied):,} of its {by_row.shape[1]:,} rows"
@@ -141,6 +166,13 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         return replace(found, kind="rows", words=words, rows=tuple(changed[:_NAMED_ROWS].tolist()))
     kind, words = _way(found, good, bad, scale * math.sqrt(own / theirs))
     return replace(found, kind=kind, words=words)
+
+
+def _is_shifted_by_group(name: str, good: LaneWeights, bad: LaneWeights) -> bool:
+    """Neighbours in a row then have the same error, where rounding gives each its own."""
+    one, other = (each.read(name, slice(_SAMPLE_ROWS)) for each in (good, bad))
+    moved = other[: len(one)] - one[: len(other)]
+    return bool(torch.cosine_similarity(moved[:, 1:], moved[:, :-1]).median() > 0.7)
 
 
 def _lacks_magnitudes(found: TensorDiff, good: LaneWeights, bad: LaneWeights) -> bool:
@@ -180,6 +212,9 @@ def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) 
         return "offset", f"is shifted by {float(offset):.3g}"
     if len(shape) == 2 and shape[0] == shape[1] and is_near(other[:, : len(one)].T, one[:, : len(one)]):
         return "transposed", "is transposed"
+    factors = (one * other).sum(0) / one.square().sum(0).clamp(min=1e-30)
+    if len(shape) == 2 and len(one) > 1 and (factors > 0).all() and is_near(one * factors, other):
+        return "smoothed", "has each of its columns scaled by a factor that no other tensor makes up for"
     # Of the first rows, some will have changed places with later ones.
     parts = (_rows(good.read(name, rows)) for rows in _slices(name, good, bad)) if cosine < 0.9 else [one]
     nearest = torch.stack([torch.cdist(other[:32], each).min(1).values for each in parts]).min(0).values
@@ -202,7 +237,7 @@ def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) 
 
 def _same_columns(one: torch.Tensor, other: torch.Tensor, found: TensorDiff) -> bool:
     nearest = torch.cdist(other.T[:32], one.T).min(1).values
-    return bool(nearest.median() <= found.allowed * one.norm(dim=0).median())
+    return bool(nearest.median() <= min(found.allowed, found.error / 3) * one.norm(dim=0).median())
 
 
 def _low_rank(moved: torch.Tensor) -> int | None:

@@ -16,6 +16,7 @@ from workbench.diagnosis.experiments import (
     adapter_strength,
     checkpoint_rules,
     layer_count,
+    less_quantized,
     limits,
     own_base,
     stops_off,
@@ -182,9 +183,7 @@ def adapter(fault: Fault) -> Changes:
 def precision(fault: Fault) -> Changes:
     if fault.given.endpoint:
         return _FIXED_BY_THE_SERVER
-    changes = []
-    if fault.given.quantization:
-        changes.append(Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True))
+    changes = less_quantized(fault)
     if (dtype := fault.lane.settings.get("dtype")) != "float32":
         wider = Change("dtype → float32", Cause.UNDETERMINED, {"dtype": "float32"}, only_rounding=True)
         changes.append(replace(wider, headline=f"{dtype} is not precise enough for this model"))

@@ -7,6 +7,7 @@ from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, NONFINITE_LOGIT
 from workbench.analysis.detectors.reference import HIDES_A_FAULT, differs_message, is_open
 from workbench.analysis.kind import Nature
 from workbench.chat.openai import mapping
+from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.evidence import expected_with, why_not_run
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.fault import Fault, Overrides
@@ -117,8 +118,10 @@ class ReferenceInvestigation:
                 # Without a NaN, nothing says that range was the trouble rather than precision.
                 cause = Cause.UNDETERMINED if change.cause is Cause.FP16_OVERFLOW else change.cause
                 what = f'The files agree, and the gap closes with "{change.title}".'
+                advice = " ".join([*in_your_tool(change.overrides, ""), *change.advice]) if change.advice else ""
+                effect = self._against.remaining
                 self._add(
-                    Difference(stage="engine", cause=cause, what=what, effect=self._against.remaining, matters=True)
+                    Difference(stage="engine", cause=cause, what=what, effect=effect, matters=True, advice=advice)
                 )
                 self._fix, self._is_verified = change.overrides, True
                 return
@@ -134,7 +137,7 @@ class ReferenceInvestigation:
         samples = list({each.side.lane.text: each for each in samples}.values())
         yield
         precision = precision_of(server)
-        rounding = rounding_of(precision, precision_of(local, scorer.about)) if precision.storage else None
+        rounding = rounding_of(precision, precision_of(local)) if precision.storage else None
         search = ServerSearch(scorer, samples, engine_rounding(precision, file) if file else rounding, self._log)
         if is_served:
             yield from self._look_for_a_penalty(search)

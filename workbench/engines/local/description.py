@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from workbench.analysis.storage import bits_of
 from workbench.checkpoints import hardware
 from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.prompt_ids import PromptError, render, template_in_effect
@@ -55,7 +57,7 @@ def describe(settings: Settings, loader: Loader) -> Description:
     lane, checkpoint = audit_lane(header, settings, loader, 0), loader.checkpoint(settings)
     audit_weights(header, settings, loader)
     hf, config = lane.tokenizer.hf, lane.options.config_of(checkpoint)
-    packing = getattr(config, "quantization_config", None)
+    scheme = scheme_of(config)
     # On top of that, the same model may be in memory in its own dtype.
     room = min(_FLOAT32_BYTES, hardware.total_bytes(lane.options.device) // 3)
     fits = loader.bytes_needed(settings, replace(lane.options, dtype="float32")) <= room
@@ -67,8 +69,8 @@ def describe(settings: Settings, loader: Loader) -> Description:
         _computing_values(config.get_text_config()),
         config.model_type,
         checkpoint.gguf is not None,
-        _bits(packing) if packing else None,
-        "float32" if fits and not packing else str(header.settings["dtype"]),
+        bits_of(scheme.weights) if scheme else None,
+        "float32" if fits and (not scheme or scheme.is_unpacked_to_run) else str(header.settings["dtype"]),
     )
 
 
@@ -84,16 +86,6 @@ def _computing_values(config: Any) -> dict[str, Any]:
         )
         values["rope_scaling"] = None if rope.get("rope_type", "default") == "default" else rope
     return values
-
-
-def _bits(packing: Any) -> int:
-    return (
-        4
-        if re.search(
-            r"bits'?: [234]\b|load_in_4bit'?: True|fp4", str(packing).replace("bnb_4bit_quant_type': 'fp4", "")
-        )
-        else 8
-    )
 
 
 def fits_beside_others(settings: Settings, loader: Loader) -> bool:

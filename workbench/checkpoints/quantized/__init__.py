@@ -1,0 +1,1 @@
+"""Checkpoints that were saved quantized."""
