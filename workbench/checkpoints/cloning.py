@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from accelerate import init_empty_weights
+from peft.tuners.lora.layer import ParamWrapper
 
 from workbench.checkpoints.placement import has_plain_weights, offload_stores
 
@@ -40,8 +41,9 @@ def clone_sharing_weights(model: Any) -> Any:
 def clone_for_steps(model: Any) -> Any:
     """Its modules find their parts without `Module.__getattr__`, a thousand slow calls a step."""
     own = clone_sharing_weights(model)
-    # Offloading and quantized layers swap their weights without telling the module.
-    for module in own.modules() if has_plain_weights(model) else ():
+    # Offloading, quantized layers and a LoRA on experts swap weights without telling the module.
+    is_steady = has_plain_weights(model) and not any(isinstance(each, ParamWrapper) for each in own.modules())
+    for module in own.modules() if is_steady else ():
         vars(module).update(module._modules | module._parameters)
     return own
 

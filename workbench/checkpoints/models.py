@@ -58,8 +58,8 @@ def read_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     name = checkpoint.name
     if checkpoint.gguf and not checkpoint.has("config.json"):
         raise UnsupportedGgufError(
-            f"{name} has the architecture {checkpoint.gguf.architecture}, which cannot be run here through "
-            "transformers. Serve it with llama-server or Ollama, and use a server lane."
+            f"{name} has the architecture {checkpoint.gguf.architecture}, which cannot be run here as "
+            "llama.cpp runs it. Serve it with llama-server or Ollama, and use a server lane."
         )
     if checkpoint.has("adapter_config.json") and not checkpoint.has("config.json"):
         base = checkpoint.json("adapter_config.json").get("base_model_name_or_path") or "its base model"
@@ -144,7 +144,7 @@ def load_model(checkpoint: Checkpoint, options: LoadOptions, on_progress: OnProg
     is_in_memory = "state_dict" in arguments
     if folder := OffloadFolder() if options.device == SPREAD else None:
         arguments |= {"max_memory": room(), "offload_folder": folder.path}
-    with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress):
+    with loading(checkpoint.name, _HINT), reporting_load(f"Loading {checkpoint.name}", on_progress), without_warnings():
         model = from_pretrained(
             checkpoint, config, options, dtype=options.dtype, device_map=options.device, **arguments
         )

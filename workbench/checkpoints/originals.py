@@ -12,7 +12,8 @@ from huggingface_hub import constants
 from safetensors import SafetensorError
 
 from workbench.checkpoints.audit.lineage import first_row, matrices_in
-from workbench.checkpoints.diff.weights import LaneWeights, lane_weights
+from workbench.checkpoints.diff.tensors import LaneWeights
+from workbench.checkpoints.diff.weights import lane_weights
 from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint
 from workbench.checkpoints.loader import Loader
 from workbench.schema.errors import WorkbenchError

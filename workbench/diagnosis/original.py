@@ -35,7 +35,7 @@ def against_its_original(search: Search, attempt: Callable[[Change], Steps[bool]
     if search.runner.context.access.public or search.fault.lane.reference:
         return None
     try:
-        trace = _beside_its_original(search)
+        trace = search.runner.beside_original.get(partial(_beside_its_original, search))
     except WorkbenchError as error:
         search.skip(_TITLE, str(error).splitlines()[0])
         return None

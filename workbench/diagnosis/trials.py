@@ -8,6 +8,7 @@ from workbench.analysis.catalogue import NONFINITE_LOGITS, kind_of
 from workbench.analysis.detect import detect
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import Overrides
+from workbench.diagnosis.once import Once
 from workbench.engines.interface import RunContext, RunOptions, StoppedError
 from workbench.inputs.rerunning import variant
 from workbench.runner import stream
@@ -53,6 +54,8 @@ class TrialRunner:
     measure: bool = False
     # Whether they look in float32.
     widen: bool = False
+    # The lane beside the model that it was made from.
+    beside_original: Once[Trace | None] = field(default_factory=Once)
     _done: dict[str, Trial] = field(default_factory=dict)
 
     def afresh(self) -> "TrialRunner":

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from workbench.engines.interface import Planted
-from workbench.reference.layout import LAYER_COUNTS, layer_counts
+from workbench.reference.layout import LAYER_COUNTS, layer_counts, other_model_type
 from workbench.reference.scorer import MATTERS_NATS, Scorer
 from workbench.reference.suspect import Examined, Suspect, examined
 from workbench.schema.causes import Cause
@@ -37,7 +37,7 @@ def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
     if weights and weights.head == "absent":
         tying = _suspect({"tie_word_embeddings": True}, {"tie_word_embeddings": False}, bad)
         suspects.append(Suspect(tying.difference))
-    return examined("config", suspects)
+    return examined("config", [*suspects, *filter(None, [other_model_type(good, bad)])])
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -67,6 +67,8 @@ def _suspect(ours: dict[str, Any], values: dict[str, Any], bad: Scorer) -> Suspe
     right = {name: ours[name] for name in values}
     place = "the GGUF file's metadata, by converting again" if bad.about.is_gguf else "config.json"
     hint = "" if bad.about.is_gguf else other_spellings(right)
+    is_shortened = "…" in as_pairs(right)
+    setting = f"`{'` and `'.join(right)}` as the reference has it" if is_shortened else f"`{as_pairs(right)}`"
     difference = Difference(
         stage="config",
         cause=Cause.CONFIG,
@@ -75,7 +77,7 @@ def _suspect(ours: dict[str, Any], values: dict[str, Any], bad: Scorer) -> Suspe
         good=as_pairs(right),
         bad=as_pairs(values),
         fix={"config": (bad.settings.config or {}) | right},
-        advice=f"To make it last, set `{as_pairs(right)}` in {place}.{hint}",
+        advice=f"To make it last, set {setting} in {place}.{hint}",
     )
     return Suspect(difference, Planted(config=values))
 

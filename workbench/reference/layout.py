@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from workbench.analysis.catalogue import STALE_FILES
 from workbench.analysis.detectors.weights import first_spare_row, leftovers, without_scales
+from workbench.analysis.wording import listed
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Suspect
 from workbench.schema.causes import Cause
@@ -37,6 +38,19 @@ def lost_quantization(bad: Scorer) -> Suspect | None:
         return None
     what, advice = without_scales(weights.unused_scales), "Restore that key from the quantizer's output."
     return Suspect(Difference(stage="weights", cause=Cause.CONFIG, what=what, where=QUANTIZATION, advice=advice))
+
+
+def other_model_type(good: Scorer, bad: Scorer) -> Suspect | None:
+    """It chooses the code that runs, so it cannot be planted. GGUF has one name for several families."""
+    ours, theirs = good.about, bad.about
+    if ours.model_type == theirs.model_type or ours.is_gguf or theirs.is_gguf:
+        return None
+    what = f"`model_type` is {theirs.model_type} in this lane, and {ours.model_type} in the reference."
+    weights = theirs.lane.audit.weights if theirs.lane.audit else None
+    if weights and weights.unused_in_layers.count:
+        what += f" So it runs without {listed(weights.unused_in_layers)}."
+    advice = "Copy `model_type` and `architectures` from the reference's config.json, with the keys that go with them."
+    return Suspect(Difference(stage="config", cause=Cause.CONFIG, what=what, where="model_type", advice=advice))
 
 
 def hides_the_export(side: Scorer) -> bool:

@@ -1,5 +1,7 @@
 """What a merge did with an adapter: how many times it went in, and into which base."""
 
+import re
+from collections import defaultdict
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -64,7 +66,7 @@ def merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspe
     ]
     if not off:
         return []
-    strength, is_partial = strength_of(off), len(off) < 0.9 * len(adapted)
+    strength, is_partial = strength_of(off), len(off) < 0.9 * len(adapted) or _has_a_sound_kind(adapted)
     among = f" in {len(off):,} of its {len(adapted):,} modules, such as {off[0].name}" if is_partial else ""
     difference = Difference(
         stage="weights",
@@ -99,6 +101,14 @@ def merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspe
         difference.what = f"Rounding to 16 bits kept only {strength:.2f} of the adapter's update{among}."
         difference.advice = "The update is too small for 16 bits. Merge and save in float32, or keep the adapter apart."
     return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
+
+
+def _has_a_sound_kind(adapted: list["TensorDiff"]) -> bool:
+    """Experts so outnumber the rest that a merge of attention alone is under a tenth of the modules."""
+    kinds: dict[str, list[TensorDiff]] = defaultdict(list)
+    for each in adapted:
+        kinds[re.sub(r"\d+", "", each.name)].append(each)
+    return any(abs(strength_of(each) - 1) < _OFF_STRENGTH / 5 for each in kinds.values())
 
 
 def _into_another_base(tensors: list["TensorDiff"], adapted: list["TensorDiff"], good: Scorer) -> Difference:

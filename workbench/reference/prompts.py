@@ -37,6 +37,7 @@ _TOKENS_SHOWN = 4
 # No other tokenizer of the same model needs so few tokens.
 _SURELY_CUT = 0.8
 _THINKING_IS_OFF = "Start the server without `--reasoning off`, and with no default for `enable_thinking`."
+_WORD_RULE = "Check `tokenizer.ggml.pre` in the file, which names the rule that cuts text into words."
 _COPY_THE_TEMPLATE = "Copy the reference's chat template into the checkpoint (chat_template.jinja), and export again."
 
 
@@ -168,6 +169,8 @@ def _other_ids(ours: "Description", lane: LaneTrace, expected: list[int], is_bad
         what = f"The same text is cut into other tokens: {counts[0]:,} against the reference's {counts[1]:,}."
     good, bad = shown if is_bad else shown[::-1]
     difference = _of_the_tokenizer(ours, lane, what, good, bad)
+    if difference.where == "tokenizer.ggml" and "is cut into" in what:
+        difference.advice = f"{_WORD_RULE} {difference.advice or Cause.TOKENIZER.advice}"
     own_tokenizer = {"tokenizer": lane.settings.get("tokenizer")} if renumbered and lane.is_tokenized else {}
     difference.fix = difference.fix if is_bad else None
     return Suspect(difference, Planted(own_tokenizer, prompt_ids=ids))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from workbench.analysis.wording import listed
 from workbench.engines.interface import Planted
-from workbench.reference.layout import hides_the_export, lost_quantization, other_layers, wrong_files
+from workbench.reference.layout import hides_the_export, lost_quantization, other_layers, other_model_type, wrong_files
 from workbench.reference.merges import CHECK_THE_ADAPTER, is_other_base, merges, strength_of
 from workbench.reference.quantized import other_zero_points
 from workbench.reference.scorer import Scorer
@@ -21,11 +21,18 @@ from workbench.text.display import counted, quoted
 from workbench.text.names import in_layer_order
 
 if TYPE_CHECKING:
-    from workbench.checkpoints.diff.measure import TensorDiff
+    from workbench.checkpoints.diff.measure import TensorDiff, WeightsDiff
 
 # Planting holds a second copy of each tensor: a share of the model, or all of a small one.
 _MOST_PLANTED_SHARE, _FEW_VALUES = 0.34, 2 * 10**8
 _IN_A_LAYER = re.compile(r".*?\.(\d+)\.(.+?)(?:\.weight)?")
+_ORDER_OF_HEADS = (
+    "Convert again with the current converter, as this very architecture. Some, such as Llama in GGUF, need the rows "
+    "of Q and K reordered within each head, and others must keep them."
+)
+_ORDER_IN_FUSED = (
+    "Check how Q, K and V were joined: as three blocks, or head by head. The model reads only one of those."
+)
 _NO_PATTERN = {None, "changed", "foreign", "rows"}
 _REDO = {
     "low rank": "One side holds a LoRA that the other lacks. Export again from the model that holds the right one.",
@@ -60,14 +67,16 @@ def _by_tensor(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
     if not diff.tensors and not diff.unmatched:
         return examined("weights", [], "the same files"), None
     if len(diff.unmatched) > len(diff.tensors) and not any(".experts." in name for name in diff.unmatched):
-        what = f"This is another model: {counted(len(diff.unmatched), 'tensor')} match nothing on the other side."
+        is_related = diff.tensors and all(each.error <= each.allowed for each in diff.tensors)
+        other = "The layers are laid out in another way" if is_related else "This is another model"
+        what = f"{other}: {counted(len(diff.unmatched), 'tensor')} match nothing on the other side."
         return examined("weights", [_other_weights(what, diff.unmatched[0])]), None
     if relaid := other_layers(diff, good, bad):
         # Models are pruned or stacked on purpose too.
         relaid.difference.may_be_trained = True
         return examined("weights", [relaid]), _map(diff.tensors)
     suspects = [
-        *(_missing(bad) or _on_one_side(diff.unmatched, good, bad)),
+        *(_missing(bad) or _on_one_side(diff, good, bad)),
         *merges(diff.tensors, good, bad),
         *_standing_out(diff.tensors, good, bad),
     ]
@@ -92,17 +101,23 @@ def _missing(bad: Scorer) -> list[Suspect]:
     return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=weights.missing.first[0]))]
 
 
-def _on_one_side(unmatched: list[str], good: Scorer, bad: Scorer) -> list[Suspect]:
+def _on_one_side(diff: "WeightsDiff", good: Scorer, bad: Scorer) -> list[Suspect]:
     """A vision tower may be left out on purpose, and experts are stored in several ways."""
     lone = [
         name
-        for name in unmatched
+        for name in diff.unmatched
         if _IN_A_LAYER.fullmatch(name) and not re.search(r"vis|audio|\.experts\.|projector", name)
     ]
-    kinds = [each.about.model_type for each in (bad, good)]
-    saved_as = f" This lane is saved as {kinds[0]}, and the reference as {kinds[1]}." if kinds[0] != kinds[1] else ""
-    what = f"Only one side has {listed(names(lone))}, or its shape differs.{saved_as}"
-    return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=name)) for name in lone[:1]]
+    weights, kinds = bad.about.lane.audit and bad.about.lane.audit.weights, other_model_type(good, bad)
+    if not lone or (kinds and weights and weights.unused_in_layers.count >= len(lone)):
+        # The files hold them, so the config is at fault.
+        return []
+    alike = [name for name in lone if diff.only_in.get(name) == diff.only_in.get(lone[0])]
+    opening = {"good": "This lane lacks {}.", "bad": "The reference lacks {}.", None: "The shape differs in {}."}
+    what = opening[diff.only_in.get(lone[0])].format(listed(names(alike)))
+    saved_as = f" It is saved as {bad.about.model_type}, and the reference as {good.about.model_type}."
+    what += saved_as if good.about.model_type != bad.about.model_type else ""
+    return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=lone[0]))]
 
 
 def _other_weights(what: str, where: str) -> Suspect:
@@ -206,8 +221,8 @@ def _is_secondary(tensor: "TensorDiff") -> bool:
 
 
 def _advice(tensor: "TensorDiff") -> str:
-    if tensor.kind == "permuted" and re.search(r"[._][qk](?:_proj)?\.|qkv|query|key", tensor.name):
-        return "Convert again with the current converter: it orders the rows of Q and K for each head."
+    if tensor.kind == "permuted" and re.search(r"[._][qk](?:_proj)?\.|qkv|query_key|c_attn", tensor.name):
+        return _ORDER_OF_HEADS if re.search(r"[._][qk](?:_proj)?\.", tensor.name) else _ORDER_IN_FUSED
     return _REDO.get(tensor.kind or "", "")
 
 

@@ -20,7 +20,7 @@ from workbench.schema.audit import FLOAT16_MAX, BadValues
 from workbench.schema.progress import OnProgress, Progress
 
 # Raise it when `TensorStats` changes, so that older cache entries are not read.
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 # So many values, widened to float32, stay in the processor's cache for all that is asked of them.
 _PIECE_VALUES = 2**19
 # Llama 3's base leaves its chat tokens at about 1e-21.

@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from workbench.analysis.storage import worst_error
+from workbench.checkpoints.diff.experts import split_like
 from workbench.checkpoints.diff.smoothing import smoothed_like
-from workbench.checkpoints.diff.weights import LaneWeights, lane_weights
+from workbench.checkpoints.diff.tensors import LaneWeights
+from workbench.checkpoints.diff.weights import lane_weights
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.tensors import row_starts
 from workbench.schema.progress import OnProgress, Progress
@@ -64,6 +66,8 @@ class TensorDiff:
 class WeightsDiff:
     tensors: list[TensorDiff]
     unmatched: list[str]
+    # Of those, each that only one side has. The others differ in their shape.
+    only_in: dict[str, str] = field(default_factory=dict)
 
 
 def diff_lanes(good: Settings, bad: Settings, loader: Loader) -> WeightsDiff:
@@ -78,6 +82,7 @@ def diff_lanes(good: Settings, bad: Settings, loader: Loader) -> WeightsDiff:
 
 
 def diff_weights(good: LaneWeights, bad: LaneWeights, on_progress: OnProgress) -> WeightsDiff:
+    good, bad = split_like(good, bad), split_like(bad, good)
     shared = (name for name in good.tensors if name in bad.tensors and _fits(name, good, bad))
     names, found = sorted(shared, key=in_layer_order), []
     good = smoothed_like(good, bad, names)
@@ -85,7 +90,9 @@ def diff_weights(good: LaneWeights, bad: LaneWeights, on_progress: OnProgress) -
         if done % 8 == 0:
             on_progress(Progress("Comparing the weights", done / len(names)))
         found.append(_measure(name, good, bad))
-    return WeightsDiff(found, sorted((good.tensors.keys() | bad.tensors.keys()) - set(names), key=in_layer_order))
+    only_in = {name: "good" if name in good.tensors else "bad" for name in good.tensors.keys() ^ bad.tensors.keys()}
+    unmatched = (good.tensors.keys() | bad.tensors.keys()) - set(names)
+    return WeightsDiff(found, sorted(unmatched, key=in_layer_order), only_in)
 
 
 def _fits(name: str, good: LaneWeights, bad: LaneWeights) -> bool:
@@ -158,6 +165,9 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         changed_rows and not is_piled_up and not update and len(good.tensors[name].shape) > 1
     ):
         return found
+    if twin := _wrongly_tied_to(found, good, bad, int(by_row[2].argmax())):
+        words = f"holds the values of {twin}, to which it is tied. In the reference the two differ"
+        return replace(found, kind="tied", words=words)
     if len(emptied := changed[by_row[1, changed] == 0]) * 2 > changed_rows and len(good.tensors[name].shape) > 1:
         words = f"is all zero in {len(emptied):,} of its {by_row.shape[1]:,} rows"
         return replace(found, kind="emptied", words=words, rows=tuple(emptied[:_NAMED_ROWS].tolist()))
@@ -166,6 +176,16 @@ def _measure(name: str, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
         return replace(found, kind="rows", words=words, rows=tuple(changed[:_NAMED_ROWS].tolist()))
     kind, words = _way(found, good, bad, scale * math.sqrt(own / theirs))
     return replace(found, kind=kind, words=words)
+
+
+def _wrongly_tied_to(found: TensorDiff, good: LaneWeights, bad: LaneWeights, worst_row: int) -> str | None:
+    name, row = found.name, slice(worst_row, worst_row + 1)
+    tied = (each for each in bad.tensors if each in good.tensors and bad.are_tied(each, name))
+    for twin in (each for each in tied if not good.are_tied(each, name)):
+        theirs, own, twins = bad.read(name, row), good.read(name, row), good.read(twin, row)
+        if twins.shape == theirs.shape and 3 * (theirs - twins).norm() < (theirs - own).norm():
+            return twin
+    return None
 
 
 def _is_shifted_by_group(name: str, good: LaneWeights, bad: LaneWeights) -> bool:
@@ -204,10 +224,6 @@ def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) 
             (values - to).norm() <= min(found.allowed, found.error / 3) * to.norm()
         )
 
-    tied = (each for each, tensor in bad.tensors.items() if tensor is bad.tensors[name] and each in good.tensors)
-    untied = (each for each in tied if good.tensors[each] is not good.tensors[name])
-    if twin := next((each for each in untied if is_near(other, _rows(good.read(each, first)))), None):
-        return "tied", f"holds the values of {twin}, to which it is tied. In the reference the two differ"
     if len(shape) == 1 and is_near(one + (offset := (other - one).mean()), other):
         return "offset", f"is shifted by {float(offset):.3g}"
     if len(shape) == 2 and shape[0] == shape[1] and is_near(other[:, : len(one)].T, one[:, : len(one)]):

@@ -7,7 +7,7 @@ from statistics import median_high
 
 import torch
 
-from workbench.checkpoints.diff.weights import LaneWeights
+from workbench.checkpoints.diff.tensors import LaneWeights
 
 # The layer, and the block in it.
 _PLACE = re.compile(r"(.*?\.\d+)\.([^.]+)\..+")

@@ -15,6 +15,8 @@ from workbench.checkpoints.cache_folder import cache_folder, cached_on_disk, fil
 from workbench.schema.errors import WorkbenchError
 from workbench.version import VERSION
 
+# Raise it when the small files are written differently, so that older ones are not read.
+_DERIVED_VERSION = 1
 _SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 
 
@@ -53,7 +55,10 @@ def split_names(name: str) -> list[str]:
 
 
 def derived_folder(file: Path) -> Path:
-    return cache_folder("gguf") / hashlib.sha256(repr((VERSION, file_identity(file))).encode()).hexdigest()[:32]
+    return (
+        cache_folder("gguf")
+        / hashlib.sha256(repr((VERSION, _DERIVED_VERSION, file_identity(file))).encode()).hexdigest()[:32]
+    )
 
 
 def read_header(file: Path) -> GgufHeader:

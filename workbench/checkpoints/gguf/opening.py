@@ -29,7 +29,7 @@ def open_gguf(name: str, file: Path, on_progress: OnProgress) -> Checkpoint:
     folder = derived_folder(files[0])
     if not folder.is_dir():
         with loading(f"the metadata of {name}", "Convert the model again."), built_whole(folder) as draft:
-            write_small_files(files, draft)
+            write_small_files(model, draft)
     return Checkpoint(name, folder, gguf=model)
 
 

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 import tokenizers
 from tokenizers import Regex, decoders, pre_tokenizers, processors
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, GenerationConfig, PreTrainedTokenizerFast
 
-from workbench.checkpoints.gguf.header import StoredTensor, read_header
+from workbench.checkpoints.gguf.architectures import config_for
+from workbench.checkpoints.gguf.header import read_header
+from workbench.checkpoints.gguf.tensors import GgufModel
+from workbench.text.names import layer_of
 
 _CONTRACTIONS, _REST = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|",
@@ -20,10 +22,11 @@ _WORDS = {
     **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "smaug-bpe", "dbrx"), rf"{_CONTRACTIONS}\p{{N}}{{1,3}}{_REST}"),
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen", "stablelm2"), rf"{_CONTRACTIONS}\p{{N}}{_REST}"),
 }
+_WORDS["qwen35"] = _WORDS["qwen2"].replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 _SINGLE_DIGITS = ("smollm", "starcoder", "refact", "command-r")
 _KNOWN_WORDS = {*_WORDS, *_SINGLE_DIGITS, "gpt-2", "olmo", "mpt", "phi-2"}
 # llama.cpp also ends a reply at these, whatever the file names as its end token.
-_TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|eom_id|>", "<|return|>")
+_TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|eom_id|>", "<|return|>", "<turn|>")
 # Larger models would take too much memory in float32.
 _FLOAT32_VALUES = 2 * 10**9
 
@@ -36,27 +39,16 @@ def dequantized_bytes(values: int) -> int:
     return values * (4 if values < _FLOAT32_VALUES else 2)
 
 
-def write_small_files(files: list[Path], folder: Path) -> None:
-    """An architecture that transformers cannot load gets no config.json."""
-    headers = list(map(read_header, files))
-    metadata = headers[0].metadata
+def write_small_files(model: GgufModel, folder: Path) -> None:
+    """A model that cannot be run here as llama.cpp runs it gets no config.json."""
+    metadata, first = model.metadata, model.files[0]
     is_bpe = metadata.get("tokenizer.ggml.model") == "gpt2"
-    tokenizer = _bpe(metadata) if is_bpe else AutoTokenizer.from_pretrained(files[0].parent, gguf_file=files[0].name)
+    tokenizer = _bpe(metadata) if is_bpe else AutoTokenizer.from_pretrained(first.parent, gguf_file=first.name)
     tokenizer.chat_template = metadata.get("tokenizer.chat_template")
     tokenizer.save_pretrained(folder)
-    try:
-        config = AutoConfig.from_pretrained(files[0].parent, gguf_file=files[0].name)
-    except ValueError:
+    if not (config := config_for(model)) or _has_other_parts(model, config):
         return
-    tensors = {each.name: (file, each) for file, header in zip(files, headers, strict=True) for each in header.tensors}
-    config.tie_word_embeddings = "output.weight" not in tensors
-    config.dtype = "float32" if sum(each.values for each in headers) < _FLOAT32_VALUES else "bfloat16"
-    for name, value in config.to_dict().items():
-        if isinstance(value, float):
-            # The file holds float32, in which 1e-5 reads as 9.99999975e-6.
-            setattr(config, name, float(f"{value:.7g}"))
-    if "rope_theta" in (getattr(config, "rope_parameters", None) or {}):
-        config.rope_parameters |= _rope_scaling(metadata, tensors.get("rope_freqs.weight"))
+    config.dtype = "float32" if sum(read_header(each).values for each in model.files) < _FLOAT32_VALUES else "bfloat16"
     config.save_pretrained(folder)
     added = tokenizer.get_added_vocab()
     ends = [metadata.get(f"tokenizer.ggml.{name}_token_id") for name in ("eos", "eot")] + [*map(added.get, _TURN_ENDS)]
@@ -65,18 +57,10 @@ def write_small_files(files: list[Path], folder: Path) -> None:
     )
 
 
-def _rope_scaling(metadata: dict[str, Any], factors: tuple[Path, StoredTensor] | None) -> dict[str, Any]:
-    """transformers leaves this out, though llama.cpp applies it."""
-    if factors:
-        # Llama 3's scaling is stored as one factor for each frequency. Its other constants are the same in all.
-        factor = float(np.fromfile(factors[0], np.float32, factors[1].shape[0], offset=factors[1].offset).max())
-        constants = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
-        return {"rope_type": "llama3", "factor": factor, **constants}
-    prefix = f"{metadata['general.architecture']}.rope.scaling"
-    kind, scale, original = (metadata.get(f"{prefix}.{name}") for name in ("type", "factor", "original_context_length"))
-    if kind not in ("linear", "yarn") or not scale:
-        return {}
-    return {"rope_type": kind, "factor": scale} | ({"original_max_position_embeddings": original} if original else {})
+def _has_other_parts(model: GgufModel, config: Any) -> bool:
+    """llama.cpp may well compute with a tensor that transformers has no place for."""
+    unplaced = (name for name in model.tensors(config) if name.startswith("blk."))
+    return any((layer_of(name) or 0) < config.num_hidden_layers for name in unplaced)
 
 
 def _bpe(metadata: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, kind_of
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, MISSED_STOP, kind_of
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.diagnose import add_diagnoses
 from workbench.diagnosis.trials import faults_of
@@ -61,7 +61,7 @@ def compare_sides(
         if len(tried) == 1 and not _is_conclusive(trace) and sum(lane.server is not None for lane in trace.lanes) == 1:
             # A server's quantization can hide a fault on every prompt, and only a diagnosis finds that.
             yield from add_diagnoses(trace, context, budget_s=budget_s, lane="bad")
-        if _is_conclusive(trace) or context.should_stop():
+        if (_is_conclusive(trace) and not _may_run_on(trace)) or context.should_stop():
             break
     name, trace = max(tried.items(), key=lambda each: _interest(each[1]))
     if prompt is None:
@@ -97,13 +97,20 @@ def _is_conclusive(trace: Trace) -> bool:
     return against.is_unexplained or any(each.stage != "sampler" or not lane.server for each in against.mattering)
 
 
-def _interest(trace: Trace) -> tuple[bool, bool, bool, bool, float]:
+def _may_run_on(trace: Trace) -> bool:
+    """A lost stop shows only in a reply that ends, and a fix for another fault would leave it."""
+    foreseen = (each for each in faults_of(trace, "bad") if each.code == MISSED_STOP.code and each.is_latent)
+    return any(foreseen) and not MISSED_STOP.is_in(faults_of(trace, "good"))
+
+
+def _interest(trace: Trace) -> tuple[bool, bool, bool, bool, bool, float]:
     """Where nothing differs, the prompt that came nearest, of those on which neither model stumbles by itself."""
     against = trace.lane("bad").against or Against(reference="")
     stumbles = any(each.severity != "note" and each.code != DIFFERS_FROM_REFERENCE.code for each in trace.findings)
     nearness = (against.remaining or 0) / (against.allowed or 1)
     return (
         _is_conclusive(trace),
+        not _may_run_on(trace),
         against.is_fault,
         not against.failure,
         not stumbles,

@@ -30,6 +30,7 @@ from workbench.schema.reference import Difference
 from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.display import shortened
 
+ADD_THE_FILE = "Add the file that the server runs as a third lane, to tell the conversion from the engine."
 _HARMLESS_SHOWN = 6
 # An engine is at fault at this many times the gap that its own rounding would make.
 _ENGINE_MARGIN = 2.5
@@ -269,7 +270,7 @@ class ReferenceInvestigation:
 
     def _without_a_cause(self) -> tuple[str, list[str]]:
         against, served = self._against, self._lane.server is not None
-        add_the_file = ["Add the file that the server runs as a third lane, to tell the conversion from the engine."]
+        add_the_file = [ADD_THE_FILE]
         if against.failure:
             return "the lanes could not be compared", []
         if against.is_fault:

@@ -145,7 +145,7 @@ def served_file(trace: Trace, served: LaneTrace) -> LaneTrace | None:
         return next(
             (lane for lane in local if server.checkpoint and not checkpoint_difference(served, server, lane)), None
         )
-    files = [lane for lane in local if is_gguf(lane.settings.get("model"))]
+    files = [lane for lane in local if is_gguf(lane.settings.get("model")) and not is_misread(lane)]
     if (own := file_on_this_machine(served)) and own.is_absolute():
         return next((lane for lane in files if _is_same_file(own, str(lane.settings["model"]))), None)
     name = PurePath(server.file or server.checkpoint or "").name
@@ -153,6 +153,12 @@ def served_file(trace: Trace, served: LaneTrace) -> LaneTrace | None:
     # Ollama and `--alias` hide the file's name, so there a third lane is taken to be that file.
     is_hidden = not is_gguf(server.checkpoint)
     return next(iter(named or [lane for lane in files if is_hidden and lane.name != served.reference]), None)
+
+
+def is_misread(file: LaneTrace) -> bool:
+    """llama.cpp refuses a file that lacks a matrix. If it runs this one, it reads it in another way than we do."""
+    weights = file.audit.weights if file.audit else None
+    return weights is not None and any(name.endswith(".weight") for name in weights.missing.first)
 
 
 def file_on_this_machine(served: LaneTrace) -> Path | None:

@@ -84,6 +84,11 @@ def usual_configs(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
             {"rope_scaling": {"rope_type": kind, "factor": factor} | (window if kind == "yarn" else {})}
             for kind, factor in _SCALINGS
         )
+    if used := config.get("num_experts_per_tok"):
+        most = config.get("num_experts") or config.get("num_local_experts") or used
+        yield from (
+            {"num_experts_per_tok": each} for each in sorted({1, used // 2, 2 * used} - {0, used}) if each <= most
+        )
     for name in (name for name in config if name.endswith(("norm_eps", "norm_epsilon"))):
         yield from ({name: each} for each in _EPSILONS if each != config[name])
 

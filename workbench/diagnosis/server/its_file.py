@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
 from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, kind_of
 from workbench.diagnosis.expectation.quantization import lost_to_quantization
 from workbench.diagnosis.manual import run_added_lane, with_lane, with_setting
-from workbench.diagnosis.reference.server_search import file_on_this_machine, served_file
+from workbench.diagnosis.once import Once
+from workbench.diagnosis.reference.investigation import ADD_THE_FILE
+from workbench.diagnosis.reference.server_search import file_on_this_machine, is_misread, served_file
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN
 from workbench.diagnosis.server.stages import prompt_difference
 from workbench.diagnosis.trials import faults_of
@@ -43,6 +45,7 @@ class ServedFile:
     served: LaneTrace
     context: RunContext
     diagnose: Callable[[Trace, str, str], None]
+    _opened: Once[tuple[Trace, str]] = field(default_factory=Once)
 
     def look_into(self, found: Diagnosis) -> Diagnosis:
         """A diagnosis with a deeper cause, or the same one with what the file showed."""
@@ -53,15 +56,19 @@ class ServedFile:
         except WorkbenchError as error:
             why = re.split(r"\. |\n", str(error))[0]
             found.experiments.append(Experiment(name=_TITLE, outcome="skipped", detail=why))
+            found.advice = [each for each in found.advice if each != ADD_THE_FILE]
             return found
 
     @cached_property
     def _path(self) -> Path | None:
         return file_on_this_machine(self.served)
 
-    @cached_property
+    @property
     def _beside(self) -> tuple[Trace, str]:
         """The trace with the file as one more lane, and that lane's name. With no other reference, it is that."""
+        return self._opened.get(self._open)
+
+    def _open(self) -> tuple[Trace, str]:
         path, given = Path(self._path or ""), lane_settings(self.trace, self.served.name)
         fixed = (name for name, traits in TRAITS.items() if traits.on_server is OnServer.FIXED and name != "trained_on")
         loads = dict.fromkeys((*_ONLY_FOR_A_SERVER, *fixed)) | {"model": str(path.absolute())}
@@ -73,6 +80,8 @@ class ServedFile:
         *_, beside = run_added_lane(beside, name, self.context, compare=False)
         if error := beside.lane(name).error:
             raise WorkbenchError(error)
+        if is_misread(beside.lane(name)):
+            raise WorkbenchError("it is read here with tensors missing")
         if not self.served.reference:
             others = {each.name: each.reference for each in beside.lanes}
             beside = with_setting(beside, "reference", None, by_lane=others | {self.served.name: name})
@@ -105,7 +114,7 @@ class ServedFile:
 
     def _against_the_reference(self, found: Diagnosis) -> Diagnosis:
         served = self.served
-        if found.finding != _DIFFERS and not (self._was_opened and lost_to_quantization(*self._served_beside)):
+        if found.finding != _DIFFERS and not (self._opened.was_tried and lost_to_quantization(*self._served_beside)):
             return found
         deeper = self._diagnosed(served.name, found.finding)
         if not (deeper and self._can_stand(deeper)):
@@ -154,10 +163,6 @@ class ServedFile:
                 deeper.explanation.append(self._named)
                 return deeper
         return found
-
-    @property
-    def _was_opened(self) -> bool:
-        return "_beside" in vars(self)
 
     @property
     def _served_beside(self) -> tuple[Trace, LaneTrace]:

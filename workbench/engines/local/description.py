@@ -67,7 +67,7 @@ def describe(settings: Settings, loader: Loader) -> Description:
         template_in_effect(settings, hf) or hf.get_chat_template(tools=settings.tools),
         lane.tokenizer,
         _computing_values(config.get_text_config()),
-        config.model_type,
+        config.get_text_config().model_type,
         checkpoint.gguf is not None,
         bits_of(scheme.weights) if scheme else None,
         "float32" if fits and (not scheme or scheme.is_unpacked_to_run) else str(header.settings["dtype"]),

@@ -2,13 +2,16 @@
 
 import math
 from contextlib import ExitStack
+from statistics import fmean
 from typing import Any
 
 import torch
 
 from workbench.analysis.storage import usual_error
 from workbench.checkpoints.adapters import base_of
-from workbench.checkpoints.diff.weights import lane_weights, text_model_name
+from workbench.checkpoints.diff.experts import held_by
+from workbench.checkpoints.diff.tensors import text_model_name
+from workbench.checkpoints.diff.weights import lane_weights
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.models import find_layers
 from workbench.engines.interface import Planted, Rounding
@@ -24,7 +27,12 @@ def plant(model: Any, planted: Planted, loader: Loader, undo: ExitStack) -> None
     if planted.strengths and base is model:
         raise WorkbenchError("A merged adapter has no strength of its own.")
     for name, layer in ((name, each) for name, each in modules.items() if hasattr(each, "lora_A")):
-        strength = planted.strengths.get(f"{name}.weight", planted.strengths.get("*", 1))
+        own = f"{name.replace('.base_layer', '')}.{getattr(layer, 'parameter_name', 'weight')}"
+        # A layer's experts share one scale.
+        given = [
+            planted.strengths[each] for each in (own, *held_by(own, planted.strengths)) if each in planted.strengths
+        ]
+        strength = fmean(given) if given else planted.strengths.get("*", 1)
         undo.callback(setattr, layer, "scaling", layer.scaling)
         layer.scaling = {adapter: scale * strength for adapter, scale in layer.scaling.items()}
     if planted.donor:
