@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import pytest
-from peft import LoraConfig
+from huggingface_hub import snapshot_download
+from peft import IA3Config, LoKrConfig, LoraConfig
 
+import workbench
 from tests.checkpoints.test_gguf_families import FAMILIES, write
-from tests.reference.conftest import diagnosed, severity
+from tests.reference.conftest import CODE, diagnosed, severity
 from tests.support import models
 from tests.support.stock import Stock, lane
 from workbench.checkpoints.loader import Loader
@@ -109,3 +111,28 @@ def test_the_rows_of_trainable_tokens_are_part_of_the_adapter(good, tmp_path):
     models.save_file({k: v + 0.1 * ("tokens_delta" in k) for k, v in models.load_file(weights).items()}, weights)
     trace, _ = diagnosed({"model": good, "adapter": lora}, models.merged(tmp_path / "merged", good, lora))
     assert trace.lanes[1].against.differences == []
+
+
+def test_an_export_that_lacks_an_adapter_of_another_kind_is_named(good, tmp_path):
+    config = IA3Config(
+        target_modules=["v_proj", "down_proj"], feedforward_modules=["down_proj"], init_ia3_weights=False
+    )
+    adapter = models.adapter(tmp_path / "ia3", good, config)
+    _, found = diagnosed({"model": good, "adapter": adapter}, models.merged(tmp_path / "export", good))
+    assert (found.cause, found.fix, found.verified) == ("merge", {"adapter": [adapter]}, True)
+
+
+def test_two_adapters_of_another_kind_are_told_apart_by_their_configs(good, tmp_path):
+    adapter = models.adapter(tmp_path / "lokr", good, LoKrConfig(r=2, target_modules=["v_proj"], init_weights=False))
+    other = models.with_json(tmp_path / "other", adapter, "adapter_config.json", alpha=1)
+    _, found = diagnosed(*({"model": good, "adapter": each} for each in (adapter, other)))
+    assert (found.cause, found.where) == ("adapter", "alpha")
+
+
+@pytest.mark.slow
+def test_compare_goes_on_to_a_reply_that_ends_if_a_stop_is_lost_too(tmp_path):
+    source = snapshot_download(models.SMOL, allow_patterns=["*.json", "model.safetensors"])
+    rope = models.with_json(tmp_path / "rope", source, "config.json", rope_theta=10_000)
+    bad = models.with_json(tmp_path / "bad", rope, "generation_config.json", eos_token_id=0)
+    found = next(each for each in workbench.compare(models.SMOL, bad).diagnoses if each.finding == CODE)
+    assert (found.fix, found.verified) == ({"config": {"rope_theta": 100_000}, "stop": [2]}, True)

@@ -696,7 +696,7 @@ ROWS_NOT_LEARNED = Kind(
     Nature.NEEDS_THE_END,
     meaning="The fine-tune has not learned to answer as its training rows do.",
     rule="Under no format is its loss on the answers in `trained_on` a tenth, and 0.1 nats, below the base's. Or "
-    "its loss shows that training had other labels.",
+    "its loss shows that training had other labels, or it prefers the rejected answer of every preference pair.",
     causes="Too few steps or too low a learning rate, labels that are masked, shifted or mixed up, another "
     "run's checkpoint, other rows.",
     next_step="Check the labels of one batch, that the training loss fell, and that this is the last checkpoint.",

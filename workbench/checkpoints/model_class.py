@@ -67,6 +67,8 @@ def overridden_config(config: Any, values: dict[str, Any]) -> Any:
             if not (scheme := scheme_of(config)) or value not in READINGS.get(scheme.method, ()):
                 raise WorkbenchError(f"`config` sets `{name}` for another method than this checkpoint was saved with.")
             config.quantization_config = scheme.values | value
+        elif name in config.sub_configs and getattr(config, name) and isinstance(value, dict):
+            setattr(config, name, overridden_config(getattr(config, name), value))
         elif owner := next(
             (each for each in (text, config) if name in each.to_dict() or name in each.attribute_map), None
         ):

@@ -27,9 +27,10 @@ from workbench.text.display import shortened
 _CHATS = ("messages", "conversations", "conversation")
 _QUESTIONS = ("instruction", "prompt", "question", "query", "input", "context")
 _ANSWERS = ("output", "completion", "response", "answer", "chosen")
+_PAIR = ("chosen", "rejected")
 _ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
 _ROWS_READ = 4 * TRAINING_ROWS
-_FORMS = "messages, ShareGPT, Alpaca, prompt and completion, or plain text"
+_FORMS = "messages, ShareGPT, Alpaca, prompt and completion, chosen and rejected, or plain text"
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
@@ -91,6 +92,8 @@ def _row(record: Any) -> TrainingRow | None:
         if isinstance(record, list)
         else mapping(record)
     )
+    if fields.get("chosen") and fields.get("rejected"):
+        return _preference_pair(fields)
     system = read_turn(fields.get("system")).text
     turns = next((items(as_prompt(fields[name])) for name in _CHATS if name in fields), [])
     if isinstance(fields.get("prompt"), list):
@@ -110,6 +113,24 @@ def _row(record: Any) -> TrainingRow | None:
         row = _from_text(read_turn(fields.get("text") or fields.get("content")).text)
     answer = _ENDS_THE_ANSWER.split(row.answer)[0].rstrip()
     return replace(row, answer=answer, system=row.system or None) if row.question.strip() and answer else None
+
+
+def _preference_pair(fields: dict[str, Any]) -> TrainingRow | None:
+    """Each answer is text, one turn, or the whole conversation."""
+    chosen, rejected = ([*map(read_turn, each if isinstance(each := fields[name], list) else [each])] for name in _PAIR)
+    given = next((each for name in (*_CHATS, "prompt") if isinstance(each := fields.get(name), list)), [])
+    said = chosen[:-1] or [*map(read_turn, given)]
+    questions = [at for at, turn in enumerate(said) if turn.role == "user"]
+    asked = (
+        said[questions[-1]].text
+        if questions
+        else "\n".join(str(fields[name]) for name in _QUESTIONS if fields.get(name))
+    )
+    if not (asked.strip() and chosen[-1].text.strip() and rejected[-1].text.strip()):
+        return None
+    system = next((turn.text for turn in said if turn.role == "system"), read_turn(fields.get("system")).text)
+    history = tuple((said[at].text, said[at + 1].text) for at in questions[:-1])
+    return TrainingRow(asked, chosen[-1].text, system or None, history, rejected=rejected[-1].text)
 
 
 def _last_exchange(said: list[Turn], system: str | None) -> TrainingRow | None:

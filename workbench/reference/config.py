@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.chat.openai import mapping
 from workbench.engines.interface import Planted
 from workbench.reference.layout import LAYER_COUNTS, layer_counts, other_model_type
 from workbench.reference.scorer import MATTERS_NATS, Scorer
@@ -15,6 +16,7 @@ from workbench.schema.trace import LaneTrace
 from workbench.text.display import shortened
 
 _FOR_EACH_LAYER = ("layer_types", "max_window_layers", "no_rope_layers")
+_PROCESSOR_OPTIONS = "mm_processor_kwargs"
 _SPELLED_OTHERWISE = {
     "rope_theta": "`rope_parameters` or `rotary_emb_base`",
     "partial_rotary_factor": "`rope_parameters` or `rotary_pct`",
@@ -23,7 +25,7 @@ _SPELLED_OTHERWISE = {
 
 
 def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
-    ours, theirs = good.about.config, bad.about.config
+    ours, theirs = _without_shared_parts(good.about.config, bad.about.config)
     changed = {name: theirs[name] for name in ours if name in theirs and not _is_same(ours[name], theirs[name])}
     if layer_counts(good, bad):
         changed = {name: value for name, value in changed.items() if name not in (*LAYER_COUNTS, *_FOR_EACH_LAYER)}
@@ -37,7 +39,40 @@ def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
     if weights and weights.head == "absent":
         tying = _suspect({"tie_word_embeddings": True}, {"tie_word_embeddings": False}, bad)
         suspects.append(Suspect(tying.difference))
-    return examined("config", [*suspects, *filter(None, [other_model_type(good, bad)])])
+    return examined("config", [*suspects, *_of_the_processor(good, bad), *filter(None, [other_model_type(good, bad)])])
+
+
+def _without_shared_parts(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Of a vision tower's config, only the keys that differ."""
+    ours, theirs = dict(ours), dict(theirs)
+    for name in (each for each in ours.keys() & theirs.keys() if each.endswith("_config")):
+        one, other = mapping(ours[name]), mapping(theirs[name])
+        differing = [key for key in one if key in other and not _is_same(one[key], other[key])]
+        ours[name], theirs[name] = ({key: each[key] for key in differing} for each in (one, other))
+    return ours, theirs
+
+
+def _of_the_processor(good: Scorer, bad: Scorer) -> list[Suspect]:
+    given = [mapping((each.settings.extra_body or {}).get(_PROCESSOR_OPTIONS)) for each in (good, bad)]
+    ours, theirs = (side.about.processor | own for side, own in zip((good, bad), given, strict=True))
+    if not (changed := {name: theirs[name] for name in ours if name in theirs and ours[name] != theirs[name]}):
+        return []
+    right = {name: ours[name] for name in changed}
+    difference = Difference(
+        stage="config",
+        cause=Cause.CONFIG,
+        what=f"In the image processor, {differing_values(changed, right)}",
+        where=", ".join(changed),
+        good=as_pairs(right),
+        bad=as_pairs(changed),
+        fix={"extra_body": (bad.settings.extra_body or {}) | {_PROCESSOR_OPTIONS: given[1] | right}},
+        advice="To make it last, copy the reference's preprocessor_config.json and processor_config.json.",
+    )
+    return [Suspect(difference, Planted({"extra_body": {_PROCESSOR_OPTIONS: given[0] | changed}}))]
+
+
+def differing_values(values: dict[str, Any], right: dict[str, Any]) -> str:
+    return f"{spelled(values)} in this lane, and {' and '.join(map(_value, right.values()))} in the reference."
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -67,12 +102,12 @@ def _suspect(ours: dict[str, Any], values: dict[str, Any], bad: Scorer) -> Suspe
     right = {name: ours[name] for name in values}
     place = "the GGUF file's metadata, by converting again" if bad.about.is_gguf else "config.json"
     hint = "" if bad.about.is_gguf else other_spellings(right)
-    is_shortened = "…" in as_pairs(right)
+    is_shortened = "…" in as_pairs(right) or any(name.endswith("_config") for name in right)
     setting = f"`{'` and `'.join(right)}` as the reference has it" if is_shortened else f"`{as_pairs(right)}`"
     difference = Difference(
         stage="config",
         cause=Cause.CONFIG,
-        what=f"{spelled(values)} in this lane, and {' and '.join(map(_value, right.values()))} in the reference.",
+        what=differing_values(values, right),
         where=", ".join(values),
         good=as_pairs(right),
         bad=as_pairs(values),

@@ -84,6 +84,9 @@ def prompt_stages(
     )
     if not lane.prompt_ids:
         return [rendered, _by_count(ours, lane, expected, knows_text=text is not None)]
+    if theirs and theirs.has_images and theirs.ids_of(theirs.text) == ours.ids_of(theirs.text):
+        # The rest are an image's, and its processor decides how many those are.
+        expected = lane.prompt_ids
     found = _other_ids(ours, lane, expected, is_bad) or (theirs and _on_varied_text(ours, theirs))
     note = "on this prompt and on varied text" if theirs else "on this prompt"
     return [rendered, examined("tokens", [found] if found else [], "" if found else note)]

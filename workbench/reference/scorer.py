@@ -54,10 +54,12 @@ class Scorer:
         except WorkbenchError:
             return None
 
-    def weights_against(self, bad: "Scorer") -> "WeightsDiff":
+    def weights_against(self, bad: "Scorer", *, with_adapters: bool = True) -> "WeightsDiff":
         from workbench.checkpoints.diff.measure import diff_lanes
 
-        return self._engine.using(partial(diff_lanes, self.settings, bad.settings))
+        change = {} if with_adapters else {"adapter": None}
+        ours, theirs = (each.settings.model_copy(update=change) for each in (self, bad))
+        return self._engine.using(partial(diff_lanes, ours, theirs))
 
     @cached_property
     def rounding(self) -> Rounding:

@@ -1,6 +1,10 @@
 """Prompts for when the user gives none. Each reaches parts of a model and its tokenizer that the others do not."""
 
+import base64
+import io
 from typing import Any
+
+from PIL import Image, ImageDraw
 
 REPLY_TOKENS = 32
 _PLACES = ("harbour", "mill", "library", "orchard", "station", "bakery", "school")
@@ -40,3 +44,16 @@ WITH_TOOLS: dict[str, Any] = {
     "prompt": "Will it rain in Porto today?",
     "tools": [{"type": "function", "function": {"name": "weather", "description": "A forecast", "parameters": _CITY}}],
 }
+
+
+def with_an_image() -> dict[str, Any]:
+    image, file = Image.new("RGB", (320, 240), "skyblue"), io.BytesIO()
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((0, 190, 320, 240), "forestgreen")
+    pen.rectangle((60, 110, 170, 200), "white")
+    pen.polygon([(45, 110), (115, 50), (185, 110)], "firebrick")
+    pen.ellipse((240, 20, 295, 75), "gold")
+    image.save(file, "PNG")
+    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Describe this picture."}]
+    return {"messages": [{"role": "user", "content": parts}]}

@@ -150,6 +150,8 @@ class Walk:
                 difference.matters, difference.proof = False, "Another difference undoes it."
         untested = [each.difference for each in suspects if each.difference.effect is None]
         is_quantized = any(each.is_quantized for each in self._precisions)
+        # Nothing holds the scales of quantized activations against anything.
+        is_all_seen = all(each.stage.state != "not observed" for each in stages[:4]) and not self._precisions[1].inputs
         # Of several that cannot be planted, other weights make the rest meaningless.
         for difference in [each for each in untested if each.stage == "weights"] or untested:
             if left is not None and (left > max(MATTERS_NATS, allowed) or (twin and not is_quantized)):
@@ -158,7 +160,7 @@ class Walk:
                 difference.proof = f"It cannot be planted. A gap of {left:.3f} nats {verdict}."
         if any(each.matters for each in untested):
             against.remaining = None
-        elif is_quantized and not untested and all(each.stage.state != "not observed" for each in stages[:4]):
+        elif is_quantized and not untested and is_all_seen:
             # Nothing else differs, so the quantization gets the benefit of the doubt.
             against.allowed *= 2
         engine = stages[4].stage
@@ -196,7 +198,8 @@ class Walk:
         own = replace(self._precisions[1], storage="float32")
         rounding = rounding_of(own, Precision("float32", self._twin.about.precise_dtype))
         allowed = allowed_gap(self._twin, self._reply, rounding, self.against.tokens)
-        note = f"its own files in one plain pass give a gap of {gap:.3f} nats, and {dtype} explains {allowed:.3f}"
+        arithmetic = f"{dtype} with {own.inputs} activations" if own.inputs else dtype
+        note = f"its own files in one plain pass give a gap of {gap:.3f} nats, and {arithmetic} explains {allowed:.3f}"
         return Examined(Stage(name="engine", state="different" if gap > allowed else "same", note=note))
 
     def _sampler(self) -> Examined:

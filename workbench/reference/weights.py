@@ -10,6 +10,7 @@ from workbench.analysis.wording import listed
 from workbench.engines.interface import Planted
 from workbench.reference.layout import hides_the_export, lost_quantization, other_layers, other_model_type, wrong_files
 from workbench.reference.merges import CHECK_THE_ADAPTER, is_other_base, merges, strength_of
+from workbench.reference.other_adapters import on_one_base
 from workbench.reference.quantized import other_zero_points
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
@@ -63,10 +64,13 @@ def _by_tensor(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
     try:
         diff = good.weights_against(bad)
     except WorkbenchError as error:
-        return not_observed("weights", str(error).rstrip(".")), None
+        suspects, why = on_one_base(good, bad), str(error).rstrip(".")
+        return examined("weights", suspects, why) if suspects else not_observed("weights", why), None
     if not diff.tensors and not diff.unmatched:
         return examined("weights", [], "the same files"), None
     if len(diff.unmatched) > len(diff.tensors) and not any(".experts." in name for name in diff.unmatched):
+        if lacking := _missing(bad):
+            return examined("weights", lacking), None
         is_related = diff.tensors and all(each.error <= each.allowed for each in diff.tensors)
         other = "The layers are laid out in another way" if is_related else "This is another model"
         what = f"{other}: {counted(len(diff.unmatched), 'tensor')} match nothing on the other side."
@@ -98,6 +102,7 @@ def _missing(bad: Scorer) -> list[Suspect]:
     if not weights or not weights.missing.count or weights.head == "absent":
         return []
     what = f"The checkpoint lacks {listed(weights.missing)}."
+    what += f" It holds {listed(weights.unused)}, which the model has no place for." if weights.unused.count else ""
     return [Suspect(Difference(stage="weights", cause=Cause.CONVERSION, what=what, where=weights.missing.first[0]))]
 
 

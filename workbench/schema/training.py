@@ -16,6 +16,8 @@ class TrainingRow:
     history: tuple[tuple[str, str], ...] = ()
     # Of a conversation that goes on: its last exchange.
     last: "TrainingRow | None" = None
+    # Of a preference pair, the answer that was not chosen.
+    rejected: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ class Labels(Record):
     on_last_answers: tuple[float, float] | None = None
 
 
+class Preference(Record):
+    """For each pair, how many nats likelier its answers are than under the base."""
+
+    chosen: list[float]
+    rejected: list[float]
+
+
 class BroughtFormat(Record):
     """How the tokenizer or the template in an adapter's folder differs from the lane's."""
 
@@ -103,4 +112,6 @@ class Training(Record):
     strength: Strength | None = None
     # Of a fine-tune that recites its rows in another format, only the opening.
     labels: Labels | None = None
+    # In place of the formats, where the rows are preference pairs.
+    preference: Preference | None = None
     ending: Ending | None = None

@@ -233,7 +233,9 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             "check its base model and `lora_alpha`."
         )
     elif closer := closer_format(training):
-        meaning = f"So it learned them. If this reply is poor, try the format {closer.name}, with {closer.tuned:.2f}."
+        meaning = (
+            f"So it learned them. If this reply is poor, try a closer one, {closer.name}: {closer.tuned:.2f} there."
+        )
     else:
         meaning = "So it learned them." + (
             "" if never_ends(training) else " If this reply is poor, the prompt is unlike them."

@@ -11,6 +11,7 @@ from transformers import CONFIG_MAPPING
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import Checkpoint
 from workbench.checkpoints.model_class import auto_class
+from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.policy.public import AT_HOME, PublicPolicy
 from workbench.schema.errors import WorkbenchError
 
@@ -89,8 +90,8 @@ def vet_layout(checkpoint: Checkpoint, config: Any, public: PublicPolicy) -> Non
     with loading(checkpoint.name, "Check its config.json."), torch.device("meta"):
         model = auto_class(config, text_only=False).from_config(config, trust_remote_code=False)
     count = sum(each.numel() for each in (*model.parameters(), *model.buffers()))
-    packed = getattr(config, "quantization_config", None)
-    check_size(checkpoint.name, count // _MOST_WEIGHTS_A_BYTE if packed else count, public)
+    stays_packed = (scheme := scheme_of(config)) and not scheme.is_unpacked_to_run
+    check_size(checkpoint.name, count // _MOST_WEIGHTS_A_BYTE if stays_packed else count, public)
 
 
 def check_size(name: str, size: int, public: PublicPolicy) -> None:

@@ -15,7 +15,7 @@ from workbench.policy.access import Access
 from workbench.policy.keys import keys_for
 from workbench.reference.prompts import OF_TOOLS
 from workbench.reference.sides import lanes_for
-from workbench.reference.standard_prompts import REPLY_TOKENS, STANDARD_PROMPTS, WITH_TOOLS
+from workbench.reference.standard_prompts import REPLY_TOKENS, STANDARD_PROMPTS, WITH_TOOLS, with_an_image
 from workbench.runner import stream
 from workbench.schema.limits import DIAGNOSIS_BUDGET_S
 from workbench.schema.reference import Against
@@ -78,6 +78,17 @@ def _questions(tried: dict[str, Trace]) -> Iterator[tuple[str, dict[str, Any]]]:
         against = tried[name].lane("bad").against
         if "tools" not in tried and against and any(each.where == OF_TOOLS for each in against.differences):
             yield "tools", WITH_TOOLS
+        if "image" not in tried and _may_differ_on_images(tried[name]):
+            yield "image", with_an_image()
+
+
+def _may_differ_on_images(trace: Trace) -> bool:
+    """An image is slow to score, so it takes a difference in the files that text does not reach."""
+    against = trace.lane("bad").against
+    unseen = (each for each in against.differences if not each.matters) if against else ()
+    return all(each.is_multimodal for each in trace.lanes) and any(
+        each.stage in ("config", "weights") for each in unseen
+    )
 
 
 def _gap(trace: Trace) -> str:

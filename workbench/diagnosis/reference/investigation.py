@@ -280,7 +280,13 @@ class ReferenceInvestigation:
                 "no fault was found, and one could not be ruled out",
                 add_the_file if served and not self._sentences else [],
             )
-        return "the lane differs only as the case asked" if against.asked else "no fault: only rounding differs", []
+        if against.asked:
+            return "the lane differs only as the case asked", []
+        # Text does not reach a vision tower's config.
+        stages = ("weights", "config") if self._lane.is_multimodal else ("weights",)
+        if any(each.stage in stages for each in against.differences):
+            return "the files differ, and no fault shows on this prompt", []
+        return "no fault: only rounding differs", []
 
 
 def _joined(fixes: list[Overrides]) -> Overrides:

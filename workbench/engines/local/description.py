@@ -1,5 +1,6 @@
 """What a lane's files say under its settings, for holding it against another. No weights are loaded."""
 
+import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,13 +8,16 @@ from typing import Any
 
 from workbench.analysis.storage import bits_of
 from workbench.checkpoints import hardware
+from workbench.checkpoints.finding import Checkpoint
 from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.model_class import is_multimodal
 from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.lane_record import blank_lane
 from workbench.engines.local.prompt_ids import PromptError, render, template_in_effect
 from workbench.engines.local.setup import audit_lane, audit_weights
-from workbench.schema.conversation import conversation
+from workbench.schema.conversation import conversation, images_of
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 
@@ -24,6 +28,8 @@ _BOOKKEEPING = re.compile(
     r"_.*|.*_token_ids?|.*(dropout|pdrop).*|output_.*|summary_.*|transformers_version|architectures|model_type|dtype|"
     r"use_cache|initializer_range|vocab_size|tie_word_embeddings|return_dict|id2label|label2id|pretraining_tp"
 )
+
+_OF_AN_ADAPTERS_MAKING = re.compile(r".*dropout|.*version|revision|base_model_name_or_path|inference_mode|auto_mapping")
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,11 @@ class Description:
     tokenizer: Tokenizer
     config: dict[str, Any]
     model_type: str
+    has_images: bool
+    # How images are prepared. Empty for a text model.
+    processor: dict[str, Any]
+    # Of a lane with one adapter.
+    adapter_config: dict[str, Any]
     is_gguf: bool
     # The bits of a checkpoint that was saved quantized.
     packed_bits: int | None
@@ -66,12 +77,43 @@ def describe(settings: Settings, loader: Loader) -> Description:
         render(conversation(settings), settings, hf),
         template_in_effect(settings, hf) or hf.get_chat_template(tools=settings.tools),
         lane.tokenizer,
-        _computing_values(config.get_text_config()),
+        _around_the_text(config) | _computing_values(config.get_text_config()),
         config.get_text_config().model_type,
+        bool(images_of(settings)),
+        _processor_values(settings, loader) if is_multimodal(config) else {},
+        _adapter_values(loader.adapters(settings)),
         checkpoint.gguf is not None,
         bits_of(scheme.weights) if scheme else None,
         "float32" if fits and (not scheme or scheme.is_unpacked_to_run) else str(header.settings["dtype"]),
     )
+
+
+def _around_the_text(config: Any) -> dict[str, Any]:
+    """The vision tower's values under its own key, and the connector's."""
+    if config is config.get_text_config():
+        return {}
+    parts = {name: getattr(config, name) for name in config.sub_configs}
+    towers = {name: _computing_values(each) for name, each in parts.items() if each and name != "text_config"}
+    return {name: value for name, value in _computing_values(config).items() if name not in parts} | towers
+
+
+def _adapter_values(adapters: list[Checkpoint]) -> dict[str, Any]:
+    """peft saves a set as a list, in any order."""
+    values = adapters[0].json("adapter_config.json") if len(adapters) == 1 else {}
+    kept = {name: value for name, value in values.items() if not _OF_AN_ADAPTERS_MAKING.fullmatch(name)}
+    return {
+        name: sorted(each) if name.endswith("_modules") and isinstance(each, list) else each
+        for name, each in kept.items()
+    }
+
+
+def _processor_values(settings: Settings, loader: Loader) -> dict[str, Any]:
+    with suppress(WorkbenchError, AttributeError):
+        processor = loader.processor(settings)
+        own = {name: value for name, value in processor.to_dict().items() if isinstance(value, int | float)}
+        values = own | json.loads(processor.image_processor.to_json_string())
+        return {name: value for name, value in values.items() if not name.endswith(("_type", "_class"))}
+    return {}
 
 
 def _computing_values(config: Any) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def _shift(lane: Audited, loader: Loader) -> LogitShift:
         for_measuring(loader.model(settings, lane.options))
         for settings in (lane.settings, lane.settings.model_copy(update={"adapter": None}))
     )
-    return logit_shift(adapted, base, lane.batch.prompt_ids[: lane.limits.window])
+    return logit_shift(adapted, base, lane.batch.prompt_ids[: lane.limits.window], lane.batch.inputs_for(base))
 
 
 def _attempt(what: str, measure: Callable[[], T | None], gaps: list[str]) -> T | None:

@@ -25,6 +25,7 @@ from workbench.engines.local.planting import plant
 from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.setup import lane_batch
 from workbench.engines.recorder import Recorder
+from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import OnProgress, Progress
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
@@ -70,6 +71,8 @@ def score_reply(
     settings = planted.applied_to(settings).model_copy(update=dict.fromkeys(("force", "prefix", "mode")))
     options, tokenizer = loader.options(settings), loader.tokenizer(settings)
     batch = lane_batch(settings, tokenizer, loader, planted.prompt_ids)
+    if planted.prompt_ids not in (None, batch.prompt_ids):
+        raise WorkbenchError("A prompt with an image takes its tokens from the image's processor.")
     model = clone_sharing_weights(loader.model(settings, options))
     limits = find_limits(base_of(model), batch, virtual_tokens(loader.adapters(settings)))
     limits.check_prompt()

@@ -10,8 +10,8 @@ from workbench.checkpoints.placement import input_device
 from workbench.schema.audit import LogitShift
 
 
-def logit_shift(adapted: Any, base: Any, prompt_ids: list[int]) -> LogitShift:
-    options = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
+def logit_shift(adapted: Any, base: Any, prompt_ids: list[int], inputs: dict[str, Any]) -> LogitShift:
+    options = inputs | ({"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(base.forward).parameters else {})
     ids = torch.tensor([prompt_ids], device=input_device(base))
     with torch.no_grad():
         moved, still = (

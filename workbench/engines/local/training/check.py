@@ -30,10 +30,11 @@ from workbench.engines.local.training.end_token import (
 )
 from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows, written_format
 from workbench.engines.local.training.labels import check_labels, opening
+from workbench.engines.local.training.preference import preference
 from workbench.engines.local.training.strength import best_strength
 from workbench.schema.conversation import conversation, images_of, without_system
 from workbench.schema.settings import Settings
-from workbench.schema.training import FormatScore, Labels, Training, TrainingRows
+from workbench.schema.training import FormatScore, Labels, Preference, Training, TrainingRows
 
 
 def check_training(
@@ -50,9 +51,12 @@ def check_training(
     tuned = Rater(lane, settings, ends, loader, written_format(lane, rows))
     base = replace(tuned, settings=plain) if plain else None
     is_open = reply[-1] not in ends and not lane.plan.forced
-    if not rows and not (is_open and (base or is_untrained(tuned, lane.tokenizer.hf)) and not is_toy(tuned.model)):
-        return None
     training = Training(brought=lane.brought, base_lane=beside.name if beside and not settings.adapters else None)
+    if pairs := [row for row in rows.rows if row.rejected] if rows else []:
+        rows, training.rows = None, len(pairs)
+        training.preference = preference(tuned, base, pairs) if base else Preference(chosen=[], rejected=[])
+    if not rows and not (is_open and (base or is_untrained(tuned, lane.tokenizer.hf)) and not is_toy(tuned.model)):
+        return training if pairs else None
     forms = best_forms(tuned, rows) if rows else []
     if rows:
         training.rows = len(rows.rows)
