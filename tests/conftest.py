@@ -5,6 +5,7 @@ from pathlib import Path
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
+from huggingface_hub import snapshot_download
 from hypothesis import HealthCheck, settings
 
 from tests.support import models
@@ -58,6 +59,11 @@ def tiny_nan(tmp_path_factory, tiny):
         model.model.norm.weight[3] = float("nan")
 
     return models.altered(tmp_path_factory.mktemp("tiny-nan"), tiny, spoil)
+
+
+@pytest.fixture(scope="session")
+def smol():
+    return snapshot_download(models.SMOL, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
 
 
 @pytest.fixture(scope="session")

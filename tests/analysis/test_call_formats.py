@@ -42,6 +42,9 @@ WRITTEN = {
     + tags('\n<parameter name="{}">{}</parameter>')
     + "\n</invoke>\n</minimax:tool_call>",
     "Command": f'<|START_ACTION|>[{{"tool_name": "forecast", "parameters": {JSON}}}]<|END_ACTION|>',
+    "Llama 3.1": f"<function=forecast>{JSON}</function>",
+    "Jamba": f"<tool_calls>[{WHOLE}]</tool_calls>",
+    "Nemotron": f"<TOOLCALL>[{WHOLE}]</TOOLCALL>",
     "Granite": f"<|tool_call|>[{WHOLE}]",
     "Phi-4-mini": f"functools[{WHOLE}]",
     "InternLM": f"<|action_start|><|plugin|>\n{WHOLE}<|action_end|>",
@@ -87,6 +90,11 @@ def test_two_calls_in_one_block_are_both_read(name):
 )
 def test_other_python_is_no_call(text):
     assert find_calls(text, TOOLS) == []
+
+
+def test_json_inside_qwen3_coders_tags_is_no_call():
+    (found,) = find_calls(f"<tool_call>\n<function=forecast>{JSON}</function>", TOOLS)
+    assert (found.format.name, found.call) == ("Qwen3-Coder", None)
 
 
 def test_a_template_that_describes_python_calls_may_also_write_json():

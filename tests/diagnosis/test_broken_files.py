@@ -145,11 +145,6 @@ def test_a_copy_of_a_base_model_is_not_blamed_for_ending_as_seldom_as_the_origin
     )
 
 
-@pytest.fixture(scope="module")
-def smol():
-    return snapshot_download(models.SMOL, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
-
-
 def diagnosed(model, expected="Paris", **settings):
     trace = workbench.diagnose(case(str(model), expect={"contains": expected}, **PARIS | settings))
     return {each.finding: each for each in trace.diagnoses}

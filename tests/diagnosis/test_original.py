@@ -23,11 +23,6 @@ DOWN = "model.layers.29.mlp.down_proj.weight"
 MISLEADS = models.CHATML + "My name is"
 
 
-@pytest.fixture(scope="module")
-def smol():
-    return snapshot_download(models.SMOL, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
-
-
 def diagnosed(model, expect=None):
     trace = workbench.diagnose(case(str(model), expect=expect or {"contains": "Paris"}, max_new_tokens=8, **ASKED))
     assert len(trace.lanes) == 1

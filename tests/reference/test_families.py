@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 from peft import IA3Config, LoKrConfig, LoraConfig
 
 import workbench
@@ -130,9 +129,8 @@ def test_two_adapters_of_another_kind_are_told_apart_by_their_configs(good, tmp_
 
 
 @pytest.mark.slow
-def test_compare_goes_on_to_a_reply_that_ends_if_a_stop_is_lost_too(tmp_path):
-    source = snapshot_download(models.SMOL, allow_patterns=["*.json", "model.safetensors"])
-    rope = models.with_json(tmp_path / "rope", source, "config.json", rope_theta=10_000)
+def test_compare_goes_on_to_a_reply_that_ends_if_a_stop_is_lost_too(smol, tmp_path):
+    rope = models.with_json(tmp_path / "rope", smol, "config.json", rope_theta=10_000)
     bad = models.with_json(tmp_path / "bad", rope, "generation_config.json", eos_token_id=0)
     found = next(each for each in workbench.compare(models.SMOL, bad).diagnoses if each.finding == CODE)
     assert (found.fix, found.verified) == ({"config": {"rope_theta": 100_000}, "stop": [2]}, True)

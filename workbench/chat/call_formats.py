@@ -16,7 +16,7 @@ class CallFormat:
     name: str
     pattern: str
     in_template: str
-    vllm: str
+    vllm: str | None
     sglang: str | None
     arguments: Literal["json", "tags", "python", "bare keys"] = "json"
     # It needs no marker, so an ordinary answer may look like it.
@@ -35,6 +35,7 @@ FORMATS = (
         "[func_name1(", "pythonic", "pythonic", "python", is_bare=True),
     CallFormat("LFM2", rf"<\|tool_call_start\|>{_IN_PYTHON}", "<|tool_call_start|>", "lfm2", "lfm2", "python"),
     CallFormat("Seed-OSS", rf"<seed:tool_call>\s*+<function={_NAME}>", "<seed:tool_call>", "seed_oss", None, "tags"),
+    CallFormat("Llama 3.1", rf"<function={_NAME}>(?=\{{)", "<function=example_function_name>{", None, None),
     CallFormat("Qwen3-Coder", rf"(?:<tool_call>\s*+)?<function={_NAME}>",
         "<function=", "qwen3_coder", "qwen3_coder", "tags"),
     CallFormat("GLM", rf"<tool_call>{_NAME}\s*+(?=<arg_key>|</tool_call>)", "<arg_key>", "glm45", "glm45", "tags"),
@@ -59,6 +60,8 @@ FORMATS = (
     CallFormat("MiniMax M2", rf'(?:<minimax:tool_call>\s*+|(?<=</invoke>)\s*+)<invoke name="{_NAME}">',
         "<minimax:tool_call>", "minimax_m2", "minimax-m2", "tags"),
     CallFormat("Command", r"<\|START_ACTION\|>\s*+(?=[{\[])", "<|START_ACTION|>", "cohere_command3", None),
+    CallFormat("Jamba", r"<tool_calls>\s*+(?=\[)", "<tool_calls>[", "jamba", None),
+    CallFormat("Nemotron", r"<TOOLCALL>\s*+(?=\[\s*+\{)", "<TOOLCALL>", None, None),
     CallFormat("Granite", r"<\|tool_call\|>\s*+(?=[{\[])", "<|tool_call|>", "granite", None),
     CallFormat("Phi-4-mini", r"\bfunctools(?=\[\s*+\{)", "functools[", "phi4_mini_json", None),
     CallFormat("InternLM", r"<\|action_start\|> ?<\|plugin\|>\s*+(?=\{|\Z)",

@@ -16,7 +16,7 @@ from workbench.chat.parts import ToolCall
 _DECODE = json.JSONDecoder(strict=False).raw_decode
 _MOST_CALLS = 256
 _CLOSING = re.compile(
-    r"(?:\s*(?:</(?:function|(?:\w+:)?tool_call|invoke|｜DSML｜\w+)>|```(?=<)|<｜tool▁calls?▁end｜>|<tool_call\|>"
+    r"(?:\s*(?:</(?:function|(?:\w+:)?tool_call|tool_calls|TOOLCALL|invoke|｜DSML｜\w+)>|```(?=<)|<｜tool▁calls?▁end｜>|<tool_call\|>"
     r"|<\|(?:call|eom_id|/tool_call|tool_call_end|tool_calls_section_end|action_end|python_end|END_ACTION)\|>))*"
 )
 _PARAMETER = re.compile(

@@ -41,8 +41,8 @@ class Misparsed:
             "llama.cpp": "`--jinja` and the model's own template" if form else "`--jinja --reasoning-format deepseek`",
             "Ollama": f"a `TEMPLATE` or `PARSER` in the Modelfile that handles {'tool calls' if form else 'thinking'}",
         }
-        if form and not form.sglang:
-            flags["SGLang"] = "a parser for this format, and none is known"
+        parsers = {"vLLM": form.vllm, "SGLang": form.sglang} if form else {}
+        flags |= {name: "a parser for this format, and none is known" for name, each in parsers.items() if not each}
         named = [software] if software in flags else list(flags)
         needs = " ".join(f"{name} needs {flags[name]}." for name in named)
         if self.is_parsed:
