@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 
-from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, END_TOKEN_UNLEARNED
 from workbench.analysis.detect import detect, most_severe_first
 from workbench.analysis.detectors.reference import differs_from_reference
+from workbench.analysis.detectors.training import is_mangled
 from workbench.analysis.verdict import run_verdict
 from workbench.chat.openai import items, mapping
 from workbench.engines.dispatch import generate
@@ -138,7 +139,8 @@ def pairing_of(trace: Trace, lane: LaneTrace, context: RunContext) -> Pairing:
 
 def judge_reference(trace: Trace, lane: LaneTrace) -> None:
     """Bring the finding and the verdict up to date with the lane's comparison."""
-    others = [each for each in trace.findings if (each.lane, each.code) != (lane.name, DIFFERS_FROM_REFERENCE.code)]
+    outdated = [DIFFERS_FROM_REFERENCE.code, *[END_TOKEN_UNLEARNED.code] * is_mangled(lane)]
+    others = [each for each in trace.findings if each.lane != lane.name or each.code not in outdated]
     trace.findings = most_severe_first([*differs_from_reference(lane, trace), *others])
     note_verdict(trace)
 

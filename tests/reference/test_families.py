@@ -7,9 +7,9 @@ from peft import IA3Config, LoKrConfig, LoraConfig
 
 import workbench
 from tests.checkpoints.test_gguf_families import FAMILIES, write
-from tests.reference.conftest import CODE, diagnosed, severity
+from tests.reference.conftest import CODE, diagnosed, pair, severity
 from tests.support import models
-from tests.support.stock import Stock, lane
+from tests.support.stock import Stock, faults, lane
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
 from workbench.schema.settings import Settings
@@ -134,3 +134,12 @@ def test_compare_goes_on_to_a_reply_that_ends_if_a_stop_is_lost_too(smol, tmp_pa
     bad = models.with_json(tmp_path / "bad", rope, "generation_config.json", eos_token_id=0)
     found = next(each for each in workbench.compare(models.SMOL, bad).diagnoses if each.finding == CODE)
     assert (found.fix, found.verified) == ({"config": {"rope_theta": 100_000}, "stop": [2]}, True)
+
+
+@pytest.mark.slow
+def test_a_mangled_export_is_not_said_to_have_been_trained_badly(smol, tmp_path):
+    name = "model.embed_tokens.weight"
+    bad = models.with_tensors(tmp_path, smol, lambda saved: saved | {name: saved[name] * 24})
+    trace = workbench.run(pair(models.SMOL, bad, prompt="What is the capital of France?", dtype="float32"))
+    assert trace.lanes[1].training.ending.went_on
+    assert (severity(trace), "end-token-unlearned" in faults(trace)) == ("error", False)

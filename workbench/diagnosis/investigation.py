@@ -69,7 +69,6 @@ class Investigation(ABC):
             ):
                 search.skip("every experiment", "this reply does not show the problem")
         elif self.fault.kind.proves is Cause.TRAINING or self.fault.finding.evidence.get("of_training"):
-            self._lead = self._against_the_reference() if self._is_mangled else None
             search.skip("every experiment", "it was measured, and no setting changes it")
         elif self.trace.audit_only:
             search.skip("every experiment", "the lane cannot be loaded")
@@ -89,13 +88,6 @@ class Investigation(ABC):
         shown, runs = self.repeats or (0, 0)
         is_open = all(each.proof in (Proof.MASKED, Proof.WORDING, Proof.LENGTH) for each in self.candidates())
         return is_of_a_model and shown == runs > 1 and is_open
-
-    @property
-    def _is_mangled(self) -> bool:
-        """The weights differ from the reference's in a way that no training explains."""
-        against = self.fault.lane.against
-        root = next(iter(against.mattering), None) if against else None
-        return bool(root and root.cause == Cause.CONVERSION and not root.may_be_trained)
 
     def can_follow_the_reference(self) -> bool:
         is_of_the_model = self.fault.has(Nature.TOKEN_CHOICE | Nature.GARBAGE | Nature.TEMPLATE)

@@ -1,10 +1,9 @@
 """Differences that a comparison of tensors one by one would misread."""
 
-from typing import TYPE_CHECKING
-
 from workbench.analysis.catalogue import STALE_FILES
 from workbench.analysis.detectors.weights import first_spare_row, leftovers, without_scales
 from workbench.analysis.wording import listed
+from workbench.checkpoints.diff.result import WeightsDiff
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Suspect
 from workbench.schema.causes import Cause
@@ -12,9 +11,6 @@ from workbench.schema.quantization import QUANTIZATION
 from workbench.schema.reference import Difference
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import counted
-
-if TYPE_CHECKING:
-    from workbench.checkpoints.diff.measure import WeightsDiff
 
 LAYER_COUNTS = ("num_hidden_layers", "n_layer", "num_layers", "n_layers")
 # The relative error of the embedding. Between models that were trained apart it is about 1.4.
@@ -81,7 +77,7 @@ def layer_counts(good: Scorer, bad: Scorer) -> tuple[int, int] | None:
     return next(((ours, theirs) for ours, theirs in counts if ours and theirs and ours != theirs), None)
 
 
-def other_layers(diff: "WeightsDiff", good: Scorer, bad: Scorer) -> Suspect | None:
+def other_layers(diff: WeightsDiff, good: Scorer, bad: Scorer) -> Suspect | None:
     largest = max(diff.tensors, key=lambda each: each.values, default=None)
     if not (largest and largest.error < _RELATED and (counts := layer_counts(good, bad))):
         return None

@@ -3,18 +3,15 @@
 import re
 from collections import defaultdict
 from statistics import median
-from typing import TYPE_CHECKING
 
 from workbench.analysis.detectors.adapters import adapter_fix
 from workbench.analysis.storage import usual_error
+from workbench.checkpoints.diff.result import TensorDiff
 from workbench.engines.interface import Planted
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Suspect
 from workbench.schema.causes import Cause
 from workbench.schema.reference import Difference
-
-if TYPE_CHECKING:
-    from workbench.checkpoints.diff.measure import TensorDiff
 
 # How far from once an update may be, and how many times the noise in that figure.
 _OFF_STRENGTH, _SIGMAS = 0.1, 5
@@ -34,17 +31,17 @@ _ANOTHER_UPDATE = (
 _WRONG_SCALE = "Merge again with the adapter's own scale: `lora_alpha` over `r`, or over its root with `use_rslora`."
 
 
-def strength_of(tensors: list["TensorDiff"]) -> float:
+def strength_of(tensors: list[TensorDiff]) -> float:
     return median(each.strength or 0 for each in tensors)
 
 
 def _times(strength: float) -> str:
     named = {0: "not at all", 1: "once", 2: "twice", 3: "three times"}.get(round(strength))
     words = named if named and abs(strength - round(strength)) < _OFF_STRENGTH else "at another strength"
-    return f"{words} (factor {abs(strength) if words == 'not at all' else strength:.2f})"
+    return f"{words} (factor {strength:z.2f})"
 
 
-def is_other_base(tensors: list["TensorDiff"]) -> bool:
+def is_other_base(tensors: list[TensorDiff]) -> bool:
     unexplained = [
         each for each in tensors if each.kind in ("changed", "foreign", "low rank") and each.strength is not None
     ]
@@ -52,7 +49,7 @@ def is_other_base(tensors: list["TensorDiff"]) -> bool:
     return len(unexplained) * 2 > len(adapted) > 0
 
 
-def merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspect]:
+def merges(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[Suspect]:
     adapted = [each for each in tensors if each.strength is not None]
     if not adapted:
         return []
@@ -75,7 +72,7 @@ def merges(tensors: list["TensorDiff"], good: Scorer, bad: Scorer) -> list[Suspe
         advice=_SKIPPED if is_partial else "" if round(strength, 1) in (0, 2, 3) else _WRONG_SCALE,
         where=off[0].name if is_partial else None,
         good="factor 1.00",
-        bad=f"factor {strength:.2f}",
+        bad=f"factor {strength:z.2f}",
     )
     if not good.settings.adapters:
         what = f"The reference holds this lane's adapter {_times(strength)}{among}."
@@ -108,7 +105,7 @@ def only_the_base(difference: Difference, good: Scorer) -> Difference:
     return difference
 
 
-def _has_a_sound_kind(adapted: list["TensorDiff"]) -> bool:
+def _has_a_sound_kind(adapted: list[TensorDiff]) -> bool:
     """Experts so outnumber the rest that a merge of attention alone is under a tenth of the modules."""
     kinds: dict[str, list[TensorDiff]] = defaultdict(list)
     for each in adapted:
@@ -116,7 +113,7 @@ def _has_a_sound_kind(adapted: list["TensorDiff"]) -> bool:
     return any(abs(strength_of(each) - 1) < _OFF_STRENGTH / 5 for each in kinds.values())
 
 
-def _into_another_base(tensors: list["TensorDiff"], adapted: list["TensorDiff"], good: Scorer) -> Difference:
+def _into_another_base(tensors: list[TensorDiff], adapted: list[TensorDiff], good: Scorer) -> Difference:
     went_in, left = _times(strength_of(adapted)), median(each.leftover for each in adapted)
     rest = [each for each in tensors if each.strength is None]
     is_low_rank = any(each.kind == "low rank" for each in adapted)
@@ -140,7 +137,7 @@ def _into_another_base(tensors: list["TensorDiff"], adapted: list["TensorDiff"],
     return Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice)
 
 
-def _bits_if_quantized(left: float, tensors: list["TensorDiff"], adapted: list["TensorDiff"]) -> int | None:
+def _bits_if_quantized(left: float, tensors: list[TensorDiff], adapted: list[TensorDiff]) -> int | None:
     """Quantizing leaves the norms as they are, and training does not."""
     norms = [each.error for each in tensors if "norm" in each.name or ".ln_" in each.name]
     if not norms or any(norms) or any(each.kind == "low rank" for each in adapted):
@@ -151,7 +148,7 @@ def _bits_if_quantized(left: float, tensors: list["TensorDiff"], adapted: list["
     return next(fitting, None)
 
 
-def _is_rounded_away(off: list["TensorDiff"]) -> bool:
+def _is_rounded_away(off: list[TensorDiff]) -> bool:
     """An update that is smaller than a step of the storage type is partly lost, even in a right merge."""
     misses = ([abs(each - (tensor.strength or 0)) for each in tensor.strengths_if_rounded] for tensor in off)
     by_type = zip(*misses, strict=True)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from workbench.analysis.comparison import gap_between
 from workbench.analysis.storage import usual_error
+from workbench.checkpoints.diff.result import WeightsDiff
 from workbench.engines.interface import Planted, Rounding, RunContext
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.schema.trace import LaneTrace
 
 if TYPE_CHECKING:
-    from workbench.checkpoints.diff.measure import WeightsDiff
     from workbench.engines.local.scoring import Scored
 
 # The smallest gap that counts as a change in the result.
@@ -54,7 +54,7 @@ class Scorer:
         except WorkbenchError:
             return None
 
-    def weights_against(self, bad: "Scorer", *, with_adapters: bool = True) -> "WeightsDiff":
+    def weights_against(self, bad: "Scorer", *, with_adapters: bool = True) -> WeightsDiff:
         from workbench.checkpoints.diff.measure import diff_lanes
 
         change = {} if with_adapters else {"adapter": None}

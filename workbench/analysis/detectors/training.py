@@ -21,6 +21,7 @@ from workbench.analysis.detectors.ending import other_end_token
 from workbench.analysis.detectors.weights import model_damaged
 from workbench.analysis.kind import detector
 from workbench.analysis.text_finding import quotation
+from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.schema.training import FormatScore, Strength, Training
 from workbench.text.display import counted
@@ -304,7 +305,7 @@ def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (lane.training and (ending := lane.training.ending) and never_ends(lane.training)):
         return
     # An adapter that is not loaded as it was trained, that had wrong labels or that ruins the model is a deeper fault.
-    if wrong_strength(lane) or wrong_labels(lane.training) or _is_on_another_base(lane):
+    if wrong_strength(lane) or wrong_labels(lane.training) or _is_on_another_base(lane) or is_mangled(lane):
         return
     if other_end_token(lane) is not None or _ends_on_another_base(lane, trace) or _is_like_the_other_lane(lane):
         return
@@ -330,6 +331,13 @@ def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         rank=ending.rank,
         probability=ending.probability,
     )
+
+
+def is_mangled(lane: LaneTrace) -> bool:
+    """Its files differ from the reference's, and only in ways that no training explains."""
+    found = lane.against.mattering if lane.against else []
+    is_broken = any(each.cause in (Cause.CONFIG, Cause.CONVERSION, Cause.QUANTIZATION) for each in found)
+    return is_broken and not any(each.may_be_trained for each in found)
 
 
 def _is_like_the_other_lane(lane: LaneTrace) -> bool:

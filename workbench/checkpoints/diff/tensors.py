@@ -1,9 +1,11 @@
 """A lane's tensors with its adapters' updates, read a few rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import torch
+
+from workbench.checkpoints.tensors import row_starts
 
 _EVERY_ROW = slice(None)
 
@@ -70,3 +72,13 @@ class LaneWeights:
 def text_model_name(name: str) -> str:
     """The language model's tensors have one name, with or without a vision tower around them."""
     return name.replace("language_model.", "")
+
+
+def row_slices(name: str, good: LaneWeights, bad: LaneWeights) -> Iterator[slice]:
+    shape = min(good.tensors[name].shape, bad.tensors[name].shape)
+    starts = row_starts(shape)
+    return (slice(start, min(start + starts.step, shape[0])) for start in starts)
+
+
+def as_rows(values: torch.Tensor) -> torch.Tensor:
+    return values.reshape(len(values), -1).nan_to_num(0, 0, 0)

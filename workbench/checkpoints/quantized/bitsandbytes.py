@@ -12,7 +12,7 @@ _STATE = ".quant_state.bitsandbytes__"
 
 def matrices(stored: StoredTensors) -> dict[str, PackedMatrix]:
     found = {
-        f"{module}.weight": PackedMatrix(stored.shape(f"{module}.weight"), "int8", partial(_of_8_bits, stored, module))
+        f"{module}.weight": PackedMatrix(stored.shapes[f"{module}.weight"], "int8", partial(_of_8_bits, stored, module))
         for module in stored.modules_with("SCB")
     }
     for name, _, kind in (each.partition(_STATE) for each in stored.homes if _STATE in each):
@@ -32,4 +32,5 @@ def _of_4_bits(stored: StoredTensors, name: str) -> torch.Tensor:
 
 
 def _state(stored: StoredTensors, name: str) -> QuantState:
-    return QuantState.from_dict(stored.parts_of(name), torch.device("cpu"))
+    packed = {f"quant_state.{kind}": each for kind, each in stored.parts_of(f"{name}.quant_state").items()}
+    return QuantState.from_dict(stored.parts_of(name) | packed, torch.device("cpu"))

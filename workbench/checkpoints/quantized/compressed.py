@@ -40,8 +40,8 @@ def _shape(stored: StoredTensors, module: str) -> list[int]:
     if f"{module}.weight_shape" in stored.homes:
         return stored.read(f"{module}.weight_shape").tolist()
     if f"{module}.weight" in stored.homes:
-        return stored.shape(f"{module}.weight")
-    rows, pairs = stored.shape(f"{module}.weight_packed")
+        return stored.shapes[f"{module}.weight"]
+    rows, pairs = stored.shapes[f"{module}.weight_packed"]
     return [rows, 2 * pairs]
 
 

@@ -21,7 +21,7 @@ def matrices(stored: StoredTensors, scheme: Scheme) -> dict[str, PackedMatrix]:
 def _matrix(stored: StoredTensors, scheme: Scheme, module: str) -> PackedMatrix:
     if absent := [each for each in PARTS[:3] if f"{module}.{each}" not in stored.homes]:
         raise WorkbenchError(f"The checkpoint lacks {module}.{absent[0]}. Download or quantize it again.")
-    words, zeros, (groups, outputs) = (stored.shape(f"{module}.{each}") for each in PARTS[:3])
+    words, zeros, (groups, outputs) = (stored.shapes[f"{module}.{each}"] for each in PARTS[:3])
     bits = 32 * zeros[1] // outputs
     inputs = words[0] if scheme.method == "awq" else 32 * words[0] // bits
     size = scheme.values.get("group_size", 128)

@@ -28,7 +28,9 @@ def packed_matrices(stored: StoredTensors, scheme: Scheme) -> dict[str, PackedMa
         return compressed.matrices(stored, scheme)
     modules = stored.modules_with("weight_scale_inv") if scheme.method == "fp8" else []
     return {
-        f"{each}.weight": PackedMatrix(stored.shape(f"{each}.weight"), "fp8", partial(_in_blocks, stored, scheme, each))
+        f"{each}.weight": PackedMatrix(
+            stored.shapes[f"{each}.weight"], "fp8", partial(_in_blocks, stored, scheme, each)
+        )
         for each in modules
     }
 
@@ -60,7 +62,7 @@ def dequantized(
         )
     plain = [name for name in stored.homes if name.rpartition(".")[2] not in gptq.PARTS]
     if not dtype:
-        shapes = {name: stored.shape(name) for name in plain} | {name: each.shape for name, each in packed.items()}
+        shapes = {name: stored.shapes[name] for name in plain} | {name: each.shape for name, each in packed.items()}
         return {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
     tensors = {name: stored.read(name).clone() for name in plain}
     for done, (name, each) in enumerate(packed.items()):
