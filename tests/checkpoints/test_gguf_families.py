@@ -15,6 +15,7 @@ from tests.support.models import SMOL
 from tests.support.real_servers import llama_server
 from tests.support.stock import check, faults, run
 from workbench import WorkbenchError
+from workbench.export.script import script
 
 SHAPE = {
     "hidden_size": 64,
@@ -51,6 +52,7 @@ FAMILIES = {
     "granite": ("granite", "granite", {}, {"logit_scale": 2.0, "residual_scale": 0.5, "attention.scale": 0.1}),
     "granite without scales": ("granite", "granite", {}, {"logit_scale": 1.0}),
     "qwen2": ("qwen2", "qwen2", {}, {"rope.scaling.type": "linear", "rope.scaling.factor": 4.0}),
+    "llama with the old key for scaling": ("llama", "llama", {}, {"rope.scale_linear": 4.0}),
     "qwen3": ("qwen3", "qwen3", WIDE, WIDE_KEYS),
     "qwen2moe": (
         "qwen2moe",
@@ -119,3 +121,14 @@ def test_a_file_with_parts_that_transformers_lacks_is_not_run_without_them(tmp_p
     with pytest.raises(WorkbenchError, match="cannot be run here"):
         run(file)
     assert faults(check(file)) == []
+
+
+def test_a_value_for_each_layer_that_transformers_cannot_take_still_leaves_the_check(tmp_path):
+    file = write(tmp_path / "m.gguf", "llama", "llama", {}, {"attention.head_count_kv": [2, 2]})
+    assert faults(check(file)) == []
+
+
+def test_no_script_is_written_that_would_run_another_model(tmp_path):
+    trace = run(write(tmp_path / "m.gguf", *FAMILIES["gemma2"]), max_new_tokens=1)
+    with pytest.raises(WorkbenchError, match="as another model"):
+        script(trace, trace.lanes[0])

@@ -54,6 +54,7 @@ def test_what_cannot_be_read_is_named(plain, tmp_path, values, settings, words):
     )
     with pytest.raises(workbench.WorkbenchError, match=words):
         run(model, **settings)
+    assert check(model).lanes[0].audit.weights.quantization == "gptq"
 
 
 @pytest.mark.parametrize("values", [{"dequantize": True, "backend": "marlin"}, {"quant_method": "fp8"}, None])

@@ -3,13 +3,15 @@
 import shutil
 from contextlib import ExitStack
 
+import gguf
+import numpy as np
 import pytest
 
 import workbench
 from tests.reference.conftest import CODE, diagnosed, pair, severity
 from tests.server.test_ollama import CHATML
 from tests.support import models
-from tests.support.gguf_file import write_gguf
+from tests.support.gguf_file import finish, write_gguf
 from tests.support.real_servers import llama_server, ollama
 from tests.support.stock import lane
 from tests.support.stub_server import saying, stub_server
@@ -204,3 +206,15 @@ def test_logprobs_from_after_the_sampler_are_not_held_against_a_server(original)
     with stub_server(lambda body: saying(body, pieces, logprob=0.0, counts=False), models=["m-Q8_0"]) as server:
         trace = workbench.run(pair(original, {"endpoint": server.url, "model": "m-Q8_0"}, temperature=0))
     assert (severity(trace), trace.lanes[1].against.from_logprobs) == ("note", False)
+
+
+def test_a_lora_that_only_the_server_loads_is_the_cause(original, serve, tmp_path):
+    writer, random = gguf.GGUFWriter(tmp_path / "tuned.gguf", "llama"), np.random.default_rng(0)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 4)
+    for part, shape in (("a", (4, 128)), ("b", (128, 4))):
+        writer.add_tensor(f"blk.0.attn_output.weight.lora_{part}", 0.2 * random.standard_normal(shape, np.float32))
+    finish(writer)
+    _, found = diagnosed(original, serve("--lora", tmp_path / "tuned.gguf"), temperature=0)
+    assert (found.cause, found.verified, "without that LoRA" in found.advice[0]) == ("adapter", True, True)

@@ -81,17 +81,21 @@ def compressed(folder, base, weights, activations=None, input_peak=8.0):
     return str(folder)
 
 
-def smoothed(folder, base, *, norms=True, offset=0):
+LLAMAS_PAIRS = {
+    "input_layernorm": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "post_attention_layernorm": ["mlp.gate_proj", "mlp.up_proj"],
+    "mlp.up_proj": ["mlp.down_proj"],
+    "self_attn.v_proj": ["self_attn.o_proj"],
+}
+
+
+def smoothed(folder, base, pairs=LLAMAS_PAIRS, *, norms=True, offset=0):
     """As AWQ leaves a model before it rounds, if it believes that a norm adds `offset` to its weights."""
 
     def smooth(saved):
         random = torch.manual_seed(1)
         for layer in ("model.layers.0.", "model.layers.1."):
-            for source, readers in [
-                ("input_layernorm", ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
-                ("post_attention_layernorm", ["mlp.gate_proj", "mlp.up_proj"]),
-                ("mlp.up_proj", ["mlp.down_proj"]),
-            ]:
+            for source, readers in pairs.items():
                 first = saved[f"{layer}{source}.weight"]
                 factors = (0.5 * torch.randn(len(first), generator=random)).exp()
                 if first.dim() == 2:
@@ -99,7 +103,10 @@ def smoothed(folder, base, *, norms=True, offset=0):
                 elif norms:
                     first.copy_((first + offset) / factors - offset)
                 for reader in readers:
-                    saved[f"{layer}{reader}.weight"] *= factors
+                    # Two query heads of 16 share each head of values.
+                    is_shared = len(factors) < saved[f"{layer}{reader}.weight"].shape[1]
+                    own = factors.view(-1, 16).repeat_interleave(2, 0).flatten() if is_shared else factors
+                    saved[f"{layer}{reader}.weight"] *= own
         return saved
 
     return models.with_tensors(folder, base, smooth)

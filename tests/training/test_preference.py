@@ -5,6 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tests.support.models import merged
 from tests.support.small import ending_model
 from tests.support.stock import faults, only, run
 from workbench.inputs.training_rows import training_rows
@@ -54,6 +55,11 @@ def test_a_sound_run_is_not_held_to_reciting_its_rows(base, tmp_path):
 def test_swapped_columns_are_named(base, tmp_path):
     trace = run(base, adapter=trained(tmp_path, base, "rejected", "chosen"), trained_on=ROWS)
     assert "prefer the rejected answer in all 4" in only(trace, "rows-not-learned").message
+
+
+def test_of_two_folders_neither_is_taken_for_the_base(base, tmp_path):
+    export = merged(tmp_path / "merged", base, trained(tmp_path / "lora", base, "chosen", "rejected"))
+    assert "rows-not-learned" not in faults(run(None, trained_on=ROWS, lanes=[{"model": export}, {"model": base}]))
 
 
 ASKED, YES, NO = (

@@ -50,7 +50,12 @@ class LoadOptions:
 
     def config_of(self, checkpoint: Checkpoint) -> Any:
         config = overridden_config(read_config(checkpoint, self.trust_remote_code), json.loads(self.config))
-        return config.get_text_config() if self.text_only else config
+        if not self.text_only:
+            return config
+        text = config.get_text_config()
+        if scheme := scheme_of(config):
+            text.quantization_config = scheme.values
+        return text
 
 
 def read_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:

@@ -57,12 +57,14 @@ def against_its_original(search: Search, attempt: Callable[[Change], Steps[bool]
     # No training is meant to leave a model that cannot predict text.
     is_damaged = MODEL_DAMAGED.is_in(search.known)
     mangled = (each for each in of_the_weights if each.matters and (is_damaged or not each.may_be_trained))
-    if fails_too or not (found := max(mangled, key=lambda each: each.effect or 0, default=None)):
+    found = max(mangled, key=lambda each: (not each.may_be_trained, each.effect or 0), default=None)
+    if fails_too or not found:
         return None
     message = f"{original.name}, {_TITLE}, does not have this fault. {found.what} {found.proof}"
     finding = MODEL_DAMAGED.at(search.fault.lane, None, message, label="", tensor=found.where)
     # Nothing else says that a converter was at work.
-    cause = Cause(found.cause) if is_gguf(search.fault.given.model) else Cause.BAD_WEIGHTS
+    is_told = is_gguf(search.fault.given.model) or found.cause == Cause.QUANTIZATION
+    cause = Cause(found.cause) if is_told else Cause.BAD_WEIGHTS
     return Defect(finding, cause, found.advice or f"Make it again from {original.name}.")
 
 

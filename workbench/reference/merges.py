@@ -120,7 +120,7 @@ def _into_another_base(tensors: list[TensorDiff], adapted: list[TensorDiff], goo
     if is_low_rank and abs(strength_of(adapted) - 1) > 0.5 and all(each.error <= each.allowed for each in rest):
         what = f"The adapter went in {went_in}, and its modules hold another update. All other tensors are the same."
         advice = _ANOTHER_UPDATE
-    elif bits := _bits_if_quantized(left, tensors, adapted):
+    elif bits := bits_if_quantized(left, tensors, adapted):
         what = (
             f"The adapter went in {went_in}, but into another base. That differs by {left:.1%} and has the same norms, "
             f"as a copy that was quantized to {bits} bits would."
@@ -137,7 +137,7 @@ def _into_another_base(tensors: list[TensorDiff], adapted: list[TensorDiff], goo
     return Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice)
 
 
-def _bits_if_quantized(left: float, tensors: list[TensorDiff], adapted: list[TensorDiff]) -> int | None:
+def bits_if_quantized(left: float, tensors: list[TensorDiff], adapted: list[TensorDiff]) -> int | None:
     """Quantizing leaves the norms as they are, and training does not."""
     norms = [each.error for each in tensors if "norm" in each.name or ".ln_" in each.name]
     if not norms or any(norms) or any(each.kind == "low rank" for each in adapted):

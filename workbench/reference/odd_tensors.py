@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 from itertools import groupby
-from statistics import median
+from statistics import median, quantiles
 
 from workbench.checkpoints.diff.result import USUAL_STEPS, TensorDiff
 from workbench.engines.interface import Planted
-from workbench.reference.merges import CHECK_THE_ADAPTER, is_other_base
+from workbench.reference.merges import CHECK_THE_ADAPTER, bits_if_quantized, is_other_base
 from workbench.reference.quantized import other_zero_points
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Suspect
@@ -25,6 +25,7 @@ _ORDER_OF_HEADS = (
 _ORDER_IN_FUSED = (
     "Check how Q, K and V were joined: as three blocks, or head by head. The model reads only one of those."
 )
+_ENOUGH_FOR_QUARTILES, _ALIKE = 8, 1.3
 _NO_PATTERN = {None, "changed", "foreign", "rows"}
 _REDO = {
     "low rank": "One side holds a LoRA that the other lacks. Export again from the model that holds the right one.",
@@ -63,6 +64,22 @@ def _all_rescaled(tensors: list[TensorDiff]) -> Suspect | None:
     return Suspect(Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice))
 
 
+def _quantized_before(tensors: list[TensorDiff]) -> Suspect | None:
+    """Training moves some matrices much further than others, and rounding moves all alike."""
+    changed = [each for each in tensors if each.kind == "changed"]
+    if len(changed) * 2 < len(tensors) or len(changed) < _ENOUGH_FOR_QUARTILES:
+        return None
+    low, usual, high = quantiles(each.error for each in changed)
+    if high > _ALIKE * low or not (bits := bits_if_quantized(usual, tensors, changed)):
+        return None
+    what = (
+        f"The matrices differ by {usual:.1%} and the norms not at all, as if they had passed through {bits} bits. That "
+        "is more than this file's own type explains."
+    )
+    advice = "Convert from the unquantized model. More bits do not bring back what an earlier quantization lost."
+    return Suspect(Difference(stage="weights", cause=Cause.QUANTIZATION, what=what, advice=advice))
+
+
 def _off_their_grid(tensors: list[TensorDiff], bad: Scorer) -> Suspect | None:
     """Training would have changed the tensors that are not quantized too, or else only by a low rank."""
     packed = [each for each in tensors if each.steps is not None]
@@ -89,7 +106,7 @@ def standing_out(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[S
     odd, suspects = [each for each in tensors if each.kind], []
     if is_other_base(tensors):
         return []
-    if whole := _all_rescaled(tensors) or _off_their_grid(tensors, bad):
+    if whole := _all_rescaled(tensors) or _quantized_before(tensors) or _off_their_grid(tensors, bad):
         return [whole]
     if sum(each.kind in ("changed", "foreign") for each in odd) * 3 > len(tensors):
         what = (
@@ -99,7 +116,7 @@ def standing_out(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[S
         return [other_weights(what, max(odd, key=lambda each: each.error).name)]
     if sum(each.kind == "smoothed" for each in odd) * 10 > len(tensors):
         # The rest of the same smoothing looks like scaling, or like no pattern at all.
-        odd = [replace(each, kind="smoothed") if each.kind in ("scaled", "changed") else each for each in odd]
+        odd = [replace(each, kind="smoothed") if each.kind in ("scaled", "changed", "rows") else each for each in odd]
         odd.sort(key=lambda each: "columns" not in each.words)
     for kind, group in groupby(sorted(odd, key=lambda each: each.kind or ""), key=lambda each: each.kind):
         found = list(group)
@@ -120,8 +137,8 @@ def standing_out(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[S
             cause=Cause.ADAPTER if is_the_adapter else cause,
             what=f"{first.name} {first.words}{_tokens_of(first, good)}.{more}",
             where=first.name,
-            good=f"storage explains {first.allowed:.2g}",
-            bad=f"relative error {first.error:.2g}",
+            good=f"storage explains {first.allowed:.2g}" if first.error > first.allowed else "",
+            bad=f"relative error {first.error:.2g}" if first.error > first.allowed else "",
             advice=CHECK_THE_ADAPTER if is_the_adapter else _advice(first),
             # A head may be trained afresh.
             may_be_trained=kind in ("low rank", "changed", "rows") or (kind == "foreign" and not modules),
@@ -146,6 +163,8 @@ def _advice(tensor: TensorDiff) -> str:
         return _ORDER_IN_FUSED
     if tensor.kind == "permuted" and re.search(r"[._][qk](?:_proj)?\.", tensor.name):
         return _ORDER_OF_HEADS
+    if tensor.kind == "rows" and IN_A_LAYER.fullmatch(tensor.name):
+        return ""
     return _REDO.get(tensor.kind or "", "")
 
 

@@ -16,13 +16,17 @@ from workbench.reference.sampler import by_picks, by_settings
 from workbench.reference.scorer import MATTERS_NATS, NOTHING, Scorer
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.reference.weights import weights_stage
+from workbench.schema.causes import Cause
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.reference import Against, Stage
+from workbench.schema.reference import Against, Difference, Stage
 from workbench.schema.settings import SAMPLER
+from workbench.text.display import counted
 
 _IN_THE_SERVER = "a server does not show it"
 # A layer's output counts as diverged at this many times the error that rounding gives it.
 _LAYER_MARGIN, _LAYER_FLOOR = 3, 1e-3
+# Four bits move even SmolLM2-135M by under 1.6.
+_RUINED_NATS, _USUALLY_ENOUGH_BITS = 2.5, 4
 
 
 class Walk:
@@ -61,6 +65,7 @@ class Walk:
         planted = self._plant(suspects, is_other_model=against.weights is None and _is_other_model(suspects))
         stages += [self._engine(), self._sampler()]
         self._weigh_the_rest(suspects, planted, stages)
+        self._refuse_ruin(stages)
         against.stages = [each.stage for each in stages]
         against.differences = [suspect.difference for each in stages for suspect in each.suspects]
         if self._twin and against.is_fault and self._reply.prompt_ids == self.scorer.about.lane.prompt_ids:
@@ -169,6 +174,19 @@ class Walk:
             engine.note = f"a gap of {against.remaining:.3f} nats is left, and rounding explains {against.allowed:.3f}"
             if not against.is_unexplained and against.remaining > (against.allowed_unquantized or against.allowed):
                 engine.state, engine.note = "not observed", f"{engine.note} only if the server is quantized"
+
+    def _refuse_ruin(self, stages: list[Examined]) -> None:
+        """However coarse the rounding is, a model that it ruins has a fault."""
+        against, precision = self.against, self._precisions[1]
+        left, bits = against.remaining or 0, bits_of(precision.storage or "")
+        if not (self._twin and bits and _RUINED_NATS < left <= (against.allowed or 0)):
+            return
+        if bits >= _USUALLY_ENOUGH_BITS or stages[3].stage.state != "same":
+            against.allowed = _RUINED_NATS
+            return
+        what = f"The weights differ only by their rounding to {counted(bits, 'bit')}, and that ruins this model."
+        ruin = Difference(stage="weights", cause=Cause.QUANTIZATION, what=what, effect=left, matters=True)
+        stages[3], against.remaining = examined("weights", [Suspect(ruin)], stages[3].stage.note), None
 
     def _shared_rows(self, twin: Scorer) -> Planted:
         """Rows that pad one embedding take a little probability, and stand for no token."""

@@ -67,6 +67,8 @@ class WeightsAudit(Record):
     activations: str | None = None
     # How most matrices are stored: a dtype, a width such as 4bit, or a GGUF type such as Q4_K.
     stored_as: str | None = None
+    # A GGUF file that transformers' own reader would run as another model.
+    needs_our_reader: bool = False
     # Other weights in the same folder, which transformers does not load, and whether they were saved later.
     shadowed: str | None = None
     shadowed_is_newer: bool | None = None

@@ -22,7 +22,10 @@ def preference_pairs(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if ADAPTER_NOT_APPLIED.is_in(list(adapter_faults(lane, trace))):
         return
     if not (margins := [one - other for one, other in zip(gains.chosen, gains.rejected, strict=True)]):
-        message = "Its rows are preference pairs. To tell what it learned from them, add its base as a second lane."
+        message = (
+            "Its rows are preference pairs. To tell what it learned from them, add its base as a second lane, and give "
+            "`trained_on` to this lane alone."
+        )
         yield ROWS_SCORED.at(lane, None, message, label="rows not scored")
         return
     figures = (

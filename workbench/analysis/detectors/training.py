@@ -20,6 +20,7 @@ from workbench.analysis.detectors.adapters import adapter_faults
 from workbench.analysis.detectors.ending import other_end_token
 from workbench.analysis.detectors.weights import model_damaged
 from workbench.analysis.kind import detector
+from workbench.analysis.storage import bits_of
 from workbench.analysis.text_finding import quotation
 from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding, LaneTrace, Trace
@@ -217,6 +218,14 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             )
             yield MISSING_WEIGHTS.at(lane, None, message, label="the base's weights", of_training=True)
         return
+    if learned is False and _is_a_quantized_export(lane):
+        message = (
+            f"No training shows in this export: its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}. "
+            "The base was quantized in place of the merged model, or rounding lost the update, or training made none. "
+            "Compare it with its adapter: `workbench compare ADAPTER EXPORT`."
+        )
+        yield MISSING_WEIGHTS.at(lane, None, message, label="no training in it", severity="warning", of_training=True)
+        return
     if learned is False:
         message = (
             f"It did not learn these rows: at best its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}."
@@ -290,6 +299,11 @@ def _has_the_bases_weights(lane: LaneTrace, training: Training, trace: Trace) ->
     pair = [each for each in trace.lanes if each.name in (lane.name, training.base_lane)]
     digests = [each.audit.weights.digest for each in pair if each.audit and each.audit.weights]
     return digests[1:] == digests[:1] != [] and all(each.tuned == each.base for each in training.formats)
+
+
+def _is_a_quantized_export(lane: LaneTrace) -> bool:
+    weights = lane.audit.weights if lane.audit else None
+    return bool(weights and bits_of(weights.stored_as or "") and not lane.settings.get("adapter"))
 
 
 def _is_on_another_base(lane: LaneTrace) -> bool:

@@ -13,6 +13,7 @@ from workbench.checkpoints.audit.vocabulary import audit_vocabulary
 from workbench.checkpoints.audit.weights import audit_weights
 from workbench.checkpoints.failures import as_a_gap, loading
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS, MODEL_WEIGHTS, Checkpoint
+from workbench.checkpoints.gguf.architectures import is_read_alike
 from workbench.checkpoints.gguf.small_files import knows_word_rule
 from workbench.checkpoints.gguf.tensors import GgufModel
 from workbench.checkpoints.loader import Loader
@@ -51,6 +52,7 @@ def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved:
     with as_a_gap("the weights' audit", unobserved):
         audit.weights = audit_weights(stats, skeleton, dtype)
         note_leftovers(audit.weights, checkpoint, files)
+        audit.weights.needs_our_reader = bool(checkpoint.gguf) and not is_read_alike(skeleton.model.config)
     rows = len(skeleton.model.get_input_embeddings().weight)
     audit.vocabulary = audit_vocabulary(loader.tokenizer(settings), stats, rows, _own_vocabulary(settings, loader))
     for adapter in loader.adapters(settings):

@@ -37,9 +37,10 @@ def build_skeleton(checkpoint: Checkpoint, options: LoadOptions, on_progress: On
     """Loads onto the meta device, so that transformers' own renaming and tying decide what is missing."""
     config, report_only = options.config_of(checkpoint), {"ignore_mismatched_sizes": True, "output_loading_info": True}
     scheme, shapes = scheme_of(config), {}
-    if scheme and scheme.runs_dequantized:
-        shapes["state_dict"] = dequantized(checkpoint.weights(MODEL_WEIGHTS, on_progress), scheme, None, on_progress)
+    files = checkpoint.weights(MODEL_WEIGHTS, on_progress)
     try:
+        if scheme and scheme.runs_dequantized:
+            shapes["state_dict"] = dequantized(files, scheme, None, on_progress)
         with without_warnings(), reporting_load(f"Auditing the layout of {checkpoint.name}", on_progress):
             result = from_pretrained(
                 checkpoint, config, options, device_map="meta", use_kernels=False, **report_only, **shapes

@@ -7,6 +7,7 @@ import torch
 
 from workbench.analysis.storage import worst_error
 from workbench.checkpoints.diff.experts import split_like
+from workbench.checkpoints.diff.hidden_updates import with_hidden_updates
 from workbench.checkpoints.diff.patterns import with_its_pattern
 from workbench.checkpoints.diff.result import MOST_STEPS, TensorDiff, WeightsDiff
 from workbench.checkpoints.diff.smoothing import smoothed_like
@@ -41,7 +42,7 @@ def diff_weights(good: LaneWeights, bad: LaneWeights, on_progress: OnProgress) -
         found.append(_measure(name, good, bad))
     only_in = {name: "good" if name in good.tensors else "bad" for name in good.tensors.keys() ^ bad.tensors.keys()}
     unmatched = (good.tensors.keys() | bad.tensors.keys()) - set(names)
-    return WeightsDiff(found, sorted(unmatched, key=in_layer_order), only_in)
+    return WeightsDiff(with_hidden_updates(found, good, bad), sorted(unmatched, key=in_layer_order), only_in)
 
 
 def _fits(name: str, good: LaneWeights, bad: LaneWeights) -> bool:

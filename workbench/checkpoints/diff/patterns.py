@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from workbench.analysis.storage import worst_error
+from workbench.analysis.storage import bits_of, worst_error
 from workbench.checkpoints.diff.result import USUAL_STEPS, TensorDiff
 from workbench.checkpoints.diff.tensors import LaneWeights, as_rows, row_slices
 from workbench.text.names import layer_of
@@ -15,8 +15,10 @@ _SAMPLE_ROWS = 512
 # A quantizer shrinks a tensor by about the square of its error.
 _LEAST_RESCALING = 0.02
 _NAMED_ROWS = 4
-# The usual relative error of 2 bits.
-_TOO_COARSE = 0.36
+# Of the logarithms of the columns' factors. Four bits spread them by less.
+_UNEVEN = 0.05
+# The usual relative error of 2 bits, and more than llama.cpp's types of 2 bits make of an ordinary matrix.
+_TOO_COARSE, _RUINED = 0.36, 0.6
 
 
 def with_its_pattern(found: TensorDiff, good: LaneWeights, bad: LaneWeights, by_row: torch.Tensor) -> TensorDiff:
@@ -27,9 +29,10 @@ def with_its_pattern(found: TensorDiff, good: LaneWeights, bad: LaneWeights, by_
     if found.steps and found.steps > USUAL_STEPS and _is_shifted_by_group(name, good, bad):
         words = "is read with wrong zero points, which shift whole groups"
         return replace(found, kind="zero points", words=words, allowed=USUAL_STEPS * leftover / found.steps)
-    if leftover > max(usual, _TOO_COARSE) and found.steps and found.steps <= USUAL_STEPS:
+    is_on_its_grid = found.steps and found.steps <= USUAL_STEPS and leftover > max(usual, _TOO_COARSE)
+    if is_on_its_grid or (bits_of(bad.tensors[name].stored_as) in (1, 2) and _RUINED < leftover < 1):
         words = f"lies on so coarse a grid that rounding moves it by {leftover:.0%}"
-        return replace(found, kind="coarse", words=words, allowed=usual)
+        return replace(found, kind="coarse", words=words, allowed=min(usual, _RUINED))
     if _lacks_magnitudes(found, good, bad):
         return replace(found, kind="plain LoRA", words="holds DoRA's update without its magnitudes")
     scale = (own + theirs - apart) / (2 * own)
@@ -105,8 +108,7 @@ def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) 
         return "offset", f"is shifted by {float(offset):.3g}"
     if len(shape) == 2 and shape[0] == shape[1] and is_near(other[:, : len(one)].T, one[:, : len(one)]):
         return "transposed", "is transposed"
-    factors = (one * other).sum(0) / one.square().sum(0).clamp(min=1e-30)
-    if len(shape) == 2 and len(one) > 1 and (factors > 0).all() and is_near(one * factors, other):
+    if len(shape) == 2 and len(one) > 1 and (scaled := _by_column(one, other)) is not None and is_near(scaled, other):
         return "smoothed", "has each of its columns scaled by a factor that no other tensor makes up for"
     # Of the first rows, some will have changed places with later ones.
     parts = (as_rows(good.read(name, rows)) for rows in row_slices(name, good, bad)) if cosine < 0.9 else [one]
@@ -126,6 +128,15 @@ def _way(found: TensorDiff, good: LaneWeights, bad: LaneWeights, cosine: float) 
     if abs(cosine) < 0.3:
         return "foreign", "has nothing in common with the reference's"
     return "changed", f"differs by {found.error:.1%}"
+
+
+def _by_column(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor | None:
+    """`one`, with the factors that bring it nearest to `other`, if its columns need any. Its rows may have them too."""
+    columns = torch.ones(one.shape[1])
+    for axis in (0, 1, 0, 1, 0):
+        factors = (one * other).sum(axis, keepdim=True) / one.square().sum(axis, keepdim=True).clamp(min=1e-30)
+        one, columns = one * factors, columns * (factors[0] if axis == 0 else 1)
+    return one if columns.log().std() > _UNEVEN else None
 
 
 def _same_columns(one: torch.Tensor, other: torch.Tensor, found: TensorDiff) -> bool:

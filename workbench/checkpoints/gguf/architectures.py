@@ -15,6 +15,9 @@ from workbench.checkpoints.gguf.tensors import GgufModel
 
 Values = dict[str, Any]
 _ROPE_BASE = 10_000.0
+# What transformers' own reader assumes.
+_QWEN3_HEAD, _GPT2_POSITIONS = 128, 1024
+_BY_LAYER = ("intermediate_size", "num_key_value_heads")
 _KINDS = {True: "sliding_attention", False: "full_attention"}
 
 
@@ -47,6 +50,9 @@ def config_for(model: GgufModel) -> Any | None:
     if not (describe := _ARCHITECTURES.get(model.architecture)):
         return None
     file, metadata = _File(model), model.metadata
+    if file.get("rope.global.freq_base"):
+        # Ollama wrote it for its own engine.
+        return None
     values = {
         "vocab_size": len(metadata["tokenizer.ggml.tokens"]),
         "hidden_size": file.get("embedding_length"),
@@ -57,6 +63,17 @@ def config_for(model: GgufModel) -> Any | None:
         "pad_token_id": metadata.get("tokenizer.ggml.padding_token_id"),
     } | describe(file)
     return AutoConfig.for_model(**values) if values["model_type"] in CONFIG_MAPPING else None
+
+
+def is_read_alike(config: Any) -> bool:
+    """Whether transformers' own reader gives the same model, as a script without this package needs."""
+    if config.model_type not in ("llama", "qwen2", "qwen3", "phi3"):
+        return bool(config.model_type == "gpt2" and config.n_positions == _GPT2_POSITIONS)
+    rope = config.rope_parameters
+    head = _QWEN3_HEAD if config.model_type == "qwen3" else config.hidden_size // config.num_attention_heads
+    has_biases = getattr(config, "attention_bias", False) or getattr(config, "mlp_bias", False)
+    is_plain = rope["rope_type"] == "default" and rope.get("partial_rotary_factor", 1) == 1
+    return is_plain and config.head_dim == head and not has_biases
 
 
 def _as_written(value: float) -> float:
@@ -86,15 +103,27 @@ def _rope_scaling(file: _File) -> Values:
     original = {"original_max_position_embeddings": file.get("rope.scaling.original_context_length")}
     if file.has("rope_factors_long"):
         long, short = (file.factors(f"rope_factors_{each}") for each in ("long", "short"))
-        return {"rope_type": "longrope", "long_factor": long, "short_factor": short} | original
+        return (
+            {"rope_type": "longrope", "long_factor": long, "short_factor": short} | original | _attention_factor(file)
+        )
     if file.has("rope_freqs"):
         # Llama 3's scaling is stored as one factor for each frequency. Its other constants are the same in all.
         constants = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
         return {"rope_type": "llama3", "factor": max(file.factors("rope_freqs")), **constants}
-    kind, factor = file.get("rope.scaling.type", "linear"), file.get("rope.scaling.factor")
+    kind, factor = (
+        file.get("rope.scaling.type", "linear"),
+        file.get("rope.scaling.factor", file.get("rope.scale_linear")),
+    )
     if kind not in ("linear", "yarn") or not factor:
         return {}
     return {"rope_type": kind, "factor": factor} | (original if any(original.values()) else {})
+
+
+def _attention_factor(file: _File) -> Values:
+    """transformers works it out from the two lengths. llama.cpp reads it."""
+    length, given = file.get("context_length"), file.get("rope.scaling.attn_factor", 1.0)
+    usual = math.sqrt(max(math.log(length) / math.log(file.get("rope.scaling.original_context_length", length)), 1))
+    return {} if math.isclose(given, usual, rel_tol=1e-4) else {"attention_factor": given}
 
 
 def _llama(file: _File, model_type: str = "llama") -> Values:
@@ -186,9 +215,6 @@ def _gemma4(file: _File) -> Values:
     }
 
 
-_BY_LAYER = ("intermediate_size", "num_key_value_heads")
-
-
 def _phi3(file: _File) -> Values:
     original = file.get("rope.scaling.original_context_length") or file.get("context_length")
     return _decoder(file, "phi3") | {"original_max_position_embeddings": original}
@@ -211,7 +237,7 @@ def _lfm2(file: _File) -> Values:
 
 def _mamba(file: _File) -> Values:
     return {
-        "model_type": "mamba",
+        "model_type": "falcon_mamba" if file.get("ssm.dt_b_c_rms") else "mamba",
         "layer_norm_epsilon": file.get("attention.layer_norm_rms_epsilon"),
         "expand": file.get("ssm.inner_size") // file.get("embedding_length"),
     } | {name: file.get(f"ssm.{name}") for name in ("conv_kernel", "state_size", "time_step_rank")}

@@ -16,7 +16,7 @@ from workbench.schema.errors import WorkbenchError
 from workbench.version import VERSION
 
 # Raise it when the small files are written differently, so that older ones are not read.
-_DERIVED_VERSION = 1
+_DERIVED_VERSION = 2
 _SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 
 

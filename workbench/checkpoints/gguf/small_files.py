@@ -43,10 +43,12 @@ def write_small_files(model: GgufModel, folder: Path) -> None:
     """A model that cannot be run here as llama.cpp runs it gets no config.json."""
     metadata, first = model.metadata, model.files[0]
     is_bpe = metadata.get("tokenizer.ggml.model") == "gpt2"
-    tokenizer = _bpe(metadata) if is_bpe else AutoTokenizer.from_pretrained(first.parent, gguf_file=first.name)
+    # An auto class reads the config first, in a way that fails for these.
+    reader: Any = PreTrainedTokenizerFast if model.architecture in ("gemma", "gemma4") else AutoTokenizer
+    tokenizer = _bpe(metadata) if is_bpe else reader.from_pretrained(first.parent, gguf_file=first.name)
     tokenizer.chat_template = metadata.get("tokenizer.chat_template")
     tokenizer.save_pretrained(folder)
-    if not (config := config_for(model)) or _has_other_parts(model, config):
+    if not (config := _config_to_run(model)):
         return
     config.dtype = "float32" if sum(read_header(each).values for each in model.files) < _FLOAT32_VALUES else "bfloat16"
     config.save_pretrained(folder)
@@ -57,10 +59,15 @@ def write_small_files(model: GgufModel, folder: Path) -> None:
     )
 
 
-def _has_other_parts(model: GgufModel, config: Any) -> bool:
-    """llama.cpp may well compute with a tensor that transformers has no place for."""
-    unplaced = (name for name in model.tensors(config) if name.startswith("blk."))
-    return any((layer_of(name) or 0) < config.num_hidden_layers for name in unplaced)
+def _config_to_run(model: GgufModel) -> Any | None:
+    try:
+        config = config_for(model)
+        unplaced = [name for name in model.tensors(config) if name.startswith("blk.")]
+    # transformers' configs raise errors of their own for a value that they cannot take, such as one for each layer.
+    except Exception:
+        return None
+    # llama.cpp may well compute with a tensor that transformers has no place for.
+    return None if not config or any((layer_of(name) or 0) < config.num_hidden_layers for name in unplaced) else config
 
 
 def _bpe(metadata: dict[str, Any]) -> Any:

@@ -13,11 +13,13 @@ from workbench.checkpoints.quantized.stored import PackedMatrix, StoredTensors
 
 
 def matrices(stored: StoredTensors, scheme: Scheme) -> dict[str, PackedMatrix]:
+    if not (modules := stored.modules_with("weight_scale")):
+        return {}
     config = QuantizationConfig.model_validate(
         {name: value for name, value in scheme.values.items() if name in QuantizationConfig.model_fields}
     )
     found = {}
-    for module in stored.modules_with("weight_scale"):
+    for module in modules:
         group = _group_of(module, list(config.config_groups.values()))
         is_float, bits = group.weights.type == "float", group.weights.num_bits
         found[f"{module}.weight"] = PackedMatrix(

@@ -37,8 +37,11 @@ def packed_matrices(stored: StoredTensors, scheme: Scheme) -> dict[str, PackedMa
 
 def _in_blocks(stored: StoredTensors, scheme: Scheme, module: str) -> torch.Tensor:
     values, scales = stored.read(f"{module}.weight").float(), stored.read(f"{module}.weight_scale_inv").float()
-    for axis, size in enumerate(scheme.values.get("weight_block_size") or ()):
-        scales = scales.repeat_interleave(size, axis).narrow(axis, 0, values.shape[axis])
+    blocks = scheme.values.get("weight_block_size") or ()
+    for axis, (length, count) in enumerate(zip(values.shape, scales.shape, strict=False)):
+        # transformers goes by the scales' shape, which cannot tell a last block that is cut short.
+        size = next((each for each in blocks[axis : axis + 1] if math.ceil(length / each) == count), length // count)
+        scales = scales.index_select(axis, torch.arange(length) // size)
     return values * scales
 
 

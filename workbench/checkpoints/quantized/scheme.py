@@ -24,7 +24,9 @@ class Scheme:
         if "fp8" in self.method:
             return "fp8"
         is_four = self.values.get("load_in_4bit") or "fp4" in self.method
-        return f"{self.values.get('bits') or self.values.get('nbits') or (4 if is_four else 8)}bit"
+        usual = self.values.get("bits") or self.values.get("nbits") or (4 if is_four else 8)
+        by_module = (mapping(each).get("bits", usual) for each in mapping(self.values.get("dynamic")).values())
+        return f"{min([usual, *by_module])}bit"
 
     @property
     def activations(self) -> str | None:

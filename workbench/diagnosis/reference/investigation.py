@@ -9,6 +9,7 @@ from workbench.analysis.kind import Nature
 from workbench.chat.openai import mapping
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.evidence import expected_with, why_not_run
+from workbench.diagnosis.expectation.of_a_server import served_loras
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.fault import Fault, Overrides
 from workbench.diagnosis.reference.samples import more_samples, sample_of
@@ -31,6 +32,7 @@ from workbench.schema.trace import LaneTrace, Trace
 from workbench.text.display import shortened
 
 ADD_THE_FILE = "Add the file that the server runs as a third lane, to tell the conversion from the engine."
+_NO_LORA = "Start llama-server without that LoRA. A merged file holds it already."
 _HARMLESS_SHOWN = 6
 # An engine is at fault at this many times the gap that its own rounding would make.
 _ENGINE_MARGIN = 2.5
@@ -58,6 +60,8 @@ class ReferenceInvestigation:
         against, good, bad = self._against, self._pairing.good, self._pairing.bad
         if against.failure:
             return
+        if against.is_unexplained and not good.given.adapters and (yield from self._without_its_loras()):
+            return
         if good.can_score != bad.can_score:
             yield from self._search_the_server()
             judge_reference(self._trace, self._lane)
@@ -76,15 +80,30 @@ class ReferenceInvestigation:
         against = self._against
         return not against.failure and (against.is_unexplained or (is_open(against) and not against.mattering))
 
+    @property
+    def _as_a_fault(self) -> Fault:
+        return Fault(DIFFERS_FROM_REFERENCE.at(self._lane, None, "", label=""), self._lane, self._runner.settings)
+
+    def _without_its_loras(self) -> Steps[bool]:
+        changes = served_loras(self._as_a_fault)
+        for change in changes if isinstance(changes, list) else ():
+            if (yield from self._try(change.overrides)):
+                what = f'The server applies a LoRA, and the gap closes with "{change.title}".'
+                effect, advice = self._against.remaining, " ".join(change.advice) if change.is_fix else _NO_LORA
+                self._add(
+                    Difference(
+                        stage="engine", cause=change.cause, what=what, effect=effect, matters=True, advice=advice
+                    )
+                )
+                self._fix, self._is_verified = change.overrides, True
+                return True
+        return False
+
     def _try(self, fix: Overrides) -> Steps[bool]:
         title = ", ".join(f"{name} → {shortened(as_pairs({'': value})[2:], 48)}" for name, value in fix.items())
         trial, before = self._runner.run(title, fix), self._against
         outcome: Outcome = "inconclusive"
-        detail = why_not_run(
-            Fault(DIFFERS_FROM_REFERENCE.at(self._lane, None, "", label=""), self._lane, self._runner.settings),
-            fix,
-            trial,
-        )
+        detail = why_not_run(self._as_a_fault, fix, trial)
         if trial.lane and not detail and "stream" in fix:
             is_same = whole_reply(trial.lane) == whole_reply(self._pairing.good.lane)
             outcome, detail = OUTCOME_IF_SHOWN[not is_same], f"the reply is {'' if is_same else 'not '}the reference's"
@@ -236,7 +255,10 @@ class ReferenceInvestigation:
         result, against = self.so_far(), self._against
         result.state, found = state, against.mattering
         # A difference that leaves most of the gap is real, but is not what the reader saw.
-        is_minor = against.is_unexplained and (against.remaining or 0) > (against.unasked_gap or 0) / 2
+        half = (against.unasked_gap or 0) / 2
+        is_minor = against.is_unexplained and (against.remaining or 0) > half > max(
+            [0, *(each.effect or 0 for each in found)]
+        )
         if found and not is_minor:
             self._name_the_cause(result, found)
         else:
