@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+import tomllib
 from importlib.metadata import packages_distributions
 
 import psutil
@@ -143,8 +144,9 @@ def test_the_readme_and_the_requirements_suit_the_platform():
 
 
 def test_everything_that_is_imported_is_declared():
-    brought = {*map(canonicalize_name, listed()), "huggingface-hub", "bitsandbytes"}
-    assert 'quantization = ["bitsandbytes' in (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
+    quantizers = (each.partition(">")[0] for each in extras["quantization"])
+    brought = {*map(canonicalize_name, [*listed(), *quantizers]), "huggingface-hub"}
     assert "huggingface-hub" in (ROOT / "requirements-hub.txt").read_text(encoding="utf-8")
     nodes = [node for file in ROOT.glob("workbench/**/*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}

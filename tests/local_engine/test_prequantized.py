@@ -10,6 +10,7 @@ from tests.support import models, quantized
 from tests.support.stock import Stock, check, faults, lane, run
 from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
+from workbench.checkpoints.quantized.scheme import Scheme
 from workbench.schema.settings import Settings
 
 
@@ -75,6 +76,19 @@ def test_room_is_counted_for_the_weights_once_they_are_unpacked(plain, tmp_path)
 def test_every_run_of_compressed_tensors_gives_the_tokens_of_generate(plain, tmp_path, packing):
     saved = quantized.compressed(tmp_path, plain, *packing)
     assert [lane(saved).tokens.id for _ in range(2)] == [Stock(saved).generate()] * 2
+
+
+@pytest.mark.parametrize(
+    ("values", "stored_as"),
+    [
+        ({"quant_method": "hqq", "quant_config": {"weight_quant_params": {"nbits": 3}}}, "3bit"),
+        ({"quant_method": "torchao", "quant_type": {"default": {"_type": "Int4WeightOnlyConfig"}}}, "4bit"),
+        ({"quant_method": "gptq", "bits": 4, "pack_dtype": "int32"}, "4bit"),
+        ({"quant_method": "bitsandbytes", "load_in_8bit": True, "bnb_4bit_quant_type": "fp4"}, "8bit"),
+    ],
+)
+def test_the_width_is_read_from_each_methods_own_keys(values, stored_as):
+    assert Scheme(values["quant_method"], values).weights == stored_as
 
 
 def test_a_checkpoint_saved_in_4_bits_gives_the_tokens_of_generate(plain, tmp_path):

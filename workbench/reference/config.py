@@ -39,7 +39,10 @@ def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
     if weights and weights.head == "absent":
         tying = _suspect({"tie_word_embeddings": True}, {"tie_word_embeddings": False}, bad)
         suspects.append(Suspect(tying.difference))
-    return examined("config", [*suspects, *_of_the_processor(good, bad), *filter(None, [other_model_type(good, bad)])])
+    # A gap that is left over can stand for only one thing, and a key that differs says more.
+    if all(each.planted for each in suspects) and (other_type := other_model_type(good, bad)):
+        suspects.append(other_type)
+    return examined("config", [*suspects, *_of_the_processor(good, bad)])
 
 
 def _without_shared_parts(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What a checkpoint's `quantization_config` says."""
 
+import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -8,6 +9,7 @@ from workbench.chat.openai import mapping
 
 COMPRESSED_TENSORS = "compressed-tensors"
 _PACKAGES = {"gptq": ("optimum", "gptqmodel"), "awq": ("gptqmodel",), COMPRESSED_TENSORS: (COMPRESSED_TENSORS,)}
+_A_WIDTH = r"(?:'n?bits': |[Ii]nt)([2-8])(?!\d)"
 _USUAL_LAYOUTS = {"gptq": ("gptq", "gptq_v2"), "awq": ("gemm",)}
 
 
@@ -23,10 +25,10 @@ class Scheme:
             return self._narrowest("weights") or "bfloat16"
         if "fp8" in self.method:
             return "fp8"
-        is_four = self.values.get("load_in_4bit") or "fp4" in self.method
-        usual = self.values.get("bits") or self.values.get("nbits") or (4 if is_four else 8)
-        by_module = (mapping(each).get("bits", usual) for each in mapping(self.values.get("dynamic")).values())
-        return f"{min([usual, *by_module])}bit"
+        if self.values.get("load_in_4bit") or "fp4" in self.method:
+            return "4bit"
+        # Each method has its own keys, and may give single modules another width.
+        return f"{min(re.findall(_A_WIDTH, str(self.values)), default=8)}bit"
 
     @property
     def activations(self) -> str | None:
