@@ -6,10 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 
-from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE, END_TOKEN_UNLEARNED
-from workbench.analysis.detect import detect, most_severe_first
-from workbench.analysis.detectors.reference import differs_from_reference
-from workbench.analysis.detectors.training import is_mangled
+from workbench.analysis.detect import detect, most_severe_first, of_lane
 from workbench.analysis.verdict import run_verdict
 from workbench.chat.openai import items, mapping
 from workbench.engines.dispatch import generate
@@ -138,10 +135,12 @@ def pairing_of(trace: Trace, lane: LaneTrace, context: RunContext) -> Pairing:
 
 
 def judge_reference(trace: Trace, lane: LaneTrace) -> None:
-    """Bring the finding and the verdict up to date with the lane's comparison."""
-    outdated = [DIFFERS_FROM_REFERENCE.code, *[END_TOKEN_UNLEARNED.code] * is_mangled(lane)]
-    others = [each for each in trace.findings if each.lane != lane.name or each.code not in outdated]
-    trace.findings = most_severe_first([*differs_from_reference(lane, trace), *others])
+    """Bring the lane's findings and the verdict up to date with its comparison."""
+    others = [each for each in trace.findings if each.lane != lane.name]
+    order: list[str | None] = [each.name for each in trace.lanes]
+    trace.findings = most_severe_first(
+        sorted([*others, *of_lane(lane, trace)], key=lambda each: order.index(each.lane))
+    )
     note_verdict(trace)
 
 

@@ -54,7 +54,16 @@ def test_a_sound_run_is_not_held_to_reciting_its_rows(base, tmp_path):
 
 def test_swapped_columns_are_named(base, tmp_path):
     trace = run(base, adapter=trained(tmp_path, base, "rejected", "chosen"), trained_on=ROWS)
-    assert "prefer the rejected answer in all 4" in only(trace, "rows-not-learned").message
+    assert "prefer the rejected answer in 4 of 4" in only(trace, "rows-not-learned").message
+
+
+def test_swapped_columns_are_named_though_some_pairs_moved_rightly(base, tmp_path):
+    adapter = trained(tmp_path, base, "rejected", "chosen")
+    turned = [row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in ROWS]
+    assert (
+        "in 12 of 14" in only(run(base, adapter=adapter, trained_on=turned[:2] + ROWS * 3), "rows-not-learned").message
+    )
+    assert "rows-not-learned" not in faults(run(base, adapter=adapter, trained_on=ROWS + turned[:3]))
 
 
 def test_of_two_folders_neither_is_taken_for_the_base(base, tmp_path):

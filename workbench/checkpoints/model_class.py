@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
@@ -14,6 +15,7 @@ from transformers.models.auto.modeling_auto import (
 
 from workbench.chat.openai import mapping
 from workbench.checkpoints.failures import summary
+from workbench.checkpoints.progress import without_warnings
 from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.quantization import QUANTIZATION, READINGS
@@ -49,6 +51,11 @@ def wants_text_only(config: Any, adapter_keys: Iterable[str]) -> bool:
 
 def auto_class(config: Any, *, text_only: bool) -> Any:
     return AutoModelForImageTextToText if is_multimodal(config) and not text_only else AutoModelForCausalLM
+
+
+def without_weights(config: Any, *, text_only: bool, trust_remote_code: bool = False) -> Any:
+    with without_warnings(), torch.device("meta"):
+        return auto_class(config, text_only=text_only).from_config(config, trust_remote_code=trust_remote_code)
 
 
 def overridden_config(config: Any, values: dict[str, Any]) -> Any:

@@ -22,7 +22,7 @@ from workbench.checkpoints.failures import loading, needs_remote_code
 from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint, listing, not_a_checkpoint
 from workbench.checkpoints.gguf.header import UnsupportedGgufError, read_header
 from workbench.checkpoints.hardware import has_fp8
-from workbench.checkpoints.model_class import auto_class, overridden_config, why_not_a_generator
+from workbench.checkpoints.model_class import auto_class, overridden_config, why_not_a_generator, without_weights
 from workbench.checkpoints.placement import SPREAD, OffloadFolder, room
 from workbench.checkpoints.progress import reporting_load, without_warnings
 from workbench.checkpoints.quantized.matrices import dequantized, unpacked_values
@@ -192,9 +192,9 @@ def from_pretrained(checkpoint: Checkpoint, config: Any, options: LoadOptions, *
 
 def empty_model(config: Any, options: LoadOptions) -> Any:
     """Its modules, with no weights and none of a quantizer's changes."""
-    with without_warnings(), torch.device("meta"):
-        kind = auto_class(config, text_only=options.text_only)
-        return kind.from_config(_unquantized(config), trust_remote_code=options.trust_remote_code)
+    return without_weights(
+        _unquantized(config), text_only=options.text_only, trust_remote_code=options.trust_remote_code
+    )
 
 
 def _unquantized(config: Any) -> Any:

@@ -5,15 +5,24 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import is_zipfile
 
 import torch
 from safetensors import safe_open
 
-from workbench.checkpoints.gguf.tensors import Slice
-
 _SLICE_VALUES = 2**24
 _VALUES_PER_MAPPING = 2**26
+
+
+class Slice(NamedTuple):
+    """Some rows of a tensor, from row `start`. `stored_as` is its dtype in the file, or its GGUF type."""
+
+    name: str
+    shape: list[int]
+    stored_as: str
+    start: int
+    values: torch.Tensor
 
 
 def tensor_names(files: list[Path]) -> Iterator[str]:

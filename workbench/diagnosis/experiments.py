@@ -1,7 +1,6 @@
 """The experiments: one function for each thing that can be changed, likeliest and cheapest first."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.detectors.adapters import adapter_fix
@@ -96,8 +95,12 @@ def less_quantized(fault: Fault) -> list[Change]:
         return [Change("quantization off", Cause.QUANTIZATION, {"quantization": None}, only_rounding=True)]
     if not (values := plain_activations(fault.lane)):
         return []
-    change = Change("plain activations", Cause.QUANTIZATION, {"config": (fault.given.config or {}) | values})
-    return [replace(change, only_rounding=True, headline="quantizing the activations breaks it", advice=(_CALIBRATE,))]
+    plain, headline = {"config": (fault.given.config or {}) | values}, "quantizing the activations breaks it"
+    return [
+        Change(
+            "plain activations", Cause.QUANTIZATION, plain, only_rounding=True, headline=headline, advice=(_CALIBRATE,)
+        )
+    ]
 
 
 def attention(fault: Fault) -> Changes:

@@ -12,11 +12,12 @@ from workbench.reference.scorer import MATTERS_NATS, Scorer
 from workbench.reference.suspect import Examined, Suspect, examined
 from workbench.schema.causes import Cause
 from workbench.schema.reference import Difference
+from workbench.schema.settings import PROCESSOR_OPTIONS
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import shortened
 
 _FOR_EACH_LAYER = ("layer_types", "max_window_layers", "no_rope_layers")
-_PROCESSOR_OPTIONS = "mm_processor_kwargs"
+_LONGEST_VALUE = 120
 _SPELLED_OTHERWISE = {
     "rope_theta": "`rope_parameters` or `rotary_emb_base`",
     "partial_rotary_factor": "`rope_parameters` or `rotary_pct`",
@@ -26,7 +27,7 @@ _SPELLED_OTHERWISE = {
 
 def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
     ours, theirs = _without_shared_parts(good.about.config, bad.about.config)
-    changed = {name: theirs[name] for name in ours if name in theirs and not _is_same(ours[name], theirs[name])}
+    changed = changed_values(ours, theirs)
     if layer_counts(good, bad):
         changed = {name: value for name, value in changed.items() if name not in (*LAYER_COUNTS, *_FOR_EACH_LAYER)}
     suspects = [_suspect(ours, values, bad) for values in _groups(changed, good, reply)]
@@ -35,7 +36,7 @@ def config_stage(good: Scorer, bad: Scorer, reply: LaneTrace) -> Examined:
         # The reference's class has no such key to plant it in.
         difference = _suspect({"sliding_window": None}, {"sliding_window": window}, bad).difference
         suspects.append(Suspect(difference, None if length > window else Planted()))
-    weights = reply.audit.weights if reply.audit else None
+    weights = reply.weights_audit
     if weights and weights.head == "absent":
         tying = _suspect({"tie_word_embeddings": True}, {"tie_word_embeddings": False}, bad)
         suspects.append(Suspect(tying.difference))
@@ -50,15 +51,14 @@ def _without_shared_parts(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple
     ours, theirs = dict(ours), dict(theirs)
     for name in (each for each in ours.keys() & theirs.keys() if each.endswith("_config")):
         one, other = mapping(ours[name]), mapping(theirs[name])
-        differing = [key for key in one if key in other and not _is_same(one[key], other[key])]
-        ours[name], theirs[name] = ({key: each[key] for key in differing} for each in (one, other))
+        ours[name], theirs[name] = changed_values(other, one), changed_values(one, other)
     return ours, theirs
 
 
 def _of_the_processor(good: Scorer, bad: Scorer) -> list[Suspect]:
-    given = [mapping((each.settings.extra_body or {}).get(_PROCESSOR_OPTIONS)) for each in (good, bad)]
+    given = [each.settings.processor_options for each in (good, bad)]
     ours, theirs = (side.about.processor | own for side, own in zip((good, bad), given, strict=True))
-    if not (changed := {name: theirs[name] for name in ours if name in theirs and ours[name] != theirs[name]}):
+    if not (changed := changed_values(ours, theirs)):
         return []
     right = {name: ours[name] for name in changed}
     difference = Difference(
@@ -68,10 +68,15 @@ def _of_the_processor(good: Scorer, bad: Scorer) -> list[Suspect]:
         where=", ".join(changed),
         good=as_pairs(right),
         bad=as_pairs(changed),
-        fix={"extra_body": (bad.settings.extra_body or {}) | {_PROCESSOR_OPTIONS: given[1] | right}},
+        fix={"extra_body": (bad.settings.extra_body or {}) | {PROCESSOR_OPTIONS: given[1] | right}},
         advice="To make it last, copy the reference's preprocessor_config.json and processor_config.json.",
     )
-    return [Suspect(difference, Planted({"extra_body": {_PROCESSOR_OPTIONS: given[0] | changed}}))]
+    return [Suspect(difference, Planted({"extra_body": {PROCESSOR_OPTIONS: given[0] | changed}}))]
+
+
+def changed_values(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """Theirs, of the keys that both have."""
+    return {name: theirs[name] for name in ours if name in theirs and not _is_same(ours[name], theirs[name])}
 
 
 def differing_values(values: dict[str, Any], right: dict[str, Any]) -> str:
@@ -105,7 +110,9 @@ def _suspect(ours: dict[str, Any], values: dict[str, Any], bad: Scorer) -> Suspe
     right = {name: ours[name] for name in values}
     place = "the GGUF file's metadata, by converting again" if bad.about.is_gguf else "config.json"
     hint = "" if bad.about.is_gguf else other_spellings(right)
-    is_shortened = "…" in as_pairs(right) or any(name.endswith("_config") for name in right)
+    is_shortened = any(
+        name.endswith("_config") or len(json.dumps(each)) > _LONGEST_VALUE for name, each in right.items()
+    )
     setting = f"`{'` and `'.join(right)}` as the reference has it" if is_shortened else f"`{as_pairs(right)}`"
     difference = Difference(
         stage="config",
@@ -135,4 +142,6 @@ def as_pairs(values: dict[str, Any]) -> str:
 
 
 def _value(value: Any) -> str:
-    return shortened(json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value), 120)
+    return shortened(
+        json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value), _LONGEST_VALUE
+    )

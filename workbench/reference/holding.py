@@ -43,7 +43,7 @@ def _with_all_its_tokens(side: Side, pairing: Pairing) -> Side:
 def _obstacle(good: Side, bad: Side) -> str | None:
     if not (good.given.model and bad.given.model):
         return "a replay has no model"
-    weights = good.lane.audit.weights if good.lane.audit else None
+    weights = good.lane.weights_audit
     if (weights and weights.missing.count) or any(map(good.lane.tokens.is_broken, range(len(good.lane.tokens)))):
         return "the reference itself is broken, as its own findings say"
     return next((f'"{side.lane.name}" has no reply' for side in (bad, good) if not side.lane.tokens), None)

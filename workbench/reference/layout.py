@@ -29,7 +29,7 @@ def wrong_files(good: Scorer, bad: Scorer, *, weights_differ: bool) -> list[Susp
 
 
 def lost_quantization(bad: Scorer) -> Suspect | None:
-    weights = bad.about.lane.audit.weights if bad.about.lane.audit else None
+    weights = bad.about.lane.weights_audit
     if not (weights and weights.unused_scales.count):
         return None
     what, advice = without_scales(weights.unused_scales), "Restore that key from the quantizer's output."
@@ -42,7 +42,7 @@ def other_model_type(good: Scorer, bad: Scorer) -> Suspect | None:
     if ours.model_type == theirs.model_type or ours.is_gguf or theirs.is_gguf:
         return None
     what = f"`model_type` is {theirs.model_type} in this lane, and {ours.model_type} in the reference."
-    weights = theirs.lane.audit.weights if theirs.lane.audit else None
+    weights = theirs.lane.weights_audit
     if weights and weights.unused_in_layers.count:
         what += f" So it runs without {listed(weights.unused_in_layers)}."
     advice = "Copy `model_type` and `architectures` from the reference's config.json, with the keys that go with them."
@@ -51,7 +51,7 @@ def other_model_type(good: Scorer, bad: Scorer) -> Suspect | None:
 
 def hides_the_export(side: Scorer) -> bool:
     """The tensors that are loaded are an earlier save's, or lie under one, and say nothing of the last."""
-    weights = side.about.lane.audit.weights if side.about.lane.audit else None
+    weights = side.about.lane.weights_audit
     return bool(weights and (weights.shadowed_is_newer or weights.holds_an_adapter))
 
 
@@ -70,7 +70,7 @@ def spare_rows(good: Scorer, reply: LaneTrace) -> list[Suspect]:
 
 def layer_counts(good: Scorer, bad: Scorer) -> tuple[int, int] | None:
     """Where they differ, and the lane's config does describe its own weights."""
-    weights = bad.about.lane.audit.weights if bad.about.lane.audit else None
+    weights = bad.about.lane.weights_audit
     if not weights or weights.missing.count or weights.unused_in_layers.count:
         return None
     counts = ((good.about.config.get(name), bad.about.config.get(name)) for name in LAYER_COUNTS)

@@ -19,6 +19,7 @@ _NOT_APPLIED = 0.02
 # Quantizers of one width differ in their error by up to this factor.
 _QUANTIZERS_DIFFER = 2
 CHECK_THE_ADAPTER = "Check `lora_alpha` and `r` in adapter_config.json, and that it is the right checkpoint."
+ONLY_THE_BASE = "The export is the base model. Call `merge_and_unload()`, and save what it returns."
 _SKIPPED = "The merge treated these modules differently. Check how it matches their names, and merge again."
 _INTO_PACKED = (
     "If it was merged into {}-bit weights, they rounded this small update away: merge into the 16-bit base and "
@@ -88,7 +89,7 @@ def merges(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[Suspect
         difference.fix = {"adapter": None}
         difference.advice = "The model already holds the adapter, so do not load it again."
     elif not bad.settings.adapters and round(strength, 1) == 0 and not is_partial:
-        only_the_base(difference, good)
+        difference.fix, difference.advice = {"adapter": [*good.settings.adapters]}, ONLY_THE_BASE
     # Each weight of a quantized base lies on a step, and a small update is rounded back to it.
     bits, is_weaker = bad.about.packed_bits, strength < 1 and not bad.settings.adapters
     if bits and is_weaker and median(each.update for each in off) < usual_error(f"{bits}bit"):
@@ -97,12 +98,6 @@ def merges(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[Suspect
         difference.what = f"Rounding to 16 bits kept only {strength:.2f} of the adapter's update{among}."
         difference.advice = "The update is too small for 16 bits. Merge and save in float32, or keep the adapter apart."
     return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
-
-
-def only_the_base(difference: Difference, good: Scorer) -> Difference:
-    difference.fix = {"adapter": list(good.settings.adapters)}
-    difference.advice = "The export is the base model. Call `merge_and_unload()`, and save what it returns."
-    return difference
 
 
 def _has_a_sound_kind(adapted: list[TensorDiff]) -> bool:

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from workbench.engines.interface import Planted
-from workbench.reference.config import differing_values
-from workbench.reference.merges import only_the_base
+from workbench.reference.config import changed_values, differing_values
+from workbench.reference.merges import ONLY_THE_BASE
 from workbench.reference.scorer import Scorer
 from workbench.reference.suspect import Suspect
 from workbench.schema.causes import Cause
@@ -22,13 +22,15 @@ def on_one_base(good: Scorer, bad: Scorer) -> list[Suspect]:
 
 def _not_merged(good: Scorer) -> Suspect:
     what = "It has the very weights of the reference's base, so the adapter is not in them."
-    difference = only_the_base(Difference(stage="weights", cause=Cause.MERGE, what=what), good)
+    difference = Difference(
+        stage="weights", cause=Cause.MERGE, what=what, fix={"adapter": [*good.settings.adapters]}, advice=ONLY_THE_BASE
+    )
     return Suspect(difference, Planted({"adapter": None}))
 
 
 def _other_config(good: Scorer, bad: Scorer) -> list[Suspect]:
     ours, theirs = good.about.adapter_config, bad.about.adapter_config
-    if not (changed := {name: theirs[name] for name in ours if name in theirs and ours[name] != theirs[name]}):
+    if not (changed := changed_values(ours, theirs)):
         return []
     values = differing_values(changed, {name: ours[name] for name in changed})
     difference = Difference(

@@ -8,12 +8,12 @@ from workbench.schema.trace import LaneTrace
 
 def other_zero_points(lane: LaneTrace) -> dict[str, Any] | None:
     """GPTQ's two formats differ by one in every zero point, and only config.json tells them apart."""
-    weights = lane.audit.weights if lane.audit else None
+    weights = lane.weights_audit
     if not (weights and weights.layout in GPTQ_FORMATS):
         return None
     return next({QUANTIZATION: values} for name, values in GPTQ_FORMATS.items() if name != weights.layout)
 
 
 def plain_activations(lane: LaneTrace) -> dict[str, Any] | None:
-    weights = lane.audit.weights if lane.audit else None
+    weights = lane.weights_audit
     return {QUANTIZATION: PLAIN_ACTIVATIONS} if weights and weights.activations else None

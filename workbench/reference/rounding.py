@@ -52,7 +52,7 @@ class Precision:
 def precision_of(side: Side) -> Precision:
     lane, given = side.lane, side.given
     if not (server := lane.server):
-        saved = lane.audit.weights if lane.audit else None
+        saved = lane.weights_audit
         own = given.quantization or (saved and saved.stored_as) or "bfloat16"
         return Precision(own, str(lane.settings.get("dtype")), inputs=saved.activations if saved else None)
     reads_gguf = server.software in READS_GGUF

@@ -66,7 +66,7 @@ def _by_tensor(good: Scorer, bad: Scorer) -> tuple[Examined, WeightsMap | None]:
 
 
 def _missing(bad: Scorer) -> list[Suspect]:
-    weights = bad.about.lane.audit.weights if bad.about.lane.audit else None
+    weights = bad.about.lane.weights_audit
     if not weights or not weights.missing.count or weights.head == "absent":
         return []
     what = f"The checkpoint lacks {listed(weights.missing)}."
@@ -81,7 +81,7 @@ def _on_one_side(diff: WeightsDiff, good: Scorer, bad: Scorer) -> list[Suspect]:
         for name in diff.unmatched
         if IN_A_LAYER.fullmatch(name) and not re.search(r"vis|audio|\.experts\.|projector", name)
     ]
-    weights, kinds = bad.about.lane.audit and bad.about.lane.audit.weights, other_model_type(good, bad)
+    weights, kinds = bad.about.lane.weights_audit, other_model_type(good, bad)
     if not lone or (kinds and weights and weights.unused_in_layers.count >= len(lone)):
         # The files hold them, so the config is at fault.
         return []

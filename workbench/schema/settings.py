@@ -62,6 +62,8 @@ _REFUSED = {
 _NAMES_OF_THE_LIMIT = ("max_tokens", "max_completion_tokens", "n_predict", "num_predict", "min_tokens")
 _NOT_FOR_TEMPLATES = {"chat_template", "conversation", "conversations", "messages", "tokenize", "tools", "return_dict"}
 _ITS_OWN = "the checkpoint's"
+# The one key of `extra_body` that a local lane follows. The name is vLLM's.
+PROCESSOR_OPTIONS = "mm_processor_kwargs"
 
 
 def _sampler(sent_as: str, meaning: str, default: float) -> Traits:
@@ -451,6 +453,11 @@ class Settings(BaseModel):
     def config_values(self) -> Data:
         """The part of `config` that changes the model."""
         return {name: value for name, value in (self.config or {}).items() if name not in (*RULES_OFF, "eos_token_id")}
+
+    @property
+    def processor_options(self) -> Data:
+        options = (self.extra_body or {}).get(PROCESSOR_OPTIONS)
+        return options if isinstance(options, dict) else {}
 
     @property
     def rules_off(self) -> Data:

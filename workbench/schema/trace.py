@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 from pydantic_core import from_json
 
 from workbench.chat.parts import ToolCall
-from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source
+from workbench.schema.audit import Audit, Peaks, PromptAudit, Record, Source, WeightsAudit
 from workbench.schema.diagnosis import Comparison, Diagnosis
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.reference import Against
@@ -176,6 +176,10 @@ class LaneTrace(Record):
         """The lane that this one is held against."""
         name = self.settings.get("reference")
         return str(name) if name and name != self.name else None
+
+    @property
+    def weights_audit(self) -> WeightsAudit | None:
+        return self.audit.weights if self.audit else None
 
     @property
     def prompt_audit(self) -> PromptAudit | None:

@@ -26,7 +26,7 @@ class TrainingRows:
 
     rows: tuple[TrainingRow, ...]
     around: tuple[str, str] | None = None
-    # They were read too, and are not scored.
+    # They were read too, for checks that the first few cannot settle.
     further: tuple[TrainingRow, ...] = ()
 
 
@@ -70,6 +70,10 @@ class Preference(Record):
 
     chosen: list[float]
     rejected: list[float]
+
+    @property
+    def margins(self) -> list[float]:
+        return [one - other for one, other in zip(self.chosen, self.rejected, strict=True)]
 
 
 class BroughtFormat(Record):

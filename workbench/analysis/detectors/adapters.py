@@ -147,7 +147,7 @@ def _text_only(lane: LaneTrace, adapter: AdapterAudit) -> Finding | None:
 def _moves_nothing(lane: LaneTrace) -> bool:
     shift = lane.audit.logit_shift if lane.audit else None
     # A model whose output is dead shows no shift under any adapter.
-    dead = bool(lane.audit and lane.audit.weights and lane.audit.weights.zero.count)
+    dead = bool(lane.weights_audit and lane.weights_audit.zero.count)
     return shift is not None and shift.largest == 0 and not dead
 
 

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from statistics import median
 
 from workbench.analysis.catalogue import ADAPTER_NOT_APPLIED, ROWS_NOT_LEARNED, ROWS_SCORED
+from workbench.analysis.chance import uneven_by_chance
 from workbench.analysis.detectors.adapters import adapter_faults
 from workbench.analysis.kind import detector
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text.display import counted
 
-# A sound run ranks about a third of its pairs wrongly, so a few wrong ones show nothing.
-_FEWEST_PAIRS = 4
-# In nats for a whole answer. bfloat16 alone moves a long one by nearly this.
+# The sign test's p for four pairs out of four. A sound run need not get every pair right.
+_BY_CHANCE = 1 / 8
+# In nats for a whole answer. A smaller change of the odds is not taken for training.
 _MOVED = 0.5
 
 
@@ -21,7 +22,7 @@ def preference_pairs(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         return
     if ADAPTER_NOT_APPLIED.is_in(list(adapter_faults(lane, trace))):
         return
-    if not (margins := [one - other for one, other in zip(gains.chosen, gains.rejected, strict=True)]):
+    if not (margins := gains.margins):
         message = (
             "Its rows are preference pairs. To tell what it learned from them, add its base as a second lane, and give "
             "`trained_on` to this lane alone."
@@ -33,10 +34,11 @@ def preference_pairs(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         f"that of a rejected one by {median(gains.rejected):+.1f}."
     )
     pairs, margin = counted(len(margins), "preference pair"), round(median(margins), 2)
-    if len(margins) >= _FEWEST_PAIRS and max(margins) < 0 and margin < -_MOVED:
+    wrong = sum(each < 0 for each in margins)
+    if margin < -_MOVED and uneven_by_chance(wrong, len(margins) - wrong) <= _BY_CHANCE:
         message = (
-            f"It learned to prefer the rejected answer in all {pairs}. {figures} Check that training did not swap "
-            "`chosen` and `rejected`."
+            f"It learned to prefer the rejected answer in {wrong} of {pairs}. {figures} Check that training "
+            "did not swap `chosen` and `rejected`."
         )
         yield ROWS_NOT_LEARNED.at(
             lane, None, message, label="prefers rejected answers", margin=margin, wrong_labels=True

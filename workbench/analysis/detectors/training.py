@@ -297,12 +297,12 @@ def _of_the_strength(lane: LaneTrace, strength: Strength, own: FormatScore, rows
 
 def _has_the_bases_weights(lane: LaneTrace, training: Training, trace: Trace) -> bool:
     pair = [each for each in trace.lanes if each.name in (lane.name, training.base_lane)]
-    digests = [each.audit.weights.digest for each in pair if each.audit and each.audit.weights]
+    digests = [each.weights_audit.digest for each in pair if each.weights_audit]
     return digests[1:] == digests[:1] != [] and all(each.tuned == each.base for each in training.formats)
 
 
 def _is_a_quantized_export(lane: LaneTrace) -> bool:
-    weights = lane.audit.weights if lane.audit else None
+    weights = lane.weights_audit
     return bool(weights and bits_of(weights.stored_as or "") and not lane.settings.get("adapter"))
 
 
@@ -319,7 +319,7 @@ def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (lane.training and (ending := lane.training.ending) and never_ends(lane.training)):
         return
     # An adapter that is not loaded as it was trained, that had wrong labels or that ruins the model is a deeper fault.
-    if wrong_strength(lane) or wrong_labels(lane.training) or _is_on_another_base(lane) or is_mangled(lane):
+    if wrong_strength(lane) or wrong_labels(lane.training) or _is_on_another_base(lane) or _is_mangled(lane):
         return
     if other_end_token(lane) is not None or _ends_on_another_base(lane, trace) or _is_like_the_other_lane(lane):
         return
@@ -347,7 +347,7 @@ def end_token_unlearned(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     )
 
 
-def is_mangled(lane: LaneTrace) -> bool:
+def _is_mangled(lane: LaneTrace) -> bool:
     """Its files differ from the reference's, and only in ways that no training explains."""
     found = lane.against.mattering if lane.against else []
     is_broken = any(each.cause in (Cause.CONFIG, Cause.CONVERSION, Cause.QUANTIZATION) for each in found)

@@ -32,7 +32,7 @@ _EMPTY_SHARE = 0.05
 def nonfinite_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not lane.audit:
         return
-    if weights := lane.audit.weights:
+    if weights := lane.weights_audit:
         yield from _bad_values(lane, "", weights.nonfinite, weights.beyond_dtype)
     for adapter in lane.audit.adapters:
         yield from _bad_values(lane, f" of the adapter {adapter.name}", adapter.nonfinite, adapter.beyond_dtype)
@@ -60,7 +60,7 @@ def _bad_values(lane: LaneTrace, owner: str, nonfinite: list[BadValues], beyond:
 
 @detector
 def missing_weights(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
-    if not (weights := lane.audit and lane.audit.weights):
+    if not (weights := lane.weights_audit):
         return
     if weights.missing.count and not weights.unused_scales.count:
         yield MISSING_WEIGHTS.at(
@@ -145,7 +145,7 @@ def stale_files(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
 
 
 def leftovers(lane: LaneTrace) -> Iterator[Finding]:
-    if not (weights := lane.audit and lane.audit.weights):
+    if not (weights := lane.weights_audit):
         return
     if weights.shadowed:
         is_newer = weights.shadowed_is_newer
@@ -202,7 +202,7 @@ def vocab_mismatch(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     spare = set(facts.own_stops) - {facts.turn_end_id}
     stops = (each for each in items(lane.settings.get("stop")) if isinstance(each, int) and each not in spare)
     lacks_a_stop = next((each for each in stops if rows <= each < size), None)
-    if misshapen := [each for each in getattr(lane.audit.weights, "misshapen", []) if each.of_vocabulary]:
+    if misshapen := [each for each in getattr(lane.weights_audit, "misshapen", []) if each.of_vocabulary]:
         message, is_error = f"{shapes(misshapen)} vocab_size in config.json is wrong, so it cannot be loaded.", True
     elif differing:
         message = f"{sizes}, and {differing:,} ids stand for other text than in the model's own tokenizer."
@@ -243,7 +243,7 @@ def vocab_mismatch(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
 
 def first_spare_row(lane: LaneTrace) -> int | None:
     """A hot sampler may stray past the tokenizer's last id, but no healthy model prefers such a row."""
-    if not (lane.audit and lane.audit.vocabulary) or (lane.audit.weights and lane.audit.weights.missing.count):
+    if not (lane.audit and lane.audit.vocabulary) or (lane.weights_audit and lane.weights_audit.missing.count):
         return None
     picks = list(zip(lane.tokens.id, lane.tokens.rank, strict=True))
     # A model that is broken in another way comes to every row sooner or later.

@@ -9,7 +9,7 @@ import torch
 
 from workbench.checkpoints.audit.tensor_stats import Stats
 from workbench.checkpoints.finding import MODEL_WEIGHTS, Checkpoint
-from workbench.checkpoints.model_class import auto_class
+from workbench.checkpoints.model_class import without_weights
 from workbench.checkpoints.models import LoadOptions, dtype_name, empty_model, from_pretrained
 from workbench.checkpoints.progress import reporting_load, without_warnings
 from workbench.checkpoints.quantized.matrices import dequantized
@@ -91,8 +91,7 @@ def is_silent_at_zero(norm: Any) -> bool:
 
 
 def gguf_skeleton(config: Any, stats: Stats) -> Skeleton:
-    with without_warnings(), torch.device("meta"):
-        model = auto_class(config, text_only=True).from_config(config)
+    model = without_weights(config, text_only=True)
     shapes = {name: list(weight.shape) for name, weight in model.named_parameters()}
     misshapen = [
         (name, stats[name].shape, shape)

@@ -14,8 +14,8 @@ import torch
 from pydantic import TypeAdapter
 
 from workbench.checkpoints.cache_folder import cached_on_disk, file_identity
-from workbench.checkpoints.gguf.tensors import GgufModel, Slice
-from workbench.checkpoints.tensors import slices_of
+from workbench.checkpoints.gguf.tensors import GgufModel
+from workbench.checkpoints.tensors import Slice, slices_of
 from workbench.schema.audit import FLOAT16_MAX, BadValues
 from workbench.schema.progress import OnProgress, Progress
 

@@ -19,14 +19,16 @@ _PLAIN, _STANDS_OUT = 1.15, 2
 _ROUNDED_ALONE = re.compile(r"I?Q\d.*|nf4")
 
 
+def with_its_spike(found: TensorDiff, good: LaneWeights, bad: LaneWeights) -> TensorDiff:
+    sides = good.tensors[found.name], bad.tensors[found.name]
+    if not _is_only_rounded(found, sides[0].shape, [each.stored_as for each in sides]):
+        return found
+    return replace(found, spike=_spike(*(side.read(found.name, slice(_ROWS))[:, :_COLUMNS] for side in (good, bad))))
+
+
 def with_hidden_updates(found: list[TensorDiff], good: LaneWeights, bad: LaneWeights) -> list[TensorDiff]:
-    stored = {each.name: [side.tensors[each.name].stored_as for side in (good, bad)] for each in found}
-    spikes = {
-        each.name: _spike(*(side.read(each.name, slice(_ROWS))[:, :_COLUMNS] for side in (good, bad)))
-        for each in found
-        if _is_only_rounded(each, good.tensors[each.name].shape, stored[each.name])
-    }
-    kinds = (kind for name in spikes for kind in stored[name] if bits_of(kind))
+    spikes = {each.name: each.spike for each in found if each.spike is not None}
+    kinds = (kind for name in spikes for side in (good, bad) if bits_of(kind := side.tensors[name].stored_as))
     if not spikes or not (all(map(_ROUNDED_ALONE.fullmatch, kinds)) or median(spikes.values()) < _PLAIN):
         return found
     hidden = {name for name, spike in spikes.items() if spike > _STANDS_OUT}

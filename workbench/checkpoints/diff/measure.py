@@ -7,7 +7,7 @@ import torch
 
 from workbench.analysis.storage import worst_error
 from workbench.checkpoints.diff.experts import split_like
-from workbench.checkpoints.diff.hidden_updates import with_hidden_updates
+from workbench.checkpoints.diff.hidden_updates import with_hidden_updates, with_its_spike
 from workbench.checkpoints.diff.patterns import with_its_pattern
 from workbench.checkpoints.diff.result import MOST_STEPS, TensorDiff, WeightsDiff
 from workbench.checkpoints.diff.smoothing import smoothed_like
@@ -39,7 +39,7 @@ def diff_weights(good: LaneWeights, bad: LaneWeights, on_progress: OnProgress) -
     for done, name in enumerate(names):
         if done % 8 == 0:
             on_progress(Progress("Comparing the weights", done / len(names)))
-        found.append(_measure(name, good, bad))
+        found.append(with_its_spike(_measure(name, good, bad), good, bad))
     only_in = {name: "good" if name in good.tensors else "bad" for name in good.tensors.keys() ^ bad.tensors.keys()}
     unmatched = (good.tensors.keys() | bad.tensors.keys()) - set(names)
     return WeightsDiff(with_hidden_updates(found, good, bad), sorted(unmatched, key=in_layer_order), only_in)

@@ -36,6 +36,8 @@ class TensorDiff:
     is_smoothed: bool = False
     # The error that is left, in steps of a quantized matrix's grid.
     steps: float | None = None
+    # Where rounding seems to be all: how far the error's strongest direction stands out from noise.
+    spike: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A GGUF model's tensors, dequantized one at a time, under the names and in the layout that transformers uses."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,27 +10,17 @@ from typing import Any, NamedTuple
 import gguf
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
 
 from workbench.checkpoints.gguf.header import StoredTensor, read_header
 from workbench.checkpoints.gguf.layout import as_in_transformers, cut_apart, sources_of
+from workbench.checkpoints.model_class import without_weights
+from workbench.checkpoints.tensors import Slice, row_starts
 from workbench.schema.progress import OnProgress, Progress
 from workbench.text.names import in_layer_order
 
-_SLICE_VALUES = 2**24
 _EVERY_ROW = slice(None)
 # These are the largest by far, and no converter changes them, so they can be read in slices.
 _UNCHANGED = re.compile(r".*(?:token_embd|_exps)\.weight|output\.weight")
-
-
-class Slice(NamedTuple):
-    """Some rows of a tensor, from row `start`. `stored_as` is its dtype in the file, or its GGUF type."""
-
-    name: str
-    shape: list[int]
-    stored_as: str
-    start: int
-    values: torch.Tensor
 
 
 class GgufTensor(NamedTuple):
@@ -66,10 +55,7 @@ class GgufModel:
             for file, tensor in self.stored
             for each in (cut_apart(tensor, config) if config else [tensor])
         }
-        sources: dict[str, list[str]] = {}
-        if config:
-            with torch.device("meta"):
-                sources = sources_of(AutoModelForCausalLM.from_config(config), self.architecture, set(stored))
+        sources = sources_of(without_weights(config, text_only=True), self.architecture, set(stored)) if config else {}
 
         @lru_cache(maxsize=1)
         def whole(name: str) -> torch.Tensor:
@@ -98,9 +84,8 @@ class GgufModel:
         tensors = self.tensors(config)
         for done, (name, each) in enumerate(tensors.items()):
             report(done / len(tensors))
-            rows = max(_SLICE_VALUES // math.prod(each.shape[1:]), 1)
-            for start in range(0, each.shape[0], rows):
-                yield Slice(name, each.shape, each.stored_as, start, each.rows(slice(start, start + rows)))
+            for start in (starts := row_starts(each.shape)):
+                yield Slice(name, each.shape, each.stored_as, start, each.rows(slice(start, start + starts.step)))
 
     def state_dict(self, config: Any, dtype: torch.dtype, on_progress: OnProgress) -> dict[str, torch.Tensor]:
         whole: dict[str, torch.Tensor] = {}

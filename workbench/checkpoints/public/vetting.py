@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from transformers import CONFIG_MAPPING
 
 from workbench.checkpoints.failures import loading
 from workbench.checkpoints.finding import Checkpoint
-from workbench.checkpoints.model_class import auto_class
+from workbench.checkpoints.model_class import without_weights
 from workbench.checkpoints.quantized.scheme import scheme_of
 from workbench.policy.public import AT_HOME, PublicPolicy
 from workbench.schema.errors import WorkbenchError
@@ -87,8 +86,8 @@ def _is_built_in(config: dict[str, Any]) -> bool:
 
 def vet_layout(checkpoint: Checkpoint, config: Any, public: PublicPolicy) -> None:
     """transformers makes up the weights that a file lacks, so a small file can ask for a huge model."""
-    with loading(checkpoint.name, "Check its config.json."), torch.device("meta"):
-        model = auto_class(config, text_only=False).from_config(config, trust_remote_code=False)
+    with loading(checkpoint.name, "Check its config.json."):
+        model = without_weights(config, text_only=False)
     count = sum(each.numel() for each in (*model.parameters(), *model.buffers()))
     stays_packed = (scheme := scheme_of(config)) and not scheme.is_unpacked_to_run
     check_size(checkpoint.name, count // _MOST_WEIGHTS_A_BYTE if stays_packed else count, public)

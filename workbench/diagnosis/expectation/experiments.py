@@ -126,7 +126,7 @@ def template(fault: Fault) -> Changes:
     if fault.given.chat_template_kwargs:
         changes["chat_template_kwargs off"] = {"chat_template_kwargs": None}
     # A model with an adapter too many passes in one format or another by chance.
-    weights = fault.lane.audit.weights if fault.lane.audit else None
+    weights = fault.lane.weights_audit
     is_a_guess = bool(weights and weights.holds_an_adapter and closer_format(fault.lane.training))
     cause, masks = Cause.UNDETERMINED if is_a_guess else Cause.TEMPLATE, is_a_guess or fault.has_an_appended_end
     listed = [Change(title, cause, overrides, masks=masks) for title, overrides in changes.items()]

@@ -36,5 +36,5 @@ def lost_to_quantization(trace: Trace, lane: LaneTrace) -> str | None:
 
 
 def _quantization(side: Side) -> str | None:
-    weights, precision = side.lane.audit.weights if side.lane.audit else None, precision_of(side)
+    weights, precision = side.lane.weights_audit, precision_of(side)
     return precision.storage if precision.is_quantized else weights.quantization if weights else None

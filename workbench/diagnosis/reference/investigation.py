@@ -89,15 +89,16 @@ class ReferenceInvestigation:
         for change in changes if isinstance(changes, list) else ():
             if (yield from self._try(change.overrides)):
                 what = f'The server applies a LoRA, and the gap closes with "{change.title}".'
-                effect, advice = self._against.remaining, " ".join(change.advice) if change.is_fix else _NO_LORA
-                self._add(
-                    Difference(
-                        stage="engine", cause=change.cause, what=what, effect=effect, matters=True, advice=advice
-                    )
+                self._closed_by(
+                    change.overrides, change.cause, what, " ".join(change.advice) if change.is_fix else _NO_LORA
                 )
-                self._fix, self._is_verified = change.overrides, True
                 return True
         return False
+
+    def _closed_by(self, fix: Overrides, cause: Cause, what: str, advice: str) -> None:
+        effect = self._against.remaining
+        self._add(Difference(stage="engine", cause=cause, what=what, effect=effect, matters=True, advice=advice))
+        self._fix, self._is_verified = fix, True
 
     def _try(self, fix: Overrides) -> Steps[bool]:
         title = ", ".join(f"{name} → {shortened(as_pairs({'': value})[2:], 48)}" for name, value in fix.items())
@@ -139,11 +140,7 @@ class ReferenceInvestigation:
                 cause = Cause.UNDETERMINED if change.cause is Cause.FP16_OVERFLOW else change.cause
                 what = f'The files agree, and the gap closes with "{change.title}".'
                 advice = " ".join([*in_your_tool(change.overrides, ""), *change.advice]) if change.advice else ""
-                effect = self._against.remaining
-                self._add(
-                    Difference(stage="engine", cause=cause, what=what, effect=effect, matters=True, advice=advice)
-                )
-                self._fix, self._is_verified = change.overrides, True
+                self._closed_by(change.overrides, cause, what, advice)
                 return
 
     def _search_the_server(self) -> Steps[None]:

@@ -157,7 +157,7 @@ def served_file(trace: Trace, served: LaneTrace) -> LaneTrace | None:
 
 def is_misread(file: LaneTrace) -> bool:
     """llama.cpp refuses a file that lacks a matrix. If it runs this one, it reads it in another way than we do."""
-    weights = file.audit.weights if file.audit else None
+    weights = file.weights_audit
     return weights is not None and any(name.endswith(".weight") for name in weights.missing.first)
 
 
@@ -176,6 +176,6 @@ def _is_same_file(file: Path, name: str) -> bool:
 
 def engine_rounding(server: Precision, file: LaneTrace) -> Rounding:
     is_packed = is_gguf(file.settings.get("model"))
-    stored = file.audit.weights.stored_as if file.audit and file.audit.weights else None
+    stored = file.weights_audit.stored_as if file.weights_audit else None
     storage = (_ENGINE_NOISE if bits_of(stored or "") else stored) if is_packed else server.storage
     return rounding_of(Precision(storage or "bfloat16", server.dtype))

@@ -128,7 +128,7 @@ def _plain_name(name: str) -> str:
 
 def _quantization_difference(search: Search, exchange: ServerExchange, local: LaneTrace) -> str | None:
     theirs = exchange.quantization or search.runner.settings.quantization
-    saved = local.audit.weights.quantization if local.audit and local.audit.weights else None
+    saved = local.weights_audit.quantization if local.weights_audit else None
     ours = local.settings.get("quantization") or saved
     # Servers add their kernel's name, as in `gptq_marlin`.
     if (theirs or "").partition("_")[0] == (ours or "") or (not theirs and not local.settings.get("quantization")):

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.chat.for_templates import for_template
 from workbench.chat.named_templates import Piece, named_template
-from workbench.chat.openai import mapping, read_turn
+from workbench.chat.openai import read_turn
 from workbench.checkpoints.failures import loading, summary
 from workbench.checkpoints.jinja import apply_template
 from workbench.checkpoints.placement import input_device
@@ -81,7 +81,7 @@ def batch_with_images(settings: Settings, tokenizer: Any, processor: Any) -> Bat
         raise WorkbenchError("A lane with an image runs alone. Remove `batch_with`.")
     images = [open_image(image_bytes(url)).convert("RGB") for url in images_of(settings)]
     text = render(conversation(settings), settings, tokenizer)
-    options = mapping((settings.extra_body or {}).get("mm_processor_kwargs"))
+    options = settings.processor_options
     with loading("the images", "Check that the chat template has a place for each of them."):
         inputs = dict(processor(text=[text], images=[images], add_special_tokens=False, return_tensors="pt", **options))
     ids, mask = (inputs.pop(name).tolist() for name in ("input_ids", "attention_mask"))

@@ -24,7 +24,7 @@ from workbench.engines.local.training.brought import brought_format
 from workbench.schema.audit import Audit
 from workbench.schema.conversation import images_of
 from workbench.schema.errors import WorkbenchError
-from workbench.schema.settings import Settings
+from workbench.schema.settings import PROCESSOR_OPTIONS, Settings
 from workbench.schema.trace import LaneTrace
 from workbench.schema.training import BroughtFormat, Training
 
@@ -146,7 +146,7 @@ def audit_without_model(header: LaneTrace, settings: Settings, loader: Loader, w
 def _not_applied(settings: Settings) -> Iterator[str]:
     if settings.tool_choice not in (None, "auto", "none"):
         yield "the effect of tool_choice (only a server can force a call)"
-    if (settings.extra_body or {}).keys() - {"mm_processor_kwargs"}:
+    if (settings.extra_body or {}).keys() - {PROCESSOR_OPTIONS}:
         yield "the effect of extra_body (it is for servers)"
 
 

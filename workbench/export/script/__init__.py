@@ -33,7 +33,7 @@ def script(trace: Trace, lane: LaneTrace) -> str:
         raise WorkbenchError(f'Lane "{lane.name}" sent no request, so there is none to repeat. Run the case again.')
     if (settings := settings_of(trace, lane)).endpoint:
         return server_script(lane, rebuilt_request(lane, settings), sought)
-    if lane.audit and lane.audit.weights and lane.audit.weights.needs_our_reader:
+    if lane.weights_audit and lane.weights_audit.needs_our_reader:
         raise WorkbenchError(
             f'transformers would read the GGUF file of lane "{lane.name}" as another model, so a script would not '
             "repeat it. Serve the file with llama-server and export that lane's script, or share the case."

@@ -4,7 +4,6 @@ import zlib
 from pathlib import PurePath
 
 from workbench.analysis.detectors.timing import HELD_TOKENS
-from workbench.chat.openai import mapping
 from workbench.engines.not_followed import NOT_FOLLOWED
 from workbench.export.rendering import load_template
 from workbench.export.script.faults import Sought
@@ -33,7 +32,7 @@ def local_script(trace: Trace, lane: LaneTrace, settings: Settings, sought: Soug
         prompts=prompts(lane, settings),
         template_values=(settings.chat_template_kwargs or {}) | ({"tools": settings.tools} if settings.tools else {}),
         images=images_of(settings),
-        processor_options=mapping((settings.extra_body or {}).get("mm_processor_kwargs")),
+        processor_options=settings.processor_options,
         is_multimodal=lane.is_multimodal,
         gguf=_gguf_place(settings.model or ""),
         forced=forced,

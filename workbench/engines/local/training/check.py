@@ -52,14 +52,16 @@ def check_training(
     base = replace(tuned, settings=plain) if plain else None
     is_open = reply[-1] not in ends and not lane.plan.forced
     training = Training(brought=lane.brought, base_lane=beside.name if beside and not settings.adapters else None)
-    if pairs := [*rows.rows] if rows and all(row.rejected for row in rows.rows) else []:
+    if rows and all(row.rejected for row in rows.rows):
         # Two answers do not show which of two models is the fine-tune, or that one is a copy of the other.
         is_its_base = not beside or (_is_base_of(beside, lane, loader) and settings.reference != beside.name)
         known = base if settings.adapters or is_its_base else None
-        rows, training.rows = None, len(pairs)
-        training.preference = preference(tuned, known, pairs) if known else Preference(chosen=[], rejected=[])
+        training.preference = preference(tuned, known, rows) if known else Preference(chosen=[], rejected=[])
+        training.rows = len(training.preference.chosen) or len(rows.rows)
+    # The other checks are for answers that a model was trained to give.
+    rows = None if training.preference else rows
     if not rows and not (is_open and (base or is_untrained(tuned, lane.tokenizer.hf)) and not is_toy(tuned.model)):
-        return training if pairs else None
+        return training if training.preference else None
     forms = best_forms(tuned, rows) if rows else []
     if rows:
         training.rows = len(rows.rows)
