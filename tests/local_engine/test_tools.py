@@ -146,3 +146,69 @@ def test_a_penalty_lowers_only_tokens_that_the_reply_holds(model, name):
         }
         assert token not in scores or scores[token] == pytest.approx(max(scores.values()), abs=1e-4)
     assert set(made.tokens.rank) != {1}
+
+
+# Formats of no known family: what goes around the calls, and how one call is written.
+OWN_FORMATS = {
+    "name as a key": ("<|calls|>[", '{"{{ c.name }}": {{ c.arguments | tojson }}}', ", ", "]<|/calls|>"),
+    "with an id": ("", "<call>{{ call.id }}<name>{{ c.name }}<with>{{ c.arguments | tojson }}</call>", "\n", ""),
+    "no marker": ("", "Action: {{ c.name }}\nAction Input: {{ c.arguments | tojson }}", "\n", ""),
+    "attributes": (
+        "",
+        '<use tool="{{ c.name }}" number="{{ loop.index }}">{% for k, v in c.arguments.items() %}<set key="{{ k }}">'
+        "{{ v }}</set>{% endfor %}</use>",
+        "",
+        "",
+    ),
+    "a token for quotes": (
+        "",
+        "<go>call:{{ c.name }}{{ '{' }}{% for k, v in c.arguments.items() %}{{ k }}:"
+        "{{ '<q>' + v + '<q>' if v is string else v | tojson }}{{ '' if loop.last else ',' }}{% endfor %}}<done>",
+        "",
+        "",
+    ),
+}
+TWO_CALLS = [{"city": 'São "Paulo", days: 3}', "days": 2}, {"city": "7", "days": 1}]
+
+
+def with_own_format(name):
+    opening, call, comma, closing = OWN_FORMATS[name]
+    return (
+        "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% if m.tool_calls %}"
+        f"{opening}{{% for call in m.tool_calls %}}{{% set c = call.function %}}{call}"
+        f"{{% if not loop.last %}}{{{{ {comma!r} }}}}{{% endif %}}{{% endfor %}}{closing}"
+        "{% endif %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+
+
+def written_by(model, template, calls):
+    turn = {"role": "assistant", "content": "", "tool_calls": [call_turn(each)["tool_calls"][0] for each in calls]}
+    whole = AutoTokenizer.from_pretrained(model).apply_chat_template(
+        [turn], TOOLS, chat_template=template, tokenize=False
+    )
+    return whole.partition("assistant\n")[2].partition("<|im_end|>")[0]
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_a_format_of_no_known_family_is_learned_from_the_template(model, name):
+    template = with_own_format(name)
+    text = written_by(model, template, TWO_CALLS)
+    trace = run(model, template=template, messages=ASKED, tools=TOOLS, force=text, max_new_tokens=None)
+    assert [(call.name, call.arguments) for call in trace.lanes[0].tool_calls] == [
+        ("weather", each) for each in TWO_CALLS
+    ]
+    assert (trace.lanes[0].text.strip(), reply_findings(trace)) == ("", [])
+
+
+@pytest.mark.parametrize("name", ["with an id", "attributes", "a token for quotes"])
+def test_a_call_in_a_learned_format_that_breaks_off_is_invalid(model, name):
+    template = with_own_format(name)
+    text = written_by(model, template, [{"city": "Porto", "days": 2}]).partition("rto")[0]
+    trace = run(model, template=template, messages=ASKED, tools=TOOLS, force=text, max_new_tokens=None)
+    assert "in the chat template's format" in only(trace, "tool-call-invalid").message
+
+
+def test_a_call_in_another_format_than_the_learned_one_is_left_in_the_text(model):
+    template = with_own_format("attributes")
+    trace = run(model, template=template, messages=ASKED, tools=TOOLS, force=HERMES_CALL, max_new_tokens=None)
+    assert only(trace, "tool-call-unparsed").message.endswith("Hermes's format, and the chat template uses another.")

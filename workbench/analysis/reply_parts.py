@@ -6,10 +6,11 @@ from itertools import accumulate
 from typing import Any, Self
 
 from workbench.chat.json_mode import asked_format
+from workbench.chat.learned_calls import formats_with
 from workbench.chat.openai import items
 from workbench.chat.parts import Turn
 from workbench.chat.reasoning import find_thinking
-from workbench.chat.tool_calls import find_calls
+from workbench.chat.tool_calls import WrittenCall, find_calls
 from workbench.schema.trace import CallMade, LaneTrace, TokenPart
 from workbench.text import utf8
 
@@ -29,7 +30,7 @@ def split_reply(lane: LaneTrace, parsed: Turn | None = None) -> None:
         mark(thinking.inside, "reasoning")
         lane.reasoning = raw[thinking.inside.start : thinking.inside.stop]
     lane.tool_calls, formats = [], lane.prompt_audit.call_formats if lane.prompt_audit else []
-    for written in find_calls(raw[answer_at:], tools) if (tools := offered_tools(lane)) else ():
+    for written in calls_in(raw[answer_at:], lane) if (tools := offered_tools(lane)) else ():
         if written.call and (written.format.name in formats or not formats):
             mark(range(answer_at + written.span.start, answer_at + written.span.stop), "tool_call")
             lane.tool_calls.append(CallMade.of(written.call))
@@ -38,6 +39,12 @@ def split_reply(lane: LaneTrace, parsed: Turn | None = None) -> None:
     if parsed and (parsed.reasoning or (parsed.tool_calls and tools)):
         lane.text, lane.reasoning = parsed.text, parsed.reasoning
         lane.tool_calls = list(map(CallMade.of, parsed.tool_calls))
+
+
+def calls_in(text: str, lane: LaneTrace) -> list[WrittenCall]:
+    return find_calls(
+        text, offered_tools(lane), formats_with(lane.prompt_audit.sample_calls if lane.prompt_audit else [])
+    )
 
 
 def raw_reply(lane: LaneTrace) -> tuple[str, list[int]]:

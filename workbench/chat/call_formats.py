@@ -1,7 +1,11 @@
 """How each family of models writes a tool call into its text."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from workbench.chat.parts import ToolCall
 
 _NAME = r"(?P<name>[\w.:-]{1,128})"
 
@@ -21,6 +25,8 @@ class CallFormat:
     arguments: Literal["json", "tags", "python", "bare keys"] = "json"
     # It needs no marker, so an ordinary answer may look like it.
     is_bare: bool = False
+    # Of a format that was learned from a template: from a match to its calls, and where they end.
+    reader: Callable[[re.Match[str], Sequence[Any]], tuple[list[ToolCall], int]] | None = None
 
 
 HERMES = CallFormat("Hermes", r"<tool_call>\s*+(?=[{\[]|\Z)", "<tool_call>", "hermes", "qwen25")

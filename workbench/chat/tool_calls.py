@@ -13,7 +13,7 @@ from workbench.chat.call_formats import FORMATS, CallFormat
 from workbench.chat.openai import items, mapping
 from workbench.chat.parts import ToolCall
 
-_DECODE = json.JSONDecoder(strict=False).raw_decode
+DECODE = json.JSONDecoder(strict=False).raw_decode
 _MOST_CALLS = 256
 _CLOSING = re.compile(
     r"(?:\s*(?:</(?:function|(?:\w+:)?tool_call|tool_calls|TOOLCALL|invoke|｜DSML｜\w+)>|```(?=<)|<｜tool▁calls?▁end｜>|<tool_call\|>"
@@ -44,21 +44,22 @@ class WrittenCall:
     call: ToolCall | None
 
 
-def find_calls(text: str, tools: Sequence[Any] = ()) -> list[WrittenCall]:
+def find_calls(text: str, tools: Sequence[Any] = (), formats: Sequence[CallFormat] = FORMATS) -> list[WrittenCall]:
     """In order. Markup inside code or quotation marks is being talked about, and is no call."""
     starts = sorted(
-        ((found, each) for each in FORMATS for found in islice(re.finditer(each.pattern, text), _MOST_CALLS)),
+        ((found, each) for each in formats for found in islice(re.finditer(each.pattern, text), _MOST_CALLS)),
         key=lambda pair: pair[0].start(),
     )
     calls: list[WrittenCall] = []
     for found, form in starts:
         if (calls and found.start() < calls[-1].span.stop) or is_quoted(text, found.start()):
             continue
-        made, end = _READERS[form.arguments](found, tools)
+        made, end = (form.reader or _READERS[form.arguments])(found, tools)
         if form.is_bare and "<" not in found[0] and not (made and is_blank_or_markup(text[end:])):
             continue
         # A list of any objects is written like a list of calls.
-        if form.is_bare and form.arguments == "python" and not any(each.name in functions_in(tools) for each in made):
+        is_ambiguous = form.is_bare and (form.arguments == "python" or form.reader)
+        if is_ambiguous and not any(each.name in functions_in(tools) for each in made):
             continue
         closing = _CLOSING.match(text, end)
         span = range(found.start(), closing.end() if made and closing else len(text))
@@ -80,7 +81,7 @@ def call_without_its_marker(text: str, tools: Sequence[Any]) -> str | None:
     """Without its special tokens, Mistral's format is a tool's name with its arguments straight after it."""
     if (found := re.match(r"\s*+([\w.-]{1,128})(?=\{)", text)) and found[1] in functions_in(tools):
         with suppress(ValueError, RecursionError):
-            _DECODE(text, found.end())
+            DECODE(text, found.end())
             return found[1]
     return None
 
@@ -88,7 +89,7 @@ def call_without_its_marker(text: str, tools: Sequence[Any]) -> str | None:
 def keys_without_a_name(markup: str) -> list[str]:
     """Of the first JSON object in it."""
     with suppress(ValueError, RecursionError):
-        fields = mapping(_DECODE(markup, markup.index("{"))[0])
+        fields = mapping(DECODE(markup, markup.index("{"))[0])
         return [] if "name" in fields or re.search(r"(?:function|name|to)=|sep｜>|ARGS", markup) else list(fields)
     return []
 
@@ -106,7 +107,7 @@ def is_blank_or_markup(text: str) -> bool:
 
 def _from_json(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
     try:
-        value, end = _DECODE(found.string, found.end())
+        value, end = DECODE(found.string, found.end())
     except (ValueError, RecursionError):
         return [], found.end()
     if name := found.groupdict().get("name"):
@@ -123,19 +124,27 @@ def _from_json(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCa
 
 
 def _from_tags(found: re.Match[str], tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
-    """These formats write every value bare, so only the tool's schema tells 7 from "7"."""
-    schema = mapping(mapping(functions_in(tools).get(found["name"], {}).get("parameters")).get("properties"))
     arguments, end = {}, found.end()
     while pair := _PARAMETER.match(found.string, end):
         (name, value), end = (each for each in pair.groups() if each is not None), pair.end()
-        arguments[name] = value
-        if mapping(schema.get(name)).get("type", "string") != "string":
-            with suppress(ValueError, RecursionError):
-                arguments[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+        arguments[name] = typed_value(value, name, found["name"], tools)
     is_closed = (
         found.string[end:].lstrip().startswith(("</function>", "</tool_call>", "</invoke>", "</｜DSML｜invoke>"))
     )
     return [ToolCall(found["name"], json.dumps(arguments, ensure_ascii=False))] if is_closed else [], end
+
+
+def typed_value(value: str, key: str, tool: str, tools: Sequence[Any], quote: str = "") -> Any:
+    """Where a format writes every value bare, only the tool's schema tells 7 from "7"."""
+    schema = mapping(mapping(functions_in(tools).get(tool, {}).get("parameters")).get("properties"))
+    if quote or mapping(schema.get(key)).get("type", "string") != "string":
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        with suppress(*_NOT_LITERAL):
+            return json.loads(json.dumps(ast.literal_eval(value.strip())))
+        with suppress(ValueError, RecursionError):
+            return _with_bare_keys(value, quote) if quote else value
+    return value
 
 
 def _from_python(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
@@ -175,14 +184,18 @@ class _AsJson(ast.NodeTransformer):
 def _from_bare_keys(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:
     """JSON, but for keys without quotation marks, and a token in place of those around a string."""
     written = found.string[found.end() :].partition("<tool_call|>")[0]
-    parts = written.split(_GEMMAS_QUOTE)
+    with suppress(ValueError, RecursionError):
+        arguments = json.dumps(_with_bare_keys(written, _GEMMAS_QUOTE), ensure_ascii=False)
+        return [ToolCall(found["name"], arguments)], found.end() + len(written)
+    return [], found.end()
+
+
+def _with_bare_keys(written: str, quote: str) -> Any:
+    parts = written.split(quote)
     if len(parts) > 1 or '"' not in written:
         parts[::2] = [_BARE_KEY.sub(r'"\1":', each) for each in parts[::2]]
         parts[1::2] = map(json.dumps, parts[1::2])
-    with suppress(ValueError, RecursionError):
-        arguments = json.dumps(json.loads("".join(parts)), ensure_ascii=False)
-        return [ToolCall(found["name"], arguments)], found.end() + len(written)
-    return [], found.end()
+    return json.loads("".join(parts))
 
 
 _READERS = {"json": _from_json, "tags": _from_tags, "python": _from_python, "bare keys": _from_bare_keys}

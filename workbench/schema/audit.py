@@ -159,6 +159,8 @@ class PromptAudit(Record):
     # `tools`, and keywords of `chat_template_kwargs`, that the template never reads.
     ignored: list[str] = Field(default_factory=list)
     call_formats: list[str] = Field(default_factory=list)
+    # In a format that is not known, how the template writes one stand-in call, and two.
+    sample_calls: list[str] = Field(default_factory=list)
     # The keyword that turns thinking on if it is off, or off if it is on.
     other_thinking: dict[str, bool] = Field(default_factory=dict)
     length: int = 0

@@ -13,9 +13,10 @@ from workbench.analysis.catalogue import (
 )
 from workbench.analysis.json_schema import call_problem
 from workbench.analysis.kind import detector
-from workbench.analysis.reply_parts import finished_answer, offered_tools, raw_reply
+from workbench.analysis.reply_parts import calls_in, finished_answer, offered_tools, raw_reply
 from workbench.analysis.spans import runs
 from workbench.analysis.text_finding import quotation
+from workbench.chat.learned_calls import OWN_FORMAT
 from workbench.chat.reasoning import find_thinking, lone_closing
 from workbench.chat.tool_calls import call_in_another_format, find_calls, functions_in, keys_without_a_name
 from workbench.schema.trace import CallMade, Finding, LaneTrace, Trace
@@ -32,7 +33,7 @@ def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         or (lane.is_tokenized and (lane.tool_calls or not tools))
     ):
         return
-    calls = find_calls(answer.text, tools)
+    calls = calls_in(answer.text, lane)
     # Of a local lane, a format that is not known here may be the model's own.
     if not (calls or lane.is_tokenized) and (other := call_in_another_format(answer.text, tools)):
         message = f"A call to {quotation(other[1])} is left in the text, in a format that is not known here."
@@ -53,7 +54,8 @@ def calls_in_the_text(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             yield TOOL_CALL_INVALID.at(lane, span, message, label="broken tool call", format=form.name)
         elif not form.is_bare or written.call.name in functions_in(tools):
             own = lane.prompt_audit.call_formats if lane.prompt_audit else []
-            why = f", and the chat template uses {' or '.join(own)}'s" if own else ""
+            uses = "another" if own == [OWN_FORMAT] else f"{' or '.join(own)}'s"
+            why = f", and the chat template uses {uses}" if own else ""
             message = (
                 f"A call to {quotation(written.call.name)} is left in the text. It is in {form.name}'s format{why}."
             )

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from workbench.analysis.markers import ESCAPED_BREAK
 from workbench.chat.call_formats import formats_of
+from workbench.chat.learned_calls import OWN_FORMAT
 from workbench.chat.openai import read_turn
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local import template_probes as probes
@@ -65,7 +66,9 @@ def _audit_template(audit: PromptAudit, settings: Settings, tokenizer: Tokenizer
     audit.other_thinking = probes.other_thinking(settings, tokenizer)
     scaffold = probes.scaffold(settings, tokenizer)
     audit.is_indented, audit.has_escaped_breaks = (bool(each.search(scaffold)) for each in (_INDENTED, ESCAPED_BREAK))
-    audit.call_formats = formats_of(str(settings.template or tokenizer.hf.chat_template))
+    audit.sample_calls = probes.sample_calls(settings, tokenizer) if settings.tools else []
+    source = str(settings.template or tokenizer.hf.chat_template)
+    audit.call_formats = [OWN_FORMAT] if audit.sample_calls else formats_of(source)
 
 
 def _audit_stops(

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.analysis.markers import PLAIN_MARKERS, control_markers
 from workbench.chat.for_templates import CONTINUING
+from workbench.chat.learned_calls import STAND_IN_CALL, STAND_IN_TOOL, sample_of
 from workbench.chat.left_out import LeftOut, left_out
 from workbench.chat.named_templates import named_template
 from workbench.chat.openai import items, mapping, read_turn
@@ -64,6 +65,16 @@ def lost_turns(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[L
     rendered = try_render(marked, settings, tokenizer)
     lost = left_out([*map(read_turn, marked)], rendered) if rendered else []
     return [each for each in lost if each != "system prompt"]
+
+
+def sample_calls(settings: Settings, tokenizer: Tokenizer) -> list[str]:
+    offered = settings.model_copy(update={"tools": [STAND_IN_TOOL]})
+    turns = ({"role": "assistant", "content": "", "tool_calls": [STAND_IN_CALL] * count} for count in (1, 2))
+    plain, *written = (
+        try_render([_EXCHANGE[0], each], offered, tokenizer, ask=False) for each in (_EXCHANGE[1], *turns)
+    )
+    samples = (sample_of(each, plain) if each and plain else None for each in written)
+    return [*map(str, takewhile(bool, samples))]
 
 
 def injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> str | None:
