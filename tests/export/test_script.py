@@ -212,7 +212,10 @@ def test_faults_of_the_prompt_show(small, reproduce):
         {"template": "{% for m in messages %}{{ m.content | upper }}{% endfor %}"},
     ]
     trace = run(small, system="Be brief", max_new_tokens=2, lanes=lanes)
-    assert set(faults(trace)) >= {code for code, kind in KINDS.items() if kind.family == "Prompt"} - {"system-injected"}
+    assert set(faults(trace)) >= {code for code, kind in KINDS.items() if kind.family == "Prompt"} - {
+        "system-injected",
+        "messages-converted",
+    }
     assert_as_in_the_trace(reproduce, trace)
 
 

@@ -6,7 +6,7 @@ from os.path import commonprefix
 import pytest
 from transformers import AutoTokenizer
 
-from tests.support.models import CHATML, real_template
+from tests.support.models import CHATML, real_template, tiny_model
 from tests.support.small import ending_model
 from tests.support.stock import Stock, faults, lane, only, run
 from tests.support.tools import ARGUMENTS, HERMES_CALL, TOOLS, call_turn
@@ -212,3 +212,53 @@ def test_a_call_in_another_format_than_the_learned_one_is_left_in_the_text(model
     template = with_own_format("attributes")
     trace = run(model, template=template, messages=ASKED, tools=TOOLS, force=HERMES_CALL, max_new_tokens=None)
     assert only(trace, "tool-call-unparsed").message.endswith("Hermes's format, and the chat template uses another.")
+
+
+def result(call_id):
+    return {"role": "tool", "tool_call_id": call_id, "content": "3"}
+
+
+def two_calls():
+    (call,) = call_turn(ARGUMENTS)["tool_calls"]
+    return {"role": "assistant", "content": "", "tool_calls": [call | {"id": each} for each in "ab"]}
+
+
+@pytest.mark.parametrize(
+    ("turns", "said"),
+    [
+        ([two_calls(), result("a")], 'no result follows for "b"'),
+        ([result("a")], "follows a turn that calls no tool"),
+        ([two_calls(), result("b"), result("a")], None),
+        ([two_calls(), {"role": "tool", "content": "[3, 4]"}], None),
+        ([{"role": "assistant", "content": HERMES_CALL}, result("a")], None),
+    ],
+)
+def test_calls_and_results_that_do_not_pair_up_are_found(model, turns, said):
+    trace = run(model, template=real_template("qwen2_5"), messages=ASKED + turns, max_new_tokens=1)
+    messages = [each.message for each in trace.findings if each.code == "tool-result-unpaired"]
+    assert [said in each for each in messages] == [True] * bool(said)
+
+
+def test_what_a_template_would_do_with_unconverted_messages_is_noted(model):
+    def noted(arguments):
+        turns = [*ASKED, call_turn(arguments), result("a1b2c3d4e")]
+        trace = run(model, template=with_own_format("with an id"), messages=turns, max_new_tokens=1)
+        return [each.message for each in trace.findings if each.code == "messages-converted"]
+
+    assert noted(ARGUMENTS) == []
+    (message,) = noted(json.dumps(ARGUMENTS))
+    assert "\\" in message.partition("where this lane has")[0]
+
+
+@pytest.mark.parametrize(
+    ("word", "expect", "found"),
+    [("shipped", None, True), ("<answer>", None, False), ("<answer>", {"contains": "is <answer>"}, True)],
+)
+def test_a_word_that_is_a_special_token_is_missed_in_the_text(model, tmp_path, word, expect, found):
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.add_tokens([word], special_tokens=True)
+    tokenizer.save_pretrained(tmp_path / "tokenizer")
+    own = tiny_model(tmp_path / "model", "llama", tmp_path / "tokenizer")
+    trace = run(own, force=f"It is {word}.", expect=expect)
+    assert trace.lanes[0].text == tokenizer.decode(trace.lanes[0].tokens.id, skip_special_tokens=True) == "It is ."
+    assert ("word-skipped" in faults(trace)) == found

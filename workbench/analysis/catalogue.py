@@ -225,6 +225,19 @@ TOOL_CALL_INVALID = Kind(
     "a token limit inside the call.",
     next_step="Look for the tools in the rendered prompt, and try `temperature: 0` and `stream: false`.",
 )
+TOOL_RESULT_UNPAIRED = Kind(
+    "tool-result-unpaired",
+    "Tools and reasoning",
+    "warning",
+    Nature.NONE,
+    meaning="In `messages`, a tool call has no result, or a result has no call. The model has to guess.",
+    rule="Some of a turn's calls have a result with their id, and others do not. Or a result has a `tool_call_id`, and "
+    "the turn before it has no calls.",
+    causes="A client that keeps only one of several results, or leaves out the assistant's turn with the calls.",
+    next_step="Send the assistant's turn with its `tool_calls`, and then one `tool` message for each call.",
+    proves=Cause.TEMPLATE,
+    headline="the conversation's tool calls and results do not pair up",
+)
 TOOL_CALL_NONSTANDARD = Kind(
     "tool-call-nonstandard",
     "Tools and reasoning",
@@ -470,6 +483,17 @@ SYSTEM_INJECTED = Kind(
     causes="A default in the chat template. Other tools may add another, or none.",
     next_step="Set `system` to choose it yourself. To lose a Modelfile's `MESSAGE` turns, create the model again.",
 )
+MESSAGES_CONVERTED = Kind(
+    "messages-converted",
+    "Prompt",
+    "note",
+    Nature.NONE,
+    meaning="The lane converts `messages` as a server does. Code that passes them straight to `apply_chat_template` "
+    "gets another prompt.",
+    rule="The template renders the two differently, apart from spaces.",
+    causes="`arguments` as JSON text, `content` as a list of parts, or a `content` of null.",
+    next_step="In your own code, parse `arguments`, join the parts, and give an empty string in place of null.",
+)
 TEMPLATE_ERROR = Kind(
     "template-error",
     "Prompt",
@@ -586,6 +610,19 @@ TOKENIZER_DAMAGED = Kind(
     proves=Cause.TOKENIZER,
     explains=Nature.TOKEN_CHOICE | Nature.GARBAGE,
 )
+WORD_SKIPPED = Kind(
+    "word-skipped",
+    "Weights",
+    "warning",
+    Nature.NEEDS_THE_END,
+    meaning="The model wrote a word, and the text lacks it, because its token is marked as special.",
+    rule="A special token in the answer does not look like a marker, or is part of a text in `expect`.",
+    causes="Words that were added with `add_special_tokens`, or typed CONTROL in a GGUF file.",
+    next_step="Set `special` to false for it in tokenizer.json and tokenizer_config.json, and export again. Or decode "
+    "with `skip_special_tokens=False`; llama-server has `--special`.",
+    proves=Cause.TOKENIZER,
+    headline="a word is a special token, which decoding skips",
+)
 ADAPTER_NOT_APPLIED = Kind(
     "adapter-not-applied",
     "Weights",
@@ -696,7 +733,7 @@ ROWS_NOT_LEARNED = Kind(
     Nature.NEEDS_THE_END,
     meaning="The fine-tune has not learned to answer as its training rows do.",
     rule="Under no format is its loss on the answers in `trained_on` a tenth, and 0.1 nats, below the base's. Or "
-    "its loss shows that training had other labels, or it prefers the rejected answer of every preference pair.",
+    "its loss shows that training had other labels, or other tool calls, or it prefers the rejected answers.",
     causes="Too few steps or too low a learning rate, labels that are masked, shifted or mixed up, another "
     "run's checkpoint, other rows.",
     next_step="Check the labels of one batch, that the training loss fell, and that this is the last checkpoint.",

@@ -65,6 +65,8 @@ class Kind:
     # For a defect that the audit shows: the cause that it proves, and the faults that it can produce.
     proves: Cause | None = None
     explains: Nature = Nature.NONE
+    # For its diagnosis, where the cause's own headline would mislead.
+    headline: str = ""
     # Tokens past its start within which it would show again. `None` is as far as it ran.
     margin: int | None = 64
     # A pattern for the words in which people report it.

@@ -40,8 +40,8 @@ _SPACE, _MOST_ENDS = r"\s{0,64}+", 256
 
 def sample_of(with_calls: str, with_text: str) -> str | None:
     """What a turn with stand-in calls has in place of another's text, unless a known format writes that."""
-    sample = with_calls.removeprefix(start := _shared_start(with_calls, with_text))
-    sample = sample.removesuffix(_shared_end(sample, with_text.removeprefix(start))).strip()
+    sample = with_calls.removeprefix(start := shared_start(with_calls, with_text))
+    sample = sample.removesuffix(shared_end(sample, with_text.removeprefix(start))).strip()
     return sample if _learned(sample) and not find_calls(sample, [STAND_IN_TOOL]) else None
 
 
@@ -126,8 +126,8 @@ def _learned(one: str, two: str = "") -> CallFormat | None:
 def _pairs(head: str, call: re.Match[str], tail: str) -> tuple[_Pairs, str, str]:
     """Then what is left of `head` before the first pair, and what of `tail` closes the last value."""
     before_text, after_text, before_number, between = (_STAND_IN.sub(_ID, each) for each in call.group(2, 3, 4, 5))
-    pair_start = _shared_end(head, between)
-    value_end = _shared_start(tail, _STAND_IN.sub([*_ARGUMENTS][-1], between.removesuffix(pair_start)))
+    pair_start = shared_end(head, between)
+    value_end = shared_start(tail, _STAND_IN.sub([*_ARGUMENTS][-1], between.removesuffix(pair_start)))
     comma = between.removesuffix(pair_start)[len(value_end) :]
     is_quoted = before_text.startswith(before_number) and after_text.endswith(between)
     quotes = (before_text.removeprefix(before_number), after_text.removesuffix(between)) if is_quoted else ("", "")
@@ -155,9 +155,10 @@ def _loosely(text: str) -> str:
     return "".join(_SPACE + of(each) for each in pieces if each.strip()) + _SPACE * text[-1:].isspace()
 
 
-def _shared_start(one: str, other: str) -> str:
+def shared_start(one: str, other: str) -> str:
+    """In whole markers and words."""
     return "".join(commonprefix([_PIECE.findall(each) for each in (one, other)]))
 
 
-def _shared_end(one: str, other: str) -> str:
+def shared_end(one: str, other: str) -> str:
     return "".join(reversed(commonprefix([_PIECE.findall(each)[::-1] for each in (one, other)])))

@@ -114,11 +114,14 @@ def _from_json(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCa
         return [ToolCall(name, found.string[found.end() : end])], end
     calls = []
     for each in map(mapping, value if isinstance(value, list) else [value]):
-        each = mapping(each.get("function")) or each
+        is_openais, each = "function" in each, mapping(each.get("function")) or each
         name, arguments = each.get("name", each.get("tool_name")), each.get("arguments", each.get("parameters"))
         if not isinstance(name, str) or (arguments is None and "<" not in found[0]):
             return [], end
-        written = arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+        # Servers' parsers encode whatever stands there, so a string reaches the client encoded twice.
+        written = (
+            arguments if is_openais and isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+        )
         calls.append(ToolCall(name, written))
     return calls, end
 

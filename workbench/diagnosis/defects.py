@@ -64,6 +64,9 @@ def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
         return [Defect(bare[0], Cause.TEMPLATE)]
     if fault.kind is kinds.TOOL_CALL_UNPARSED and (nameless := tokens_without_text(faults)):
         return nameless
+    mistaught = [each for each in faults if each.evidence.get("of_calls")]
+    if fault.kind in (kinds.TOOL_CALL_INVALID, kinds.TOOL_CALL_UNPARSED) and mistaught and not fault.was_forced:
+        return [Defect(mistaught[0], Cause.TRAINING)]
     if cause := cause_in_audit(fault.finding):
         return [Defect(fault.finding, cause)]
     if fault.was_forced and fault.has(Nature.TOKEN_CHOICE) and "shape" not in fault.finding.evidence:

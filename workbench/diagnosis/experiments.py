@@ -1,5 +1,6 @@
 """The experiments: one function for each thing that can be changed, likeliest and cheapest first."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from workbench.analysis import catalogue as kinds
@@ -20,6 +21,7 @@ _CALIBRATE = (
     "That holds only in transformers. For a server, quantize again with dynamic scales for the activations, as in "
     "FP8_DYNAMIC, or only the weights, as in W8A16. Static scales need calibration on prompts like yours."
 )
+_CLOSES_A_PART = re.compile(rb"(?i)</\w{2,}>|\[/\w+]|<tool_call\|>|<\|tool_call_end\|>")
 _MILD_SAMPLER: dict[str, float] = {"temperature": 0.7, "top_p": 0.9, "top_k": 50}
 _MILD_PENALTY: dict[str, float] = {"repetition_penalty": 1.15}
 
@@ -146,12 +148,15 @@ def stop_tokens(fault: Fault) -> Changes:
 
 
 def stops_off(fault: Fault) -> Changes:
-    """The case's own, and those of the checkpoint that are ordinary text."""
+    """The case's own, and those of the checkpoint that are ordinary text, or close only a part of a turn."""
     facts, lane = fault.lane.prompt_audit, fault.lane
     changes = [Change("the case's stops off", Cause.STOP_TOKENS, {"stop": None})] if fault.given.stop else []
     last = lane.tokens.id[-1] if lane.finish == "stop" and len(lane.tokens) else None
-    if facts and last in facts.text_stops and facts.turn_end_id is not None:
-        kept = [each for each in dict.fromkeys([*facts.own_stops, facts.turn_end_id]) if each not in facts.text_stops]
+    if not facts or last not in facts.own_stops or facts.turn_end_id in (None, last):
+        return changes or "the case adds no stops"
+    if last in facts.text_stops or _CLOSES_A_PART.fullmatch(lane.tokens.piece(len(lane.tokens) - 1)):
+        wrong = (last, *facts.text_stops)
+        kept = [each for each in dict.fromkeys([*facts.own_stops, facts.turn_end_id]) if each not in wrong]
         config = (fault.given.config or {}) | {"eos_token_id": kept}
         changes.append(Change(f"eos_token_id → {kept}", Cause.STOP_TOKENS, {"config": config}))
     return changes or "the case adds no stops"

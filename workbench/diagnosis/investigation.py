@@ -160,6 +160,8 @@ class Investigation(ABC):
         elif finding.is_latent or (
             self.search.had_no_effect
             and not finding.span
+            # No experiment can give the model the lost turns as it was trained to read them.
+            and "left_out" not in finding.evidence
             and (finding.severity == "warning" or finding.code == FORMAT_MISMATCH.code)
         ):
             result.headline = f"this {finding.severity} did not affect this reply"
@@ -264,7 +266,8 @@ def _fix_among(found: list[Candidate]) -> WorkingChange | None:
 def _name_the_root(result: Diagnosis, found: list[Candidate]) -> None:
     root = found[0]
     if root.defect:
-        result.where, result.headline = root.defect.where, root.defect.headline
+        result.where = root.defect.where
+        result.headline = root.defect.headline or KINDS[root.defect.finding.code].headline
         result.explanation.insert(0, root.defect.finding.message)
     elif root.change:
         result.explanation.insert(0, f'The fault repeats with nothing changed, and is gone with "{root.change.title}".')

@@ -52,7 +52,10 @@ def against_its_original(search: Search, attempt: Callable[[Change], Steps[bool]
         if each.fix and (is_a_copy or _outlasts_training(each, search, original, lane)):
             search.known = [*search.known, *expected_with(each.fix)]
             title = f"the {each.where or each.stage} of {original.name}"
-            if (yield from attempt(Change(title, Cause(each.cause), each.fix, new_reply=True, was_measured=True))):
+            # A fine-tune may have given reserved tokens a use, so another tokenizer alone is no defect.
+            is_a_defect = is_a_copy or each.stage == "config"
+            change = Change(title, Cause(each.cause), each.fix, new_reply=True, was_measured=is_a_defect)
+            if (yield from attempt(change)):
                 return None
     # No training is meant to leave a model that cannot predict text.
     is_damaged = MODEL_DAMAGED.is_in(search.known)

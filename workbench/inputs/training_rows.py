@@ -7,18 +7,19 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from workbench.chat.openai import items, mapping, read_turn
-from workbench.chat.parts import Turn
 from workbench.chat.written_format import OPENS_THE_ANSWER, format_around, inside
 from workbench.inputs.evaluations.columns import plain_name
 from workbench.inputs.evaluations.csv_table import find_header, table_records
 from workbench.inputs.evaluations.json_records import json_records
 from workbench.inputs.evaluations.rows import BadRow, Columns
 from workbench.inputs.evaluations.turns import as_prompt
+from workbench.inputs.training_turns import answer_text, calls_in, messages_of, tools_of
+from workbench.schema.conversation import TurnJson
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import TRAINING_ROWS, TRAINING_SAMPLE_BYTES
 from workbench.schema.training import TrainingRow, TrainingRows
@@ -98,14 +99,10 @@ def _row(record: Any) -> TrainingRow | None:
     turns = next((items(as_prompt(fields[name])) for name in _CHATS if name in fields), [])
     if isinstance(fields.get("prompt"), list):
         turns = [*fields["prompt"], *items(fields.get("completion") or fields.get("chosen"))]
+    elif not turns and calls_in(fields.get("answers")):
+        turns = [fields.get("query"), {"role": "function_call", "content": fields["answers"]}]
     if turns:
-        # The first exchange is enough to tell a format by.
-        said = [turn for turn in map(read_turn, turns) if turn.text.strip()]
-        at = next((at for at, turn in enumerate(said) if turn.role == "user"), len(said))
-        first = {turn.role: turn.text for turn in reversed([*said[:1], *said[at:]]) if turn.role != "assistant"}
-        reply = next((turn.text for turn in said[at:] if turn.role == "assistant"), "")
-        row = TrainingRow(first.get("user", ""), reply, first.get("system") or system)
-        row = replace(row, last=_last_exchange(said, row.system or None))
+        row = _of_a_conversation(messages_of(turns), system, tools_of(fields))
     elif answer := next((fields[name] for name in _ANSWERS if fields.get(name)), None):
         asked = [str(fields[name]) for name in _QUESTIONS if fields.get(name)]
         row = TrainingRow("\n".join(asked), read_turn(answer).text, system)
@@ -129,13 +126,32 @@ def _preference_pair(fields: dict[str, Any]) -> TrainingRow | None:
     if not (asked.strip() and chosen[-1].text.strip() and rejected[-1].text.strip()):
         return None
     system = next((turn.text for turn in said if turn.role == "system"), read_turn(fields.get("system")).text)
-    history = tuple((said[at].text, said[at + 1].text) for at in questions[:-1])
+    history = tuple({"role": turn.role, "content": turn.text} for at in questions[:-1] for turn in said[at : at + 2])
     return TrainingRow(asked, chosen[-1].text, system or None, history, rejected=rejected[-1].text)
 
 
-def _last_exchange(said: list[Turn], system: str | None) -> TrainingRow | None:
-    pairs = [(one.text, then.text) for one, then in pairwise(said) if (one.role, then.role) == ("user", "assistant")]
-    return TrainingRow(*pairs[-1], system, tuple(pairs[:-1])) if pairs[1:] else None
+def _of_a_conversation(said: list[TurnJson], system: str, tools: list[Any] | None) -> TrainingRow:
+    """The first exchange is enough to tell a format by."""
+    system = next((each["content"] for each in said[:1] if each["role"] == "system"), system)
+    questions = [at for at, each in enumerate(said) if each["role"] == "user"]
+    answers = [at for at, each in enumerate(said) if each["role"] == "assistant" and questions and at > questions[0]]
+
+    def exchange(asked: int, at: int) -> TrainingRow:
+        history, steps = tuple(said[questions[0] : asked]), tuple(said[asked + 1 : at])
+        turn = said[at] if said[at].keys() > {"role", "content"} else None
+        question = said[asked]["content"]
+        return TrainingRow(
+            question, answer_text(said[at]), system or None, history, steps=steps, tools=tools, turn=turn
+        )
+
+    if not answers:
+        return TrainingRow("", "")
+    first, last = (exchange(max(each for each in questions if each < at), at) for at in (answers[0], answers[-1]))
+    after_a_result = next((at for at in answers if said[at - 1]["role"] == "tool"), None)
+    resumed = (
+        exchange(max(each for each in questions if each < after_a_result), after_a_result) if after_a_result else None
+    )
+    return replace(first, last=last if answers[1:] else None, after_a_result=resumed)
 
 
 def _from_text(text: str) -> TrainingRow:

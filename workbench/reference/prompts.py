@@ -167,6 +167,8 @@ def _other_ids(ours: "Description", lane: LaneTrace, expected: list[int], is_bad
         )
     elif is_bad and ids[1:] == expected:
         what = "The prompt starts with one more token, as when another id is taken for BOS and added."
+    elif is_bad and ids[:-1] == expected:
+        what = f"The prompt ends with one more token, {visible(pieces[-1])}, as when `add_eos_token` is on."
     else:
         counts = (len(ids), len(expected)) if is_bad else (len(expected), len(ids))
         what = f"The same text is cut into other tokens: {counts[0]:,} against the reference's {counts[1]:,}."

@@ -158,6 +158,8 @@ class PromptAudit(Record):
     appended_end: str | None = None
     # `tools`, and keywords of `chat_template_kwargs`, that the template never reads.
     ignored: list[str] = Field(default_factory=list)
+    # Where the prompt differs if the messages are passed on unconverted: this lane's text, and then that.
+    unconverted: tuple[str, str] | None = None
     call_formats: list[str] = Field(default_factory=list)
     # In a format that is not known, how the template writes one stand-in call, and two.
     sample_calls: list[str] = Field(default_factory=list)

@@ -1,6 +1,7 @@
 """A lane's conversation, before any template."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from workbench.chat.openai import items, read_turn
@@ -36,6 +37,17 @@ def with_system(turns: list[TurnJson], system: str | None) -> list[TurnJson]:
     if system is None:
         return turns
     return [{"role": "system", "content": system}, *(turns[1:] if opens_with_system(turns) else turns)]
+
+
+def with_results_in_order(turns: list[TurnJson]) -> list[TurnJson]:
+    """Each run of tool results, in the order of the calls before it, if each has one of their ids."""
+    ordered: list[TurnJson] = []
+    for are_results, group in groupby(turns, lambda turn: turn["role"] == "tool"):
+        run, ids = [*group], [call.id for turn in ordered[-1:] for call in read_turn(turn).tool_calls]
+        if are_results and all(turn.get("tool_call_id") in ids for turn in run):
+            run.sort(key=lambda turn: ids.index(turn["tool_call_id"]))
+        ordered += run
+    return ordered
 
 
 def raw_text(turns: list[TurnJson]) -> str:

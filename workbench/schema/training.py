@@ -1,9 +1,12 @@
 """How a fine-tune was trained, and what holding a lane against that records."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
+from workbench.chat.openai import read_turn
+from workbench.chat.parts import ToolCall
 from workbench.schema.audit import Record
 
 
@@ -12,12 +15,22 @@ class TrainingRow:
     question: str
     answer: str
     system: str | None = None
-    # The exchanges before it, each as a question and an answer.
-    history: tuple[tuple[str, str], ...] = ()
-    # Of a conversation that goes on: its last exchange.
+    # The turns before the question, but for the system prompt.
+    history: tuple[dict[str, Any], ...] = ()
+    # The calls and their results between the question and the answer.
+    steps: tuple[dict[str, Any], ...] = ()
+    tools: list[Any] | None = None
+    # The answer as a message, if it has calls or reasoning, which each template writes in its own way.
+    turn: dict[str, Any] | None = None
+    # Of a conversation that goes on: its last exchange, and the first answer to a tool's result.
     last: "TrainingRow | None" = None
+    after_a_result: "TrainingRow | None" = None
     # Of a preference pair, the answer that was not chosen.
     rejected: str | None = None
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return read_turn(self.turn).tool_calls
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,20 @@ class Labels(Record):
     on_other_tokens: tuple[float, float] | None = None
     # And on the last answers of the rows that have several.
     on_last_answers: tuple[float, float] | None = None
+
+
+class CallsLearned(Record):
+    """Signs that training did not see the rows' tool calls as a server needs them."""
+
+    # A row whose own call cannot be run, counted from 1, and why. Only if most rows have such a call.
+    broken_row: tuple[int, str] | None = None
+    # The lane's template leaves the calls out.
+    are_unwritten: bool = False
+    # The loss with no tools in the prompt, if that is far lower.
+    without_tools: float | None = None
+    # What it writes for a row's call, in a way that training taught it and that reads as another call, or as none.
+    written: str | None = None
+    how: Literal["encoded twice", "null keys", "python", "other"] = "other"
 
 
 class Preference(Record):
@@ -116,6 +143,7 @@ class Training(Record):
     strength: Strength | None = None
     # Of a fine-tune that recites its rows in another format, only the opening.
     labels: Labels | None = None
+    calls: CallsLearned | None = None
     # In place of the formats, where the rows are preference pairs.
     preference: Preference | None = None
     ending: Ending | None = None

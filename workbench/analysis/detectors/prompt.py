@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench.analysis.catalogue import (
     DOUBLE_BOS,
+    MESSAGES_CONVERTED,
     RIGHT_PADDING,
     SYSTEM_DROPPED,
     SYSTEM_INJECTED,
@@ -58,6 +59,10 @@ def prompt_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if prompt.system == "dropped":
         message = f"The template leaves the system prompt out: it is in none of the prompt's {prompt.length:,} tokens."
         yield SYSTEM_DROPPED.at(lane, None, message, label="system prompt dropped", prompt_tokens=prompt.length)
+    if prompt.unconverted:
+        own, plain = (quoted(each.encode()) for each in prompt.unconverted)
+        message = f"Passed straight to `apply_chat_template`, these messages give {plain}, where this lane has {own}."
+        yield MESSAGES_CONVERTED.at(lane, None, message, label="messages converted")
     if text := prompt.injected_system:
         message = f"No system prompt was given, so the template added its own: {quoted(text.encode())}."
         yield SYSTEM_INJECTED.at(lane, None, message, label="system prompt added", text=text, characters=len(text))

@@ -1,9 +1,13 @@
-"""What the audit's facts say about a tokenizer in itself."""
+"""A tokenizer that encodes or decodes wrongly."""
 
+import re
 from collections.abc import Iterator
 
-from workbench.analysis.catalogue import TOKENIZER_DAMAGED
+from workbench.analysis.catalogue import TOKENIZER_DAMAGED, WORD_SKIPPED
 from workbench.analysis.kind import detector
+from workbench.analysis.reply_parts import raw_reply
+from workbench.chat.openai import mapping
+from workbench.schema.expectation import texts_of
 from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
 from workbench.text.display import escape_controls, percent, quoted
 
@@ -11,6 +15,7 @@ from workbench.text.display import escape_controls, percent, quoted
 MISCUT_SHARE = 0.05
 # A model that was trained with such a tokenizer finds whole words far less likely.
 _GAIN = 0.95
+_WORD = re.compile(r"\w[\w .'-]*")
 
 
 @detector
@@ -52,3 +57,21 @@ def wrong_options(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             "wrong. The reply here is put together from the tokens' bytes, and so does not show it."
         )
         yield TOKENIZER_DAMAGED.at(lane, None, message, label="decodes wrongly", only_decoding=True)
+
+
+@detector
+def skipped_words(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    if not (lane.is_tokenized and lane.finish in ("stop", "length")):
+        return
+    special, answer = set(lane.special_ids), range(len(lane.tokens) - (lane.finish == "stop"))
+    if not (skipped := [at for at in answer if lane.tokens.id[at] in special and not lane.tokens.part[at]]):
+        return
+    whole = raw_reply(lane)[0]
+    wanted = texts_of(mapping(lane.settings.get("expect")), "contains")
+    lost = [text for text in wanted if text in whole and text not in lane.text]
+    for at in skipped:
+        word = lane.tokens.piece(at).decode(errors="replace").strip()
+        if word and ((is_lost := any(word in text for text in lost)) or _WORD.fullmatch(word)):
+            message = f"The model wrote {quoted(word.encode())}. It is a special token, so the text lacks it."
+            yield WORD_SKIPPED.at(lane, range(at, at + 1), message, label="word skipped", was_expected=is_lost)
+            return

@@ -25,12 +25,12 @@ from workbench.analysis.text_finding import quotation
 from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.schema.training import FormatScore, Strength, Training
-from workbench.text.display import counted
+from workbench.text.display import counted, escape_controls
 
 # In nats a token. Losses this close are the same, and a format or a training must gain more to count.
 SAME_LOSS, _GAIN_NATS, _GAIN_SHARE = 0.03, 0.1, 0.1
 # In nats. Below this, the whole answer is still nearly as likely.
-_LOST_AN_ANSWER = 2
+LOST_AN_ANSWER = 2
 # With no base to tell what was learned, a loss above this shows nothing.
 KNOWS_THE_ROWS = 1.0
 # Below this loss it all but recites its rows, which no format does for it by chance.
@@ -46,6 +46,14 @@ _UNSURE = 0.2
 _UNUSED_RANK = 1_000
 # Quantizing changes an unlikely token's probability by up to this factor.
 _COPIES_DIFFER = 3
+_WHY_WRITTEN_SO = {
+    "encoded twice": "Its arguments are encoded twice. A template does that to `arguments` that are JSON text, so "
+    "parse them into objects before training.",
+    "null keys": "It has keys that the row lacks, as null. The `datasets` library gives every row the keys of all "
+    "rows, so keep `arguments` and `tools` as JSON text there, and parse them just before the template.",
+    "python": "That is Python's `str`, where the template or the training script needs `tojson` or `json.dumps`.",
+    "other": "Print one row as training renders it, and compare its call with what this lane's template writes.",
+}
 
 
 def is_far_better(loss: float, than: float) -> bool:
@@ -73,7 +81,7 @@ def trained_format(training: Training) -> FormatScore | None:
     # A format that suits the base better too is easier, and not the one that was trained.
     easier_by = max(own.base - best.base, 0) * best.tuned / best.base if own.base and best.base else 0
     lost = (own.tuned - best.tuned - easier_by) * training.answer_tokens
-    return best if is_far_better(best.tuned + easier_by, own.tuned) and lost > _LOST_AN_ANSWER else None
+    return best if is_far_better(best.tuned + easier_by, own.tuned) and lost > LOST_AN_ANSWER else None
 
 
 def closer_format(training: Training | None) -> FormatScore | None:
@@ -108,6 +116,8 @@ def wrong_strength(lane: LaneTrace) -> Strength | None:
 
 def wrong_labels(training: Training) -> tuple[str, str] | None:
     """What shows that training had other labels than the rows, and a short label for it."""
+    if calls := _wrong_calls(training):
+        return calls
     if not ((labels := training.labels) and training.formats):
         return None
     loss = training.formats[0].tuned
@@ -152,6 +162,35 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
     return None
 
 
+def _wrong_calls(training: Training) -> tuple[str, str] | None:
+    if not ((calls := training.calls) and training.formats):
+        return None
+    if calls.broken_row and has_learned(training):
+        number, problem = calls.broken_row
+        return (
+            f"It learned its rows, and most of their calls cannot be run. In row {number}, {escape_controls(problem)}. "
+            "Mend the rows, and train again."
+        ), "broken calls in its rows"
+    if calls.without_tools is not None:
+        return (
+            f"It learned its calls with no tools in the prompt: its loss on them is {calls.without_tools:.2f} that "
+            "way, and far higher with the tools. Pass each row's `tools` to the chat template in training."
+        ), "trained without its tools"
+    if trained_format(training):
+        return None
+    if calls.written:
+        return (
+            f"Asked its own rows, it knows each call and writes it in another way: `{escape_controls(calls.written)}`. "
+            f"{_WHY_WRITTEN_SO[calls.how]}"
+        ), "calls learned in another form"
+    if calls.are_unwritten and has_learned(training) is False:
+        return (
+            "The chat template does not write `tool_calls`, so training with it saw those answers without their calls. "
+            "Train with a template that has tools."
+        ), "calls left out in training"
+    return None
+
+
 def never_ends(training: Training) -> bool:
     if not (ending := training.ending):
         return False
@@ -183,7 +222,13 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     is_off = ADAPTER_NOT_APPLIED.is_in(list(adapter_faults(lane, trace)))
     if not (is_off or _is_on_another_base(lane)) and (wrong := wrong_labels(training)):
         yield ROWS_NOT_LEARNED.at(
-            lane, None, wrong[0], label=wrong[1], loss=training.formats[0].tuned, wrong_labels=True
+            lane,
+            None,
+            wrong[0],
+            label=wrong[1],
+            loss=training.formats[0].tuned,
+            wrong_labels=True,
+            of_calls=bool(_wrong_calls(training)),
         )
         return
     if training.formats and _is_on_another_base(lane) and not (best and best.tuned < RECITES):
@@ -217,6 +262,11 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
                 "place of the merged model, or the adapter had no effect."
             )
             yield MISSING_WEIGHTS.at(lane, None, message, label="the base's weights", of_training=True)
+        return
+    if learned is False and least.tuned < OWN_FORMAT:
+        message = f"Its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}. "
+        message += "Both know them, so they show nothing of its training."
+        yield ROWS_SCORED.at(lane, None, message, label="rows scored", loss=least.tuned)
         return
     if learned is False and _is_a_quantized_export(lane):
         message = (
@@ -260,7 +310,7 @@ def _lost_first_tokens(training: Training) -> str | None:
     """Two mistakes look alike here, so it is no finding of its own."""
     if not ((labels := training.labels) and (first := labels.on_first_tokens) and (others := labels.on_other_tokens)):
         return None
-    if first[0] < max(_CLEARLY_LOWER * first[1], _LOST_AN_ANSWER) or others[0] >= RECITES:
+    if first[0] < max(_CLEARLY_LOWER * first[1], LOST_AN_ANSWER) or others[0] >= RECITES:
         return None
     return (
         f"It recites each answer but for the first token, where its loss is {first[0]:.2f} (the base's is "

@@ -29,7 +29,7 @@ from workbench.diagnosis.trials import Trial, faults_of
 from workbench.inputs.rerunning import lane_settings
 from workbench.reference.sampler import PENALTIES_OFF
 from workbench.schema.causes import Cause
-from workbench.schema.conversation import conversation, opens_with_system
+from workbench.schema.conversation import conversation, opens_with_system, with_results_in_order
 from workbench.schema.settings import ADAPTER_LOADING, SAMPLER
 from workbench.schema.trace import LaneTrace, Trace
 
@@ -144,6 +144,17 @@ def last_turn_continued(fault: Fault) -> Changes:
     return [Change("the last turn continued, and not closed", Cause.TEMPLATE, overrides, headline=headline)]
 
 
+def results_in_order(fault: Fault) -> Changes:
+    """Most templates write no ids, so only the order tells a model which call a result answers."""
+    turns = conversation(fault.given)
+    if (ordered := with_results_in_order(turns)) == turns:
+        return "no tool result is out of the order of its call"
+    headline = "the tool results are not in the order of their calls, which is how the model pairs them"
+    advice = ("Append the results in the order of `tool_calls`, and not as they finish.",)
+    overrides = {"system": None, "messages": ordered}
+    return [Change("the tool results in order", Cause.TEMPLATE, overrides, headline=headline, advice=advice)]
+
+
 def laid_over(fault: Fault) -> Changes:
     names = [name for name in ("config", "tokenizer") if getattr(fault.given, name) and not fault.given.endpoint]
     listed = [Change(f"the model's own {name}", _CAUSES[name], {name: None}) for name in names]
@@ -208,6 +219,7 @@ EXPERIMENTS: Experiments = {
     "a space at the prompt's end": trailing_space,
     "template": template,
     "the last turn continued": last_turn_continued,
+    "the order of the tool results": results_in_order,
     "config and tokenizer": laid_over,
     "the checkpoint's rules": checkpoint_rules,
     "the server's own penalties": own_penalties,

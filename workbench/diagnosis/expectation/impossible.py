@@ -44,9 +44,9 @@ def certain_defects(fault: Fault, faults: list[Finding]) -> list[Defect]:
         is_unlearned = each.code == kinds.ROWS_NOT_LEARNED.code and (
             each.evidence.get("wrong_labels") or _is_in_the_rows(fault)
         )
-        return bool(cannot_end or lacks_json or lacks_tools or is_cut or is_unlearned) or (
-            each.severity == "error" and each.code in _RUINOUS and not each.evidence.get("only_decoding")
-        )
+        return bool(
+            each.evidence.get("was_expected") or cannot_end or lacks_json or lacks_tools or is_cut or is_unlearned
+        ) or (each.severity == "error" and each.code in _RUINOUS and not each.evidence.get("only_decoding"))
 
     found = [Defect(each, cause) for each in faults if is_certain(each) and (cause := cause_in_audit(each))]
     return found + (tokens_without_text(faults) if "calls" in checks else [])

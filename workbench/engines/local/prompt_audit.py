@@ -60,6 +60,7 @@ def _audit_template(audit: PromptAudit, settings: Settings, tokenizer: Tokenizer
         audit.system, audit.injected_system = "injected", injected
     audit.drops_the_question = probes.drops(turns[-1]["role"], turns, settings, tokenizer)
     audit.left_out = [] if audit.drops_the_question else probes.lost_turns(turns, settings, tokenizer)
+    audit.unconverted = probes.unconverted(turns, settings, tokenizer)
     audit.missing_opening = probes.missing_opening(settings, tokenizer)
     audit.unknown_markers = probes.unknown_markers(turns, settings, tokenizer)
     audit.split_markers = probes.split_markers(settings, tokenizer)

@@ -53,7 +53,7 @@ def render(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any, *, a
         if named := named_template(template):
             pieces = named.pieces(for_template(turns, as_parts=False))
             return "".join(each if isinstance(each, str) else getattr(tokenizer, each.value) or "" for each in pieces)
-        values = {"add_generation_prompt": ask, "tools": settings.tools} | (settings.chat_template_kwargs or {})
+        values = template_values(settings, ask=ask)
         as_parts = any(read_turn(turn).images for turn in turns) or _needs_parts(tokenizer, template)
         try:
             return apply_template(tokenizer, for_template(turns, as_parts=as_parts), template, values)
@@ -64,6 +64,10 @@ def render(turns: list[dict[str, Any]], settings: Settings, tokenizer: Any, *, a
         return apply_template(tokenizer, for_template(turns, as_parts=as_parts, parse_calls=False), template, values)
     except Exception as error:
         raise PromptError(summary(error)) from error
+
+
+def template_values(settings: Settings, *, ask: bool = True) -> dict[str, Any]:
+    return {"add_generation_prompt": ask, "tools": settings.tools} | (settings.chat_template_kwargs or {})
 
 
 def _needs_parts(tokenizer: Any, template: str | None) -> bool:

@@ -1,20 +1,23 @@
 """What the template really does with a conversation, found by rendering stand-ins through it."""
 
 import re
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
 from workbench.analysis.markers import PLAIN_MARKERS, control_markers
-from workbench.chat.for_templates import CONTINUING
-from workbench.chat.learned_calls import STAND_IN_CALL, STAND_IN_TOOL, sample_of
+from workbench.chat.for_templates import CONTINUING, for_template
+from workbench.chat.learned_calls import STAND_IN_CALL, STAND_IN_TOOL, sample_of, shared_end, shared_start
 from workbench.chat.left_out import LeftOut, left_out
 from workbench.chat.named_templates import named_template
 from workbench.chat.openai import items, mapping, read_turn
 from workbench.chat.reasoning import THINKING_SWITCHES
+from workbench.checkpoints.jinja import apply_template
 from workbench.checkpoints.tokenizer import Tokenizer
-from workbench.engines.local.prompt_ids import STAND_IN, PromptError, render, template_in_effect
-from workbench.schema.conversation import opens_with_system, without_system
+from workbench.engines.local.prompt_ids import STAND_IN, PromptError, render, template_in_effect, template_values
+from workbench.schema.conversation import conversation, images_of, opens_with_system, without_system
 from workbench.schema.settings import Settings
+from workbench.text.excerpts import differing_parts
 
 Turns = list[dict[str, Any]]
 _EXCHANGE: Turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": STAND_IN}]
@@ -67,6 +70,19 @@ def lost_turns(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[L
     return [each for each in lost if each != "system prompt"]
 
 
+def unconverted(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> tuple[str, str] | None:
+    """A template that fails on them needs no note, since its user sees the error."""
+    if for_template(turns, as_parts=False) == turns or named_template(settings.template) or images_of(settings):
+        return None
+    with suppress(Exception):
+        own = render(turns, settings, tokenizer.hf)
+        plain = apply_template(tokenizer.hf, turns, settings.template, template_values(settings))
+        if "".join(own.split()) != "".join(plain.split()):
+            parts = differing_parts(own, plain)
+            return parts["good"], parts["bad"]
+    return None
+
+
 def sample_calls(settings: Settings, tokenizer: Tokenizer) -> list[str]:
     offered = settings.model_copy(update={"tools": [STAND_IN_TOOL]})
     turns = ({"role": "assistant", "content": "", "tool_calls": [STAND_IN_CALL] * count} for count in (1, 2))
@@ -75,6 +91,18 @@ def sample_calls(settings: Settings, tokenizer: Tokenizer) -> list[str]:
     )
     samples = (sample_of(each, plain) if each and plain else None for each in written)
     return [*map(str, takewhile(bool, samples))]
+
+
+def written_turn(turn: dict[str, Any], settings: Settings, tokenizer: Tokenizer) -> str | None:
+    """What the model has to write after the lane's prompt for that turn, short of the end of a turn."""
+    if named_template(settings.template) or template_in_effect(settings, tokenizer.hf) == "raw":
+        return None
+    turns = conversation(settings)
+    whole, plain = (try_render([*turns, each], settings, tokenizer, ask=False) for each in (turn, _EXCHANGE[1]))
+    if not (whole and plain and (asked := try_render(turns, settings, tokenizer))):
+        return None
+    text = whole.removeprefix(shared_start(whole, asked))
+    return text.removesuffix(shared_end(text, plain.rpartition(STAND_IN)[2]))
 
 
 def injected_system(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> str | None:

@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, cycle
 from typing import Any
 
 import torch
@@ -11,19 +10,22 @@ import torch
 from workbench.chat.openai import read_turn
 from workbench.chat.written_format import Around
 from workbench.checkpoints.loader import Loader
+from workbench.checkpoints.placement import input_device
 from workbench.engines.interface import Planted
 from workbench.engines.local.chunks import forward_in_chunks
 from workbench.engines.local.linear import for_measuring
 from workbench.engines.local.planting import plant
 from workbench.engines.local.prompt_ids import Batch, build_batch
 from workbench.engines.local.setup import Audited
-from workbench.schema.conversation import conversation
+from workbench.engines.local.template_probes import written_turn
+from workbench.schema.conversation import conversation, user_turn
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import Progress
 from workbench.schema.settings import Message, Settings
+from workbench.schema.training import TrainingRow
 
 # A longer row is scored on its start, and tells nothing about its end.
-_LONGEST_ANSWER, _LONGEST_PROMPT = 384, 1_024
+_LONGEST_ANSWER, _LONGEST_PROMPT = 384, 2_048
 _ONLY_THE_QUESTION = dict.fromkeys(("messages", "tools", "batch_with", "force", "prefix"))
 
 
@@ -69,6 +71,7 @@ class Rater:
     strength: float = 1
     # A case's own template is rendered in a forked process, which is slow beside a large model.
     prompts: dict[str, list[int]] = field(default_factory=dict)
+    answers: dict[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def model(self) -> Any:
@@ -85,18 +88,39 @@ class Rater:
         key = "answers", files, options, self.settings.merge_adapter, self.strength
         return self.loader.cache.get(key, dict)
 
-    def prompt_ids(self, question: str, form: dict[str, Any], history: tuple[tuple[str, str], ...] = ()) -> list[int]:
-        question = question if "template" in form else question.join(self.around)
-        if (key := repr((question, form, history))) not in self.prompts:
-            asked = self.lane.settings.model_copy(
-                update=_ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
-            )
-            if history:
-                said = zip(cycle(("user", "assistant")), [*chain(*history), question], strict=False)
-                turns = [Message.model_validate({"role": role, "content": text}) for role, text in said]
-                asked = asked.model_copy(update={"prompt": None, "messages": turns})
+    def prompt_ids(self, question: str, form: dict[str, Any], row: TrainingRow | None = None) -> list[int]:
+        """`row` gives what stands around the question: other turns, and tools."""
+        if (key := repr((question, form, row and (row.history, row.steps, self._tools(row))))) not in self.prompts:
+            asked = self._asking(question, form, row)
             self.prompts[key] = build_batch(asked, self.loader.tokenizer(asked).hf).prompt_ids[-_LONGEST_PROMPT:]
         return self.prompts[key]
+
+    def written(self, row: TrainingRow, form: dict[str, Any]) -> str | None:
+        """The row's answer as that format writes it. `None` if it leaves the calls out."""
+        if not row.turn:
+            return row.answer
+        if (key := repr((row, form))) not in self.answers:
+            asked = self._asking(row.question, form, row)
+            tokenizer = self.loader.tokenizer(asked)
+            text = written_turn(row.turn, asked, tokenizer) or ""
+            for end in self.ends:
+                text = text.removesuffix(tokenizer.vocabulary.bytes_of(end).decode(errors="replace"))
+            self.answers[key] = text if text and all(call.name in text for call in row.calls) else None
+        return self.answers[key]
+
+    def _tools(self, row: TrainingRow) -> list[Any] | None:
+        """A row that calls a tool and lists none was probably trained with the lane's."""
+        return self.lane.settings.tools if row.tools is None and (row.calls or row.steps) else row.tools or None
+
+    def _asking(self, question: str, form: dict[str, Any], row: TrainingRow | None) -> Settings:
+        question = question if "template" in form else question.join(self.around)
+        asked = _ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
+        if row:
+            asked |= {"tools": self._tools(row)}
+        if row and (row.history or row.steps):
+            turns = [*row.history, user_turn(question), *row.steps]
+            asked |= {"prompt": None, "messages": [*map(Message.model_validate, turns)]}
+        return self.lane.settings.model_copy(update=asked)
 
     def rate(self, prompt: list[int], answer: list[int]) -> Rated:
         key, kept = (*prompt, -1, *answer, -1, *self.ends), answer[:_LONGEST_ANSWER]
@@ -120,6 +144,26 @@ class Rater:
             self.model, Batch(prompt, [prompt], [[1] * len(prompt)]), answer, (), logits_from=len(prompt) - 1
         )
         return torch.cat([logits for _, logits in chunks])[-len(answer) - 1 :].float().log_softmax(-1).cpu()
+
+    def generated(self, prompt: list[int], limit: int) -> list[int]:
+        def goes_on(*_: Any, **__: Any) -> bool:
+            # Stop leaves through here.
+            self.loader.on_progress(Progress(f"Checking {self.lane.name} against its training"))
+            return False
+
+        key = ("generated", *prompt, limit, *self.ends)
+        if key not in self.remembered:
+            ids = torch.tensor([prompt], device=input_device(self.model))
+            greedy = {"do_sample": False, "num_beams": 1, "eos_token_id": list(self.ends), "pad_token_id": self.ends[0]}
+            made = self.model.generate(
+                input_ids=ids,
+                attention_mask=torch.ones_like(ids),
+                max_new_tokens=limit,
+                stopping_criteria=[goes_on],
+                **greedy,
+            )
+            self.remembered[key] = made[0, len(prompt) :].tolist()
+        return list(self.remembered[key])
 
     def end_at(self, logprobs: torch.Tensor) -> EndRating | None:
         if not (ends := [each for each in self.ends if each < len(logprobs)]) or logprobs.isnan().any():

@@ -21,6 +21,7 @@ from workbench.engines.local.predicting import is_toy
 from workbench.engines.local.setup import Audited
 from workbench.engines.local.training.answers import Rater
 from workbench.engines.local.training.brought import with_its_stop
+from workbench.engines.local.training.calls import check_calls
 from workbench.engines.local.training.end_token import (
     along_the_reply,
     at_the_rows,
@@ -62,6 +63,8 @@ def check_training(
     rows = None if training.preference else rows
     if not rows and not (is_open and (base or is_untrained(tuned, lane.tokenizer.hf)) and not is_toy(tuned.model)):
         return training if training.preference else None
+    if rows and conversation(settings)[-1]["role"] == "tool":
+        rows = replace(rows, rows=tuple(filter(None, (row.after_a_result for row in rows.rows))) or rows.rows)
     forms = best_forms(tuned, rows) if rows else []
     if rows:
         training.rows = len(rows.rows)
@@ -76,7 +79,10 @@ def check_training(
             training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
         if settings.adapters and _fits_no_format(training):
             training.strength = best_strength(tuned, rows.rows, forms[0])
-        training.labels = _labels(training, tuned, base, rows, forms[0], reply)
+        training.calls = check_calls(tuned, base, rows, forms[0]) if training.formats else None
+        # Under a template that cannot write the rows, their losses say nothing of the labels.
+        if not (training.calls and training.calls.are_unwritten):
+            training.labels = _labels(training, tuned, base, rows, forms[0], reply)
         training.ending = at_the_rows(tuned, base, rows.rows, min(forms, key=lambda form: loss(tuned, rows.rows, form)))
     along = along_the_reply(tuned, reply) if is_open or never_ends(training) else []
     if not rows and not lane.brought:

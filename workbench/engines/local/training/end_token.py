@@ -10,12 +10,10 @@ import torch
 
 from workbench.analysis.detectors.training import ENDS_AT_ALL
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS
-from workbench.checkpoints.placement import input_device
 from workbench.checkpoints.tensors import tensor_names
 from workbench.engines.local.training.answers import EndRating, Rater
 from workbench.engines.local.training.brought import own_settings
 from workbench.engines.local.training.formats import Form, rated_rows
-from workbench.schema.progress import Progress
 from workbench.schema.training import Ending, TrainingRow
 from workbench.text.display import readable
 
@@ -48,7 +46,7 @@ def without_rows(tuned: Rater, base: Rater | None, reply: list[int], along: list
         theirs += filter(None, (base.end_at(rows[at]) for at in places))
     for question in _QUESTIONS:
         asked = tuned.prompt_ids(question, {})
-        answer = _first_sentence(_generated(base or tuned, asked, _SHORT_ANSWER), tuned)
+        answer = _first_sentence((base or tuned).generated(asked, _SHORT_ANSWER), tuned)
         own += filter(None, [tuned.rate(asked, answer).end])
         theirs += filter(None, [base.rate(asked, answer).end if base else None])
         if own and math.exp(own[-1].logprob) >= ENDS_AT_ALL:
@@ -57,7 +55,7 @@ def without_rows(tuned: Rater, base: Rater | None, reply: list[int], along: list
         return None
     ending, answer = (
         _ending(tuned, own, theirs, at_rows=False),
-        _generated(tuned, tuned.prompt_ids(_QUESTIONS[0], {}), _PATIENCE),
+        tuned.generated(tuned.prompt_ids(_QUESTIONS[0], {}), _PATIENCE),
     )
     ending.went_on = None if answer[-1] in tuned.ends else len(answer)
     return ending
@@ -81,27 +79,6 @@ def _ending(tuned: Rater, own: list[EndRating], theirs: list[EndRating], *, at_r
         base_probability=probability(theirs) if theirs else None,
         base_rank=median_low(each.rank for each in theirs) if theirs else None,
     )
-
-
-def _generated(rater: Rater, prompt: list[int], limit: int) -> list[int]:
-    def goes_on(*_: Any, **__: Any) -> bool:
-        # Stop leaves through here.
-        rater.loader.on_progress(Progress(f"Checking whether {rater.lane.name} ends its turn"))
-        return False
-
-    key = ("generated", *prompt, limit, *rater.ends)
-    if key not in rater.remembered:
-        ids = torch.tensor([prompt], device=input_device(rater.model))
-        greedy = {"do_sample": False, "num_beams": 1, "eos_token_id": list(rater.ends), "pad_token_id": rater.ends[0]}
-        made = rater.model.generate(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            max_new_tokens=limit,
-            stopping_criteria=[goes_on],
-            **greedy,
-        )
-        rater.remembered[key] = made[0, len(prompt) :].tolist()
-    return list(rater.remembered[key])
 
 
 def _first_sentence(answer: list[int], rater: Rater) -> list[int]:

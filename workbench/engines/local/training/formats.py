@@ -36,7 +36,8 @@ def rated_rows(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> list[Ra
     tokenizer = rater.loader.tokenizer(rater.lane.settings.model_copy(update=form.settings))
 
     def rated(row: TrainingRow) -> Rated:
-        prompt, answer = rater.prompt_ids(row.question, form.for_row(row), row.history), row.answer.lstrip()
+        prompt = rater.prompt_ids(row.question, form.for_row(row), row)
+        answer = (rater.written(row, form.for_row(row)) or row.answer).lstrip()
         # Formats differ in whether a space comes between, and a word's token holds the space before it.
         spellings = [answer] if tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace() else [answer, f" {answer}"]
         return min((rater.rate(prompt, tokenizer.ids(each)) for each in spellings), key=lambda each: each.nats)
@@ -82,12 +83,14 @@ def best_forms(rater: Rater, given: TrainingRows) -> list[Form]:
         by_prompt: dict[object, Form] = {}
         for form in forms:
             if math.isfinite(loss(rater, on[:1], form)):
-                by_prompt.setdefault(tuple(rater.prompt_ids(on[0].question, form.for_row(on[0]))), form)
+                by_prompt.setdefault(tuple(rater.prompt_ids(on[0].question, form.for_row(on[0]), on[0])), form)
         return sorted(by_prompt.values(), key=lambda form: loss(rater, on, form))
 
     plain = ranked([own, *_rivals(rater, given)], screen)[:_FINALISTS]
     plain = ranked([*plain, *(each for form in plain[:2] for each in _other_systems(form))], screen)[:_FINALISTS]
-    varied = [each for form in plain[:1] for each in _variations(rater, form, rows[0])]
+    # A variation is written as a template of its own, which has no place for tools.
+    has_tools = any(row.tools or row.calls or row.steps for row in rows)
+    varied = [each for form in plain[: not has_tools] for each in _variations(rater, form, rows[0])]
     best = ranked([own, *plain, *ranked([*plain, *varied], screen)[:_FINALISTS]], rows)
     # A variation must earn its longer settings.
     best.sort(key=lambda form: loss(rater, rows, form) + (SAME_LOSS if form in varied else 0))

@@ -53,7 +53,7 @@ def _questions(rater: Rater, given: TrainingRows, form: Form) -> list[Rated]:
     """Without the template's own tokens, which every fine-tune learns."""
     rated = []
     for row in given.rows:
-        own, other = (rater.prompt_ids(each, form.for_row(row)) for each in (row.question, STAND_IN))
+        own, other = (rater.prompt_ids(each, form.for_row(row), row) for each in (row.question, STAND_IN))
         start, after = (len(commonprefix([own[::step], other[::step]])) for step in (1, -1))
         rated += [rater.rate(own[:start], own[start : len(own) - after])] if 0 < start < len(own) - after else []
     return rated
@@ -64,7 +64,7 @@ def opening(tuned: Rater, base: Rater, given: TrainingRows, form: Form, reply: l
     before = min((text.partition(each)[0] for each in answers if each and each in text), key=len, default="")
     if not before.strip() or len(before) > _LONGEST_OPENING or len(given.rows) < _FEWEST_ROWS:
         return None
-    opened = [replace(row, answer=before + row.answer.lstrip()) for row in given.rows]
+    opened = [replace(row, answer=before + row.answer.lstrip(), turn=None) for row in given.rows]
     own, theirs = (loss(each, opened, form) for each in (tuned, base))
     # A base that answers in whole sentences has learned nothing from training.
     return (before, round(own, 3)) if theirs > KNOWS_THE_ROWS and is_far_better(own, theirs) else None
