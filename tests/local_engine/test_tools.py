@@ -1,15 +1,17 @@
 """Tools and reasoning, with each family's real chat template as the judge of what a call looks like."""
 
 import json
+from functools import partial
 from os.path import commonprefix
 
 import pytest
 from transformers import AutoTokenizer
 
+import workbench
 from tests.support.models import CHATML, real_template, tiny_model
 from tests.support.small import ending_model
-from tests.support.stock import Stock, faults, lane, only, run
-from tests.support.tools import ARGUMENTS, HERMES_CALL, TOOLS, call_turn
+from tests.support.stock import Stock, case, faults, lane, only, run
+from tests.support.tools import ARGUMENTS, CITY, HERMES_CALL, TOOLS, call_turn
 
 FAMILIES = [
     "qwen2_5",
@@ -212,6 +214,29 @@ def test_a_call_in_another_format_than_the_learned_one_is_left_in_the_text(model
     template = with_own_format("attributes")
     trace = run(model, template=template, messages=ASKED, tools=TOOLS, force=HERMES_CALL, max_new_tokens=None)
     assert only(trace, "tool-call-unparsed").message.endswith("Hermes's format, and the chat template uses another.")
+
+
+@pytest.mark.parametrize(("more", "severities"), [({}, ["warning"]), ({"additionalProperties": True}, [])])
+def test_an_argument_that_the_tool_does_not_list_is_a_warning_unless_it_takes_any(model, more, severities):
+    tools = [{"type": "function", "function": TOOLS[0]["function"] | {"parameters": CITY | more}}]
+    trace = forced(model, "qwen2_5", HERMES_CALL.replace('"days"', '"hours"'), tools=tools)
+    assert [each.severity for each in trace.findings if each.code == "tool-call-invalid"] == severities
+
+
+def test_a_template_with_tools_and_no_generation_prompt_is_mended_and_not_replaced(model, tmp_path):
+    whole = with_own_format("with an id")
+    template = whole.partition("{% if add_generation_prompt %}")[0]
+    trace = workbench.diagnose(case(model, tools=TOOLS, max_new_tokens=2, tokenizer=saved(model, template, tmp_path)))
+    (diagnosis,) = [each for each in trace.diagnoses if each.finding == "template-mismatch"]
+    (fix,) = [each.change for each in diagnosis.experiments if "template" in (each.change or {})]
+    render = partial(AutoTokenizer.from_pretrained(model).apply_chat_template, ASKED, TOOLS, add_generation_prompt=True)
+    assert render(chat_template=fix["template"]) == render(chat_template=whole)
+
+
+def saved(model, template, folder):
+    AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+    (folder / "chat_template.jinja").write_text(template)
+    return str(folder)
 
 
 def result(call_id):

@@ -220,7 +220,7 @@ TOOL_CALL_INVALID = Kind(
     Nature.PARSING | Nature.TOKEN_CHOICE | Nature.COMPUTATION | Nature.NEEDS_THE_END,
     meaning="A tool call cannot be run: it is not well-formed, or does not fit `tools`.",
     rule="The name is not in `tools`, or the arguments are not a JSON object that fits the tool's schema. A schema's "
-    "regular expressions and remote references are not checked.",
+    "regular expressions and remote references are not checked. A key that the tool does not list is a warning.",
     causes="A model that was not trained on these tools, a template that leaves them out, a faulty streaming parser, "
     "a token limit inside the call.",
     next_step="Look for the tools in the rendered prompt, and try `temperature: 0` and `stream: false`.",

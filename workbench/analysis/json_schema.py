@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from workbench.chat.json_mode import is_unfinished
+from workbench.chat.openai import mapping
 from workbench.chat.parts import ToolCall
 from workbench.chat.tool_calls import functions_in
 from workbench.schema.trace import CallMade
@@ -21,6 +22,13 @@ def call_problem(call: CallMade, tools: object) -> str | None:
     if not isinstance(call.arguments, dict):
         return "its arguments are not a JSON object"
     return _without_patterns(call.arguments, offered.get(call.name, {}).get("parameters"))
+
+
+def unlisted_keys(call: CallMade, tools: object) -> list[str]:
+    """A schema allows them unless it says otherwise, and a function that is called with them fails."""
+    schema = mapping(functions_in(tools).get(call.name, {}).get("parameters"))
+    is_plain = "properties" in schema and schema.keys() <= {"type", "properties", "required", "title", "description"}
+    return [key for key in mapping(call.arguments) if key not in mapping(schema["properties"])] if is_plain else []
 
 
 def is_encoded_twice(call: CallMade) -> bool:

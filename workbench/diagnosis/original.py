@@ -4,6 +4,7 @@ It may be a fine-tune of that model, so only what no training changes can be bla
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from workbench.analysis.catalogue import MODEL_DAMAGED
@@ -55,6 +56,8 @@ def against_its_original(search: Search, attempt: Callable[[Change], Steps[bool]
             # A fine-tune may have given reserved tokens a use, so another tokenizer alone is no defect.
             is_a_defect = is_a_copy or each.stage == "config"
             change = Change(title, Cause(each.cause), each.fix, new_reply=True, was_measured=is_a_defect)
+            if each.stage == "tokens":
+                change = replace(change, headline=Cause.TOKENIZER.headline, advice=(each.what,))
             if (yield from attempt(change)):
                 return None
     # No training is meant to leave a model that cannot predict text.

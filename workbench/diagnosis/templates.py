@@ -55,6 +55,9 @@ def lacks_its_markers(lane: LaneTrace) -> bool:
 def usual_template(fault: Fault) -> dict[str, Overrides]:
     """In place of a checkpoint's own that is broken, by its title."""
     facts = fault.lane.prompt_audit
+    # No named template has tools.
+    if facts and facts.with_the_opening and facts.call_formats:
+        return {"the template with a generation prompt": {"template": facts.with_the_opening}}
     usual = _BY_TURN_END.get(facts.turn_end or "") if facts and not fault.given.template else None
     return {f"template → {usual}": {"template": usual}} if usual else {}
 

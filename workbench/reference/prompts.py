@@ -10,6 +10,7 @@ from workbench.analysis.catalogue import PROMPT_TRUNCATED
 from workbench.chat.openai import mapping
 from workbench.chat.reasoning import THINKING_SWITCHES, skips_thinking
 from workbench.engines.interface import Planted
+from workbench.reference.prompt_texts import other_prompt
 from workbench.reference.standard_prompts import WITH_TOOLS
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
 from workbench.schema.causes import Cause
@@ -17,7 +18,6 @@ from workbench.schema.reference import Difference, Stage
 from workbench.schema.server import READS_GGUF
 from workbench.schema.trace import LaneTrace
 from workbench.text.display import quoted, visible
-from workbench.text.excerpts import differing_parts
 from workbench.text.names import is_gguf
 
 if TYPE_CHECKING:
@@ -53,13 +53,10 @@ def prompt_stages(
     if text is not None and text.removeprefix(skipped) != ours.text.removeprefix(skipped):
         expected = ids_here(ours, text, lane)
         sides = (ours.text, text) if is_bad else (text, ours.text)
-        difference = Difference(
-            stage="prompt text",
-            cause=Cause.TEMPLATE,
-            what="The chat template renders another prompt.",
-            fix=_template_fix(ours, lane) if is_bad else None,
-            advice=template_advice(lane.server.software) if lane.server and is_bad else _COPY_THE_TEMPLATE,
-        )
+        software = lane.server.software if lane.server and is_bad else None
+        advice = template_advice(software) if lane.server and is_bad else _COPY_THE_TEMPLATE
+        difference = other_prompt(*sides, advice, software)
+        difference.fix = _template_fix(ours, lane) if is_bad else None
         if lane.server and len(ours.lane.prompt_ids) > (lane.server.context_length or math.inf) >= len(expected):
             difference.cause, difference.advice = Cause.CONTEXT_LENGTH.value, PROMPT_TRUNCATED.next_step
             difference.what = "The server drops turns that do not fit its context length."
@@ -76,7 +73,7 @@ def prompt_stages(
         ):
             difference.what += " It has the Modelfile's own system prompt."
             difference.advice = f"Correct `SYSTEM` in the Modelfile. If a difference stays: {difference.advice}"
-        suspects.append(Suspect(difference.model_copy(update=differing_parts(*sides)), Planted(prompt_ids=expected)))
+        suspects.append(Suspect(difference, Planted(prompt_ids=expected)))
     rendered = (
         not_observed("prompt text", "the server does not show it")
         if text is None
@@ -150,11 +147,11 @@ def _other_ids(ours: "Description", lane: LaneTrace, expected: list[int], is_bad
     ]
     if ids == expected and not renumbered:
         return None
+    near = slice(at := len(commonprefix([ids, expected])), at + _TOKENS_SHOWN)
     if ids == expected:
         token, piece = renumbered[0]
         shown = [_listed([token], [vocabulary.bytes_of(token)]), _listed([token], [piece])]
     else:
-        near = slice(at := len(commonprefix([ids, expected])), at + _TOKENS_SHOWN)
         shown = [
             _listed(expected[near], list(map(vocabulary.bytes_of, expected[near]))),
             _listed(ids[near], pieces[near]),
@@ -169,6 +166,18 @@ def _other_ids(ours: "Description", lane: LaneTrace, expected: list[int], is_bad
         what = "The prompt starts with one more token, as when another id is taken for BOS and added."
     elif is_bad and ids[:-1] == expected:
         what = f"The prompt ends with one more token, {visible(pieces[-1])}, as when `add_eos_token` is on."
+    elif (
+        is_bad
+        and (marker := next((each for each in expected[near][:1] if each in vocabulary.special_ids), None)) is not None
+    ):
+        what = f"The special token {visible(vocabulary.bytes_of(marker))} is not read as one token."
+    elif (
+        is_bad
+        and pieces[near]
+        and pieces[near][0].startswith(b" ")
+        and not vocabulary.join(expected[near]).startswith(b" ")
+    ):
+        what = "The tokenizer puts in a space that the text lacks, as `add_prefix_space` or `legacy` does."
     else:
         counts = (len(ids), len(expected)) if is_bad else (len(expected), len(ids))
         what = f"The same text is cut into other tokens: {counts[0]:,} against the reference's {counts[1]:,}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from workbench.analysis.comparison import Gap, gap_between
 from workbench.reference.pairing import Pairing, Side
 from workbench.reference.positions import record_gap
+from workbench.reference.prompt_texts import other_prompt
 from workbench.reference.prompts import template_advice
 from workbench.reference.rounding import allowed_gap, precision_of, rounding_of
 from workbench.reference.sampler import by_picks
@@ -54,9 +55,7 @@ def _prompts(pairing: Pairing, against: Against) -> list[Examined]:
     texts = [(each.server and each.server.prompt_text) or each.prompt_text for each in (good, bad)]
     found: Difference | None = None
     if texts[0] and texts[1] and texts[0] != texts[1]:
-        what, advice = "The chat template renders another prompt.", template_advice(pairing.bad.software)
-        found = Difference(stage="prompt text", cause=Cause.TEMPLATE, what=what, advice=advice)
-        found = found.model_copy(update=differing_parts(texts[0], texts[1]))
+        found = other_prompt(texts[0], texts[1], template_advice(pairing.bad.software), pairing.bad.software)
     elif good.prompt_ids and bad.prompt_ids and good.prompt_ids != bad.prompt_ids:
         cause, counts = (
             Cause.TOKENIZER if all(texts) else Cause.TEMPLATE,

@@ -15,6 +15,7 @@ from workbench.reference.rounding import Precision, allowed_gap, precision_of, r
 from workbench.reference.sampler import by_picks, by_settings
 from workbench.reference.scorer import MATTERS_NATS, NOTHING, Scorer
 from workbench.reference.suspect import Examined, Suspect, examined, not_observed
+from workbench.reference.two_servers import whole_reply
 from workbench.reference.weights import weights_stage
 from workbench.schema.causes import Cause
 from workbench.schema.errors import WorkbenchError
@@ -131,6 +132,8 @@ class Walk:
             difference.effect, difference.matters = effect, effect > max(MATTERS_NATS, self._allowed(noise))
             host = "the reference" if self._is_bad else "this lane"
             difference.proof = f"Planted in {host}, it moves the logprobs by {effect:.3f} nats."
+            if difference.only_layout and whole_reply(self._ours.lane) == whole_reply(self._reply):
+                difference.matters = False
             everything |= planted
         return everything
 

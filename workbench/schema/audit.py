@@ -151,6 +151,8 @@ class PromptAudit(Record):
     # Besides the system prompt and the last message.
     left_out: list[LeftOut] = Field(default_factory=list)
     missing_opening: str | None = None
+    # The template with that opening added.
+    with_the_opening: str | None = None
     unknown_markers: list[str] = Field(default_factory=list)
     # Markers that have a token, and that the tokenizer spells out all the same.
     split_markers: list[str] = Field(default_factory=list)

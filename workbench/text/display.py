@@ -1,5 +1,6 @@
 """Model text and figures, written so that they can be read and can do nothing else."""
 
+import json
 import re
 import unicodedata
 
@@ -42,6 +43,10 @@ def quoted(data: bytes) -> str:
     """A short one-line quotation for a sentence."""
     text = readable(data).replace("\n", "\\n").replace("\t", "\\t")
     return f'"{text[:_QUOTE_LENGTH]}…"' if len(text) > _QUOTE_LENGTH else f'"{text}"'
+
+
+def quoted_whole(text: str) -> str:
+    return escape_controls(json.dumps(text, ensure_ascii=False))
 
 
 def duration(milliseconds: float) -> str:

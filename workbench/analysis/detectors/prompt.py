@@ -13,7 +13,7 @@ from workbench.analysis.catalogue import (
 )
 from workbench.analysis.kind import detector
 from workbench.schema.trace import Finding, LaneTrace, Trace
-from workbench.text.display import counted, escape_controls, quoted
+from workbench.text.display import counted, escape_controls, quoted, quoted_whole
 
 _MARKERS_SHOWN = 4
 
@@ -60,7 +60,7 @@ def prompt_faults(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         message = f"The template leaves the system prompt out: it is in none of the prompt's {prompt.length:,} tokens."
         yield SYSTEM_DROPPED.at(lane, None, message, label="system prompt dropped", prompt_tokens=prompt.length)
     if prompt.unconverted:
-        own, plain = (quoted(each.encode()) for each in prompt.unconverted)
+        own, plain = map(quoted_whole, prompt.unconverted)
         message = f"Passed straight to `apply_chat_template`, these messages give {plain}, where this lane has {own}."
         yield MESSAGES_CONVERTED.at(lane, None, message, label="messages converted")
     if text := prompt.injected_system:

@@ -73,6 +73,8 @@ def _about_rounding(against: Against) -> str:
     if any(each.matters is None for each in against.differences):
         untested = next(each for each in against.differences if each.matters is None)
         return f"{rest} {untested.what} What that does could not be tested.".strip()
+    if layout := next((each for each in against.differences if each.only_layout), None):
+        return f"{rest} {layout.what} That explains it, and the reply is the same.".strip()
     if left > (against.allowed_unquantized or allowed):
         return (
             f"{rest} Quantization could explain that, and 16 bits could not. The server does not tell which it has, so "

@@ -11,7 +11,7 @@ from workbench.analysis.catalogue import (
     TOOL_CALL_NONSTANDARD,
     TOOL_CALL_UNPARSED,
 )
-from workbench.analysis.json_schema import call_problem
+from workbench.analysis.json_schema import call_problem, unlisted_keys
 from workbench.analysis.kind import detector
 from workbench.analysis.reply_parts import calls_in, finished_answer, offered_tools, raw_reply
 from workbench.analysis.spans import runs
@@ -82,6 +82,9 @@ def invalid_calls(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     for call in lane.tool_calls if lane.finish in ("stop", "length") else ():
         if message := why_it_cannot_run(call, lane.settings.get("tools")):
             yield TOOL_CALL_INVALID.at(lane, span, message, label="invalid tool call")
+        elif keys := unlisted_keys(call, lane.settings.get("tools")):
+            message = f"The call to {quotation(call.name)} has {quotation(keys[0])}, which that tool does not list."
+            yield TOOL_CALL_INVALID.at(lane, span, message, label="unknown argument", severity="warning")
 
 
 @detector

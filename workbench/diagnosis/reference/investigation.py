@@ -301,6 +301,8 @@ class ReferenceInvestigation:
             )
         if against.asked:
             return "the lane differs only as the case asked", []
+        if any(each.only_layout for each in against.differences):
+            return "no fault: the prompts differ only in how JSON is written", []
         # Text does not reach a vision tower's config.
         stages = ("weights", "config") if self._lane.is_multimodal else ("weights",)
         if any(each.stage in stages for each in against.differences):

@@ -25,6 +25,7 @@ from workbench.schema.progress import Progress
 from workbench.schema.settings import TRAITS, Settings
 from workbench.schema.trace import LaneTrace, Trace
 from workbench.schema.traits import OnServer
+from workbench.text.display import quoted_whole
 
 _TITLE = "the server's file, run in transformers"
 _DIFFERS = DIFFERS_FROM_REFERENCE.code
@@ -160,9 +161,18 @@ class ServedFile:
             ):
                 further = [each for each in deeper.experiments if each not in found.experiments]
                 deeper.experiments = [*found.experiments, *lead.experiments, *further]
-                deeper.explanation.append(self._named)
+                deeper.explanation += [*self._first_difference(), self._named]
                 return deeper
         return found
+
+    def _first_difference(self) -> list[str]:
+        """The file's lane is not shown, and so neither is the comparison with it."""
+        against = self._served_beside[1].against
+        shown = (each for each in (against.mattering[:1] if against else ()) if each.stage == "prompt text")
+        return [
+            f"The file's template gives {quoted_whole(each.good)}, and the server's {quoted_whole(each.bad)}."
+            for each in shown
+        ]
 
     @property
     def _served_beside(self) -> tuple[Trace, LaneTrace]:

@@ -1,5 +1,6 @@
 """The facts about the prompt that a local model really gets, and about where its reply will stop."""
 
+import json
 import re
 from itertools import takewhile
 
@@ -62,6 +63,9 @@ def _audit_template(audit: PromptAudit, settings: Settings, tokenizer: Tokenizer
     audit.left_out = [] if audit.drops_the_question else probes.lost_turns(turns, settings, tokenizer)
     audit.unconverted = probes.unconverted(turns, settings, tokenizer)
     audit.missing_opening = probes.missing_opening(settings, tokenizer)
+    if audit.missing_opening and isinstance(own := settings.template or tokenizer.hf.chat_template, str):
+        opening = json.dumps(audit.missing_opening, ensure_ascii=False)
+        audit.with_the_opening = own + "{% if add_generation_prompt %}{{ " + opening + " }}{% endif %}"
     audit.unknown_markers = probes.unknown_markers(turns, settings, tokenizer)
     audit.split_markers = probes.split_markers(settings, tokenizer)
     audit.other_thinking = probes.other_thinking(settings, tokenizer)

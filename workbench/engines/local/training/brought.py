@@ -1,6 +1,5 @@
 """The tokenizer and the chat template that an adapter was saved with, against those that its lane uses."""
 
-import json
 from contextlib import suppress
 
 from pydantic import JsonValue
@@ -15,7 +14,7 @@ from workbench.schema.conversation import conversation, images_of
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.settings import Settings
 from workbench.schema.training import BroughtFormat
-from workbench.text.display import escape_controls
+from workbench.text.display import quoted_whole
 from workbench.text.excerpts import differing_parts
 
 _TEMPLATE_FILE = "chat_template.jinja"
@@ -57,7 +56,7 @@ def brought_format(settings: Settings, loader: Loader, stops: list[int | str]) -
     ]
     if texts[0] != texts[1] and template_in_effect(theirs, trained.hf) != "raw":
         parts = differing_parts(*texts)
-        what = f"Its chat template renders {_shown(parts['good'])}, and this lane's {_shown(parts['bad'])}."
+        what = f"Its chat template renders {quoted_whole(parts['good'])}, and this lane's {quoted_whole(parts['bad'])}."
     elif added:
         what = f"Its tokenizer has {listed(names(added))}, which this lane's lacks."
     elif texts[0] == texts[1] and ids[0] != ids[1]:
@@ -80,7 +79,3 @@ def with_its_stop(
     if end is None or end in stops or named_template(changed.template):
         return overrides
     return overrides | {"stop": [*(settings.stop or []), tokenizer.vocabulary.bytes_of(end).decode(errors="replace")]}
-
-
-def _shown(text: str) -> str:
-    return escape_controls(json.dumps(text, ensure_ascii=False))
