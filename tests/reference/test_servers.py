@@ -48,6 +48,16 @@ def test_a_servers_rope_base_is_found_by_planting_it(original, serve, more):
     assert "1000000" in found.explanation[0]
 
 
+def test_a_special_token_that_the_stream_leaves_out_puts_no_blame_on_the_server(original, serve, tmp_path):
+    special, third = 9, lane(original, temperature=0).tokens.id[2]
+    model = models.altered(
+        tmp_path / "model", original, lambda made: made.lm_head.weight[special].copy_(1.01 * made.lm_head.weight[third])
+    )
+    trace, _ = diagnosed(model, serve(file=write_gguf(tmp_path / "tiny.gguf", model)), temperature=0)
+    assert [special in each.tokens.id for each in trace.lanes] == [True, False]
+    assert (severity(trace), trace.lanes[1].against.gap < 0.01) == ("note", True)
+
+
 def test_a_servers_yarn_is_found_with_its_own_factor_and_window(smol_gguf):
     with llama_server(smol_gguf, "--rope-scaling", "yarn", "--rope-scale", "16", "--yarn-orig-ctx", "512") as url:
         _, found = diagnosed(models.SMOL, {"endpoint": url, "model": "any"}, temperature=0, max_new_tokens=16)

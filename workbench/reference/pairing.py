@@ -28,12 +28,22 @@ class Side:
     @property
     def lacks_tokens(self) -> bool:
         """The rest would then be scored after another text than the model read."""
-        return has_unsent_markup(self.lane)
+        text = bytes.fromhex("".join(self.lane.tokens.bytes))
+        may_be_joined = len(text) - len(text.decode(errors="ignore"))
+        return has_unsent_markup(self.lane) or self._unstreamed > may_be_joined
+
+    @property
+    def _unstreamed(self) -> int:
+        """llama-server streams no chunk for a special token, and joins the tokens of a character."""
+        if not ((server := self.lane.server) and self.software == "llama.cpp" and server.streamed and server.logprobs):
+            return 0
+        return (server.completion_tokens or 0) - server.logprobs - (self.lane.finish == "stop")
 
     @property
     def needs_asking_whole(self) -> bool:
         """A reply that is not streamed comes with every token."""
-        return self.lacks_tokens and bool(self.lane.server and self.lane.server.logprobs and self.lane.server.streamed)
+        is_streamed = bool(self.lane.server and self.lane.server.logprobs and self.lane.server.streamed)
+        return is_streamed and (self.lacks_tokens or self._unstreamed > 0)
 
     @property
     def has_logprobs(self) -> bool:

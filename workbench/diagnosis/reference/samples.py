@@ -45,9 +45,6 @@ def sample_of(side: Side, scorer: Scorer) -> Sample | None:
         return None
     if not (side.has_logprobs or side.picks_the_likeliest):
         return None
-    # A server sends no bytes for a special token, and what follows one cannot be scored without it.
-    if "" in lane.tokens.bytes[:-1]:
-        return None
     text = lane.server.prompt_text if lane.server else None
     ids = lane.prompt_ids or (ids_here(scorer.about, text, lane) if text else None)
     asked = {name: getattr(side.given, name) for name in ("system", "prompt", "messages")}

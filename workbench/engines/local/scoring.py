@@ -92,9 +92,11 @@ def score_reply(
             # Attention spreads a NaN to the positions before it in the same call.
             if all(each.entropy is not None for each in stats) or len(ids) > _SCORED_AT_ONCE:
                 break
+    unspelled = _unspelled(reply, tokenizer.vocabulary)
     recorder = Recorder(lane := scored.lane, releases_words=False)
     for token, each in zip(ids, stats, strict=True):
-        recorder.add(token_made(lane.name, token, each, tokenizer.vocabulary))
+        made = token_made(lane.name, token, each, tokenizer.vocabulary)
+        recorder.add(replace(made, data=b"") if token in unspelled else made)
     lane.prompt_ids, lane.forced, lane.finish = batch.prompt_ids, len(ids), "stop"
     return scored
 
@@ -102,13 +104,20 @@ def score_reply(
 def _own_ids(reply: LaneTrace, tokenizer: Tokenizer) -> Iterator[int]:
     """The reply's own tokens wherever this vocabulary has them. The text between is tokenized afresh."""
     vocabulary, unmatched = tokenizer.vocabulary, b""
+    unspelled = _unspelled(reply, vocabulary)
     for token, piece in zip(reply.tokens.id, map(bytes.fromhex, reply.tokens.bytes), strict=True):
-        same = _same_token(token, piece, vocabulary)
+        same = token if token in unspelled else _same_token(token, piece, vocabulary)
         if same is not None and not unmatched:
             yield same
         elif utf8.is_whole(unmatched := unmatched + piece):
             yield from tokenizer.ids(unmatched.decode()) if unmatched else ()
             unmatched = b""
+
+
+def _unspelled(reply: LaneTrace, vocabulary: Vocabulary) -> set[int]:
+    """Special tokens that a server sends with no bytes. The rest of the reply depends on them all the same."""
+    rows = zip(reply.tokens.id[:-1], reply.tokens.bytes, strict=False)
+    return {token for token, piece in rows if token is not None and not piece and token in vocabulary.special_ids}
 
 
 def _same_token(token: int | None, piece: bytes, vocabulary: Vocabulary) -> int | None:
