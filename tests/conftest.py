@@ -76,6 +76,16 @@ def smol_gguf(tmp_path_factory):
 def short_reruns(monkeypatch):
     """A broken model's reply at the higher token limit is most of a diagnosis's time."""
     monkeypatch.setattr("workbench.diagnosis.expectation.experiments._LEAST_ROOM", 16)
+    monkeypatch.setattr("workbench.diagnosis.search._MOST_ROOM", 48)
+    monkeypatch.setattr("workbench.diagnosis.search._LEAST_ROOM", 48)
+    monkeypatch.setattr("workbench.engines.local.training.end_token._PATIENCE", 48)
+
+
+@pytest.fixture
+def no_guesses(monkeypatch):
+    """Each guess at a damaged model's fault takes a pass over a text. Their own tests try them all."""
+    monkeypatch.setattr("workbench.diagnosis.other_configs.usual_configs", lambda _: [])
+    monkeypatch.setattr("workbench.engines.local.rearranging.usual_mistakes", list)
 
 
 # Folders whose tests need nothing from outside, unless they use one of these fixtures or are marked.

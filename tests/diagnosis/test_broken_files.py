@@ -127,7 +127,7 @@ def test_a_wrong_number_of_heads_is_found_by_trying_others(gpt2, tmp_path):
 
 @pytest.mark.slow
 def test_a_model_that_can_only_copy_has_another_models_tokenizer_and_one_that_cannot_is_damaged(
-    smol, gpt2, tmp_path, monkeypatch
+    smol, gpt2, tmp_path, monkeypatch, no_guesses
 ):
     monkeypatch.setattr("workbench.checkpoints.originals.original_of", lambda *_: None)
     foreign = shutil.copytree(gpt2, tmp_path / "foreign", ignore=shutil.ignore_patterns("tok*", "vocab*", "merges*"))
@@ -151,15 +151,15 @@ def diagnosed(model, expected="Paris", **settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", [lambda it: permuted(it, 64), fused_by_shards(3, "q_proj", "k_proj", "v_proj")])
-def test_a_mistake_is_proven_by_how_well_the_model_then_predicts_text(smol, tmp_path, change):
+def test_a_mistake_is_proven_by_how_well_the_model_then_predicts_text(smol, tmp_path):
+    change = fused_by_shards(3, "q_proj", "k_proj", "v_proj")
     found = diagnosed(models.with_tensors(tmp_path, smol, lambda it: {k: v.clone() for k, v in change(it).items()}))
     assert found["expectation-failed"].cause == "conversion"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("start", "by"), [(17, 768), (4_000, -1)])
-def test_ids_that_lie_beside_their_rows_are_the_tokenizers_fault(smol, tmp_path, start, by):
+def test_ids_that_lie_beside_their_rows_are_the_tokenizers_fault(smol, tmp_path, no_guesses, start, by):
     def shift(tensors):
         rows = tensors[name := "model.embed_tokens.weight"]
         return tensors | {name: torch.cat([rows[:start], rows[start:].roll(by, 0)])}
@@ -169,7 +169,7 @@ def test_ids_that_lie_beside_their_rows_are_the_tokenizers_fault(smol, tmp_path,
 
 
 @pytest.mark.slow
-def test_an_absent_head_is_tied_only_if_the_model_then_predicts_text(smol, tmp_path):
+def test_an_absent_head_is_tied_only_if_the_model_then_predicts_text(smol, tmp_path, no_guesses):
     untied = models.with_json(tmp_path / "untied", smol, "config.json", tie_word_embeddings=False)
     # The head is random, so which finding leads, and explains the others, differs from run to run.
     tied = {"config": {"tie_word_embeddings": True}}

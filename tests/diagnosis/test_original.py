@@ -16,7 +16,7 @@ from workbench.engines.interface import RunContext
 from workbench.engines.local.engine import LocalEngine
 from workbench.schema.settings import Settings
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_reruns")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_reruns", "no_guesses")]
 ASKED = {"prompt": "What is the capital of France?", "system": "Be brief.", "dtype": "float32", "temperature": 0}
 DOWN = "model.layers.29.mlp.down_proj.weight"
 # It asks for something else than the user did, and no check on a template can know that.

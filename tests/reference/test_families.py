@@ -14,6 +14,8 @@ from workbench.checkpoints.loader import Loader
 from workbench.checkpoints.model_cache import ModelCache
 from workbench.schema.settings import Settings
 
+pytestmark = pytest.mark.usefixtures("short_reruns")
+
 SHAPE = {"hidden_size": 64, "head_dim": 16, "initializer_range": 0.15}
 ON_EXPERTS = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
 

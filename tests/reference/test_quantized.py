@@ -12,6 +12,8 @@ from tests.support import models, quantized
 from tests.support.quantized import FP8, INT4, compressed, gptq, smoothed
 from tests.support.stock import faults, only, run
 
+pytestmark = pytest.mark.usefixtures("short_reruns")
+
 INT8 = INT4 | {"num_bits": 8}
 
 

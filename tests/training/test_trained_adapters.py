@@ -25,6 +25,8 @@ from tests.support.trained import (
 )
 from workbench.analysis.detectors.training import format_fix
 
+pytestmark = pytest.mark.usefixtures("short_reruns")
+
 ASKED = {"prompt": "What is the capital of Spain?", "dtype": "float32", "template": "alpaca", "max_new_tokens": 24}
 
 

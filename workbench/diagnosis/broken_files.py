@@ -9,7 +9,7 @@ from workbench.analysis.catalogue import MODEL_DAMAGED
 from workbench.diagnosis.defects import Defect
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.original import against_its_original
-from workbench.diagnosis.other_configs import HEALTHY, MENDED, better_config, is_mended, of_the_base, text_bits
+from workbench.diagnosis.other_configs import HEALTHY, MENDED, better_config, if_mended, of_the_base, text_bits
 from workbench.diagnosis.search import Search, Steps
 from workbench.schema.causes import Cause
 from workbench.schema.errors import WorkbenchError
@@ -47,7 +47,9 @@ def _converters_mistake(search: Search, own: float) -> Defect | None:
     for mistake in (each for each in usual_mistakes() if each.is_subtle or own > MENDED):
         # A model's own code may not run with its parts moved, and then it was not made so.
         with suppress(WorkbenchError):
-            if is_mended(bits := using(partial(bits_on_a_longer_text, settings, undone=mistake)), own):
+            if (
+                bits := using(partial(bits_on_a_longer_text, settings, undone=mistake, at_most=if_mended(own)))
+            ) < math.inf:
                 return _defect(search, mistake.cause, mistake.says, mistake.remedy, (own, bits))
     search.skip(_TITLE, "none of them lets it predict ordinary text far better")
     return None
@@ -62,7 +64,7 @@ def _shifted_ids(search: Search, own: float) -> Defect | None:
     except WorkbenchError as error:
         search.skip("the token ids shifted", str(error))
         return None
-    if not is_mended(bits, own):
+    if bits > if_mended(own):
         return None
     says = f"the tokenizer's ids are {abs(by):,} too {'low' if by > 0 else 'high'}, from about id {start:,} on"
     return _defect(search, Cause.TOKENIZER, says, _OWN_TOKENIZER, (own, bits))

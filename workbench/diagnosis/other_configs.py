@@ -49,13 +49,14 @@ def tied_head(search: Search) -> Change | None:
     return _change(search, tied, f"ordinary text takes {bits:.2f} bits a byte")
 
 
-def text_bits(search: Search, values: dict[str, Any], ids: list[int] | None = None) -> float:
+def text_bits(search: Search, values: dict[str, Any], ids: list[int] | None = None, at_most: float = math.inf) -> float:
     """A token at the end of `ids`, or a byte of ordinary text."""
     from workbench.engines.local.engine import LocalEngine
     from workbench.engines.local.text_scores import bits_at_the_end, bits_on_a_longer_text
 
     settings = of_the_base(search, values)
-    score = partial(bits_at_the_end, settings, ids, _SCORED) if ids else partial(bits_on_a_longer_text, settings)
+    of_a_text = partial(bits_on_a_longer_text, settings, at_most=at_most)
+    score = partial(bits_at_the_end, settings, ids, _SCORED) if ids else of_a_text
     try:
         return LocalEngine(search.runner.context).using(score)
     except WorkbenchError:
@@ -102,8 +103,9 @@ def _for_any_text(search: Search) -> Change | None:
         *filter(None, [other_zero_points(search.fault.lane)]),
         *[{"sliding_window": None}] * bool(config.get("sliding_window")),
     ]
-    bits, best = min(((text_bits(search, each), each) for each in others), key=lambda pair: pair[0], default=(own, {}))
-    if not is_mended(bits, own):
+    scored = ((text_bits(search, each, at_most=if_mended(own)), each) for each in others)
+    bits, best = min(scored, key=lambda pair: pair[0], default=(own, {}))
+    if bits > if_mended(own):
         search.skip(_TITLE, f"none of {len(others)} usual values lets it predict ordinary text far better")
         return None
     return _change(search, best, f"ordinary text takes {bits:.2f} bits a byte instead of {own:.2f}")
@@ -146,5 +148,6 @@ def _for_the_length(search: Search) -> Change | None:
     return None
 
 
-def is_mended(bits: float, own: float) -> bool:
-    return bits <= min(_GAIN * own, MENDED)
+def if_mended(own: float) -> float:
+    """The most bits a byte that a model needs once its fault is undone."""
+    return min(_GAIN * own, MENDED)

@@ -9,18 +9,24 @@ from pydantic import TypeAdapter
 from workbench.checkpoints.cache_folder import cached_on_disk
 from workbench.checkpoints.cloning import clone_sharing_weights
 from workbench.checkpoints.loader import Loader
+from workbench.engines.local.chunks import forward_in_chunks
 from workbench.engines.local.linear import for_measuring, tune_linear_layers
 from workbench.engines.local.predicting import STORY, bits_of, is_toy, logprobs_before, text_ids
+from workbench.engines.local.prompt_ids import Batch
 from workbench.engines.local.rearranging import Mistake
 from workbench.schema.settings import Settings
 
 # Mistral put 768 control tokens before its vocabulary, and later 1,000.
 _FARTHEST_SHIFT = 1_024
+# After so many tokens, the bits so far are held against a limit.
+_LOOKS = (64, 96, 128, 192)
 _BITS = TypeAdapter[float | None](float | None)
 
 
-def bits_on_a_longer_text(settings: Settings, loader: Loader, undone: Mistake | None = None) -> float:
-    """Bits a byte. Wrong positions show here, and hardly in a short text."""
+def bits_on_a_longer_text(
+    settings: Settings, loader: Loader, undone: Mistake | None = None, at_most: float = math.inf
+) -> float:
+    """Bits a byte, or infinity once they pass `at_most`. Wrong positions show here, and hardly in a short text."""
     ids, size = _story(settings, loader)
 
     def measure() -> float | None:
@@ -28,10 +34,27 @@ def bits_on_a_longer_text(settings: Settings, loader: Loader, undone: Mistake | 
         if not _can_read(model, ids) or (undone and not undone.undo(model)):
             return None
         tune_linear_layers(model)
-        return value if math.isfinite(value := bits_of(model, ids) / size) else None
+        return value if math.isfinite(value := _bits_within(model, ids, at_most * size) / size) else None
 
-    key = loader.fingerprints(settings), loader.options(settings), ids, undone and (undone.says, undone.remedy)
+    key = (
+        loader.fingerprints(settings),
+        loader.options(settings),
+        ids,
+        str(at_most),
+        undone and (undone.says, undone.remedy),
+    )
     return cached_on_disk("story", key, _BITS, measure) or math.inf
+
+
+def _bits_within(model: Any, ids: list[int], limit: float) -> float:
+    """Most guesses at a fault leave a model so poor that the text's first part uses up the limit."""
+    batch, bits = Batch(ids[:-1], [ids[:-1]], [[1] * (len(ids) - 1)]), 0.0
+    for read, logits in forward_in_chunks(model, batch, [], _LOOKS if limit < math.inf else (), logits_from=0):
+        following = torch.tensor(ids[read.start + 1 : read.stop + 1])
+        bits += float(torch.nn.functional.cross_entropy(logits.float().cpu(), following, reduction="sum")) / math.log(2)
+        if not bits <= limit:
+            return math.inf
+    return bits
 
 
 def bits_at_the_end(settings: Settings, ids: list[int], count: int, loader: Loader) -> float:
