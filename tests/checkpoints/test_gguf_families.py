@@ -44,6 +44,13 @@ HYBRID = {"num_hidden_layers": 4, "linear_num_key_heads": 2, "linear_num_value_h
 HYBRID |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
 HYBRID_KEYS = {"ssm.conv_kernel": 4, "ssm.state_size": 16, "ssm.group_count": 2, "ssm.time_step_rank": 4}
 HYBRID_KEYS |= {"ssm.inner_size": 64, "rope.dimension_count": 8, "rope.dimension_sections": [2, 1, 1, 0]}
+MAMBA_KEYS = {"ssm.conv_kernel": 4, "ssm.state_size": 16, "ssm.inner_size": 128, "ssm.time_step_rank": 4}
+MAMBA_KEYS |= {
+    "ssm.dt_b_c_rms": True,
+    "feed_forward_length": 0,
+    "attention.head_count": 0,
+    "attention.head_count_kv": 0,
+}
 WINDOW = {"attention.sliding_window": 8}
 # The file's architecture, a model with the same tensors, and the file's own keys.
 FAMILIES = {
@@ -70,6 +77,14 @@ FAMILIES = {
         WIDE_KEYS | WINDOW | {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0},
     ),
     "phi3": ("phi3", "phi3", {}, {"rope.dimension_count": 12}),
+    "phi3 with long RoPE": (
+        "phi3",
+        "phi3",
+        {},
+        {"rope.dimension_count": 16, "rope.scaling.original_context_length": 512, "rope.scaling.attn_factor": 1.5},
+        [(f"rope_factors_{each}.weight", torch.linspace(1, 3, 8)) for each in ("long", "short")],
+    ),
+    "falcon mamba": ("mamba", "falcon_mamba", {"intermediate_size": 128, "time_step_rank": 4}, MAMBA_KEYS),
 }
 
 
@@ -96,7 +111,7 @@ def write(path, architecture, model_type, shape, keys, extra=()):
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in (KEYS | {"block_count": config.num_hidden_layers} | keys).items():
         add = {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string, list: writer.add_array}
-        add[type(value)](f"{architecture}.{key}", value)
+        (add | {bool: writer.add_bool})[type(value)](f"{architecture}.{key}", value)
     add_tokenizer(writer, AutoTokenizer.from_pretrained(SMOL))
     kind = next(each for each, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names = gguf.get_tensor_name_map(kind, config.num_hidden_layers)

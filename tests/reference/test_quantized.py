@@ -195,3 +195,10 @@ def test_a_quantized_base_is_not_said_to_have_been_trained_badly(good, tmp_path)
     trace = run(None, lanes=lanes)
     assert "The base was quantized" in only(trace, "missing-weights").message
     assert "rows-not-learned" not in faults(trace)
+
+
+def test_a_checkpoint_that_is_only_marked_sparse_runs_as_its_plain_weights(good, tmp_path):
+    sparsity = {"format": "dense", "sparsity_structure": "2:4", "targets": ["Linear"], "ignore": ["lm_head"]}
+    config = {"quant_method": "compressed-tensors", "sparsity_config": sparsity}
+    sparse = models.with_json(tmp_path, good, "config.json", quantization_config=config)
+    assert run(sparse, temperature=0).lanes[0].tokens.id == run(good, temperature=0).lanes[0].tokens.id

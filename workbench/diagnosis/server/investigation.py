@@ -81,7 +81,7 @@ class ServerInvestigation(Investigation):
         rendered = rendered_prompt(self.trace, self.fault.lane)
         self._misparsed = (yield from as_plain_completion(search, rendered)) or self._misparsed
         yield from search.singles({"streamed against not streamed": streaming} if self._misparsed else EXPERIMENTS)
-        if self._misparsed or self.fault.kind.proves:
+        if self._misparsed or self.fault.kind.proves or PROMPT_TRUNCATED.is_in(self.faults):
             search.skip("other prompts", "the cause is already known")
         elif self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
             search.skip("other prompts", "each would wait as long" if timed_out(self.fault) else CANNOT_CAUSE)
