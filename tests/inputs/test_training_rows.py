@@ -5,7 +5,7 @@ import json
 import pytest
 
 from workbench import WorkbenchError
-from workbench.inputs.training_rows import training_rows
+from workbench.inputs.training_rows import rows_for_a_case, training_rows
 
 PAIRS = [("What is größer?", "The elephant."), ("What is red?", "A cherry.")]
 ALPACA = "Below is a task.\n\n### Instruction:\n{}\n\n### Response:\n"
@@ -80,3 +80,21 @@ def test_a_greeting_a_tool_call_and_a_heading_do_not_cut_the_first_exchange():
     assert pairs_of([{"messages": [{"role": role, "content": text} for role, text in turns]}]) == [
         ("Plan?", turns[3][1])
     ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prompt": "Q", "chosen": "A", "rejected": "B"},
+        {"query": "Q", "answers": '[{"name": "f", "arguments": {}}]', "tools": '[{"name": "f"}]'},
+        {
+            "messages": [
+                {"role": role, "content": role} for role in ("system", "user", "assistant", "user", "assistant")
+            ]
+        },
+        {"instruction": "Q", "input": "more", "output": "A", "system": "S"},
+    ],
+)
+def test_rows_that_go_into_a_case_keep_all_that_is_read_and_nothing_else(tmp_path, record):
+    (file := tmp_path / "rows.jsonl").write_text(json.dumps(record | {"customer": "private"}))
+    assert rows_for_a_case(file, None) == [record]

@@ -2,6 +2,7 @@
 
 import json
 
+import pandas
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -204,3 +205,11 @@ def test_each_tools_form_of_a_call_is_read(record):
     (row,) = training_rows([record]).rows
     assert (row.question, row.tools) == ("Oslo", TOOLS)
     assert [(call.name, json.loads(call.arguments)) for call in row.calls] == [("sky", {"city": "Oslo"})]
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.jsonl.gz"])
+def test_a_packed_file_gives_the_same_rows(tmp_path, name):
+    table = pandas.DataFrame(rows())
+    table.to_parquet(tmp_path / "rows.parquet")
+    table.to_json(tmp_path / "rows.jsonl.gz", orient="records", lines=True)
+    assert training_rows(str(tmp_path / name)) == training_rows(rows())

@@ -28,7 +28,9 @@ def unlisted_keys(call: CallMade, tools: object) -> list[str]:
     """A schema allows them unless it says otherwise, and a function that is called with them fails."""
     schema = mapping(functions_in(tools).get(call.name, {}).get("parameters"))
     is_plain = "properties" in schema and schema.keys() <= {"type", "properties", "required", "title", "description"}
-    return [key for key in mapping(call.arguments) if key not in mapping(schema["properties"])] if is_plain else []
+    return (
+        [key for key in mapping(call.arguments) if mapping(schema["properties"]).get(key) is None] if is_plain else []
+    )
 
 
 def is_encoded_twice(call: CallMade) -> bool:

@@ -16,6 +16,7 @@ from workbench.chat.written_format import OPENS_THE_ANSWER, format_around, insid
 from workbench.inputs.evaluations.columns import plain_name
 from workbench.inputs.evaluations.csv_table import find_header, table_records
 from workbench.inputs.evaluations.json_records import json_records
+from workbench.inputs.evaluations.reading import Records, read_records
 from workbench.inputs.evaluations.rows import BadRow, Columns
 from workbench.inputs.evaluations.turns import as_prompt
 from workbench.inputs.training_turns import answer_text, calls_in, messages_of, tools_of
@@ -28,15 +29,32 @@ from workbench.text.display import shortened
 _CHATS = ("messages", "conversations", "conversation")
 _QUESTIONS = ("instruction", "prompt", "question", "query", "input", "context")
 _ANSWERS = ("output", "completion", "response", "answer", "chosen")
+_TABLES = (".csv", ".tsv", ".xlsx")
 _PAIR = ("chosen", "rejected")
+_FIELDS = {*_CHATS, *_QUESTIONS, *_ANSWERS, *_PAIR, "system", "tools", "functions", "answers", "text", "content"}
 _ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
 _ROWS_READ = 4 * TRAINING_ROWS
 _FORMS = "messages, ShareGPT, Alpaca, prompt and completion, chosen and rejected, or plain text"
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
-    records = sample_records(Path(os.path.expanduser(given))) if isinstance(given, str) else given  # noqa: PTH111
-    rows = list(islice(filter(None, map(_row, records)), _ROWS_READ))
+    records = _usable_records(Path(os.path.expanduser(given)) if isinstance(given, str) else given)  # noqa: PTH111
+    return _without_their_format([*filter(None, map(_row, records))])
+
+
+def rows_for_a_case(path: Path, max_bytes: int | None) -> list[Any]:
+    """A case is shared, so it gets only the rows that are scored, and only the fields that are read."""
+    records = ({"messages": each} if isinstance(each, list) else each for each in _usable_records(path, max_bytes))
+    return [
+        {name: value for name, value in each.items() if name in _FIELDS} if isinstance(each, dict) else each
+        for each in islice(records, TRAINING_ROWS)
+    ]
+
+
+def _usable_records(given: Path | list[Any], max_bytes: int | None = None) -> list[Any]:
+    """The first few that hold a row, as they were written."""
+    records = _sample_records(given, max_bytes) if isinstance(given, Path) else given
+    rows = list(islice(filter(_row, records), _ROWS_READ))
     if not rows:
         fields = (
             f" Its fields are: {shortened(', '.join(map(str, first)), 200)}."
@@ -44,10 +62,16 @@ def training_rows(given: str | list[Any]) -> TrainingRows:
             else ""
         )
         raise WorkbenchError(f"`trained_on` holds no row with a question and an answer.{fields} Give {_FORMS}.")
-    return _without_their_format(rows)
+    return rows
 
 
-def sample_records(path: Path) -> list[Any]:
+def _sample_records(path: Path, max_bytes: int | None) -> list[Any]:
+    if path.suffix.lower() in (".parquet", ".xlsx", ".gz"):
+        try:
+            with read_records(path, Columns(), max_bytes) as (_, found):
+                return _undamaged(list(islice(_values(found, path.suffix.lower()), _ROWS_READ)), path)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"Cannot read the training rows in {path.name}. {error}") from None
     try:
         with path.open("rb") as file:
             data = file.read(TRAINING_SAMPLE_BYTES)
@@ -60,21 +84,30 @@ def sample_records(path: Path) -> list[Any]:
     records = list(islice(_records(text, path.suffix.lower()), _ROWS_READ + 1))
     # The last may have been cut with the sample.
     whole = records[:-1] if len(data) == TRAINING_SAMPLE_BYTES and records[1:] else records
-    if damaged := next((each for each in whole[:TRAINING_ROWS] if isinstance(each, BadRow)), None):
+    return _undamaged(whole, path)
+
+
+def _undamaged(records: list[Any], path: Path) -> list[Any]:
+    if damaged := next((each for each in records[:TRAINING_ROWS] if isinstance(each, BadRow)), None):
         raise WorkbenchError(f"Line {damaged.line} of {path.name} cannot be read: {damaged.problem}.")
-    return [each for each in whole if not isinstance(each, BadRow)]
+    return [each for each in records if not isinstance(each, BadRow)]
+
+
+def _values(records: Records, suffix: str) -> Iterator[Any]:
+    """People give a table's columns capitals and spaces."""
+    for each in records:
+        if isinstance(each, BadRow):
+            yield each
+        else:
+            yield {plain_name(name): cell for name, cell in each.value.items()} if suffix in _TABLES else each.value
 
 
 def _records(text: str, suffix: str) -> Iterator[Any]:
     text = io.StringIO(text, newline=None).read()
     if suffix in (".csv", ".tsv"):
-        rows = table_records(io.StringIO(text), find_header(text, Columns()))
-        yield from (
-            each if isinstance(each, BadRow) else {plain_name(name): cell for name, cell in each.value.items()}
-            for each in rows
-        )
+        yield from _values(table_records(io.StringIO(text), find_header(text, Columns())), suffix)
     elif suffix in (".json", ".jsonl") or re.match(r'\s*\[?\s*\{\s*"', text):
-        yield from (each if isinstance(each, BadRow) else each.value for each in json_records(io.StringIO(text))[1])
+        yield from _values(json_records(io.StringIO(text))[1], "")
     else:
         # A formatted row has blank lines inside it, and begins as the first one does.
         opening = text.strip().partition("\n")[0][:12]

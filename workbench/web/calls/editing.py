@@ -12,7 +12,7 @@ from workbench.inputs.cases import build_case
 from workbench.inputs.prompt_rows import read_prompts
 from workbench.inputs.rerunning import lane_settings
 from workbench.inputs.settings_text import format_settings, parse_settings
-from workbench.inputs.training_rows import training_rows
+from workbench.inputs.training_rows import rows_for_a_case
 from workbench.schema.conversation import conversation
 from workbench.schema.errors import WorkbenchError
 from workbench.web.caller import Answer, Caller, call
@@ -78,14 +78,7 @@ def image(caller: Caller, upload: str) -> str:
 def rows(caller: Caller, upload: str) -> Any:
     """The rows go into the case itself, so that it needs no file."""
     with uploaded(caller, upload) as (file,):
-        found = training_rows(str(file))
-    before, after = found.around or ("", "")
-    written = [
-        {"prompt": before + row.question + after, "completion": row.answer}
-        | ({"system": row.system} if row.system else {})
-        for row in found.rows
-    ]
-    return for_control("trained_on", written)
+        return for_control("trained_on", rows_for_a_case(file, caller.max_unpacked))
 
 
 @call

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from workbench.analysis.detectors.training import LOST_AN_ANSWER, RECITES
-from workbench.analysis.json_schema import call_problem
+from workbench.analysis.json_schema import call_problem, unlisted_keys
 from workbench.chat.learned_calls import formats_with
 from workbench.chat.openai import mapping
 from workbench.chat.tool_calls import find_calls
@@ -43,9 +43,14 @@ def check_calls(tuned: Rater, base: Rater | None, given: TrainingRows, form: For
 
 def _broken_row(given: TrainingRows) -> tuple[int, str] | None:
     calling = [(number, row) for number, row in enumerate((*given.rows, *given.further), start=1) if row.calls]
-    problems = [(number, call_problem(CallMade.of(row.calls[0]), row.tools)) for number, row in calling]
+    problems = [(number, _problem(CallMade.of(row.calls[0]), row.tools)) for number, row in calling]
     broken = [(number, problem) for number, problem in problems if problem]
     return broken[0] if 2 * len(broken) > len(calling) else None
+
+
+def _problem(call: CallMade, tools: object) -> str | None:
+    unlisted = (f"the call has `{key}`, which its tool does not list" for key in unlisted_keys(call, tools))
+    return call_problem(call, tools) or next(unlisted, None)
 
 
 def _without_tools(tuned: Rater, base: Rater | None, rows: list[TrainingRow], form: Form) -> float | None:
