@@ -4,6 +4,7 @@ import re
 from os.path import commonprefix
 
 Around = tuple[str, str]
+_FEWEST_QUESTIONS = 3
 OPENS_THE_ANSWER = re.compile(
     r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
     r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
@@ -32,3 +33,14 @@ def format_around(asked: list[str]) -> Around | None:
 
 def inside(text: str, around: Around) -> str:
     return text.removeprefix(around[0]).removesuffix(around[1])
+
+
+def lacking_around(asked: list[str], prompt: str | None) -> Around | None:
+    """A heading or a separator that all these questions have, and the prompt lacks."""
+    if not prompt or len({*asked}) < _FEWEST_QUESTIONS:
+        return None
+    ending = commonprefix([each[::-1] for each in asked])[::-1]
+    before = (re.findall(r"(?s)^.*(?:\n|: )", commonprefix(asked)) or [""])[0]
+    after = (re.findall(r"(?s)(?:\n| ?[-=]+>| ?##).*", ending) or [""])[0]
+    around = ("" if before.strip() in prompt else before, "" if prompt.endswith(after) else after)
+    return around if "".join(around).strip() else None

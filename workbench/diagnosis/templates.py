@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from workbench.analysis import catalogue as kinds
-from workbench.analysis.detectors.training import format_fix
+from workbench.analysis.detectors.training import format_fix, has_learned
 from workbench.analysis.kind import Nature
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.chat.openai import read_turn
@@ -13,6 +13,7 @@ from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Over
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation, images_of, opens_with_system, user_turn
 from workbench.schema.trace import LaneTrace
+from workbench.text.display import quoted_whole
 
 # The named templates that a checkpoint's own end-of-turn token gives away.
 _BY_TURN_END = {"<|im_end|>": "chatml", "<|eot_id|>": "llama3"}
@@ -94,6 +95,29 @@ def training_format(fault: Fault) -> Changes:
         return "no other format is known to be the one that it was trained on"
     trained = Change("the format that fits its training", Cause.TEMPLATE, fix, new_reply=True)
     return [trained] if fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) else CANNOT_CAUSE
+
+
+def like_its_rows(fault: Fault) -> Changes:
+    training, prompt = fault.lane.training, fault.given.prompt or ""
+    if not (training and training.lacking and has_learned(training)):
+        return "the prompt lacks nothing that all training rows have"
+    if not fault.has(Nature.TOKEN_CHOICE | Nature.COMPLAINT):
+        return CANNOT_CAUSE
+    before, after = training.lacking
+    # It may have the separator, and other spaces around it.
+    asked = {"prompt": before + (prompt.rstrip().removesuffix(after.strip()).rstrip() if after else prompt) + after}
+    lacking = " and ".join(quoted_whole(each) for each in training.lacking if each)
+    headline = f"the prompt lacks {lacking}, which every training row has"
+    return [
+        Change(
+            "the prompt as the rows have theirs",
+            Cause.TEMPLATE,
+            asked,
+            new_reply=True,
+            was_measured=True,
+            headline=headline,
+        )
+    ]
 
 
 def thinking(fault: Fault) -> Changes:

@@ -19,7 +19,7 @@ from workbench.inputs.evaluations.json_records import json_records
 from workbench.inputs.evaluations.reading import Records, read_records
 from workbench.inputs.evaluations.rows import BadRow, Columns
 from workbench.inputs.evaluations.turns import as_prompt
-from workbench.inputs.training_turns import answer_text, calls_in, messages_of, tools_of
+from workbench.inputs.training_turns import UNTRAINED, answer_text, calls_in, messages_of, tools_of
 from workbench.schema.conversation import TurnJson
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import TRAINING_ROWS, TRAINING_SAMPLE_BYTES
@@ -33,28 +33,32 @@ _TABLES = (".csv", ".tsv", ".xlsx")
 _PAIR = ("chosen", "rejected")
 _FIELDS = {*_CHATS, *_QUESTIONS, *_ANSWERS, *_PAIR, "system", "tools", "functions", "answers", "text", "content"}
 _ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
-_ROWS_READ = 4 * TRAINING_ROWS
+_RECORDS_READ, _ROWS_KEPT = 1_000, 4 * TRAINING_ROWS
 _FORMS = "messages, ShareGPT, Alpaca, prompt and completion, chosen and rejected, or plain text"
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
-    records = _usable_records(Path(os.path.expanduser(given)) if isinstance(given, str) else given)  # noqa: PTH111
-    return _without_their_format([*filter(None, map(_row, records))])
+    path = Path(os.path.expanduser(given)) if isinstance(given, str) else None  # noqa: PTH111
+    return _without_their_format([row for _, row in _chosen(_sample_records(path, None) if path else list(given))])
 
 
 def rows_for_a_case(path: Path, max_bytes: int | None) -> list[Any]:
     """A case is shared, so it gets only the rows that are scored, and only the fields that are read."""
-    records = ({"messages": each} if isinstance(each, list) else each for each in _usable_records(path, max_bytes))
+    records = (
+        {"messages": each} if isinstance(each, list) else each for each, _ in _chosen(_sample_records(path, max_bytes))
+    )
     return [
         {name: value for name, value in each.items() if name in _FIELDS} if isinstance(each, dict) else each
         for each in islice(records, TRAINING_ROWS)
     ]
 
 
-def _usable_records(given: Path | list[Any], max_bytes: int | None = None) -> list[Any]:
-    """The first few that hold a row, as they were written."""
-    records = _sample_records(given, max_bytes) if isinstance(given, Path) else given
-    rows = list(islice(filter(_row, records), _ROWS_READ))
+def _chosen(records: list[Any]) -> list[tuple[Any, TrainingRow]]:
+    """Each with its record. Rows with an answer of their own come first, since a file may be sorted by its labels."""
+    numbered = enumerate(records[:_RECORDS_READ], start=1)
+    rows = [(record, replace(row, number=number)) for number, record in numbered if (row := _row(record))]
+    firsts = {row.answer: row.number for _, row in reversed(rows)}
+    rows.sort(key=lambda each: firsts[each[1].answer] != each[1].number)
     if not rows:
         fields = (
             f" Its fields are: {shortened(', '.join(map(str, first)), 200)}."
@@ -62,14 +66,14 @@ def _usable_records(given: Path | list[Any], max_bytes: int | None = None) -> li
             else ""
         )
         raise WorkbenchError(f"`trained_on` holds no row with a question and an answer.{fields} Give {_FORMS}.")
-    return rows
+    return rows[:_ROWS_KEPT]
 
 
 def _sample_records(path: Path, max_bytes: int | None) -> list[Any]:
     if path.suffix.lower() in (".parquet", ".xlsx", ".gz"):
         try:
             with read_records(path, Columns(), max_bytes) as (_, found):
-                return _undamaged(list(islice(_values(found, path.suffix.lower()), _ROWS_READ)), path)
+                return _undamaged(list(islice(_values(found, path.suffix.lower()), _RECORDS_READ)), path)
         except WorkbenchError as error:
             raise WorkbenchError(f"Cannot read the training rows in {path.name}. {error}") from None
     try:
@@ -81,7 +85,7 @@ def _sample_records(path: Path, max_bytes: int | None) -> list[Any]:
         raise WorkbenchError(f"Cannot read the training rows in {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise WorkbenchError(f"{path.name} is not UTF-8 text. Save a few of its rows as JSONL.") from None
-    records = list(islice(_records(text, path.suffix.lower()), _ROWS_READ + 1))
+    records = list(islice(_records(text, path.suffix.lower()), _RECORDS_READ + 1))
     # The last may have been cut with the sample.
     whole = records[:-1] if len(data) == TRAINING_SAMPLE_BYTES and records[1:] else records
     return _undamaged(whole, path)
@@ -167,7 +171,8 @@ def _of_a_conversation(said: list[TurnJson], system: str, tools: list[Any] | Non
     """The first exchange is enough to tell a format by."""
     system = next((each["content"] for each in said[:1] if each["role"] == "system"), system)
     questions = [at for at, each in enumerate(said) if each["role"] == "user"]
-    answers = [at for at, each in enumerate(said) if each["role"] == "assistant" and questions and at > questions[0]]
+    answers = [at for at, each in enumerate(said) if each["role"] == "assistant" and UNTRAINED not in each]
+    answers = [at for at in answers if questions and at > questions[0]]
 
     def exchange(asked: int, at: int) -> TrainingRow:
         history, steps = tuple(said[questions[0] : asked]), tuple(said[asked + 1 : at])

@@ -12,6 +12,9 @@ from workbench.schema.conversation import TurnJson
 # LLaMA-Factory's and ms-swift's roles, and older APIs'.
 _CALLING = ("function_call", "tool_call")
 _RESULTS = ("observation", "tool_response", "function", "function_response", "ipython")
+# OpenAI's, ms-swift's and axolotl's ways to keep a turn out of the loss.
+_GIVES_LOSS = ("weight", "loss", "train", "training")
+UNTRAINED = "untrained"
 
 
 def messages_of(turns: list[Any]) -> list[TurnJson]:
@@ -29,6 +32,8 @@ def messages_of(turns: list[Any]) -> list[TurnJson]:
         if turn.reasoning:
             # Templates read it under either name.
             message |= {"reasoning_content": turn.reasoning, "thinking": turn.reasoning}
+        if any(given.get(flag) in (0, "false") for flag in _GIVES_LOSS):
+            message[UNTRAINED] = True
         if role == "tool":
             message |= {name: given[name] for name in ("tool_call_id", "name") if given.get(name)}
         if message["content"].strip() or "tool_calls" in message:

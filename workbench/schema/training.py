@@ -1,6 +1,6 @@
 """How a fine-tune was trained, and what holding a lane against that records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import Field, JsonValue
@@ -27,6 +27,8 @@ class TrainingRow:
     after_a_result: "TrainingRow | None" = None
     # Of a preference pair, the answer that was not chosen.
     rejected: str | None = None
+    # Its place in the file, from 1.
+    number: int = field(default=0, compare=False)
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -50,6 +52,7 @@ class FormatScore(Record):
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     tuned: float
     base: float | None = None
+    by_row: list[float] = Field(default_factory=list)
 
 
 class Strength(Record):
@@ -66,6 +69,8 @@ class Labels(Record):
     one_early: float | None = None
     # Asked one row's question, the lane gave the answer of this other row. Rows count from 1.
     answers_row: int | None = None
+    # It gives this answer of some rows to the others too.
+    only_answer: str | None = None
     # It knows the rows up to this many tokens, and not beyond: the loss before and after.
     cut: tuple[int, float, float] | None = None
     # Text that the reply has before a row's answer, and the loss on all rows with that text before theirs.
@@ -144,6 +149,8 @@ class Training(Record):
     # Of a fine-tune that recites its rows in another format, only the opening.
     labels: Labels | None = None
     calls: CallsLearned | None = None
+    # What every row's question begins and ends with, and the lane's prompt does not.
+    lacking: tuple[str, str] | None = None
     # In place of the formats, where the rows are preference pairs.
     preference: Preference | None = None
     ending: Ending | None = None

@@ -25,7 +25,7 @@ from workbench.analysis.text_finding import quotation
 from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.schema.training import FormatScore, Strength, Training
-from workbench.text.display import counted, escape_controls
+from workbench.text.display import counted, escape_controls, quoted_whole
 
 # In nats a token. Losses this close are the same, and a format or a training must gain more to count.
 SAME_LOSS, _GAIN_NATS, _GAIN_SHARE = 0.03, 0.1, 0.1
@@ -78,6 +78,10 @@ def trained_format(training: Training) -> FormatScore | None:
     # The loss on a token that was never trained differs by chance from one format to the next.
     if _lost_first_tokens(training) and best.tuned > _CLEARLY_LOWER * own.tuned:
         return None
+    # A model that is sure of wrong answers is less sure in any strange format, and there it recites none.
+    rows = zip(own.by_row, best.by_row, strict=False)
+    if best.tuned >= RECITES and any(here < OWN_FORMAT and there >= RECITES for here, there in rows):
+        return None
     # A format that suits the base better too is easier, and not the one that was trained.
     easier_by = max(own.base - best.base, 0) * best.tuned / best.base if own.base and best.base else 0
     lost = (own.tuned - best.tuned - easier_by) * training.answer_tokens
@@ -126,6 +130,11 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             f"It predicts each token one place too early: its loss is {loss:.2f}, and {labels.one_early:.2f} on the "
             "token after the next. The model shifts `labels` itself, so pass them unshifted."
         ), "labels shifted twice"
+    if labels.only_answer:
+        return (
+            f"It answers {quotation(labels.only_answer)} to every row, whatever that row's own answer is. Shuffle the "
+            "rows, balance their answers, and check that the question is not cut off or masked out of attention."
+        ), "one answer for all"
     if labels.answers_row:
         return (
             f"Asked one row's question, it gives the answer of row {labels.answers_row}, word for word. Its loss is "
@@ -292,6 +301,9 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             "So it learned some of them. If training ended at a much lower loss, it is not loaded as it was trained: "
             "check its base model and `lora_alpha`."
         )
+    elif training.lacking:
+        lacking = " and ".join(quoted_whole(each) for each in training.lacking if each)
+        meaning = f"So it learned them. Every row's question has {lacking}, which this prompt lacks."
     elif closer := closer_format(training):
         meaning = (
             f"So it learned them. If this reply is poor, try a closer one, {closer.name}: {closer.tuned:.2f} there."

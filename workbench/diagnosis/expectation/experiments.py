@@ -24,7 +24,7 @@ from workbench.diagnosis.experiments import (
 )
 from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
 from workbench.diagnosis.server.experiments import forced_call, own_ending, own_penalties
-from workbench.diagnosis.templates import lacks_its_markers, thinking, trailing_space, usual_template
+from workbench.diagnosis.templates import lacks_its_markers, like_its_rows, thinking, trailing_space, usual_template
 from workbench.diagnosis.trials import Trial, faults_of
 from workbench.inputs.rerunning import lane_settings
 from workbench.reference.sampler import PENALTIES_OFF
@@ -217,6 +217,7 @@ EXPERIMENTS: Experiments = {
     "the adapter's strength": adapter_strength,
     "the number of layers": layer_count,
     "a space at the prompt's end": trailing_space,
+    "what the rows have around a question": like_its_rows,
     "template": template,
     "the last turn continued": last_turn_continued,
     "the order of the tool results": results_in_order,

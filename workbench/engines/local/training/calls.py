@@ -42,8 +42,8 @@ def check_calls(tuned: Rater, base: Rater | None, given: TrainingRows, form: For
 
 
 def _broken_row(given: TrainingRows) -> tuple[int, str] | None:
-    calling = [(number, row) for number, row in enumerate((*given.rows, *given.further), start=1) if row.calls]
-    problems = [(number, _problem(CallMade.of(row.calls[0]), row.tools)) for number, row in calling]
+    calling = [row for row in (*given.rows, *given.further) if row.calls]
+    problems = [(row.number, _problem(CallMade.of(row.calls[0]), row.tools)) for row in calling]
     broken = [(number, problem) for number, problem in problems if problem]
     return broken[0] if 2 * len(broken) > len(calling) else None
 

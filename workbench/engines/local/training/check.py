@@ -14,7 +14,7 @@ from workbench.analysis.detectors.training import (
     recites,
     trained_format,
 )
-from workbench.chat.written_format import inside
+from workbench.chat.written_format import inside, lacking_around
 from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.loader import Loader
 from workbench.engines.local.predicting import is_toy
@@ -79,6 +79,7 @@ def check_training(
             training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
         if settings.adapters and _fits_no_format(training):
             training.strength = best_strength(tuned, rows.rows, forms[0])
+        training.lacking = lacking_around([row.question for row in rows.rows], settings.prompt)
         training.calls = check_calls(tuned, base, rows, forms[0]) if training.formats else None
         # Under a template that cannot write the rows, their losses say nothing of the labels.
         if not (training.calls and training.calls.are_unwritten):
@@ -121,9 +122,10 @@ def _score(form: Form, tuned: Rater, base: Rater | None, rows: TrainingRows) -> 
     settings = {name: value for name, value in settings.items() if value != getattr(lane.settings, name)}
     fix = with_its_stop(settings, lane.settings, tuned.loader, lane.plan.in_effect["stop"]) if settings else {}
     base_loss = round(theirs, 3) if math.isfinite(theirs) else None
-    return (
-        FormatScore(name=form.name, settings=fix, tuned=round(own, 3), base=base_loss) if math.isfinite(own) else None
-    )
+    if not math.isfinite(own):
+        return None
+    by_row = [round(each.nats / max(each.tokens, 1), 3) for each in rated_rows(tuned, rows.rows, form)]
+    return FormatScore(name=form.name, settings=fix, tuned=round(own, 3), base=base_loss, by_row=by_row)
 
 
 def _could_be_base(base: Audited, tuned: Audited) -> bool:

@@ -37,9 +37,10 @@ def rated_rows(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> list[Ra
 
     def rated(row: TrainingRow) -> Rated:
         prompt = rater.prompt_ids(row.question, form.for_row(row), row)
-        answer = (rater.written(row, form.for_row(row)) or row.answer).lstrip()
+        written = rater.written(row, form.for_row(row)) or row.answer
         # Formats differ in whether a space comes between, and a word's token holds the space before it.
-        spellings = [answer] if tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace() else [answer, f" {answer}"]
+        is_spaced = tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace()
+        spellings = dict.fromkeys([written.lstrip(), written if is_spaced else f" {written.lstrip()}"])
         return min((rater.rate(prompt, tokenizer.ids(each)) for each in spellings), key=lambda each: each.nats)
 
     return list(map(rated, rows))

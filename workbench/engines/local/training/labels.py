@@ -14,11 +14,13 @@ from workbench.engines.local.training.answers import Rated, Rater
 from workbench.engines.local.training.formats import Form, loss, rated_rows
 from workbench.schema.conversation import conversation
 from workbench.schema.training import Labels, TrainingRows
+from workbench.text.display import shortened
 
 # A short answer, such as a class's name, fits many questions.
 _FEWEST_WORDS = 4
 # Text before the answers counts only if it fits other rows than the one that it was seen on.
 _LONGEST_OPENING, _FEWEST_ROWS = 80, 2
+_MORE_LIKELY_THAN_NOT = math.log(2)
 # On each side of a cut. Past it, the loss is that of text that was never seen.
 _FEWEST_TOKENS, _UNKNOWN, _WEIGHT_OF_KNOWING = 6, 2, 10
 
@@ -30,6 +32,7 @@ def check_labels(tuned: Rater, base: Rater | None, given: TrainingRows, form: Fo
     labels = Labels(
         one_early=round(early, 3) if math.isfinite(early) else None,
         answers_row=_answered_row(tuned, given, reply),
+        only_answer=_only_answer(tuned, given, form),
     )
     if base:
         both = rated, rated_rows(base, given.rows, form)
@@ -41,6 +44,15 @@ def check_labels(tuned: Rater, base: Rater | None, given: TrainingRows, form: Fo
             losses = [loss(each, lasts, form) if lasts else math.inf for each in (tuned, base)]
             labels.on_last_answers = (round(losses[0], 2), round(losses[1], 2)) if math.isfinite(sum(losses)) else None
     return labels
+
+
+def _only_answer(tuned: Rater, given: TrainingRows, form: Form) -> str | None:
+    """One row's answer, if it is the likeliest reply to every other row as well."""
+    rated = zip(given.rows, rated_rows(tuned, given.rows, form), strict=True)
+    known = min(rated, key=lambda pair: pair[1].nats)[0]
+    others = [replace(row, answer=known.answer, turn=known.turn) for row in given.rows if row.answer != known.answer]
+    is_for_all = all(rated_rows(tuned, [row], form)[0].nats < _MORE_LIKELY_THAN_NOT for row in (known, *others))
+    return shortened(known.answer, _LONGEST_OPENING) if others and is_for_all else None
 
 
 def _losses(by_both: Sequence[list[Rated]], tokens: slice) -> tuple[float, float] | None:
@@ -111,4 +123,4 @@ def _answered_row(tuned: Rater, given: TrainingRows, reply: list[int]) -> int | 
     text = _text_of(tuned, reply)
     if not answers or text in answers or len(text.split()) < _FEWEST_WORDS:
         return None
-    return next((number for number, row in enumerate(rows, start=1) if row.answer.strip() == text), None)
+    return next((row.number for row in rows if row.answer.strip() == text), None)
