@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.detectors.adapters import adapter_fix
-from workbench.analysis.detectors.training import never_ends, wrong_strength
 from workbench.analysis.json_schema import breaks_off
 from workbench.analysis.kind import Nature
+from workbench.analysis.learning import never_ends, wrong_strength
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
 from workbench.diagnosis.templates import like_its_rows, template, thinking, training_format
 from workbench.reference.quantized import plain_activations

@@ -1,8 +1,8 @@
 """One fault of a local lane, from the first rerun to its conclusion."""
 
 from workbench.analysis.catalogue import FORMAT_MISMATCH, MISSING_WEIGHTS, MODEL_DAMAGED, TOOL_CALL_INVALID
-from workbench.analysis.detectors.training import OWN_FORMAT, RECITES, may_be_on_a_wrong_base
 from workbench.analysis.kind import Nature
+from workbench.analysis.learning import OWN_FORMAT, RECITES, may_be_on_a_wrong_base
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.broken_files import search_the_files
 from workbench.diagnosis.decoder import tried_decoder

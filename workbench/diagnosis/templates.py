@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from workbench.analysis import catalogue as kinds
-from workbench.analysis.detectors.training import format_fix, has_learned
 from workbench.analysis.kind import Nature
+from workbench.analysis.learning import format_fix, has_learned
 from workbench.analysis.markers import SPECIAL_TOKEN
 from workbench.chat.openai import read_turn
 from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES, skips_thinking

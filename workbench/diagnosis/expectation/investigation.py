@@ -5,7 +5,7 @@ from functools import partial
 
 from workbench.analysis.catalogue import TEMPLATE_MISMATCH
 from workbench.analysis.detectors.expectation import calls_missing
-from workbench.analysis.detectors.training import recites
+from workbench.analysis.learning import recites
 from workbench.analysis.text_finding import quotation
 from workbench.diagnosis.advice import how_to_apply, mending_the_template
 from workbench.diagnosis.broken_files import search_the_files

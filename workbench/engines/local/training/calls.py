@@ -5,8 +5,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
 
-from workbench.analysis.detectors.training import LOST_AN_ANSWER, RECITES
 from workbench.analysis.json_schema import call_problem, unlisted_keys
+from workbench.analysis.learning import LOST_AN_ANSWER, RECITES
 from workbench.chat.learned_calls import formats_with
 from workbench.chat.openai import mapping
 from workbench.chat.tool_calls import find_calls

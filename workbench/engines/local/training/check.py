@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
-from workbench.analysis.detectors.training import (
+from workbench.analysis.learning import (
     KNOWS_THE_ROWS,
     LIKELY_RANK,
     RECITES,

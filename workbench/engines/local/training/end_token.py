@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from workbench.analysis.detectors.training import ENDS_AT_ALL
+from workbench.analysis.learning import ENDS_AT_ALL
 from workbench.checkpoints.finding import ADAPTER_WEIGHTS
 from workbench.checkpoints.tensors import tensor_names
 from workbench.engines.local.training.answers import EndRating, Rater

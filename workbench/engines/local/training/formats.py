@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from workbench.analysis.detectors.training import SAME_LOSS
+from workbench.analysis.learning import SAME_LOSS
 from workbench.chat.named_templates import NAMES, named_template
 from workbench.chat.written_format import Around, format_around, inside
 from workbench.engines.local.prompt_ids import STAND_IN, template_in_effect

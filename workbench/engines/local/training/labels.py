@@ -6,7 +6,7 @@ from dataclasses import replace
 from os.path import commonprefix
 from statistics import fmean
 
-from workbench.analysis.detectors.training import KNOWS_THE_ROWS, RECITES, is_far_better
+from workbench.analysis.learning import KNOWS_THE_ROWS, RECITES, is_far_better
 from workbench.chat.openai import read_turn
 from workbench.chat.written_format import inside
 from workbench.engines.local.prompt_ids import STAND_IN

@@ -1,0 +1,122 @@
+"""What the losses on its rows say that a fine-tune has learned."""
+
+import math
+
+from pydantic import JsonValue
+
+from workbench.schema.trace import LaneTrace
+from workbench.schema.training import FormatScore, Strength, Training
+
+# In nats a token. Losses this close are the same, and a format or a training must gain more to count.
+SAME_LOSS, _GAIN_NATS, _GAIN_SHARE = 0.03, 0.1, 0.1
+# In nats. Below this, the whole answer is still nearly as likely.
+LOST_AN_ANSWER = 2
+# With no base to tell what was learned, a loss above this shows nothing.
+KNOWS_THE_ROWS = 1.0
+# Below this loss it all but recites its rows, which no format does for it by chance.
+RECITES = 0.3
+# A model carries what it recites over to formats that it never saw, but not as well as this.
+OWN_FORMAT = 0.1
+# At another strength, or on other labels, the loss must fall to this share to show that it was trained so.
+CLEARLY_LOWER = 0.5
+ENDS_AT_ALL, LIKELY_RANK = 0.05, 3
+# A fine-tune that recites its answers is far surer of their end.
+UNSURE = 0.2
+# A model that ranks its end token below this never used that token.
+_UNUSED_RANK = 1_000
+
+
+def is_far_better(loss: float, than: float) -> bool:
+    return than - loss > max(_GAIN_NATS, _GAIN_SHARE * than)
+
+
+def has_learned(training: Training) -> bool | None:
+    """`None` where there are no rows, or no base to tell by."""
+    if not training.formats:
+        return None
+    best = min(training.formats, key=lambda each: each.tuned)
+    if best.base is None:
+        return best.tuned < KNOWS_THE_ROWS or None
+    return is_far_better(best.tuned, best.base)
+
+
+def trained_format(training: Training) -> FormatScore | None:
+    """The rival that it knows its rows under, if the lane's own format loses a good part of what it learned."""
+    if not has_learned(training) or not training.formats[1:]:
+        return None
+    own, best = training.formats[:2]
+    # The loss on a token that was never trained differs by chance from one format to the next.
+    if lost_first_tokens(training) and best.tuned > CLEARLY_LOWER * own.tuned:
+        return None
+    # A model that is sure of wrong answers is less sure in any strange format, and there it recites none.
+    rows = zip(own.by_row, best.by_row, strict=False)
+    if best.tuned >= RECITES and any(here < OWN_FORMAT and there >= RECITES for here, there in rows):
+        return None
+    # A format that suits the base better too is easier, and not the one that was trained.
+    easier_by = max(own.base - best.base, 0) * best.tuned / best.base if own.base and best.base else 0
+    lost = (own.tuned - best.tuned - easier_by) * training.answer_tokens
+    return best if is_far_better(best.tuned + easier_by, own.tuned) and lost > LOST_AN_ANSWER else None
+
+
+def closer_format(training: Training | None) -> FormatScore | None:
+    """Too small a gain to be a finding, and worth an experiment when a reply is wrong."""
+    if not (training and training.formats[1:] and has_learned(training)):
+        return None
+    own, best = training.formats[:2]
+    return best if best.tuned < min(RECITES, CLEARLY_LOWER * own.tuned, own.tuned - SAME_LOSS) else None
+
+
+def recites(training: Training | None) -> bool:
+    """In the lane's own format."""
+    return bool(training and training.formats and training.formats[0].tuned < RECITES)
+
+
+def format_fix(training: Training | None) -> dict[str, JsonValue] | None:
+    if training and (best := trained_format(training)):
+        return best.settings
+    return training.brought.fix if training and training.brought and not has_learned(training) else None
+
+
+def wrong_strength(lane: LaneTrace) -> Strength | None:
+    """A weaker adapter is also nearer to the base, which is no sign that it was trained so."""
+    if not ((training := lane.training) and (other := training.strength) and training.formats):
+        return None
+    # More strength also makes up for tensors that were not loaded.
+    if any(each.unmatched.count or each.unfilled.count for each in (lane.audit.adapters if lane.audit else ())):
+        return None
+    losses = [each.tuned for each in training.formats] + [training.formats[0].base or math.inf]
+    return other if other.loss < CLEARLY_LOWER * min(losses) else None
+
+
+def never_ends(training: Training) -> bool:
+    if not (ending := training.ending):
+        return False
+    if ending.at_rows:
+        is_unlikely = ending.probability < ENDS_AT_ALL and ending.rank > LIKELY_RANK
+        is_unsure = recites(training) and ending.probability < UNSURE
+        return (is_unlikely or is_unsure) and bool(has_learned(training))
+    return ending.went_on is not None
+
+
+def may_be_on_a_wrong_base(lane: LaneTrace) -> bool:
+    """A merge into another base half knows its rows and never ends, and so does a brief training with new tokens."""
+    training = lane.training
+    if lane.settings.get("adapter") or not (training and training.formats and training.ending):
+        return False
+    return training.formats[0].tuned >= RECITES and training.ending.rank > _UNUSED_RANK
+
+
+def lost_first_tokens(training: Training) -> str | None:
+    """Two mistakes look alike here, so it is no finding of its own."""
+    if not ((labels := training.labels) and (first := labels.on_first_tokens) and (others := labels.on_other_tokens)):
+        return None
+    if first[0] < max(CLEARLY_LOWER * first[1], LOST_AN_ANSWER) or others[0] >= RECITES:
+        return None
+    return (
+        f"It recites each answer but for the first token, where its loss is {first[0]:.2f} (the base's is "
+        f"{first[1]:.2f}). Either the loss mask starts one token late, or training had another prompt format."
+    )
+
+
+def is_on_another_base(lane: LaneTrace) -> bool:
+    return any(each.other_base == "by weights" for each in (lane.audit.adapters if lane.audit else ()))
