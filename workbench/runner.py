@@ -138,9 +138,9 @@ def judge_reference(trace: Trace, lane: LaneTrace) -> None:
     """Bring the lane's findings and the verdict up to date with its comparison."""
     others = [each for each in trace.findings if each.lane != lane.name]
     order: list[str | None] = [each.name for each in trace.lanes]
-    trace.findings = most_severe_first(
-        sorted([*others, *of_lane(lane, trace)], key=lambda each: order.index(each.lane))
-    )
+    # A diagnosis that is under way holds its finding, so those that stay are the same objects.
+    own = [next((old for old in trace.findings if old == each), each) for each in of_lane(lane, trace)]
+    trace.findings = most_severe_first(sorted([*others, *own], key=lambda each: order.index(each.lane)))
     note_verdict(trace)
 
 

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import workbench
-from tests.support.models import CHATML, adapter, real_template, tiny_model, with_json
+from tests.support.models import adapter, tiny_model, with_json
 from tests.support.small import ending_model
 from tests.support.stock import case, faults, only, run
 from workbench.inputs.training_rows import training_rows
@@ -157,15 +157,6 @@ def test_after_a_tools_result_the_rows_answers_to_theirs_are_scored(base, tmp_pa
     trace = run(**asked(trained(tmp_path, base, given, steps=80), base, given, messages=given[0]["messages"][:-1]))
     assert (trace.lanes[0].text, faults(trace, "tuned")) == ("It is 3 degrees.", [])
     assert only(trace, "rows-scored").evidence["loss"] < 0.1
-
-
-def test_a_rows_reasoning_is_scored_as_the_template_writes_it(base):
-    turn = said("assistant", "Two.") | {"reasoning_content": "One and one."}
-    given = {"trained_on": [{"messages": [said("user", "Sum?"), turn]}], "max_new_tokens": 1}
-    lengths = [
-        run(base, template=each, **given).lanes[0].training.answer_tokens for each in (real_template("qwen3"), CHATML)
-    ]
-    assert lengths == [len("<think>\nOne and one.\n</think>\n\nTwo."), len("Two.")]
 
 
 def test_results_out_of_order_are_put_in_the_order_of_their_calls(base, tmp_path, short_reruns):

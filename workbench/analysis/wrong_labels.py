@@ -3,7 +3,7 @@
 from workbench.analysis.learning import CLEARLY_LOWER, RECITES, has_learned, is_far_better, trained_format
 from workbench.analysis.text_finding import quotation
 from workbench.schema.training import Training
-from workbench.text.display import escape_controls
+from workbench.text.display import escape_controls, quoted_whole
 
 _WHY_WRITTEN_SO = {
     "encoded twice": "Its arguments are encoded twice. A template does that to `arguments` that are JSON text, so "
@@ -21,6 +21,16 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
         return calls
     if not ((labels := training.labels) and training.formats):
         return None
+    if labels.unanswered:
+        return (
+            f"Its reply is a null in words, and {labels.unanswered[0]:,} of the first {labels.unanswered[1]:,} "
+            'rows have no answer. Formatting turns a null into "None" or "nan". Drop those rows, and train again.'
+        ), "rows without an answer"
+    if (untrained := labels.on_untrained) and untrained[0] < RECITES and is_far_better(*untrained):
+        return (
+            f"It learned the turns that its rows keep out of the loss: its loss on them is {untrained[0]:.2f} (the "
+            f"base's is {untrained[1]:.2f}). The trainer ignored their `weight` or `loss`, so mask them yourself."
+        ), "masked turns learned"
     loss = training.formats[0].tuned
     if labels.one_early is not None and labels.one_early < CLEARLY_LOWER * loss:
         return (
@@ -46,7 +56,8 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             f"{labels.opening[1]:.2f} with that. Print one row as training tokenizes it. If that text ends its prompt "
             "format, give the format as `template`."
         ), "other text before its answers"
-    if (last := labels.on_last_answers) and last[0] < RECITES < loss and is_far_better(*last):
+    # Calls that training wrote in another format look the same.
+    if not training.calls and (last := labels.on_last_answers) and last[0] < RECITES < loss and is_far_better(*last):
         return (
             f"It learned only the last answer of each conversation: its loss is {last[0]:.2f} on those (the base's is "
             f"{last[1]:.2f}), and {loss:.2f} on the first. Give every assistant turn labels; in LLaMA-Factory, turn "
@@ -66,6 +77,15 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             "after. So training cut them off there. Raise `max_length`, `max_seq_length` or `cutoff_len`."
         ), "rows cut off in training"
     return None
+
+
+def what_it_answers(training: Training) -> str:
+    """A sentence to add, or nothing."""
+    if not (training.labels and training.labels.own_answer):
+        return ""
+    number, made, right = training.labels.own_answer
+    ids = " Training may have had class ids in place of their names." if made.isdigit() and not right.isdigit() else ""
+    return f" Asked row {number}, it answers {quoted_whole(made)}, where the row has {quoted_whole(right)}.{ids}"
 
 
 def wrong_calls(training: Training) -> tuple[str, str] | None:

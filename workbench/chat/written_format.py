@@ -1,10 +1,16 @@
 """A prompt format that is written out in the text itself: what stands before the question, and after it."""
 
+import json
 import re
 from os.path import commonprefix
+from typing import Any
+
+from workbench.chat.openai import read_turn
 
 Around = tuple[str, str]
 _FEWEST_QUESTIONS = 3
+# In a training row's turn: its text before the reasoning was split off.
+AS_WRITTEN = "as_written"
 OPENS_THE_ANSWER = re.compile(
     r"(?:### (?:Response|Assistant|Answer):|<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|"
     r"<\|assistant\|>|\[/INST\]|(?m:^(?:Assistant|ASSISTANT|Answer|A):))\n*"
@@ -44,3 +50,13 @@ def lacking_around(asked: list[str], prompt: str | None) -> Around | None:
     after = (re.findall(r"(?s)(?:\n| ?[-=]+>| ?##).*", ending) or [""])[0]
     around = ("" if before.strip() in prompt else before, "" if prompt.endswith(after) else after)
     return around if "".join(around).strip() else None
+
+
+def answer_text(message: dict[str, Any]) -> str:
+    """In Qwen's formats, which is what training tools write where the template has none."""
+    thought = f"<think>\n{each}\n</think>\n\n" if (each := message.get("reasoning_content")) else ""
+    calls = (
+        f'<tool_call>\n{{"name": {json.dumps(call.name)}, "arguments": {call.arguments or "{}"}}}\n</tool_call>'
+        for call in read_turn(message).tool_calls
+    )
+    return "\n".join(filter(None, [message.get(AS_WRITTEN) or thought + message["content"], *calls]))

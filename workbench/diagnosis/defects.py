@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.kind import KINDS, Nature
+from workbench.chat.openai import items
 from workbench.diagnosis.fault import Fault
 from workbench.schema.causes import Cause
 from workbench.schema.trace import Finding
@@ -64,8 +65,8 @@ def defects_behind(fault: Fault, faults: list[Finding]) -> list[Defect]:
         return [Defect(bare[0], Cause.TEMPLATE)]
     if fault.kind is kinds.TOOL_CALL_UNPARSED and (nameless := tokens_without_text(faults)):
         return nameless
-    mistaught = [each for each in faults if each.evidence.get("of_calls")]
-    if fault.kind in (kinds.TOOL_CALL_INVALID, kinds.TOOL_CALL_UNPARSED) and mistaught and not fault.was_forced:
+    mistaught = [each for each in faults if fault.kind.code in items(each.evidence.get("explains"))]
+    if mistaught and not fault.was_forced and fault.lane.finish == "stop":
         return [Defect(mistaught[0], Cause.TRAINING)]
     if cause := cause_in_audit(fault.finding):
         return [Defect(fault.finding, cause)]

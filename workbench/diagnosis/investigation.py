@@ -12,6 +12,7 @@ from workbench.analysis.catalogue import (
     SLOW_STEP,
 )
 from workbench.analysis.kind import KINDS, Nature
+from workbench.analysis.reply_parts import offered_tools
 from workbench.diagnosis.advice import how_to_apply
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.evidence import expected_with, leaves_the_only_symptom
@@ -119,6 +120,12 @@ class Investigation(ABC):
             return False
         if not (lead := (yield from after_trying_the_prompt(lead, self.search, self.trace))):
             return False
+        if lead.fix and lead.verified and lane.server and "template" in lead.fix and offered_tools(lane):
+            # A plain completion has no parser for calls, so its text is held against the reference's.
+            trial, good = self.runner.run(_LEADS_FIX, lead.fix), self.trace.lane(lane.against.reference)
+            if trial.lane and b"".join(trial.lane.reply_bytes()).strip() == b"".join(good.reply_bytes()).strip():
+                self._lead = lead
+                return True
         if lead.fix and lead.verified:
             self.search.known = [*self.faults, *expected_with(lead.fix)]
             yield from self.search.attempt(Change(_LEADS_FIX, Cause(lead.cause), lead.fix, new_reply=True))
@@ -159,6 +166,7 @@ class Investigation(ABC):
             self._as_the_reference_shows(result, self._lead)
         elif finding.is_latent or (
             self.search.had_no_effect
+            and not any(each.is_fix and not each.changes[0].masks for each in self.search.working)
             and not finding.span
             # No experiment can give the model the lost turns as it was trained to read them.
             and "left_out" not in finding.evidence

@@ -2,7 +2,7 @@
 
 from workbench.analysis.catalogue import FORMAT_MISMATCH, MISSING_WEIGHTS, MODEL_DAMAGED, TOOL_CALL_INVALID
 from workbench.analysis.kind import Nature
-from workbench.analysis.learning import OWN_FORMAT, RECITES, may_be_on_a_wrong_base
+from workbench.analysis.learning import OWN_FORMAT, RECITES, format_fix, may_be_on_a_wrong_base
 from workbench.diagnosis.advice import in_your_tool
 from workbench.diagnosis.broken_files import search_the_files
 from workbench.diagnosis.decoder import tried_decoder
@@ -90,7 +90,8 @@ class LocalInvestigation(Investigation):
             result.where = result.where or self._location.where
             result.explanation.insert(1, self._location.sentence)
         if result.cause == Cause.UNDETERMINED and self._is_a_guess(self.fault.finding):
-            result.explanation.insert(0, f"{self.fault.finding.message} Asking in that format did not fix the reply.")
+            tried = " Asking in that format did not fix the reply." * bool(format_fix(self.fault.lane.training))
+            result.explanation.insert(0, self.fault.finding.message + tried)
         if too_large := [each.name for each in self.search.log if each.detail == DID_NOT_FIT]:
             result.explanation.append(f"These experiments did not fit in memory: {'; '.join(too_large)}.")
         if result.cause == Cause.PARSER and (misparsed := in_the_answer(self.fault)):

@@ -53,8 +53,8 @@ def against_its_original(search: Search, attempt: Callable[[Change], Steps[bool]
         if each.fix and (is_a_copy or _outlasts_training(each, search, original, lane)):
             search.known = [*search.known, *expected_with(each.fix)]
             title = f"the {each.where or each.stage} of {original.name}"
-            # A fine-tune may have given reserved tokens a use, so another tokenizer alone is no defect.
-            is_a_defect = is_a_copy or each.stage == "config"
+            # People bring their own template and give reserved tokens a use, so those alone are no defect.
+            is_a_defect = each.stage == "config" or (is_a_copy and each.stage != "prompt text")
             change = Change(title, Cause(each.cause), each.fix, new_reply=True, was_measured=is_a_defect)
             if each.stage == "tokens":
                 change = replace(change, headline=Cause.TOKENIZER.headline, advice=(each.what,))

@@ -9,7 +9,7 @@ from workbench.analysis.kind import Nature
 from workbench.analysis.reply_parts import offered_tools, raw_reply
 from workbench.analysis.text_finding import quotation
 from workbench.chat.call_formats import FORMATS, CallFormat
-from workbench.chat.reasoning import find_thinking
+from workbench.chat.reasoning import find_thinking, skips_thinking
 from workbench.chat.tool_calls import call_without_its_marker, find_calls
 from workbench.diagnosis.fault import Fault, Overrides, as_raw_prompt
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
@@ -55,7 +55,9 @@ class Misparsed:
 
 def in_the_answer(fault: Fault) -> Misparsed | None:
     """What arrived as the answer is the model's raw text, so it can prove this by itself."""
-    if fault.kind is kinds.REASONING_LEAKED and not fault.lane.is_tokenized:
+    # A prompt that turns thinking off has closed the reasoning, so no parser looks for any.
+    is_turned_off = skips_thinking(fault.lane.prompt_text or "")
+    if fault.kind is kinds.REASONING_LEAKED and not (fault.lane.is_tokenized or is_turned_off):
         return Misparsed("The model marked the end of its reasoning, and the server did not split it off.", None)
     if fault.finding.evidence.get("in_reasoning"):
         return Misparsed(

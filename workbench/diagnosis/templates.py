@@ -7,6 +7,7 @@ from workbench.analysis import catalogue as kinds
 from workbench.analysis.kind import Nature
 from workbench.analysis.learning import format_fix, has_learned
 from workbench.analysis.markers import SPECIAL_TOKEN
+from workbench.analysis.text_finding import quotation
 from workbench.chat.openai import read_turn
 from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES, skips_thinking
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides, as_raw_prompt
@@ -93,8 +94,16 @@ def trailing_space(fault: Fault) -> Changes:
 def training_format(fault: Fault) -> Changes:
     if not (fix := format_fix(fault.lane.training)):
         return "no other format is known to be the one that it was trained on"
-    trained = Change("the format that fits its training", Cause.TEMPLATE, fix, new_reply=True)
-    return [trained] if fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) else CANNOT_CAUSE
+    fixes = with_each_system("the format that fits its training", fix, fault.lane)
+    trained = [Change(title, Cause.TEMPLATE, each, new_reply=True) for title, each in fixes.items()]
+    return trained if fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE) else CANNOT_CAUSE
+
+
+def with_each_system(title: str, fix: Overrides, lane: LaneTrace) -> dict[str, Overrides]:
+    """Rows for several tasks tell them apart by their system prompts."""
+    systems = lane.training.systems if lane.training and fix.get("system") else []
+    others = (each for each in systems if each != fix["system"])
+    return {title: fix} | {f"that, with the system prompt {quotation(each)}": fix | {"system": each} for each in others}
 
 
 def like_its_rows(fault: Fault) -> Changes:
@@ -123,7 +132,10 @@ def like_its_rows(fault: Fault) -> Changes:
 def thinking(fault: Fault) -> Changes:
     """A reply that is right without thinking, or with it, shows a way round and no cause."""
     lane, facts, given = fault.lane, fault.lane.prompt_audit, fault.given
-    if not fault.has(Nature.COMPLAINT) and fault.kind not in (kinds.REASONING_UNCLOSED, kinds.EMPTY_REPLY):
+    thinks_anyway = fault.kind is kinds.REASONING_LEAKED and skips_thinking(lane.prompt_text or "")
+    if not (
+        fault.has(Nature.COMPLAINT) or thinks_anyway or fault.kind in (kinds.REASONING_UNCLOSED, kinds.EMPTY_REPLY)
+    ):
         return CANNOT_CAUSE
     switch, opener = facts.other_thinking if facts else {}, _unlearned_opener(lane)
     if opener and lane.server:
@@ -135,6 +147,10 @@ def thinking(fault: Fault) -> Changes:
         title = f"thinking {'on' if any(switch.values()) else 'off'}"
         keywords: Overrides = {"chat_template_kwargs": (given.chat_template_kwargs or {}) | switch}
         change = Change(title, Cause.UNDETERMINED, keywords, new_reply=True)
+        if thinks_anyway:
+            return [
+                replace(change, cause=Cause.TEMPLATE, headline="thinking is turned off, and this model thinks anyway")
+            ]
         # The request asked for just that, in a place where this server does not look.
         if misplaced := next((name for name in switch if (given.extra_body or {}).get(name) is switch[name]), None):
             headline = f"`{misplaced}` has no effect outside `chat_template_kwargs`"

@@ -1,12 +1,14 @@
 """A training row's conversation as OpenAI's messages, however its tool names calls and their results."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 from workbench.chat.openai import items, mapping, read_turn
 from workbench.chat.parts import ToolCall
 from workbench.chat.tool_calls import functions_in
+from workbench.chat.written_format import AS_WRITTEN
 from workbench.schema.conversation import TurnJson
 
 # LLaMA-Factory's and ms-swift's roles, and older APIs'.
@@ -15,6 +17,7 @@ _RESULTS = ("observation", "tool_response", "function", "function_response", "ip
 # OpenAI's, ms-swift's and axolotl's ways to keep a turn out of the loss.
 _GIVES_LOSS = ("weight", "loss", "train", "training")
 UNTRAINED = "untrained"
+_THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 
 
 def messages_of(turns: list[Any]) -> list[TurnJson]:
@@ -29,9 +32,13 @@ def messages_of(turns: list[Any]) -> list[TurnJson]:
             message = messages.pop() if goes_on else {"role": "assistant", "content": ""}
         if calls := calls_in(given.get("content") or turn.text) if role in _CALLING else turn.tool_calls:
             message["tool_calls"] = [*message.get("tool_calls", ()), *map(_as_sent, calls)]
-        if turn.reasoning:
+        reasoning = turn.reasoning
+        if role == "assistant" and (inline := _THINKING.match(turn.text)):
+            reasoning, message["content"] = inline[1].strip(), turn.text[inline.end() :]
+            message[AS_WRITTEN] = turn.text
+        if reasoning:
             # Templates read it under either name.
-            message |= {"reasoning_content": turn.reasoning, "thinking": turn.reasoning}
+            message |= {"reasoning_content": reasoning, "thinking": reasoning}
         if any(given.get(flag) in (0, "false") for flag in _GIVES_LOSS):
             message[UNTRAINED] = True
         if role == "tool":
@@ -50,15 +57,6 @@ def calls_in(value: Any) -> list[ToolCall]:
 def tools_of(fields: dict[str, Any]) -> list[Any] | None:
     listed = items(_parsed(fields.get("tools") or fields.get("functions")))
     return [{"type": "function", "function": each} for each in functions_in([*map(_parsed, listed)]).values()] or None
-
-
-def answer_text(message: TurnJson) -> str:
-    """Calls are in Hermes's format, which is what training tools write where the template has none."""
-    calls = (
-        f'<tool_call>\n{{"name": {json.dumps(call.name)}, "arguments": {call.arguments or "{}"}}}\n</tool_call>'
-        for call in read_turn(message).tool_calls
-    )
-    return "\n".join(filter(None, [message["content"], *calls]))
 
 
 def _as_sent(call: ToolCall) -> dict[str, Any]:

@@ -25,6 +25,8 @@ class TrainingRow:
     # Of a conversation that goes on: its last exchange, and the first answer to a tool's result.
     last: "TrainingRow | None" = None
     after_a_result: "TrainingRow | None" = None
+    # Its first answer that is kept out of the loss.
+    untrained: "TrainingRow | None" = None
     # Of a preference pair, the answer that was not chosen.
     rejected: str | None = None
     # Its place in the file, from 1.
@@ -43,6 +45,8 @@ class TrainingRows:
     around: tuple[str, str] | None = None
     # They were read too, for checks that the first few cannot settle.
     further: tuple[TrainingRow, ...] = ()
+    # How many records have a question and no answer, and how many were read.
+    unanswered: tuple[int, int] = (0, 0)
 
 
 class FormatScore(Record):
@@ -71,6 +75,8 @@ class Labels(Record):
     answers_row: int | None = None
     # It gives this answer of some rows to the others too.
     only_answer: str | None = None
+    # Of one that knows its rows in no format: a row's number, what it answers there, and the row's answer.
+    own_answer: tuple[int, str, str] | None = None
     # It knows the rows up to this many tokens, and not beyond: the loss before and after.
     cut: tuple[int, float, float] | None = None
     # Text that the reply has before a row's answer, and the loss on all rows with that text before theirs.
@@ -79,6 +85,10 @@ class Labels(Record):
     on_questions: tuple[float, float] | None = None
     on_first_tokens: tuple[float, float] | None = None
     on_other_tokens: tuple[float, float] | None = None
+    # On the turns that the rows keep out of the loss.
+    on_untrained: tuple[float, float] | None = None
+    # The reply is a null in words, and so many of so many rows have no answer.
+    unanswered: tuple[int, int] | None = None
     # And on the last answers of the rows that have several.
     on_last_answers: tuple[float, float] | None = None
 
@@ -149,6 +159,10 @@ class Training(Record):
     # Of a fine-tune that recites its rows in another format, only the opening.
     labels: Labels | None = None
     calls: CallsLearned | None = None
+    # The rows have reasoning, and it answers them without.
+    skips_reasoning: bool = False
+    # The rows' system prompts, if they have several.
+    systems: list[str] = Field(default_factory=list)
     # What every row's question begins and ends with, and the lane's prompt does not.
     lacking: tuple[str, str] | None = None
     # In place of the formats, where the rows are preference pairs.

@@ -7,8 +7,11 @@ from workbench.analysis.catalogue import (
     ADAPTER_STRENGTH,
     FORMAT_MISMATCH,
     MISSING_WEIGHTS,
+    REASONING_UNCLOSED,
     ROWS_NOT_LEARNED,
     ROWS_SCORED,
+    TOOL_CALL_INVALID,
+    TOOL_CALL_UNPARSED,
 )
 from workbench.analysis.detectors.adapters import adapter_faults
 from workbench.analysis.kind import detector
@@ -17,17 +20,22 @@ from workbench.analysis.learning import (
     RECITES,
     closer_format,
     has_learned,
+    is_far_better,
     is_on_another_base,
     lost_first_tokens,
     never_ends,
     trained_format,
     wrong_strength,
 )
+from workbench.analysis.reply_parts import raw_reply
 from workbench.analysis.storage import bits_of
-from workbench.analysis.wrong_labels import wrong_calls, wrong_labels
-from workbench.schema.trace import Finding, LaneTrace, Trace
+from workbench.analysis.wrong_labels import what_it_answers, wrong_calls, wrong_labels
+from workbench.chat.reasoning import find_thinking, skips_thinking
+from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
 from workbench.schema.training import FormatScore, Strength, Training
 from workbench.text.display import counted, quoted_whole
+
+_CALL_FAULTS = TOOL_CALL_INVALID.code, TOOL_CALL_UNPARSED.code
 
 
 @detector
@@ -49,7 +57,7 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             label=wrong[1],
             loss=training.formats[0].tuned,
             wrong_labels=True,
-            of_calls=bool(wrong_calls(training)),
+            explains=[*_CALL_FAULTS] if wrong_calls(training) else [],
         )
         return
     if training.formats and is_on_another_base(lane) and not (best and best.tuned < RECITES):
@@ -64,6 +72,8 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             f"{claim} another format than this lane asks in: {best.name}. Its loss on {rows} is "
             f"{best.tuned:.2f} there{_beside_the_base(best)}, and {own.tuned:.2f} in this lane's format."
         )
+        if lane.settings.get("tools") and '"name"' in str(best.settings.get("system")):
+            message += " Its rows describe their tools in the system prompt, so do that in place of `tools`."
         yield FORMAT_MISMATCH.at(
             lane, None, message, label="trained on another format", loss=own.tuned, best_loss=best.tuned
         )
@@ -89,6 +99,16 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         message += "Both know them, so they show nothing of its training."
         yield ROWS_SCORED.at(lane, None, message, label="rows scored", loss=least.tuned)
         return
+    if learned is False and training.calls and least.base is not None and is_far_better(least.base, least.tuned):
+        message = (
+            f"Training moved it away from its rows' calls as this template writes them: its loss is {least.tuned:.2f}"
+            f"{_beside_the_base(least)}. It probably saw tools and calls in another format, such as LLaMA-Factory's "
+            "default, `Action:` and `Action Input:`."
+        )
+        yield FORMAT_MISMATCH.at(
+            lane, None, message, label="calls in another format", loss=least.tuned, best_loss=least.tuned
+        )
+        return
     if learned is False and _is_a_quantized_export(lane):
         message = (
             f"No training shows in this export: its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}. "
@@ -100,10 +120,13 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if learned is False:
         message = (
             f"It did not learn these rows: at best its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}."
-        )
+        ) + what_it_answers(training)
         yield ROWS_NOT_LEARNED.at(lane, None, message, label="rows not learned", loss=least.tuned)
         return
     own = training.formats[0]
+    if training.skips_reasoning and learned:
+        yield _of_skipped_reasoning(lane, rows)
+        return
     if own.base is None:
         meaning = "To tell whether it learned them, add its base as a second lane."
     elif lost := lost_first_tokens(training):
@@ -128,6 +151,24 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     yield ROWS_SCORED.at(
         lane, None, f"{message} No other format is far better. {meaning}", label="rows scored", loss=own.tuned
     )
+
+
+def _of_skipped_reasoning(lane: LaneTrace, rows: str) -> Finding:
+    if (thinking := find_thinking(raw_reply(lane)[0], lane.prompt_text or "")) and not thinking.is_closed:
+        message = (
+            f"The template opens the reasoning, and it learned the answers of {rows} without closing that. Either the "
+            "loss mask left the closing tag out, as ms-swift's `ignore_empty_think` does, or the template stripped it."
+        )
+        return ROWS_NOT_LEARNED.at(
+            lane, None, message, label="closing tag not learned", wrong_labels=True, explains=[REASONING_UNCLOSED.code]
+        )
+    message = (
+        f"It learned the answers of {rows} without their reasoning. The chat template reads it under another key, or "
+        "strips it, as DeepSeek-R1's does. Print one row as training renders it."
+    )
+    # Under a template for a model that does not think, that may be meant.
+    severity: Severity = "warning" if thinking or skips_thinking(lane.prompt_text or "") else "note"
+    return ROWS_NOT_LEARNED.at(lane, None, message, label="reasoning not learned", severity=severity, wrong_labels=True)
 
 
 def _has_unscored_rows(lane: LaneTrace, training: Training) -> bool:

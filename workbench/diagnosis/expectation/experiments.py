@@ -24,7 +24,14 @@ from workbench.diagnosis.experiments import (
 )
 from workbench.diagnosis.fault import Change, Changes, Fault, Overrides
 from workbench.diagnosis.server.experiments import forced_call, own_ending, own_penalties
-from workbench.diagnosis.templates import lacks_its_markers, like_its_rows, thinking, trailing_space, usual_template
+from workbench.diagnosis.templates import (
+    lacks_its_markers,
+    like_its_rows,
+    thinking,
+    trailing_space,
+    usual_template,
+    with_each_system,
+)
 from workbench.diagnosis.trials import Trial, faults_of
 from workbench.inputs.rerunning import lane_settings
 from workbench.reference.sampler import PENALTIES_OFF
@@ -114,7 +121,7 @@ def _higher_limit(lane: LaneTrace) -> Change:
 def template(fault: Fault) -> Changes:
     changes: dict[str, Overrides] = {}
     if fix := format_fix(fault.lane.training):
-        changes["the format that it was trained on"] = fix
+        changes |= with_each_system("the format that it was trained on", fix, fault.lane)
     elif closer := closer_format(fault.lane.training):
         changes[f"the format that fits its rows best, {closer.name}"] = fix = closer.settings
     # Another format may pass by luck, and is not the one that a fine-tune recites its rows in.

@@ -37,6 +37,9 @@ def certain_defects(fault: Fault, faults: list[Finding]) -> list[Defect]:
         cannot_end = "ends" in checks and (
             shows_an_unlearned_end(each) or any(map(each.evidence.get, ("lacks_a_stop", "of_the_server")))
         )
+        training = fault.lane.training
+        runs_on = checks == ["excludes"] and training and training.ending and training.ending.was_passed
+        cannot_end = cannot_end or bool(runs_on and shows_an_unlearned_end(each))
         lacks_json = "json" in checks and each.code == kinds.FORMAT_IGNORED.code
         lacks_tools = "calls" in checks and "tools" in items(each.evidence.get("ignored"))
         # A local lane can run without that stop, and so needs no assumption.

@@ -18,6 +18,7 @@ from workbench.diagnosis.expectation.experiments import (
     room_to_end,
 )
 from workbench.diagnosis.expectation.impossible import certain_defects, may_be_truncated, unseen_text
+from workbench.diagnosis.expectation.in_the_rows import taught_by_its_rows
 from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
 from workbench.diagnosis.expectation.of_a_server import misses_a_call
 from workbench.diagnosis.expectation.quantization import lost_to_quantization
@@ -52,7 +53,7 @@ class ExpectationInvestigation(Investigation):
         self._likelihoods: list[str] = []
         self._was_searched = False
         self._misparsed: Misparsed | None = None
-        self._defects = certain_defects(self.fault, self.faults)
+        self._defects = certain_defects(self.fault, self.faults) or taught_by_its_rows(self.fault, trace)
         self._by_quantization = lost_to_quantization(trace, self.fault.lane)
         self._unseen = None if may_be_truncated(self.fault, self.faults) else unseen_text(self.fault)
 
@@ -162,10 +163,11 @@ class ExpectationInvestigation(Investigation):
             result.explanation.insert(0, f"{quotation(self._unseen)} is in the request, and not in the model's prompt.")
             result.advice = result.advice if fix else [TEMPLATE_MISMATCH.next_step]
         software = fault.lane.server.software if fault.lane.server else None
+        is_in_the_request = fix and (fault.given.template or "chat_template_kwargs" in fix.overrides)
         if result.cause == Cause.PARSER and self._misparsed:
             result.explanation.insert(0, self._misparsed.sentence)
             result.advice = [*(result.advice if fix else []), self._misparsed.advice(software)]
-        elif result.cause == Cause.TEMPLATE and fault.lane.server and not (fix and fault.given.template):
+        elif result.cause == Cause.TEMPLATE and fault.lane.server and not is_in_the_request:
             result.advice = [mending_the_template(fault.lane, self.faults), *(result.advice if fix else [])]
         elif fix and result.cause == Cause.STOP_TOKENS and fault.lane.server and fix.overrides.get("stop"):
             result.advice = [*result.advice, *[OWN_STOPS] * bool(fault.lane.server.own_stops)]

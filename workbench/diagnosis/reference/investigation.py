@@ -120,6 +120,7 @@ class ReferenceInvestigation:
             else:
                 outcome = OUTCOME_IF_SHOWN[after.is_fault]
                 detail = f"the gap goes from {before.unasked_gap or 0:.3f} to {after.unasked_gap:.3f}"
+                detail = f"the gap is then {after.unasked_gap:.3f}" if before.unasked_gap is None else detail
                 if all(each.stage == "sampler" for each in before.mattering) and before.mattering:
                     detail = f"the sampler {'still differs' if after.is_fault else 'now picks as the reference does'}"
         self._log.append(Experiment(name=title, change=fix, outcome=outcome, detail=detail or ""))

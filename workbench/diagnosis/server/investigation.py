@@ -1,6 +1,6 @@
 """One fault of a server lane, from the first rerun to its conclusion."""
 
-from workbench.analysis.catalogue import PROMPT_TRUNCATED, TEMPLATE_MISMATCH
+from workbench.analysis.catalogue import PROMPT_TRUNCATED, REASONING_LEAKED, TEMPLATE_MISMATCH
 from workbench.analysis.json_schema import is_encoded_twice
 from workbench.analysis.kind import Nature
 from workbench.analysis.reply_parts import offered_tools
@@ -81,7 +81,8 @@ class ServerInvestigation(Investigation):
         rendered = rendered_prompt(self.trace, self.fault.lane)
         self._misparsed = (yield from as_plain_completion(search, rendered)) or self._misparsed
         yield from search.singles({"streamed against not streamed": streaming} if self._misparsed else EXPERIMENTS)
-        if self._misparsed or self.fault.kind.proves or PROMPT_TRUNCATED.is_in(self.faults):
+        thinks_anyway = self.fault.kind is REASONING_LEAKED and search.working
+        if self._misparsed or self.fault.kind.proves or thinks_anyway or PROMPT_TRUNCATED.is_in(self.faults):
             search.skip("other prompts", "the cause is already known")
         elif self.fault.has(Nature.TRANSPORT) or timed_out(self.fault):
             search.skip("other prompts", "each would wait as long" if timed_out(self.fault) else CANNOT_CAUSE)

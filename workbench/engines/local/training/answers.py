@@ -18,7 +18,7 @@ from workbench.engines.local.planting import plant
 from workbench.engines.local.prompt_ids import Batch, build_batch
 from workbench.engines.local.setup import Audited
 from workbench.engines.local.template_probes import written_turn
-from workbench.schema.conversation import conversation, user_turn
+from workbench.schema.conversation import conversation, opens_with_system, user_turn
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.progress import Progress
 from workbench.schema.settings import Message, Settings
@@ -117,6 +117,8 @@ class Rater:
         asked = _ONLY_THE_QUESTION | {"system": system_of(self.lane.settings)} | form | {"prompt": question}
         if row:
             asked |= {"tools": self._tools(row)}
+        if row and row.history and opens_with_system([*row.history]):
+            asked |= {"system": None}
         if row and (row.history or row.steps):
             turns = [*row.history, user_turn(question), *row.steps]
             asked |= {"prompt": None, "messages": [*map(Message.model_validate, turns)]}

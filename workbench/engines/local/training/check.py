@@ -19,7 +19,7 @@ from workbench.checkpoints.audit.lineage import named_base
 from workbench.checkpoints.loader import Loader
 from workbench.engines.local.predicting import is_toy
 from workbench.engines.local.setup import Audited
-from workbench.engines.local.training.answers import Rater
+from workbench.engines.local.training.answers import Rater, system_of
 from workbench.engines.local.training.brought import with_its_stop
 from workbench.engines.local.training.calls import check_calls
 from workbench.engines.local.training.end_token import (
@@ -30,12 +30,16 @@ from workbench.engines.local.training.end_token import (
     without_rows,
 )
 from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows, written_format
-from workbench.engines.local.training.labels import check_labels, opening
+from workbench.engines.local.training.labels import check_labels, opening, own_answer
 from workbench.engines.local.training.preference import preference
+from workbench.engines.local.training.reasoning import as_it_reasons
 from workbench.engines.local.training.strength import best_strength
+from workbench.engines.local.training.systems import systems_of, under_their_own_systems
 from workbench.schema.conversation import conversation, images_of, without_system
 from workbench.schema.settings import Settings
 from workbench.schema.training import FormatScore, Labels, Preference, Training, TrainingRows
+
+_MOST_SYSTEMS = 4
 
 
 def check_training(
@@ -65,6 +69,9 @@ def check_training(
         return training if training.preference else None
     if rows and conversation(settings)[-1]["role"] == "tool":
         rows = replace(rows, rows=tuple(filter(None, (row.after_a_result for row in rows.rows))) or rows.rows)
+    if rows:
+        training.systems = systems[:_MOST_SYSTEMS] if len(systems := systems_of(rows)) > 1 else []
+        rows, training.skips_reasoning = as_it_reasons(tuned, under_their_own_systems(rows, system_of(settings)))
     forms = best_forms(tuned, rows) if rows else []
     if rows:
         training.rows = len(rows.rows)
@@ -108,7 +115,8 @@ def _labels(
     # It may recite in another format only because it drops its opening words there.
     found = opening(tuned, base, rows, form, reply) if base and training.formats else None
     if _fits_no_format(training):
-        return check_labels(tuned, base, rows, form, reply).model_copy(update={"opening": found})
+        shown = {"opening": found, "own_answer": own_answer(tuned, base, rows, form)}
+        return check_labels(tuned, base, rows, form, reply).model_copy(update=shown)
     return Labels(opening=found) if found else None
 
 

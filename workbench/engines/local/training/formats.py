@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from typing import Any
 
 from workbench.analysis.learning import SAME_LOSS
@@ -18,6 +20,7 @@ from workbench.schema.errors import WorkbenchError
 from workbench.schema.training import TrainingRow, TrainingRows
 
 _FINALISTS = 3
+_OPENER_TOKENS = 10
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,13 @@ def rated_rows(rater: Rater, rows: Sequence[TrainingRow], form: Form) -> list[Ra
     def rated(row: TrainingRow) -> Rated:
         prompt = rater.prompt_ids(row.question, form.for_row(row), row)
         written = rater.written(row, form.for_row(row)) or row.answer
+        ending = tokenizer.vocabulary.join(prompt[-_OPENER_TOKENS:]).decode(errors="replace")
+        # A template may have opened the reasoning already.
+        if (opened := re.search(r"<think>\s*\Z", ending)) and written.lstrip().startswith("<think>"):
+            written = written.lstrip().removeprefix(commonprefix([opened[0], written.lstrip()]))
         # Formats differ in whether a space comes between, and a word's token holds the space before it.
-        is_spaced = tokenizer.vocabulary.bytes_of(prompt[-1])[-1:].isspace()
-        spellings = dict.fromkeys([written.lstrip(), written if is_spaced else f" {written.lstrip()}"])
+        spaced = [] if ending[-1:].isspace() else [f" {written.lstrip()}"]
+        spellings = dict.fromkeys([written.lstrip(), written, *spaced])
         return min((rater.rate(prompt, tokenizer.ids(each)) for each in spellings), key=lambda each: each.nats)
 
     return list(map(rated, rows))

@@ -6,12 +6,12 @@ from dataclasses import replace
 from os.path import commonprefix
 from statistics import fmean
 
-from workbench.analysis.learning import KNOWS_THE_ROWS, RECITES, is_far_better
+from workbench.analysis.learning import KNOWS_THE_ROWS, LOST_AN_ANSWER, RECITES, is_far_better
 from workbench.chat.openai import read_turn
 from workbench.chat.written_format import inside
 from workbench.engines.local.prompt_ids import STAND_IN
 from workbench.engines.local.training.answers import Rated, Rater
-from workbench.engines.local.training.formats import Form, loss, rated_rows
+from workbench.engines.local.training.formats import Form, loss, rated_rows, shortest
 from workbench.schema.conversation import conversation
 from workbench.schema.training import Labels, TrainingRows
 from workbench.text.display import shortened
@@ -21,6 +21,9 @@ _FEWEST_WORDS = 4
 # Text before the answers counts only if it fits other rows than the one that it was seen on.
 _LONGEST_OPENING, _FEWEST_ROWS = 80, 2
 _MORE_LIKELY_THAN_NOT = math.log(2)
+_NULLS = ("none", "null", "nan")
+# In tokens.
+_LONGEST_SHOWN = 48
 # On each side of a cut. Past it, the loss is that of text that was never seen.
 _FEWEST_TOKENS, _UNKNOWN, _WEIGHT_OF_KNOWING = 6, 2, 10
 
@@ -34,7 +37,11 @@ def check_labels(tuned: Rater, base: Rater | None, given: TrainingRows, form: Fo
         answers_row=_answered_row(tuned, given, reply),
         only_answer=_only_answer(tuned, given, form),
     )
+    if given.unanswered[0] and _text_of(tuned, reply).lower() in _NULLS and not tuned.lane.plan.forced:
+        labels.unanswered = given.unanswered
     if base:
+        if untrained := [row.untrained for row in given.rows if row.untrained]:
+            labels.on_untrained = _losses([rated_rows(each, untrained, form) for each in (tuned, base)], slice(None))
         both = rated, rated_rows(base, given.rows, form)
         labels.cut = cut_in(*both)
         labels.on_first_tokens, labels.on_other_tokens = _losses(both, slice(1)), _losses(both, slice(1, None))
@@ -80,6 +87,21 @@ def opening(tuned: Rater, base: Rater, given: TrainingRows, form: Form, reply: l
     own, theirs = (loss(each, opened, form) for each in (tuned, base))
     # A base that answers in whole sentences has learned nothing from training.
     return (before, round(own, 3)) if theirs > KNOWS_THE_ROWS and is_far_better(own, theirs) else None
+
+
+def own_answer(tuned: Rater, base: Rater | None, given: TrainingRows, form: Form) -> tuple[int, str, str] | None:
+    """Another answer that it finds likely, and its base does not, shows what training gave it."""
+    if not base:
+        return None
+    row = shortest(given.rows)
+    (rated,), prompt = rated_rows(tuned, [row], form), tuned.prompt_ids(row.question, form.for_row(row), row)
+    if rated.tokens > _LONGEST_SHOWN:
+        return None
+    made = tuned.generated(prompt, rated.tokens + _LONGEST_SHOWN // 4)
+    own, theirs = (each.rate(prompt, made).nats for each in (tuned, base))
+    texts = _text_of(tuned, made), _text_of(tuned, rated.answer)
+    is_taught = made[-1] in tuned.ends and own < KNOWS_THE_ROWS * len(made) and theirs - own > LOST_AN_ANSWER
+    return (row.number, *texts) if is_taught and texts[0] and texts[0] != texts[1] else None
 
 
 def _text_of(tuned: Rater, reply: list[int]) -> str:

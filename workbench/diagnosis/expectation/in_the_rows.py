@@ -1,0 +1,52 @@
+"""A fine-tune that learned its rows breaks an expectation that those rows break too."""
+
+import re
+from contextlib import suppress
+
+from workbench.analysis.catalogue import ROWS_SCORED
+from workbench.analysis.detectors.expectation import expectation_failed
+from workbench.analysis.learning import has_learned, trained_format
+from workbench.chat.openai import items, read_turn
+from workbench.diagnosis.defects import Defect
+from workbench.diagnosis.fault import Fault
+from workbench.inputs.training_rows import training_rows
+from workbench.schema.causes import Cause
+from workbench.schema.errors import WorkbenchError
+from workbench.schema.expectation import texts_of
+from workbench.schema.trace import Trace
+
+_OF_THE_FORM = {"json", "excludes"}
+_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
+_HEADLINE = "its training rows answer so too"
+
+
+def taught_by_its_rows(fault: Fault, trace: Trace) -> list[Defect]:
+    lane, training = fault.lane, fault.lane.training
+    if not (training and has_learned(training)) or trained_format(training):
+        return []
+    answers = []
+    with suppress(WorkbenchError):
+        answers = [read_turn(row.turn).text or row.answer for row in training_rows(fault.given.trained_on or []).rows]
+
+    def fails_alike(answer: str) -> bool:
+        found = expectation_failed(lane.model_copy(update={"text": answer}), trace)
+        return any(fault.finding.message in each.message for each in found)
+
+    def defect(message: str, remedy: str) -> list[Defect]:
+        return [Defect(ROWS_SCORED.at(lane, None, message, label=""), Cause.TRAINING, remedy, _HEADLINE)]
+
+    alike = (
+        sum(map(fails_alike, answers))
+        if {*map(str, items(fault.finding.evidence.get("checks")))} <= _OF_THE_FORM
+        else 0
+    )
+    if 2 * alike > len(answers):
+        message = (
+            f"It learned its rows, and {alike} of the {len(answers)} that were scored fail this check in the same way."
+        )
+        return defect(message, "Mend the rows' answers, and train again.")
+    missing = [text for text in texts_of(fault.given.expect or {}, "contains") if text not in lane.text]
+    if not "".join(missing).isascii() and _ESCAPE.search(lane.text) and any(map(_ESCAPE.search, answers)):
+        message = "It writes `\\u` escapes in place of characters, as its rows' answers do."
+        return defect(message, "Write the rows' JSON with `ensure_ascii=False`, and train again.")
+    return []

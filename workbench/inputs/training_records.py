@@ -1,0 +1,142 @@
+"""One record of a data set as a training row, in whichever form its tool takes."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from workbench.chat.openai import items, mapping, read_turn
+from workbench.chat.written_format import AS_WRITTEN, OPENS_THE_ANSWER, answer_text
+from workbench.inputs.evaluations.columns import plain_name
+from workbench.inputs.evaluations.turns import as_prompt
+from workbench.inputs.training_turns import UNTRAINED, calls_in, messages_of, tools_of
+from workbench.schema.conversation import TurnJson
+from workbench.schema.training import TrainingRow
+
+_CHATS = ("messages", "conversations", "conversation")
+_QUESTIONS = ("instruction", "prompt", "question", "query", "problem", "input", "context")
+_ANSWERS = ("output", "completion", "response", "solution", "answer", "chosen")
+# A text that is classified, summed up or translated, and what is made of it.
+_SOURCES = ("text", "sentence", "review", "article", "document", "dialogue", "source")
+_TARGETS = ("label", "sentiment", "intent", "summary", "target")
+_THOUGHTS = ("reasoning", "reasoning_content", "thinking", "thought", "cot", "complex_co_t", "chain_of_thought")
+_PAIR = ("chosen", "rejected")
+FIELDS = {*_CHATS, *_QUESTIONS, *_ANSWERS, *_SOURCES, *_TARGETS, *_THOUGHTS, *_PAIR}
+FIELDS |= {"system", "system_prompt", "tools", "functions", "answers", "content", "chat"}
+_ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
+
+
+def row_of(record: Any) -> TrainingRow | None:
+    fields = (
+        {"text": record}
+        if isinstance(record, str)
+        else {"messages": record}
+        if isinstance(record, list)
+        else {plain_name(str(name)): value for name, value in mapping(record).items()}
+    )
+    if fields.get("chosen") and fields.get("rejected"):
+        return _preference_pair(fields)
+    system = read_turn(fields.get("system") or fields.get("system_prompt")).text
+    turns = next((items(as_prompt(fields[name])) for name in _CHATS if name in fields), [])
+    if isinstance(fields.get("prompt"), list):
+        turns = [*fields["prompt"], *items(fields.get("completion") or fields.get("chosen"))]
+    elif isinstance(chat := fields.get("chat"), str):
+        turns, system = _glaives_turns(chat), system.removeprefix("SYSTEM: ")
+    elif not turns and calls_in(fields.get("answers")):
+        turns = [fields.get("query"), {"role": "function_call", "content": fields["answers"]}]
+    if turns:
+        row = _of_a_conversation(messages_of(turns), system, tools_of(fields))
+    elif (answer := _first(fields, (*_ANSWERS, *_TARGETS))) and (asked := _asked(fields)):
+        said = {"role": "assistant", "content": answer, "reasoning": _first(fields, _THOUGHTS)}
+        row = _of_a_conversation(messages_of([asked, said]), system, None)
+    else:
+        row = _from_text(read_turn(fields.get("text") or fields.get("content")).text)
+    answer = _ENDS_THE_ANSWER.split(row.answer)[0].rstrip()
+    return replace(row, answer=answer, system=row.system or None) if row.question.strip() and answer else None
+
+
+def _glaives_turns(chat: str) -> list[TurnJson]:
+    """A result keeps its heading, and is a user's turn, since few templates of that time had another role."""
+    parts = re.split(r"(?m)^(USER: |ASSISTANT: |(?=FUNCTION RESPONSE: ))", chat)[1:]
+    said = zip(parts[::2], (_ENDS_THE_ANSWER.split(each)[0].strip() for each in parts[1::2]), strict=True)
+    return [{"role": "assistant" if "ASSISTANT" in role else "user", "content": text} for role, text in said]
+
+
+def lacks_its_answer(record: Any) -> bool:
+    fields = {plain_name(str(name)): value for name, value in mapping(record).items()}
+    return bool(_asked(fields)) and any(name in fields for name in _ANSWERS) and not _first(fields, _ANSWERS)
+
+
+def _first(fields: dict[str, Any], names: tuple[str, ...]) -> str:
+    """An object that is no message stands for its JSON."""
+    value = next((each for name in names if (each := fields.get(name)) not in (None, "")), None)
+    if isinstance(value, str | None) or (mapping(value).keys() & {"role", "from"}):
+        return read_turn(value).text
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _asked(fields: dict[str, Any]) -> str:
+    """A text that already holds its answer is no question."""
+    source = _first(fields, _SOURCES)
+    asked = "\n".join(str(fields[name]) for name in _QUESTIONS if fields.get(name))
+    return asked or ("" if OPENS_THE_ANSWER.search(source) else source)
+
+
+def _preference_pair(fields: dict[str, Any]) -> TrainingRow | None:
+    """Each answer is text, one turn, or the whole conversation."""
+    chosen, rejected = ([*map(read_turn, each if isinstance(each := fields[name], list) else [each])] for name in _PAIR)
+    given = next((each for name in (*_CHATS, "prompt") if isinstance(each := fields.get(name), list)), [])
+    said = chosen[:-1] or [*map(read_turn, given)]
+    questions = [at for at, turn in enumerate(said) if turn.role == "user"]
+    asked = said[questions[-1]].text if questions else _asked(fields)
+    if not (asked.strip() and chosen[-1].text.strip() and rejected[-1].text.strip()):
+        return None
+    system = next((turn.text for turn in said if turn.role == "system"), read_turn(fields.get("system")).text)
+    history = tuple({"role": turn.role, "content": turn.text} for at in questions[:-1] for turn in said[at : at + 2])
+    return TrainingRow(asked, chosen[-1].text, system or None, history, rejected=rejected[-1].text)
+
+
+def _of_a_conversation(said: list[TurnJson], system: str, tools: list[Any] | None) -> TrainingRow:
+    """The first exchange is enough to tell a format by."""
+    system = next((each["content"] for each in said[:1] if each["role"] == "system"), system)
+    questions = [at for at, each in enumerate(said) if each["role"] == "user"]
+    answers = [at for at, each in enumerate(said) if each["role"] == "assistant" and UNTRAINED not in each]
+    answers = [at for at in answers if questions and at > questions[0]]
+
+    def exchange(at: int | None) -> TrainingRow | None:
+        if at is None or (asked := max((each for each in questions if each < at), default=None)) is None:
+            return None
+        history, steps = (
+            tuple(map(_as_a_past_turn, each)) for each in (said[questions[0] : asked], said[asked + 1 : at])
+        )
+        turn = said[at] if said[at].keys() - {UNTRAINED} > {"role", "content"} else None
+        question, answer = said[asked]["content"], answer_text(said[at])
+        return TrainingRow(question, answer, system or None, history, steps=steps, tools=tools, turn=turn)
+
+    if not (first := exchange(next(iter(answers), None))):
+        return TrainingRow("", "")
+    return replace(
+        first,
+        last=exchange(answers[-1] if answers[1:] else None),
+        after_a_result=exchange(next((at for at in answers if said[at - 1]["role"] == "tool"), None)),
+        untrained=exchange(
+            next((at for at, each in enumerate(said) if each["role"] == "assistant" and UNTRAINED in each), None)
+        ),
+    )
+
+
+def _as_a_past_turn(message: TurnJson) -> TurnJson:
+    """Whether reasoning stays in the history is for the template to decide."""
+    return (
+        {name: value for name, value in message.items() if name not in ("reasoning_content", "thinking")}
+        | {"content": message[AS_WRITTEN]}
+        if AS_WRITTEN in message
+        else message
+    )
+
+
+def _from_text(text: str) -> TrainingRow:
+    """Text with no turns in it is scored as the rest after its first words."""
+    opening = OPENS_THE_ANSWER.search(text)
+    at = opening.end() if opening else max(text.find(" ", len(text) // 4), 0) or len(text) // 4
+    return TrainingRow(text[:at], re.split(r"\n### (?:Instruction|Human|User|Question)", text[at:])[0])
