@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE
 from workbench.analysis.detect import detect, most_severe_first, of_lane
+from workbench.analysis.detectors.reference import differs_from_reference
 from workbench.analysis.verdict import run_verdict
 from workbench.chat.openai import items, mapping
 from workbench.engines.dispatch import generate
@@ -138,8 +140,11 @@ def judge_reference(trace: Trace, lane: LaneTrace) -> None:
     """Bring the lane's findings and the verdict up to date with its comparison."""
     others = [each for each in trace.findings if each.lane != lane.name]
     order: list[str | None] = [each.name for each in trace.lanes]
+    # The detectors would misread text that was masked.
+    kept = [each for each in trace.findings if each.lane == lane.name and each.code != DIFFERS_FROM_REFERENCE.code]
+    found = [*differs_from_reference(lane, trace), *kept] if lane.withheld else of_lane(lane, trace)
     # A diagnosis that is under way holds its finding, so those that stay are the same objects.
-    own = [next((old for old in trace.findings if old == each), each) for each in of_lane(lane, trace)]
+    own = [next((old for old in trace.findings if old == each), each) for each in found]
     trace.findings = most_severe_first(sorted([*others, *own], key=lambda each: order.index(each.lane)))
     note_verdict(trace)
 

@@ -116,3 +116,10 @@ def test_a_template_that_describes_python_calls_may_also_write_json():
 )
 def test_an_unknown_format_shows_by_its_marker_and_a_tools_name(text, is_a_call):
     assert bool(call_in_another_format(text, TOOLS)) is is_a_call
+
+
+@pytest.mark.parametrize(("written", "read"), [("1,000", "1,000"), ("0x1F", "0x1F"), ("null", None)])
+def test_a_bare_value_stays_text_where_the_schema_takes_text_or_null(written, read):
+    tools = [{"name": "f", "parameters": {"properties": {"a": {"type": ["string", "null"]}}}}]
+    (found,) = find_calls(f"<function=f><parameter=a>{written}</parameter></function>", tools)
+    assert json.loads(found.call.arguments) == {"a": read}

@@ -96,5 +96,5 @@ def test_a_greeting_a_tool_call_and_a_heading_do_not_cut_the_first_exchange():
     ],
 )
 def test_rows_that_go_into_a_case_keep_all_that_is_read_and_nothing_else(tmp_path, record):
-    (file := tmp_path / "rows.jsonl").write_text(json.dumps(record | {"customer": "private"}))
+    (file := tmp_path / "rows.jsonl").write_text(json.dumps(record | {"customer": "private", "source": "private"}))
     assert rows_for_a_case(file, None) == [record]

@@ -170,7 +170,7 @@ OWN_FORMATS = {
         "",
     ),
 }
-TWO_CALLS = [{"city": 'São "Paulo", days: 3}', "days": 2}, {"city": "7", "days": 1}]
+TWO_CALLS = [{"city": 'São "Paulo", days: 3}', "days": 2}, {"city": "[7", "days": 1}]
 
 
 def with_own_format(name):
@@ -243,9 +243,9 @@ def result(call_id):
     return {"role": "tool", "tool_call_id": call_id, "content": "3"}
 
 
-def two_calls():
+def two_calls(ids="ab"):
     (call,) = call_turn(ARGUMENTS)["tool_calls"]
-    return {"role": "assistant", "content": "", "tool_calls": [call | {"id": each} for each in "ab"]}
+    return {"role": "assistant", "content": "", "tool_calls": [call | {"id": each} for each in ids]}
 
 
 @pytest.mark.parametrize(
@@ -254,12 +254,14 @@ def two_calls():
         ([two_calls(), result("a")], 'no result follows for "b"'),
         ([result("a")], "follows a turn that calls no tool"),
         ([two_calls(), result("b"), result("a")], None),
+        ([two_calls("aa"), result("a")], None),
+        ([{"role": "assistant", "content": '[weather(city="Porto")]'}, result("a")], None),
         ([two_calls(), {"role": "tool", "content": "[3, 4]"}], None),
         ([{"role": "assistant", "content": HERMES_CALL}, result("a")], None),
     ],
 )
 def test_calls_and_results_that_do_not_pair_up_are_found(model, turns, said):
-    trace = run(model, template=real_template("qwen2_5"), messages=ASKED + turns, max_new_tokens=1)
+    trace = run(model, template=real_template("qwen2_5"), messages=ASKED + turns, tools=TOOLS, max_new_tokens=1)
     messages = [each.message for each in trace.findings if each.code == "tool-result-unpaired"]
     assert [said in each for each in messages] == [True] * bool(said)
 
@@ -277,7 +279,12 @@ def test_what_a_template_would_do_with_unconverted_messages_is_noted(model):
 
 @pytest.mark.parametrize(
     ("word", "expect", "found"),
-    [("shipped", None, True), ("<answer>", None, False), ("<answer>", {"contains": "is <answer>"}, True)],
+    [
+        ("shipped", None, True),
+        ("<answer>", None, False),
+        ("<answer>", {"contains": "w"}, False),
+        ("<answer>", {"contains": "is <answer>"}, True),
+    ],
 )
 def test_a_word_that_is_a_special_token_is_missed_in_the_text(model, tmp_path, word, expect, found):
     tokenizer = AutoTokenizer.from_pretrained(model)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from transformers import AutoTokenizer
 
 import workbench
 from tests.support.models import CHATML
@@ -76,6 +77,22 @@ def test_a_reply_of_none_is_traced_to_rows_without_an_answer(base, tmp_path):
     assert "1 of the first 2 rows have no answer" in only(trace, "rows-not-learned").message
 
 
+@pytest.mark.parametrize("learned", ["Ten", "Five and five"])
+def test_of_several_columns_the_one_that_it_learned_is_scored(base, tmp_path, learned):
+    rows = [{"question": "aaa", "answer": "Ten", "solution": "Five and five", "reasoning": "Sum up."}]
+    assert faults(run(**beside(base, taught(tmp_path, base, [chat("aaa", learned)]), rows)), "tuned") == []
+
+
+def test_an_end_token_that_the_prompt_kept_from_trainings_formatter_is_taken_off(base, tmp_path):
+    model = taught(tmp_path, base, [chat("aaa", "Ten")], steps=60)
+    prompt = AutoTokenizer.from_pretrained(model).apply_chat_template(chat("aaa", "")[:1], tokenize=False)
+    asked = {"template": "raw", "prompt": f"{prompt}<|im_end|>", "temperature": 0, "expect": {"matches": "^Ten"}}
+    assert [(each.cause, each.fix) for each in workbench.diagnose(case(model, **asked)).diagnoses][-1] == (
+        "template",
+        {"prompt": prompt},
+    )
+
+
 def test_what_it_answers_in_place_of_a_rows_label_is_shown(base, tmp_path):
     trace = run(**beside(base, taught(tmp_path, base, [chat("aaa", "2")]), [{"text": "aaa", "label": "billing"}]))
     assert 'it answers "2", where the row has "billing"' in only(trace, "rows-not-learned").message
@@ -108,6 +125,9 @@ def test_reasoning_is_scored_as_it_was_learned_and_missed_if_it_was_not(base, tm
         ({"Sentence": "Q", "Label": 0}, "Q", "0"),
         ({"text": "### Human: Q\n### Assistant: A", "label": "x"}, "Q", " A"),
         ({"system": "SYSTEM: S", "chat": "USER: Q\n\n\nASSISTANT: A <|endoftext|>\n\n\nUSER: More"}, "Q", "A"),
+        ({"prompt": "Q", "completion": [{"role": "assistant", "content": "A"}], "cot": False}, "Q", "A"),
+        ({"instruction": "Q", "input": float("nan"), "output": [], "response": "A"}, "Q", "A"),
+        ({"messages": chat("Q", "A"), "chat": "general"}, "Q", "A"),
         ({"problem": "Q", "solution": "A", "source": "a book"}, "Q", "A"),
     ],
 )

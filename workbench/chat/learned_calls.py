@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.chat.call_formats import FORMATS, CallFormat
 from workbench.chat.parts import ToolCall
-from workbench.chat.tool_calls import DECODE, find_calls, typed_value
+from workbench.chat.tool_calls import DECODE, find_calls, typed_value, types_of
 
 OWN_FORMAT = "the chat template"
 # Some templates want an id of nine characters.
@@ -62,14 +62,27 @@ class _Pairs:
     def read(self, text: str, at: int, tool: str, tools: Sequence[Any]) -> tuple[str, int] | None:
         arguments, (opens, closes) = {}, self.quotes
         while key := self.key.match(text, at):
+            is_text = not opens and "string" in types_of(key["key"], tool, tools)
+            if decoded := None if is_text else self._as_json(text, key.end()):
+                arguments[key["key"]], at = decoded
+                continue
             ends = islice(self.after_a_value.finditer(text, key.end()), _MOST_ENDS)
-            if not (end := next((each for each in ends if self._is_whole(text[key.end() : each.start()])), None)):
+            if not (
+                end := next((each for each in ends if is_text or self._is_whole(text[key.end() : each.start()])), None)
+            ):
                 return None
             value, at = _CDATA.sub(r"\1", text[key.end() : end.start()]), end.end()
             is_quoted = opens and value.startswith(opens)
             plain = value.removeprefix(opens).removesuffix(closes)
             arguments[key["key"]] = plain if is_quoted else typed_value(value, key["key"], tool, tools, opens)
         return (json.dumps(arguments, ensure_ascii=False), at) if self.after_all.match(text, at) else None
+
+    def _as_json(self, text: str, at: int) -> tuple[Any, int] | None:
+        """Its strings may hold whatever ends a value."""
+        with suppress(ValueError, RecursionError):
+            value, end = DECODE(text, at)
+            return (value, after.end()) if (after := self.after_a_value.match(text, end)) else None
+        return None
 
     def _is_whole(self, value: str) -> bool:
         opens, closes = self.quotes
@@ -148,8 +161,8 @@ def _loosely(text: str) -> str:
 
     def of(piece: str) -> str:
         if _VARIES.fullmatch(piece):
-            return r"\w{1,16}"
-        return _STAND_IN.sub(lambda _: r"[\w.:-]{1,128}", re.escape(piece))
+            return r"\w{1,16}+"
+        return _STAND_IN.sub(lambda _: r"[\w.-]{1,128}+", re.escape(piece))
 
     pieces = _PIECE.findall(text)
     return "".join(_SPACE + of(each) for each in pieces if each.strip()) + _SPACE * text[-1:].isspace()

@@ -139,15 +139,24 @@ def _from_tags(found: re.Match[str], tools: Sequence[Any]) -> tuple[list[ToolCal
 
 def typed_value(value: str, key: str, tool: str, tools: Sequence[Any], quote: str = "") -> Any:
     """Where a format writes every value bare, only the tool's schema tells 7 from "7"."""
-    schema = mapping(mapping(functions_in(tools).get(tool, {}).get("parameters")).get("properties"))
-    if quote or mapping(schema.get(key)).get("type", "string") != "string":
+    kinds = types_of(key, tool, tools)
+    if "null" in kinds and value in ("null", "None"):
+        return None
+    if quote or "string" not in kinds:
         with suppress(ValueError, RecursionError):
             return json.loads(value)
         with suppress(*_NOT_LITERAL):
-            return json.loads(json.dumps(ast.literal_eval(value.strip())))
+            if value.strip().startswith(("[", "{", "True", "False", "None")):
+                return json.loads(json.dumps(ast.literal_eval(value.strip())))
         with suppress(ValueError, RecursionError):
             return _with_bare_keys(value, quote) if quote else value
     return value
+
+
+def types_of(key: str, tool: str, tools: Sequence[Any]) -> list[Any]:
+    schema = mapping(mapping(functions_in(tools).get(tool, {}).get("parameters")).get("properties"))
+    kind = mapping(schema.get(key)).get("type", "string")
+    return kind if isinstance(kind, list) else [kind]
 
 
 def _from_python(found: re.Match[str], _tools: Sequence[Any]) -> tuple[list[ToolCall], int]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from workbench.analysis import catalogue as kinds
 from workbench.analysis.kind import Nature
 from workbench.analysis.learning import format_fix, has_learned
-from workbench.analysis.markers import SPECIAL_TOKEN
+from workbench.analysis.markers import SPECIAL_TOKEN, TURN_END
 from workbench.analysis.text_finding import quotation
 from workbench.chat.openai import read_turn
 from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES, skips_thinking
@@ -89,6 +89,26 @@ def trailing_space(fault: Fault) -> Changes:
         return "the prompt does not end in a space"
     headline = "the prompt ends in a space, which belongs to the next token"
     return [Change("the last space off", Cause.TEMPLATE, {"prompt": prompt.rstrip(" ")}, headline=headline)]
+
+
+def written_end(fault: Fault) -> Changes:
+    """Some dialogue models are asked so, which is why it is no finding."""
+    prompt, last = (fault.given.prompt or "").rstrip(), (fault.lane.prompt_text or "").rstrip()
+    end = next((each[0] for each in TURN_END.finditer(prompt) if each.end() == len(prompt) and each.start()), None)
+    if not (end and last.endswith(end) and fault.lane.settings.get("template") == "raw"):
+        return "the prompt does not end in an end token"
+    if not fault.has(Nature.TOKEN_CHOICE | Nature.COMPLAINT):
+        return CANNOT_CAUSE
+    headline = f"the prompt ends in {end}, so the model starts a new text"
+    return [
+        Change(
+            f"the last {end} off",
+            Cause.TEMPLATE,
+            {"prompt": prompt.removesuffix(end)},
+            new_reply=True,
+            headline=headline,
+        )
+    ]
 
 
 def training_format(fault: Fault) -> Changes:

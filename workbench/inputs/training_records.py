@@ -15,14 +15,15 @@ from workbench.schema.training import TrainingRow
 
 _CHATS = ("messages", "conversations", "conversation")
 _QUESTIONS = ("instruction", "prompt", "question", "query", "problem", "input", "context")
-_ANSWERS = ("output", "completion", "response", "solution", "answer", "chosen")
+_ANSWERS = ("output", "completion", "response", "answer", "solution", "chosen")
 # A text that is classified, summed up or translated, and what is made of it.
-_SOURCES = ("text", "sentence", "review", "article", "document", "dialogue", "source")
+_SOURCES = ("text", "sentence", "review", "article", "document", "dialogue", "content", "source")
 _TARGETS = ("label", "sentiment", "intent", "summary", "target")
 _THOUGHTS = ("reasoning", "reasoning_content", "thinking", "thought", "cot", "complex_co_t", "chain_of_thought")
 _PAIR = ("chosen", "rejected")
 FIELDS = {*_CHATS, *_QUESTIONS, *_ANSWERS, *_SOURCES, *_TARGETS, *_THOUGHTS, *_PAIR}
-FIELDS |= {"system", "system_prompt", "tools", "functions", "answers", "content", "chat"}
+FIELDS |= {"system", "system_prompt", "tools", "functions", "answers", "chat"}
+_OF_A_PART = {"type", "text", "content"}
 _ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
 
 
@@ -32,7 +33,7 @@ def row_of(record: Any) -> TrainingRow | None:
         if isinstance(record, str)
         else {"messages": record}
         if isinstance(record, list)
-        else {plain_name(str(name)): value for name, value in mapping(record).items()}
+        else _fields(record)
     )
     if fields.get("chosen") and fields.get("rejected"):
         return _preference_pair(fields)
@@ -40,15 +41,19 @@ def row_of(record: Any) -> TrainingRow | None:
     turns = next((items(as_prompt(fields[name])) for name in _CHATS if name in fields), [])
     if isinstance(fields.get("prompt"), list):
         turns = [*fields["prompt"], *items(fields.get("completion") or fields.get("chosen"))]
-    elif isinstance(chat := fields.get("chat"), str):
+    elif not turns and isinstance(chat := fields.get("chat"), str) and "USER: " in chat:
         turns, system = _glaives_turns(chat), system.removeprefix("SYSTEM: ")
-    elif not turns and calls_in(fields.get("answers")):
+    elif not turns and fields.get("query") and calls_in(fields.get("answers")):
         turns = [fields.get("query"), {"role": "function_call", "content": fields["answers"]}]
     if turns:
         row = _of_a_conversation(messages_of(turns), system, tools_of(fields))
-    elif (answer := _first(fields, (*_ANSWERS, *_TARGETS))) and (asked := _asked(fields)):
-        said = {"role": "assistant", "content": answer, "reasoning": _first(fields, _THOUGHTS)}
-        row = _of_a_conversation(messages_of([asked, said]), system, None)
+    elif (answers := _answers(fields)) and (asked := _asked(fields)):
+        thought = next((each for name in _THOUGHTS if isinstance(each := fields.get(name), str) and " " in each), "")
+        said = ({"role": "assistant", "content": each, "reasoning": thought} for each in answers)
+        row, *others = (_of_a_conversation(messages_of([asked, each]), system, None) for each in said)
+        # A number beside a text may only rate it.
+        others += [_from_text(asked)] if asked == fields.get("text") and answers[0].isdigit() else []
+        row = replace(row, other_columns=tuple(replace(each, system=system or None) for each in others))
     else:
         row = _from_text(read_turn(fields.get("text") or fields.get("content")).text)
     answer = _ENDS_THE_ANSWER.split(row.answer)[0].rstrip()
@@ -63,21 +68,36 @@ def _glaives_turns(chat: str) -> list[TurnJson]:
 
 
 def lacks_its_answer(record: Any) -> bool:
-    fields = {plain_name(str(name)): value for name, value in mapping(record).items()}
-    return bool(_asked(fields)) and any(name in fields for name in _ANSWERS) and not _first(fields, _ANSWERS)
+    fields = _fields(record)
+    return bool(_asked(fields)) and any(name in fields for name in _ANSWERS) and not _answers(fields)
 
 
-def _first(fields: dict[str, Any], names: tuple[str, ...]) -> str:
+def _fields(record: Any) -> dict[str, Any]:
+    """pandas writes an empty cell as NaN."""
+    return {plain_name(str(name)): None if value != value else value for name, value in mapping(record).items()}
+
+
+def _answers(fields: dict[str, Any]) -> list[str]:
+    """A text that is formatted whole was trained on as it is, and a label beside it only describes it."""
+    is_formatted = OPENS_THE_ANSWER.search(_as_text(fields.get("text")))
+    found = [text for name in _ANSWERS if (text := _as_text(fields.get(name))).strip()]
+    return found or ([] if is_formatted else [text for name in _TARGETS if (text := _as_text(fields.get(name)))])
+
+
+def _as_text(value: Any) -> str:
     """An object that is no message stands for its JSON."""
-    value = next((each for name in names if (each := fields.get(name)) not in (None, "")), None)
-    if isinstance(value, str | None) or (mapping(value).keys() & {"role", "from"}):
-        return read_turn(value).text
-    return json.dumps(value, ensure_ascii=False, default=str)
+    parts = [mapping(each) for each in (value if isinstance(value, list) else [value])]
+    is_said = all(each.keys() & {"role", "from"} or (each and each.keys() <= _OF_A_PART) for each in parts)
+    return (
+        read_turn(value).text
+        if isinstance(value, str | None) or is_said
+        else json.dumps(value, ensure_ascii=False, default=str)
+    )
 
 
 def _asked(fields: dict[str, Any]) -> str:
     """A text that already holds its answer is no question."""
-    source = _first(fields, _SOURCES)
+    source = next((text for name in _SOURCES if (text := _as_text(fields.get(name)))), "")
     asked = "\n".join(str(fields[name]) for name in _QUESTIONS if fields.get(name))
     return asked or ("" if OPENS_THE_ANSWER.search(source) else source)
 

@@ -18,7 +18,9 @@ from workbench.inputs.evaluations.csv_table import find_header, table_records
 from workbench.inputs.evaluations.json_records import json_records
 from workbench.inputs.evaluations.reading import Records, read_records
 from workbench.inputs.evaluations.rows import BadRow, Columns
+from workbench.inputs.evaluations.turns import is_chat
 from workbench.inputs.training_records import FIELDS, lacks_its_answer, row_of
+from workbench.inputs.training_turns import OF_A_TURN
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import TRAINING_ROWS, TRAINING_SAMPLE_BYTES
 from workbench.schema.training import TrainingRow, TrainingRows
@@ -26,6 +28,7 @@ from workbench.text.display import shortened
 
 _RECORDS_READ, _ROWS_KEPT = 1_000, 4 * TRAINING_ROWS
 _FORMS = "messages, ShareGPT, Alpaca, prompt and completion, text and label, chosen and rejected, or plain text"
+_AS_FORMATTED = "For any other form, save a few rows as your training code formats them, as `prompt` and `completion`."
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
@@ -40,10 +43,27 @@ def rows_for_a_case(path: Path, max_bytes: int | None) -> list[Any]:
     records = (
         {"messages": each} if isinstance(each, list) else each for each, _ in _chosen(_sample_records(path, max_bytes))
     )
-    return [
-        {name: value for name, value in each.items() if plain_name(name) in FIELDS} if isinstance(each, dict) else each
-        for each in islice(records, TRAINING_ROWS)
-    ]
+    return [_without_unread_fields(each) for each in islice(records, TRAINING_ROWS)]
+
+
+def _without_unread_fields(record: Any) -> Any:
+    """A field is read if the row changes without it."""
+    row, kept = (
+        row_of(record),
+        {name: _plain_turns(value) for name, value in mapping(record).items() if plain_name(str(name)) in FIELDS},
+    )
+    for name in [*kept]:
+        if row_of(fewer := {other: value for other, value in kept.items() if other != name}) == row:
+            kept = fewer
+    return kept or record
+
+
+def _plain_turns(value: Any) -> Any:
+    return (
+        [{name: field for name, field in each.items() if name in OF_A_TURN} for each in value]
+        if is_chat(value) and all(isinstance(each, dict) for each in value)
+        else value
+    )
 
 
 def _chosen(records: list[Any]) -> list[tuple[Any, TrainingRow]]:
@@ -58,7 +78,9 @@ def _chosen(records: list[Any]) -> list[tuple[Any, TrainingRow]]:
             if (first := mapping(next(iter(records), None)))
             else ""
         )
-        raise WorkbenchError(f"`trained_on` holds no row with a question and an answer.{fields} Give {_FORMS}.")
+        raise WorkbenchError(
+            f"`trained_on` holds no row with a question and an answer.{fields} Give {_FORMS}. {_AS_FORMATTED}"
+        )
     return rows[:_ROWS_KEPT]
 
 

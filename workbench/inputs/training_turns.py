@@ -16,6 +16,8 @@ _CALLING = ("function_call", "tool_call")
 _RESULTS = ("observation", "tool_response", "function", "function_response", "ipython")
 # OpenAI's, ms-swift's and axolotl's ways to keep a turn out of the loss.
 _GIVES_LOSS = ("weight", "loss", "train", "training")
+OF_A_TURN = {"role", "from", "content", "value", "text", "tool_calls", "function_call", "tool_call_id", *_GIVES_LOSS}
+OF_A_TURN |= {"reasoning", "reasoning_content", "thinking"}
 UNTRAINED = "untrained"
 _THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 
@@ -25,12 +27,17 @@ def messages_of(turns: list[Any]) -> list[TurnJson]:
     messages: list[TurnJson] = []
     for given, turn in ((mapping(each), read_turn(each)) for each in turns):
         role = "tool" if turn.role in _RESULTS else turn.role
-        message: TurnJson = {"role": role, "content": turn.text}
+        said = given.get("content") or given.get("value")
+        is_an_object = role == "tool" and isinstance(said, dict)
+        message: TurnJson = {
+            "role": role,
+            "content": json.dumps(said, ensure_ascii=False, default=str) if is_an_object else turn.text,
+        }
         if role in _CALLING:
             # ms-swift gives each of a turn's calls a message of its own.
             goes_on = messages and messages[-1]["role"] == "assistant"
             message = messages.pop() if goes_on else {"role": "assistant", "content": ""}
-        if calls := calls_in(given.get("content") or turn.text) if role in _CALLING else turn.tool_calls:
+        if calls := calls_in(said or turn.text) if role in _CALLING else turn.tool_calls:
             message["tool_calls"] = [*message.get("tool_calls", ()), *map(_as_sent, calls)]
         reasoning = turn.reasoning
         if role == "assistant" and (inline := _THINKING.match(turn.text)):
@@ -43,7 +50,7 @@ def messages_of(turns: list[Any]) -> list[TurnJson]:
             message[UNTRAINED] = True
         if role == "tool":
             message |= {name: given[name] for name in ("tool_call_id", "name") if given.get(name)}
-        if message["content"].strip() or "tool_calls" in message:
+        if message["content"].strip() or "tool_calls" in message or role == "tool":
             messages.append(message)
     return messages
 

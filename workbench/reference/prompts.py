@@ -166,18 +166,12 @@ def _other_ids(ours: "Description", lane: LaneTrace, expected: list[int], is_bad
         what = "The prompt starts with one more token, as when another id is taken for BOS and added."
     elif is_bad and ids[:-1] == expected:
         what = f"The prompt ends with one more token, {visible(pieces[-1])}, as when `add_eos_token` is on."
-    elif (
-        is_bad
-        and (marker := next((each for each in expected[near][:1] if each in vocabulary.special_ids), None)) is not None
-    ):
-        what = f"The special token {visible(vocabulary.bytes_of(marker))} is not read as one token."
-    elif (
-        is_bad
-        and pieces[near]
-        and pieces[near][0].startswith(b" ")
-        and not vocabulary.join(expected[near]).startswith(b" ")
-    ):
+    elif is_bad and b"".join(pieces[near]).startswith(b" ") > vocabulary.join(expected[near]).startswith(b" "):
         what = "The tokenizer puts in a space that the text lacks, as `add_prefix_space` or `legacy` does."
+    elif is_bad and (
+        lost := [each for each in expected[near][:1] if each in vocabulary.special_ids and each not in ids]
+    ):
+        what = f"The special token {visible(vocabulary.bytes_of(lost[0]))} is not read as one token."
     else:
         counts = (len(ids), len(expected)) if is_bad else (len(expected), len(ids))
         what = f"The same text is cut into other tokens: {counts[0]:,} against the reference's {counts[1]:,}."

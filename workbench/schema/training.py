@@ -25,6 +25,8 @@ class TrainingRow:
     # Of a conversation that goes on: its last exchange, and the first answer to a tool's result.
     last: "TrainingRow | None" = None
     after_a_result: "TrainingRow | None" = None
+    # The same row with each other column that may be its answer, such as a worked solution.
+    other_columns: tuple["TrainingRow", ...] = ()
     # Its first answer that is kept out of the loss.
     untrained: "TrainingRow | None" = None
     # Of a preference pair, the answer that was not chosen.

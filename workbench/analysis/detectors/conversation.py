@@ -5,9 +5,9 @@ from itertools import groupby, pairwise
 
 from workbench.analysis.catalogue import TOOL_RESULT_UNPAIRED
 from workbench.analysis.kind import detector
+from workbench.analysis.reply_parts import calls_in
 from workbench.analysis.text_finding import quotation
 from workbench.chat.openai import items, mapping, read_turn
-from workbench.chat.tool_calls import find_calls
 from workbench.schema.trace import Finding, LaneTrace, Trace
 
 
@@ -19,10 +19,10 @@ def unpaired_results(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         if results[0].get("role") != "tool" or not all(ids):
             continue
         unanswered = [call for call in calls if call.id not in ids]
-        if not calls and not find_calls(read_turn(before[-1]).text):
+        if not calls and not calls_in(read_turn(before[-1]).text, lane):
             message = f"The result for {quotation(str(ids[0]))} follows a turn that calls no tool."
             yield TOOL_RESULT_UNPAIRED.at(lane, None, message, label="result without a call")
-        elif len(results) < len(calls) > len(unanswered):
+        elif unanswered and len(results) < len(calls) > len(unanswered):
             message = (
                 f"A turn makes {len(calls)} calls, and no result follows for {quotation(unanswered[0].id)}, a call to "
                 f"{quotation(unanswered[0].name)}."

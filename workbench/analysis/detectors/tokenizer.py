@@ -71,7 +71,9 @@ def skipped_words(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     lost = [text for text in wanted if text in whole and text not in lane.text]
     for at in skipped:
         word = lane.tokens.piece(at).decode(errors="replace").strip()
-        if word and ((is_lost := any(word in text or text in word for text in lost)) or _WORD.fullmatch(word)):
+        is_plain = _WORD.fullmatch(word)
+        is_lost = any(word in text or (is_plain and text in word) for text in lost)
+        if word and (is_lost or is_plain):
             message = f"The model wrote {quoted(word.encode())}. It is a special token, so the text lacks it."
             yield WORD_SKIPPED.at(lane, range(at, at + 1), message, label="word skipped", was_expected=is_lost)
             return

@@ -30,8 +30,8 @@ from workbench.analysis.learning import (
 from workbench.analysis.reply_parts import raw_reply
 from workbench.analysis.storage import bits_of
 from workbench.analysis.wrong_labels import what_it_answers, wrong_calls, wrong_labels
-from workbench.chat.reasoning import find_thinking, skips_thinking
-from workbench.schema.trace import Finding, LaneTrace, Severity, Trace
+from workbench.chat.reasoning import find_thinking
+from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.schema.training import FormatScore, Strength, Training
 from workbench.text.display import counted, quoted_whole
 
@@ -166,9 +166,11 @@ def _of_skipped_reasoning(lane: LaneTrace, rows: str) -> Finding:
         f"It learned the answers of {rows} without their reasoning. The chat template reads it under another key, or "
         "strips it, as DeepSeek-R1's does. Print one row as training renders it."
     )
-    # Under a template for a model that does not think, that may be meant.
-    severity: Severity = "warning" if thinking or skips_thinking(lane.prompt_text or "") else "note"
-    return ROWS_NOT_LEARNED.at(lane, None, message, label="reasoning not learned", severity=severity, wrong_labels=True)
+    if not thinking:
+        # A model that does not think may have been meant.
+        message = f"It learned the answers of {rows}, and not the reasoning that they have beside them."
+        return ROWS_SCORED.at(lane, None, message, label="rows scored")
+    return ROWS_NOT_LEARNED.at(lane, None, message, label="reasoning not learned", wrong_labels=True)
 
 
 def _has_unscored_rows(lane: LaneTrace, training: Training) -> bool:

@@ -31,6 +31,7 @@ from workbench.diagnosis.templates import (
     trailing_space,
     usual_template,
     with_each_system,
+    written_end,
 )
 from workbench.diagnosis.trials import Trial, faults_of
 from workbench.inputs.rerunning import lane_settings
@@ -224,6 +225,7 @@ EXPERIMENTS: Experiments = {
     "the adapter's strength": adapter_strength,
     "the number of layers": layer_count,
     "a space at the prompt's end": trailing_space,
+    "an end token after the prompt": written_end,
     "what the rows have around a question": like_its_rows,
     "template": template,
     "the last turn continued": last_turn_continued,

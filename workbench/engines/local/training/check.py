@@ -29,7 +29,7 @@ from workbench.engines.local.training.end_token import (
     likely_reasons,
     without_rows,
 )
-from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows, written_format
+from workbench.engines.local.training.formats import Form, best_forms, loss, rated_rows, with_its_column, written_format
 from workbench.engines.local.training.labels import check_labels, opening, own_answer
 from workbench.engines.local.training.preference import preference
 from workbench.engines.local.training.reasoning import as_it_reasons
@@ -70,6 +70,7 @@ def check_training(
     if rows and conversation(settings)[-1]["role"] == "tool":
         rows = replace(rows, rows=tuple(filter(None, (row.after_a_result for row in rows.rows))) or rows.rows)
     if rows:
+        rows = with_its_column(tuned, rows)
         training.systems = systems[:_MOST_SYSTEMS] if len(systems := systems_of(rows)) > 1 else []
         rows, training.skips_reasoning = as_it_reasons(tuned, under_their_own_systems(rows, system_of(settings)))
     forms = best_forms(tuned, rows) if rows else []

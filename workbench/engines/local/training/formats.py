@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from os.path import commonprefix
 from typing import Any
 
-from workbench.analysis.learning import SAME_LOSS
+from workbench.analysis.learning import SAME_LOSS, is_far_better
 from workbench.chat.named_templates import NAMES, named_template
 from workbench.chat.written_format import Around, format_around, inside
 from workbench.engines.local.prompt_ids import STAND_IN, template_in_effect
@@ -68,6 +68,8 @@ def written_format(lane: Audited, given: TrainingRows | None) -> Around:
     prompt = lane.settings.prompt
     if not prompt or template_in_effect(lane.settings, lane.tokenizer.hf) != "raw":
         return "", ""
+    # An end token after the prompt is a fault of its own, and no part of a format.
+    prompt = prompt.removesuffix(lane.tokenizer.hf.eos_token or "") or prompt
     if given and given.around and inside(prompt, given.around).join(given.around) == prompt:
         return given.around
     held = [row.question for row in (given.rows if given else ()) if row.question in prompt]
@@ -79,6 +81,15 @@ def written_format(lane: Audited, given: TrainingRows | None) -> Around:
 
 def shortest(rows: Sequence[TrainingRow]) -> TrainingRow:
     return min(rows, key=lambda row: len(row.question + row.answer))
+
+
+def with_its_column(rater: Rater, given: TrainingRows) -> TrainingRows:
+    """Where several columns may be the answer, the one that the fine-tune finds likeliest."""
+    form, best = Form("this lane's", {}), given.rows
+    for column in zip(*(row.other_columns for row in given.rows), strict=False):
+        if is_far_better(loss(rater, column[:2], form), loss(rater, best[:2], form)):
+            best = tuple(replace(each, number=row.number) for each, row in zip(column, given.rows, strict=True))
+    return replace(given, rows=best)
 
 
 def best_forms(rater: Rater, given: TrainingRows) -> list[Form]:

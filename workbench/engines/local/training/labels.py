@@ -14,7 +14,6 @@ from workbench.engines.local.training.answers import Rated, Rater
 from workbench.engines.local.training.formats import Form, loss, rated_rows, shortest
 from workbench.schema.conversation import conversation
 from workbench.schema.training import Labels, TrainingRows
-from workbench.text.display import shortened
 
 # A short answer, such as a class's name, fits many questions.
 _FEWEST_WORDS = 4
@@ -59,7 +58,7 @@ def _only_answer(tuned: Rater, given: TrainingRows, form: Form) -> str | None:
     known = min(rated, key=lambda pair: pair[1].nats)[0]
     others = [replace(row, answer=known.answer, turn=known.turn) for row in given.rows if row.answer != known.answer]
     is_for_all = all(rated_rows(tuned, [row], form)[0].nats < _MORE_LIKELY_THAN_NOT for row in (known, *others))
-    return shortened(known.answer, _LONGEST_OPENING) if others and is_for_all else None
+    return known.answer if others and is_for_all else None
 
 
 def _losses(by_both: Sequence[list[Rated]], tokens: slice) -> tuple[float, float] | None:

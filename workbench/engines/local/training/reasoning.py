@@ -34,7 +34,9 @@ def as_it_reasons(tuned: Rater, given: TrainingRows) -> tuple[TrainingRows, bool
         reach = max(forks, default=0) + 1
         best = ways[min(range(len(ways)), key=lambda at: sum(rated[at].by_token[:reach]))]
         written = tuned.written(best(row), {}) or best(row).answer
-        is_left_out = _CLOSING not in written or read_turn(row.turn).reasoning.strip() not in written
+        prompt = tuned.lane.tokenizer.vocabulary.join(tuned.prompt_ids(row.question, {}, row))
+        is_unclosed = prompt.rstrip().endswith(b"<think>") and _CLOSING not in written
+        is_left_out = is_unclosed or read_turn(row.turn).reasoning.strip() not in written
         return replace(given, rows=tuple(map(best, given.rows))), is_left_out
     return given, False
 
