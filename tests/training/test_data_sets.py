@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from transformers import AutoTokenizer
 
 import workbench
 from tests.support.models import CHATML
@@ -83,14 +82,12 @@ def test_of_several_columns_the_one_that_it_learned_is_scored(base, tmp_path, le
     assert faults(run(**beside(base, taught(tmp_path, base, [chat("aaa", learned)]), rows)), "tuned") == []
 
 
-def test_an_end_token_that_the_prompt_kept_from_trainings_formatter_is_taken_off(base, tmp_path):
-    model = taught(tmp_path, base, [chat("aaa", "Ten")], steps=60)
-    prompt = AutoTokenizer.from_pretrained(model).apply_chat_template(chat("aaa", "")[:1], tokenize=False)
-    asked = {"template": "raw", "prompt": f"{prompt}<|im_end|>", "temperature": 0, "expect": {"matches": "^Ten"}}
-    assert [(each.cause, each.fix) for each in workbench.diagnose(case(model, **asked)).diagnoses][-1] == (
-        "template",
-        {"prompt": prompt},
-    )
+@pytest.mark.slow
+def test_an_end_token_that_the_prompt_kept_from_trainings_formatter_is_taken_off(smol):
+    prompt = "The capital of France is"
+    asked = {"template": "raw", "temperature": 0, "max_new_tokens": 2, "expect": {"contains": "Paris"}}
+    found = workbench.diagnose(case(smol, prompt=f"{prompt}<|im_end|>", **asked)).diagnoses[-1]
+    assert (found.cause, found.fix) == ("template", {"prompt": prompt})
 
 
 def test_what_it_answers_in_place_of_a_rows_label_is_shown(base, tmp_path):
