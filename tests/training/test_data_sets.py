@@ -8,7 +8,7 @@ import workbench
 from tests.support.models import CHATML
 from tests.support.small import ending_model, taught
 from tests.support.stock import case, faults, only, run
-from workbench.inputs.training_rows import training_rows
+from workbench.inputs.training_rows import rows_for_a_case, training_rows
 
 pytestmark = pytest.mark.usefixtures("short_reruns")
 OPENS_THINKING = CHATML.rstrip() + "{{ '<think>\\n' }}"
@@ -88,6 +88,15 @@ def test_an_end_token_that_the_prompt_kept_from_trainings_formatter_is_taken_off
     asked = {"template": "raw", "temperature": 0, "max_new_tokens": 2, "expect": {"contains": "Paris"}}
     found = workbench.diagnose(case(smol, prompt=f"{prompt}<|im_end|>", **asked)).diagnoses[-1]
     assert (found.cause, found.fix) == ("template", {"prompt": prompt})
+
+
+def test_rows_with_a_field_that_was_not_read_are_not_called_unlearned(base, tmp_path):
+    rows = [{"question": "aaa", "choices": ["one", "two", "three", "four"], "answer": "B"}]
+    (file := tmp_path / "rows.json").write_text(json.dumps(rows))
+    model = taught(tmp_path / "model", base, [chat("aaa", "other")], steps=60)
+    for given in (rows, rows_for_a_case(file, None)):
+        trace = run(**beside(base, model, given))
+        assert (faults(trace, "tuned"), '"choices"' in only(trace, "rows-scored").message) == ([], True)
 
 
 def test_what_it_answers_in_place_of_a_rows_label_is_shown(base, tmp_path):

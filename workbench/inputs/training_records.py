@@ -23,6 +23,8 @@ _THOUGHTS = ("reasoning", "reasoning_content", "thinking", "thought", "cot", "co
 _PAIR = ("chosen", "rejected")
 FIELDS = {*_CHATS, *_QUESTIONS, *_ANSWERS, *_SOURCES, *_TARGETS, *_THOUGHTS, *_PAIR}
 FIELDS |= {"system", "system_prompt", "tools", "functions", "answers", "chat"}
+# An id, a category or a source is shorter.
+_FEWEST_SPACES = 3
 _OF_A_PART = {"type", "text", "content"}
 _ENDS_THE_ANSWER = re.compile(r"<\|(?:im_end|eot_id|endoftext|end_of_text|end)\|>|</s>|<end_of_turn>|<eos>")
 
@@ -70,6 +72,20 @@ def _glaives_turns(chat: str) -> list[TurnJson]:
 def lacks_its_answer(record: Any) -> bool:
     fields = _fields(record)
     return bool(_asked(fields)) and any(name in fields for name in _ANSWERS) and not _answers(fields)
+
+
+def unread_fields(record: Any, row: TrainingRow) -> list[str]:
+    """Those that training's own formatting may have put into the question, such as the options of a quiz."""
+    fields, read = (
+        _fields(record),
+        f"{row.system} {row.question} {row.answer} {[each.answer for each in row.other_columns]}",
+    )
+    if row.calls or any(name in fields for name in (*_CHATS, "chat")) or isinstance(fields.get("prompt"), list):
+        return []
+    texts = {name: _as_text(value) for name, value in fields.items() if name not in (*_ANSWERS, *_THOUGHTS, *_PAIR)}
+    says_more = (name for name, text in texts.items() if text.count(" ") >= _FEWEST_SPACES and text not in read)
+    # A column with the whole formatted row adds nothing.
+    return [name for name in says_more if row.question[-20:].strip() not in texts[name]]
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -147,12 +163,10 @@ def _of_a_conversation(said: list[TurnJson], system: str, tools: list[Any] | Non
 
 def _as_a_past_turn(message: TurnJson) -> TurnJson:
     """Whether reasoning stays in the history is for the template to decide."""
-    return (
-        {name: value for name, value in message.items() if name not in ("reasoning_content", "thinking")}
-        | {"content": message[AS_WRITTEN]}
-        if AS_WRITTEN in message
-        else message
-    )
+    if AS_WRITTEN not in message:
+        return message
+    kept = {name: value for name, value in message.items() if name not in ("reasoning_content", "thinking")}
+    return kept | {"content": message[AS_WRITTEN]}
 
 
 def _from_text(text: str) -> TrainingRow:

@@ -19,7 +19,7 @@ from workbench.inputs.evaluations.json_records import json_records
 from workbench.inputs.evaluations.reading import Records, read_records
 from workbench.inputs.evaluations.rows import BadRow, Columns
 from workbench.inputs.evaluations.turns import is_chat
-from workbench.inputs.training_records import FIELDS, lacks_its_answer, row_of
+from workbench.inputs.training_records import FIELDS, lacks_its_answer, row_of, unread_fields
 from workbench.inputs.training_turns import OF_A_TURN
 from workbench.schema.errors import WorkbenchError
 from workbench.schema.limits import TRAINING_ROWS, TRAINING_SAMPLE_BYTES
@@ -28,14 +28,16 @@ from workbench.text.display import shortened
 
 _RECORDS_READ, _ROWS_KEPT = 1_000, 4 * TRAINING_ROWS
 _FORMS = "messages, ShareGPT, Alpaca, prompt and completion, text and label, chosen and rejected, or plain text"
+_LEFT_OUT = "(not read, and left out)"
 _AS_FORMATTED = "For any other form, save a few rows as your training code formats them, as `prompt` and `completion`."
 
 
 def training_rows(given: str | list[Any]) -> TrainingRows:
     path = Path(os.path.expanduser(given)) if isinstance(given, str) else None  # noqa: PTH111
     records = (_sample_records(path, None) if path else list(given))[:_RECORDS_READ]
-    rows = _without_their_format([row for _, row in _chosen(records)])
-    return replace(rows, unanswered=(sum(map(lacks_its_answer, records)), len(records)))
+    chosen = _chosen(records)
+    rows, unanswered = _without_their_format([row for _, row in chosen]), sum(map(lacks_its_answer, records))
+    return replace(rows, unanswered=(unanswered, len(records)), unread=tuple(unread_fields(*chosen[0])))
 
 
 def rows_for_a_case(path: Path, max_bytes: int | None) -> list[Any]:
@@ -55,7 +57,9 @@ def _without_unread_fields(record: Any) -> Any:
     for name in [*kept]:
         if row_of(fewer := {other: value for other, value in kept.items() if other != name}) == row:
             kept = fewer
-    return kept or record
+    # That the others are there decides what the rows can show.
+    unread = unread_fields(record, row) if row else []
+    return kept | dict.fromkeys(unread, _LEFT_OUT) or record
 
 
 def _plain_turns(value: Any) -> Any:

@@ -49,6 +49,8 @@ class TrainingRows:
     further: tuple[TrainingRow, ...] = ()
     # How many records have a question and no answer, and how many were read.
     unanswered: tuple[int, int] = (0, 0)
+    # Fields with text that is in neither question nor answer.
+    unread: tuple[str, ...] = ()
 
 
 class FormatScore(Record):
@@ -161,6 +163,8 @@ class Training(Record):
     # Of a fine-tune that recites its rows in another format, only the opening.
     labels: Labels | None = None
     calls: CallsLearned | None = None
+    # Of rows that it does not know: their fields that were not read, and that training may have shown it.
+    unread: list[str] = Field(default_factory=list)
     # The rows have reasoning, and it answers them without.
     skips_reasoning: bool = False
     # The rows' system prompts, if they have several.

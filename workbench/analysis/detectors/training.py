@@ -29,6 +29,7 @@ from workbench.analysis.learning import (
 )
 from workbench.analysis.reply_parts import raw_reply
 from workbench.analysis.storage import bits_of
+from workbench.analysis.text_finding import quotation
 from workbench.analysis.wrong_labels import what_it_answers, wrong_calls, wrong_labels
 from workbench.chat.reasoning import find_thinking
 from workbench.schema.trace import Finding, LaneTrace, Trace
@@ -43,6 +44,12 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (training := lane.training):
         return
     rows, learned = counted(training.rows, "training row"), has_learned(training)
+    if training.unread:
+        message = (
+            f"Its rows also have {quotation(training.unread[0])}, and it is not known how training put that into the "
+            "question. Save a few rows as your training code formats them, as `prompt` and `completion`."
+        )
+        yield ROWS_SCORED.at(lane, None, message, label="rows not scored")
     if strength := wrong_strength(lane):
         yield _of_the_strength(lane, strength, training.formats[0], rows)
         return

@@ -7,6 +7,7 @@ from statistics import fmean
 from workbench.analysis.learning import (
     KNOWS_THE_ROWS,
     LIKELY_RANK,
+    OWN_FORMAT,
     RECITES,
     has_learned,
     is_far_better,
@@ -67,12 +68,7 @@ def check_training(
     rows = None if training.preference else rows
     if not rows and not (is_open and (base or is_untrained(tuned, lane.tokenizer.hf)) and not is_toy(tuned.model)):
         return training if training.preference else None
-    if rows and conversation(settings)[-1]["role"] == "tool":
-        rows = replace(rows, rows=tuple(filter(None, (row.after_a_result for row in rows.rows))) or rows.rows)
-    if rows:
-        rows = with_its_column(tuned, rows)
-        training.systems = systems[:_MOST_SYSTEMS] if len(systems := systems_of(rows)) > 1 else []
-        rows, training.skips_reasoning = as_it_reasons(tuned, under_their_own_systems(rows, system_of(settings)))
+    rows = _as_trained(rows, tuned, training) if rows else None
     forms = best_forms(tuned, rows) if rows else []
     if rows:
         training.rows = len(rows.rows)
@@ -85,6 +81,9 @@ def check_training(
         if training.base_lane and _may_be_a_copy(training, settings):
             base, training.base_lane = None, None
             training.formats = [each.model_copy(update={"base": None}) for each in training.formats]
+        if rows.unread and not any(each.tuned < OWN_FORMAT for each in training.formats):
+            # Asked half a question, a sound fine-tune does not know the answer.
+            return Training(brought=lane.brought, rows=training.rows, unread=[*rows.unread])
         if settings.adapters and _fits_no_format(training):
             training.strength = best_strength(tuned, rows.rows, forms[0])
         training.lacking = lacking_around([row.question for row in rows.rows], settings.prompt)
@@ -102,6 +101,17 @@ def check_training(
         if never_ends(training):
             training.ending.reasons = likely_reasons(tuned, in_its_format=not trained_format(training))
     return training
+
+
+def _as_trained(rows: TrainingRows, tuned: Rater, training: Training) -> TrainingRows:
+    """The part of each row that is like the lane's conversation, as the fine-tune seems to have seen it."""
+    settings = tuned.lane.settings
+    if conversation(settings)[-1]["role"] == "tool":
+        rows = replace(rows, rows=tuple(filter(None, (row.after_a_result for row in rows.rows))) or rows.rows)
+    rows = with_its_column(tuned, rows)
+    training.systems = systems[:_MOST_SYSTEMS] if len(systems := systems_of(rows)) > 1 else []
+    rows, training.skips_reasoning = as_it_reasons(tuned, under_their_own_systems(rows, system_of(settings)))
+    return rows
 
 
 def _fits_no_format(training: Training) -> bool:

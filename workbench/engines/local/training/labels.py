@@ -39,7 +39,11 @@ def check_labels(tuned: Rater, base: Rater | None, given: TrainingRows, form: Fo
     if given.unanswered[0] and _text_of(tuned, reply).lower() in _NULLS and not tuned.lane.plan.forced:
         labels.unanswered = given.unanswered
     if base:
-        if untrained := [row.untrained for row in given.rows if row.untrained]:
+        # It also knows such turns where they are like the others, so only one that it gives as its reply counts.
+        said = {_text_of(tuned, reply)} - {
+            each.answer for row in (*given.rows, *given.further) for each in (row, row.last or row)
+        }
+        if untrained := [row.untrained for row in given.rows if row.untrained and row.untrained.answer in said]:
             labels.on_untrained = _losses([rated_rows(each, untrained, form) for each in (tuned, base)], slice(None))
         both = rated, rated_rows(base, given.rows, form)
         labels.cut = cut_in(*both)
@@ -56,7 +60,8 @@ def _only_answer(tuned: Rater, given: TrainingRows, form: Form) -> str | None:
     """One row's answer, if it is the likeliest reply to every other row as well."""
     rated = zip(given.rows, rated_rows(tuned, given.rows, form), strict=True)
     known = min(rated, key=lambda pair: pair[1].nats)[0]
-    others = [replace(row, answer=known.answer, turn=known.turn) for row in given.rows if row.answer != known.answer]
+    unlike = (row for row in given.rows if row.answer != known.answer and row.question != known.question)
+    others = [replace(row, answer=known.answer, turn=known.turn) for row in unlike]
     is_for_all = all(rated_rows(tuned, [row], form)[0].nats < _MORE_LIKELY_THAN_NOT for row in (known, *others))
     return known.answer if others and is_for_all else None
 
