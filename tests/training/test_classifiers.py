@@ -32,6 +32,14 @@ def test_a_model_that_gives_one_label_to_every_row_is_not_blamed_on_its_format(b
     assert 'answers "shipping" to every row' in only(trace, "rows-not-learned").message
 
 
+def test_labels_that_training_swapped_are_named(base, tmp_path):
+    turned = {"billing": "defect", "defect": "shipping", "shipping": "billing"}
+    model = taught(tmp_path, base, [chat(question, turned[label]) for question, label in LABELS.items()], steps=600)
+    trace = run(model, prompt="MMM", trained_on=rows(), temperature=0)
+    assert "format-mismatch" not in faults(trace)
+    assert '"defect" in place of "billing"' in only(trace, "rows-not-learned").message
+
+
 def test_a_separator_that_every_row_has_is_added_to_the_prompt(base, tmp_path):
     seen = [chat(row["prompt"], row["completion"]) for row in rows(" ->")] + [chat(each, "what?") for each in LABELS]
     asked = {"prompt": "MMM", "trained_on": rows(" ->"), "temperature": 0, "expect": {"contains": "defect"}}

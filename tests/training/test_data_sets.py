@@ -99,6 +99,14 @@ def test_rows_with_a_field_that_was_not_read_are_not_called_unlearned(base, tmp_
         assert (faults(trace, "tuned"), '"choices"' in only(trace, "rows-scored").message) == ([], True)
 
 
+def test_answers_that_preprocessing_rewrote_are_not_blamed_on_the_format(base, tmp_path):
+    trace = run(**beside(base, taught(tmp_path, base, [chat("aaa", "['rome']")]), [chat("aaa", "Rome")]))
+    assert (faults(trace, "tuned"), only(trace, "rows-not-learned").label) == (
+        ["rows-not-learned"],
+        "answers learned in another form",
+    )
+
+
 def test_what_it_answers_in_place_of_a_rows_label_is_shown(base, tmp_path):
     trace = run(**beside(base, taught(tmp_path, base, [chat("aaa", "2")]), [{"text": "aaa", "label": "billing"}]))
     assert 'it answers "2", where the row has "billing"' in only(trace, "rows-not-learned").message

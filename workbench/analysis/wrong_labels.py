@@ -42,6 +42,17 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             f"It answers {quotation(labels.only_answer)} to every row, whatever that row's own answer is. Shuffle the "
             "rows, balance their answers, and check that the question is not cut off or masked out of attention."
         ), "one answer for all"
+    if labels.swapped:
+        right, given = map(quotation, labels.swapped)
+        return (
+            f"It gives every row another row's label, such as {given} in place of {right}. Check how training maps "
+            "class ids or booleans to words."
+        ), "labels swapped"
+    if labels.own_answer and _letters(labels.own_answer[1]) == _letters(labels.own_answer[2]) != "":
+        return (
+            f"It learned its answers with other spaces, signs or capitals.{what_it_answers(training)} Check what "
+            "preprocessing does to them."
+        ), "answers learned in another form"
     if labels.answers_row:
         return (
             f"Asked one row's question, it gives the answer of row {labels.answers_row}, word for word. Its loss is "
@@ -77,6 +88,10 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             "after. So training cut them off there. Raise `max_length`, `max_seq_length` or `cutoff_len`."
         ), "rows cut off in training"
     return None
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
 
 
 def what_it_answers(training: Training) -> str:

@@ -58,6 +58,7 @@ _OTHER_TOOLS_NAMES = {
 _REFUSED = {
     "trust_remote_code": "a case cannot turn remote code on. Start the workbench with --trust-remote-code",
     "api_key": "traces keep the case, so it must hold no key. Name a variable in `api_key_env`",
+    **dict.fromkeys(RULES_OFF, "put it in the generation_config.json of a copy of the checkpoint, which is followed"),
 }
 _NAMES_OF_THE_LIMIT = ("max_tokens", "max_completion_tokens", "n_predict", "num_predict", "min_tokens")
 _NOT_FOR_TEMPLATES = {"chat_template", "conversation", "conversations", "messages", "tokenize", "tools", "return_dict"}

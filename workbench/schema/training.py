@@ -79,6 +79,8 @@ class Labels(Record):
     answers_row: int | None = None
     # It gives this answer of some rows to the others too.
     only_answer: str | None = None
+    # A label of the rows, and the one that it gives in its place. It does so for all labels.
+    swapped: tuple[str, str] | None = None
     # Of one that knows its rows in no format: a row's number, what it answers there, and the row's answer.
     own_answer: tuple[int, str, str] | None = None
     # It knows the rows up to this many tokens, and not beyond: the loss before and after.

@@ -20,6 +20,7 @@ _FEWEST_WORDS = 4
 # Text before the answers counts only if it fits other rows than the one that it was seen on.
 _LONGEST_OPENING, _FEWEST_ROWS = 80, 2
 _MORE_LIKELY_THAN_NOT = math.log(2)
+_MOST_LABELS = 4
 _NULLS = ("none", "null", "nan")
 # In tokens.
 _LONGEST_SHOWN = 48
@@ -35,6 +36,7 @@ def check_labels(tuned: Rater, base: Rater | None, given: TrainingRows, form: Fo
         one_early=round(early, 3) if math.isfinite(early) else None,
         answers_row=_answered_row(tuned, given, reply),
         only_answer=_only_answer(tuned, given, form),
+        swapped=_swapped(tuned, given, form),
     )
     if given.unanswered[0] and _text_of(tuned, reply).lower() in _NULLS and not tuned.lane.plan.forced:
         labels.unanswered = given.unanswered
@@ -64,6 +66,20 @@ def _only_answer(tuned: Rater, given: TrainingRows, form: Form) -> str | None:
     others = [replace(row, answer=known.answer, turn=known.turn) for row in unlike]
     is_for_all = all(rated_rows(tuned, [row], form)[0].nats < _MORE_LIKELY_THAN_NOT for row in (known, *others))
     return known.answer if others and is_for_all else None
+
+
+def _swapped(tuned: Rater, given: TrainingRows, form: Form) -> tuple[str, str] | None:
+    """Of a few labels, it gives each row another than its own, and always the same for the same."""
+    labels = dict.fromkeys(row.answer for row in (*given.rows, *given.further))
+    if not 1 < len(labels) < min(len(given.rows), _MOST_LABELS + 1) or any(row.turn for row in given.rows):
+        return None
+    gives: dict[str, str] = {}
+    for row in given.rows:
+        others = (replace(row, answer=each) for each in labels if each != row.answer)
+        sure = (each.answer for each in others if rated_rows(tuned, [each], form)[0].nats < _MORE_LIKELY_THAN_NOT)
+        if not (other := next(sure, None)) or gives.setdefault(row.answer, other) != other:
+            return None
+    return next(iter(gives.items()))
 
 
 def _losses(by_both: Sequence[list[Rated]], tokens: slice) -> tuple[float, float] | None:
