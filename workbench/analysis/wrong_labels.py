@@ -9,7 +9,7 @@ from workbench.analysis.learning import (
     trained_format,
 )
 from workbench.analysis.text_finding import quotation
-from workbench.schema.training import Training
+from workbench.schema.training import Labels, Training
 from workbench.text.display import escape_controls, quoted_whole
 
 _WHY_WRITTEN_SO = {
@@ -29,6 +29,10 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
         return calls
     if not ((labels := training.labels) and training.formats):
         return None
+    return _misplaced_labels(training, labels) or _other_answers(training, labels) or _only_a_part(training, labels)
+
+
+def _misplaced_labels(training: Training, labels: Labels) -> tuple[str, str] | None:
     if labels.unanswered:
         return (
             f"Its reply is a null in words, and {labels.unanswered[0]:,} of the first {labels.unanswered[1]:,} "
@@ -50,6 +54,11 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             f"It leaves out each answer's first token: its loss is {loss:.2f}, and {rest:.2f} without that. The loss "
             "mask starts one token late, as when the prompt is measured with an end token or a trailing space."
         ), "first tokens not learned"
+    return None
+
+
+def _other_answers(training: Training, labels: Labels) -> tuple[str, str] | None:
+    loss = training.formats[0].tuned
     if labels.only_answer:
         return (
             f"It answers {quotation(labels.only_answer)} to every row, whatever that row's own answer is. Shuffle the "
@@ -80,6 +89,11 @@ def wrong_labels(training: Training) -> tuple[str, str] | None:
             f"{labels.opening[1]:.2f} with that. Print one row as training tokenizes it. If that text ends its prompt "
             "format, give the format as `template`."
         ), "other text before its answers"
+    return None
+
+
+def _only_a_part(training: Training, labels: Labels) -> tuple[str, str] | None:
+    loss = training.formats[0].tuned
     # Calls that training wrote in another format look the same.
     if not training.calls and (last := labels.on_last_answers) and last[0] < RECITES < loss and is_far_better(*last):
         return (

@@ -128,12 +128,9 @@ class LocalInvestigation(Investigation):
             self._add_decoder(result)
 
     def _is_worse_on_its_named_base(self) -> bool:
-        if (self.fault.kind, self.fault.finding.severity) != (
-            ADAPTER_BASE_MISMATCH,
-            "warning",
-        ) or EXPECTATION_FAILED.is_in(self.faults):
-            return False
-        return any("model" in each.change and EXPECTATION_FAILED.code in each.detail for each in self.search.log)
+        is_a_doubt = self.fault.kind is ADAPTER_BASE_MISMATCH and self.fault.finding.severity == "warning"
+        passes_here = not EXPECTATION_FAILED.is_in(self.faults)
+        return is_a_doubt and passes_here and EXPECTATION_FAILED.is_in(self.search.faults_after("model"))
 
     def _add_decoder(self, result: Diagnosis) -> None:
         from workbench.engines.local.tokenizer_alone import tokenizer_alone

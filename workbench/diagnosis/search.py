@@ -94,6 +94,10 @@ class Search:
         """Nothing that was tried undoes the fault's cause."""
         return all(any(change.masks for change in each.changes) for each in self.working)
 
+    def faults_after(self, setting: str) -> list[Finding]:
+        """Of the changes to that setting which only swapped the fault for another."""
+        return [each for change, trial in self._near_misses if setting in change.overrides for each in trial.faults]
+
     def skip(self, name: str, why: str) -> None:
         self.log.append(Experiment(name=name, outcome="skipped", detail=why))
 

@@ -11,7 +11,6 @@ from workbench.analysis.text_finding import quotation
 from workbench.analysis.trained_formats import format_fix, recited_otherwise
 from workbench.chat.openai import read_turn
 from workbench.chat.reasoning import MARKERS, THINKING_SWITCHES, skips_thinking
-from workbench.chat.written_format import lacking_opener
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides, as_raw_prompt
 from workbench.schema.causes import Cause
 from workbench.schema.conversation import conversation, images_of, opens_with_system, raw_text, user_turn
@@ -95,8 +94,8 @@ def trailing_space(fault: Fault) -> Changes:
 
 
 def reply_opened(fault: Fault) -> Changes:
-    given, text = fault.given, raw_text(conversation(fault.given))
-    if not (fault.lane.settings.get("template") == "raw" and not given.prefix and (opener := lacking_opener(text))):
+    given, text, facts = fault.given, raw_text(conversation(fault.given)), fault.lane.prompt_audit
+    if not (fault.lane.settings.get("template") == "raw" and facts and (opener := facts.missing_opening)):
         return "the prompt is no chat that is written out up to the user's turn"
     if not fault.has(Nature.TEMPLATE | Nature.TOKEN_CHOICE | Nature.COMPLAINT):
         return CANNOT_CAUSE

@@ -104,8 +104,17 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         )
     if not training.formats or best or is_off:
         return
+    if learned is False:
+        yield from _of_unlearned_rows(lane, training, trace, rows)
+    elif training.skips_reasoning and learned:
+        yield _of_skipped_reasoning(lane, rows)
+    else:
+        yield _of_the_score(lane, training, rows)
+
+
+def _of_unlearned_rows(lane: LaneTrace, training: Training, trace: Trace, rows: str) -> Iterator[Finding]:
     least = min(training.formats, key=lambda each: each.tuned)
-    if learned is False and _has_the_bases_weights(lane, training, trace):
+    if _has_the_bases_weights(lane, training, trace):
         # Nothing tells which of two equal lanes was meant to be the fine-tune, and people name that one first.
         other = trace.lane(training.base_lane or "")
         if not other.training or trace.lanes.index(lane) < trace.lanes.index(other):
@@ -114,13 +123,11 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
                 "place of the merged model, or the adapter had no effect."
             )
             yield MISSING_WEIGHTS.at(lane, None, message, label="the base's weights", of_training=True)
-        return
-    if learned is False and least.tuned < OWN_FORMAT:
+    elif least.tuned < OWN_FORMAT:
         message = f"Its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}. "
         message += "Both know them, so they show nothing of its training."
         yield ROWS_SCORED.at(lane, None, message, label="rows scored", loss=least.tuned)
-        return
-    if learned is False and training.calls and least.base is not None and is_far_better(least.base, least.tuned):
+    elif training.calls and least.base is not None and is_far_better(least.base, least.tuned):
         message = (
             f"Training moved it away from its rows' calls as this template writes them: its loss is {least.tuned:.2f}"
             f"{_beside_the_base(least)}. It probably saw tools and calls in another format, such as LLaMA-Factory's "
@@ -129,25 +136,22 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         yield FORMAT_MISMATCH.at(
             lane, None, message, label="calls in another format", loss=least.tuned, best_loss=least.tuned
         )
-        return
-    if learned is False and _is_a_quantized_export(lane):
+    elif _is_a_quantized_export(lane):
         message = (
             f"No training shows in this export: its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}. "
             "The base was quantized in place of the merged model, or rounding lost the update, or training made none. "
             "Compare it with its adapter: `workbench compare ADAPTER EXPORT`."
         )
         yield MISSING_WEIGHTS.at(lane, None, message, label="no training in it", severity="warning", of_training=True)
-        return
-    if learned is False:
+    else:
         message = (
             f"It did not learn these rows: at best its loss on {rows} is {least.tuned:.2f}{_beside_the_base(least)}."
         ) + what_it_answers(training)
         yield ROWS_NOT_LEARNED.at(lane, None, message, label="rows not learned", loss=least.tuned)
-        return
+
+
+def _of_the_score(lane: LaneTrace, training: Training, rows: str) -> Finding:
     own = training.formats[0]
-    if training.skips_reasoning and learned:
-        yield _of_skipped_reasoning(lane, rows)
-        return
     if own.base is None:
         meaning = "To tell whether it learned them, add its base as a second lane."
     elif lost := lost_first_tokens(training):
@@ -168,7 +172,7 @@ def formats_and_rows(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
             "" if never_ends(training) else " If this reply is poor, the prompt is unlike them."
         )
     message = f"Its loss on {rows} is {own.tuned:.2f} in this lane's format{_beside_the_base(own)}."
-    yield ROWS_SCORED.at(
+    return ROWS_SCORED.at(
         lane, None, f"{message} No other format is far better. {meaning}", label="rows scored", loss=own.tuned
     )
 

@@ -37,11 +37,12 @@ def measure_update(
     plain = {} if skeleton.scheme else {own: base_stats[saved] for own, saved in saved_as.items()}
     _measure(audit, model, weights, plain)
     module = smallest_module(model, weights, saved_as, base_files, named_files) if audit.largest_ratio else None
-    audit.is_in_the_base = bool(module and module.holds_the_update())
     if module and module.is_a_merge():
         audit.is_in_the_base, audit.other_base = True, "by weights"
-    elif module and audit.is_in_the_base and module.starts_as_pissa():
-        audit.config_fix = audit.config_fix | {"init_lora_weights": "pissa"}
+    elif module and module.holds_the_update():
+        audit.is_in_the_base = True
+        if module.starts_as_pissa():
+            audit.config_fix = audit.config_fix | {"init_lora_weights": "pissa"}
 
 
 def _measure(audit: AdapterAudit, model: Any, weights: dict[str, torch.Tensor], plain: Stats) -> None:

@@ -60,7 +60,7 @@ def _audit(settings: Settings, options: LoadOptions, loader: Loader, unobserved:
         with as_a_gap(f"the audit of {adapter.name}", unobserved):
             audit.adapters.append(audit_adapter(adapter, own, skeleton, stats, (checkpoint, files), dtype))
     # An adapter that follows another may have been trained on the base with that one merged in.
-    for later in (each for each in audit.adapters[1:] if each.other_base == "by weights"):
+    for later in (each for each in audit.adapters[1:] if each.other_base == "by weights" and not each.is_in_the_base):
         later.other_base = None
     audit.adapters = [each.model_copy(update={"text_only": options.text_only}) for each in audit.adapters]
     return audit

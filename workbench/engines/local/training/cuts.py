@@ -15,7 +15,7 @@ _ABOUT, _FEWEST_ROWS = 4, 3
 
 def cut_in(rated: list[Rated], by_the_base: list[Rated]) -> tuple[int, float, float] | None:
     """Truncation ends every row at one length. What answers share, or the base knows, shows nothing."""
-    rows = [[*_telling(row, base, rated)] for row, base in zip(rated, by_the_base, strict=True)]
+    rows = [[each[:2] for each in _telling(row, base, rated)] for row, base in zip(rated, by_the_base, strict=True)]
     # A model that knows every token was cut nowhere, and the search below is quadratic.
     if not any(nats > UNKNOWN for row in rows for _, nats in row):
         return None
@@ -34,10 +34,7 @@ def cut_in(rated: list[Rated], by_the_base: list[Rated]) -> tuple[int, float, fl
 
 def cut_in_questions(rated: list[Rated], by_the_base: list[Rated]) -> tuple[int, float, float] | None:
     """No model is sure of a question, so only what it gained on its base tells."""
-    rows = zip(rated, by_the_base, strict=True)
-    tokens = sorted(
-        (at, nats, base.by_token[at - base.start]) for row, base in rows for at, nats in _telling(row, base, rated)
-    )
+    tokens = sorted(each for row, base in zip(rated, by_the_base, strict=True) for each in _telling(row, base, rated))
     gained = dict(
         zip((at + 1 for at, *_ in tokens), accumulate(theirs - own for _, own, theirs in tokens), strict=True)
     )
@@ -60,9 +57,9 @@ def ended_in(rated: list[Rated], spelled: Callable[[list[int]], str]) -> tuple[i
     return (len(near), median_low(near)) if len(near) >= max(_FEWEST_ROWS, len(rated) / 2) else None
 
 
-def _telling(row: Rated, base: Rated, rated: list[Rated]) -> Iterator[tuple[int, float]]:
-    """Each such token's place in the whole row, and its loss."""
+def _telling(row: Rated, base: Rated, rated: list[Rated]) -> Iterator[tuple[int, float, float]]:
+    """Each such token's place in the whole row, its loss, and the base's."""
     for at, (nats, theirs) in enumerate(zip(row.by_token, base.by_token, strict=False)):
         is_shared = any(other is not row and other.answer[: at + 1] == row.answer[: at + 1] for other in rated)
         if not is_shared and theirs > KNOWS_THE_ROWS:
-            yield row.start + at, nats
+            yield row.start + at, nats, theirs

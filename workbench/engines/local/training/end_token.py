@@ -21,7 +21,8 @@ _QUESTIONS = ("What is the capital of France?", "How many legs does a cat have?"
 _SPELLED_OUT, _SHORT_ANSWER, _PATIENCE = 10, 24, 256
 _DRAWN = 1_024
 _SENTENCE_END = re.compile(rb"(?:[.!?]|\xe3\x80\x82|\xef\xbc[\x81\x9f])[\"')]*$")
-_MOST = 0.5
+# An untrained token shares its probability with the others like it, so only a majority shows that it ends a turn.
+_MAJORITY = 0.5
 
 
 def at_the_rows(tuned: Rater, base: Rater | None, rows: Sequence[TrainingRow], form: Form) -> Ending | None:
@@ -52,8 +53,7 @@ def without_rows(tuned: Rater, base: Rater | None, reply: list[int], along: list
         at + 1 for at, token in enumerate(reply[: len(along) - 1]) if _SENTENCE_END.search(vocabulary.bytes_of(token))
     ]
     own = [rating for at in places if (rating := along[at])]
-    # An untrained token shares its probability with the others like it, and may never be the likeliest.
-    enough = math.log(_MOST if is_untrained(tuned, tuned.lane.tokenizer.hf) else ENDS_AT_ALL)
+    enough = math.log(_MAJORITY if is_untrained(tuned, tuned.lane.tokenizer.hf) else ENDS_AT_ALL)
     if any(each.logprob >= enough for each in own):
         return _ending(tuned, own, [], at_rows=False)
     theirs: list[EndRating] = []

@@ -122,6 +122,12 @@ def likeliest_line(tuned: Rater, text: str) -> str:
 
 def recited_after(tuned: Rater, text: str) -> str:
     """What it is sure of once a part of the prompt ends with that text: the next heading, and perhaps more."""
+    if (key := ("after", text, tuned.settings.tokenizer)) not in tuned.remembered:
+        tuned.remembered[key] = _recited_after(tuned, text)
+    return str(tuned.remembered[key])
+
+
+def _recited_after(tuned: Rater, text: str) -> str:
     vocabulary, (*before, last) = tuned.lane.tokenizer.vocabulary, _shortened(tuned.lane.tokenizer.ids(text))
     if not before:
         return ""
