@@ -1,10 +1,8 @@
 """Reports in the words that people commonly use, each beside the nearest wording that means something else."""
 
-import re
-
 import pytest
 
-from tests.support.reports import case, codes, holds, lanes
+from tests.support.reports import case, causes, codes, holds, lanes
 from workbench.inputs.issues.reader import read_report
 
 SERVED = "Odd replies\n\nacme/heron-7b-chat on vLLM 0.9.1.\n\n"
@@ -22,11 +20,6 @@ OLLAMA = """curl localhost:11434/api/chat -d '{"model":"heron","messages":[{"rol
 
 def output(text):
     return case(text).get("reported", {}).get("output")
-
-
-def causes(text):
-    lines = (line for each in read_report(text).account.values() for line in each if "Unproven" in line)
-    return [re.search(r"\(([\w-]+)\)\.", line)[1] for line in lines]
 
 
 @pytest.mark.parametrize(

@@ -29,3 +29,8 @@ def codes(imported):
 
 def holds(settings, **expected):
     assert {name: settings.get(name) for name in expected} == expected
+
+
+def causes(text):
+    lines = (line for each in read_report(text).account.values() for line in each if "Unproven" in line)
+    return [re.search(r"\(([\w-]+)\)\.", line)[1] for line in lines]

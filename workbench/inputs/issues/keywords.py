@@ -8,7 +8,7 @@ _PROMPT_LABELS = (
 )
 _OUTPUT_LABELS = (
     "assistant|bot|ai|a|outputs?|response|reply|answer|result|prediction|generated(?: text)?|actual|got"
-    "|助手|输出|輸出|回答|回复|答|结果|出力|応答|출력|응답|답변"
+    "|(?:ai ?)?助手|输出|輸出|回答|回复|答|结果|出力|応答|출력|응답|답변"
     "|ausgabe|antwort|salida|respuesta|saída|resposta|sortie|réponse|risposta|ответ|вывод"
 )
 _WISH_LABELS = rf"(?:expected|correct|desired|期望|预期|正确)的? ?(?:{_OUTPUT_LABELS}|behaviou?r)?"
@@ -17,7 +17,9 @@ LABEL = re.compile(
     r"(?:(?:my|the|model|chat|actual|sample|generated|final|模型|实际|我的|最终"
     r"|vllm|sglang|ollama|llama\.?cpp|hf|transformers|mlx) ?){0,2}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
-    r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >)[*_]{0,2}[ \t]*+"
+    r"(?: content| text| asked)?[*_]{0,2}"
+    # A chat that is copied from a page, or decoded without its special tokens, has each role on a line of its own.
+    r"(?: ?[:：]| >|(?:(?<=^user)|(?<=^assistant)|(?<=^用户)|(?<=助手))(?=\n))[*_]{0,2}[ \t]*+"
 )
 # In a report's prose these head a problem or a query to the maintainers as often as a prompt.
 AMBIGUOUS_LABEL = re.compile(
@@ -100,13 +102,14 @@ FAILING = re.compile(
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
-    "collapse": r"""!{4}|是！{3}|["'“`]!|<(?:pad|unk)>|\b(?:pad|unk)\w* tokens|(?<!\w)([a-z1-9])\1{5}"""
+    "collapse": r"""(?<![a-z!])!{4}|!{8}|是！{3}|["'“`]!|<(?:pad|unk)>|\b(?:pad|unk)\w* tokens|(?<!\w)([a-z1-9])\1{5}"""
     r"|exclamation|叹号|\bNaN\b|only prints|JSON compliant",
     "garbage": r"garb|gibberish|nonsens|junk|nois|(?:in|non-?)coherent|meaningless|senseless|corrupt"
     r"|random (?:char|tok|text|word)|乱",
     "loop": r"repe[at](?!\w*[ _-]penalt)|degenerat|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
     "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停"
-    r"|(?:不会|无法|不能)(?:停|结束)",
+    r"|(?:never|not|n't|fails? to) (?:generat|produc|emit|output|predict)\w* (?:an? |the |any )?"
+    r"`?(?:eos|end.of|stop tok)|non-?stop|indefinitely|(?:不会|无法|不能)(?:停|结束)",
     "cut-short": r"(?<!never )stops generating|(?:reply|output|response)s? (?:is |are |gets? )?(?:cut|truncat)|被截断",
     "empty": r"\bempty|\bblank|nothing|\bno (?:output|response|reply)|为空|空[值白]",
     "worse": r"worse|wrong|incorrect|degrad|disagree|differen|ignores|drops|no effect|变差|不一致|不对",
@@ -114,7 +117,7 @@ SYMPTOMS = {
     r"|is ignored|base.model(?:'s)? (?:answer|repl|respon|output)|(?:like|as|to) the base|identical"
     r"|[没无]有?效果|[不没未]生效|和原.{0,4}一样",
     "markers": r"(?:raw|special|control) (?:tags|tokens)|<\|\w+\|>|<(?:start|end)_of_turn>|\[/?INST\]",
-    "merged": r"(?<![a-z])merg(?:e|ing)|合并",
+    "merged": r"(?<![a-z])merg(?:e|ing)|\bfus(?:e|ed|ing) (?:the )?(?:model|adapter)|合并",
     "stall": r"\b(?:stall|freez|froze|hangs?\b|stuck|pause)|卡[住顿死]|止ま|멈",
     "bytes": r"\ufffd|broken char",
     "long": r"\blong(?:er)? (?:prompt|context|input|conv)|after (?:\w+ ){1,3}(?:turns|tokens|messages)|长文本|上下文",
@@ -150,7 +153,8 @@ THAN = (
     r"|\b(?:far|differ\w*|deviat\w+|inconsistent|disagrees?) (?:from|with)"
 )
 REPLY_HEADER = (
-    r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]|<｜Assistant｜>)"
+    r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]|<｜Assistant｜>"
+    r"|<\|assistant\|>)"
 )
 # It judges the run above it, and not the one below.
 LOOKS_BACK = re.compile(r"(?i)\s*(?:that|I g[eo]t (?!.*\b(?:this|the following)\b).*[^:：]$)")

@@ -21,7 +21,7 @@ _MODELS = (
     rf"(?<![\w./:#-])(?!GPU-)[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
 )
 _STATED_MODEL = re.compile(
-    r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model(?:[-_]path)?[ =])"""
+    r"""(?im)(?:^[ \t*"-]{0,8}(?:base_)?model["*]{0,2}[:：][ *]{1,4}|--model(?:[-_]path)?[ =])"""
     r"""[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| {1,8}[(\\-])"""
 )
 # A form's field may give a name in plain words.
@@ -74,6 +74,7 @@ def broken_model(names: list[str], lines: list[str], text: str) -> str | None:
     is_short = "/" not in name and name in text.partition("\n")[0] and text.count(name) == 1
     spelt_out = re.compile(r"\d?-".join(map(re.escape, name.split("-"))) + "-", re.IGNORECASE)
     fuller = [each for each in names if each.endswith(f"/{name}") or (is_short and spelt_out.match(each))]
+    fuller += [each for each in names if each.lower() == f"{name} instruct".lower()]
     if FAMILY.fullmatch(name) and not re.search(_SIZE, name):
         fuller += [each for each in names if re.match(rf"(?i){re.escape(name)}(?:\.\d)? [\d.]+b", each)]
     return next((each for each in fuller if verdicts[each] != {Said.WORKS}), name)

@@ -166,7 +166,8 @@ def broken_reply(setups: list[LaneDraft], paste: Paste, draft: ParseState) -> Qu
         draft.compared.append("Which reply is the broken one was not found, so each lane keeps its own.")
         return None
     if broken and broken.source in ("quoted output", "escaped JSON"):
-        where = f'"{one_line(broken.text[:200], 40)}", at line {paste.line_at(broken.at)},'
+        shown = f'"{one_line(broken.text[:200], 40)}"' if broken.text.strip() else "The blank text"
+        where = f"{shown}, at line {paste.line_at(broken.at)},"
         is_fenced = re.search(r"```\w*\s*\Z", paste.text[: broken.at][-80:])
         is_whole = is_fenced and paste.text[broken.at + len(broken.text) :].lstrip().startswith("```")
         ends = "" if is_whole else f' Check where it starts and ends: its last words are "{broken.text[-24:]}".'
@@ -207,6 +208,8 @@ def _without_ellipsis(text: str) -> str:
     text = _LEFT_OUT.sub("", text)
     cut = _ELLIPSIS.search(text, near_the_end := max(0, len(text) - 80)) or _REMARK.search(text, near_the_end)
     shorter = text[: cut.start()] if cut else ""
+    if shorter.isspace():
+        return shorter
     ends = [characters_of(each)[1] for each in text_findings(shorter)] if shorter.strip(". \n") else []
     return shorter if max(ends, default=-1) >= len(shorter.rstrip()) else text
 
@@ -257,7 +260,7 @@ def _with_repeats(text: str, start: int, paste: Paste) -> str:
     same_line, *lines = section[len(text) :].split("\n")
     repeats = list(takewhile(cache(lambda line: section.count(line.strip()) > 1 and not is_of_a_log(line)), lines))
     longer = "\n".join([text + same_line, *repeats]).rstrip()
-    goes_on = not same_line.strip() and sum(map(bool, repeats)) > 2
+    goes_on = not same_line.strip() and sum(map(bool, repeats)) > 1
     return longer if goes_on and text_findings(longer.rstrip(".!?。！？")) else text
 
 

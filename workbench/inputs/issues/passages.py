@@ -60,6 +60,7 @@ _OF_THE_HARDWARE = re.compile(
     r"|BogoMIPS|Flags: +fp|fpu vme|NUMA Affinity|CUDA available|NVIDIA-SMI"
 )
 _REMARK_AFTER_A_LABEL = re.compile(r"(.{1,40}[:：]) ?[(（][^()（）]{1,200}[)）] *")
+_AFTER_INLINE_CODE = re.compile(r"`[ ,.;)，。）]{1,4}([^\W\d].{8,})")
 _AFTER_A_RUN = re.compile(r"\0(?: *\| *jq .*)?\s*```\s*```\w*\n\Z")
 # A report is read from its top; past this it is a log.
 MOST_LINES, _MOST_PASSAGES = 20_000, 1_000
@@ -120,7 +121,12 @@ def passages_in(paste: Paste) -> list[Passage]:
                 passages.append(Passage(at, "", True, last.language, mixed=True, section=section))
             elif not fence:
                 # A sentence may stand on the same line as a command.
-                passages += [Passage(start, "", lines=[line.partition(TAKEN)[0].rstrip(" `")]), Passage(at, "")]
+                before, after = line.partition(TAKEN)[0].rstrip(" `"), line.rpartition(TAKEN)[2]
+                passages.append(Passage(start, "", lines=[before]))
+                if goes_on := _AFTER_INLINE_CODE.fullmatch(after):
+                    passages.append(Passage(at - 1 - len(goes_on[1]), "", lines=[goes_on[1]]))
+                    lead = goes_on[1]
+                passages.append(Passage(at, lead))
         elif fence:
             last.lines.append(line)
         elif not line.strip() or _MARKUP.fullmatch(line) or _HEADING.fullmatch(line):

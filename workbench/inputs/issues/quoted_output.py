@@ -235,6 +235,7 @@ def _as_a_whole(block: Passage, is_of_replies: bool) -> Evidence | None:
     is_labelled = not words.AMBIGUOUS_LABEL.fullmatch(label["output"] or "a") if label else _LABELS_A_REPLY.search(lead)
     is_marked = block.set_off or words.QUOTATION.fullmatch(text) or shows_a_fault
     is_marked = is_marked or (is_labelled and (SPECIAL_TOKEN.match(text) or not words.DESCRIBING.search(text[:80])))
+    is_marked = is_marked or (_ANSWERS.search(lead) and words.ASKING.search(lead) and not words.DESCRIBING.search(text))
     holds_several = sum(bool(_CAPTION.fullmatch(line[:80])) for line in lines) > 1
     # A short caption, such as a device's name, goes with the words before it.
     *_, earlier, last = block.section, *re.split(r"[.。] ", lead.strip("._ "))
