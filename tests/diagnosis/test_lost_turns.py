@@ -19,6 +19,10 @@ CHAT = [
 ]
 WITH_A_CALL = [{"role": "user", "content": "Rain?"}, call_turn(ARGUMENTS), {"role": "tool", "content": "Sunny, 21"}]
 FORGETS = models.CHATML.replace(" in messages", " in messages[-1:]")
+ONE_SYSTEM = models.CHATML.replace(
+    " in messages", " in messages[:1] + messages[1:] | rejectattr('role', 'eq', 'system') | list"
+)
+SYSTEMS = [{"role": "system", "content": text} for text in ("Be brief.", "The shop has moved.")]
 ASKED = {"prompt": None, "messages": CHAT, "expect": {"contains": "Biscuit"}, "temperature": 0, "max_new_tokens": 12}
 
 
@@ -31,6 +35,10 @@ def lost(trace):
     [
         (FORGETS, CHAT, ["earlier turns"]),
         (models.CHATML, CHAT, []),
+        (ONE_SYSTEM, [*SYSTEMS, CHAT[0]], ["later system messages"]),
+        (ONE_SYSTEM, [SYSTEMS[0], *CHAT[:2], SYSTEMS[1], CHAT[2]], ["later system messages"]),
+        (ONE_SYSTEM, [SYSTEMS[0], *CHAT], []),
+        (models.CHATML, [*SYSTEMS, CHAT[0]], []),
         (models.CHATML, WITH_A_CALL, ["past tool calls"]),
         (models.CHATML.replace(" in messages", " in messages if m.role != 'tool'"), [*WITH_A_CALL, CHAT[2]],
             ["past tool calls", "tool results"]),

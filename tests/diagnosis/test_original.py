@@ -56,6 +56,16 @@ def test_a_fine_tunes_tokenizer_is_held_against_the_originals(smol, tmp_path):
     assert (found.cause, found.fix, found.verified) == ("tokenizer", {"tokenizer": models.SMOL}, True)
 
 
+def test_a_tokenizer_that_loses_the_expected_text_gets_the_originals_as_a_fix(smol, tmp_path):
+    plain = {"type": "Sequence", "normalizers": [{"type": "NFD"}, {"type": "StripAccents"}]}
+    as_saved = models.with_json(
+        tmp_path / "fast", smol, "tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast"
+    )
+    copy = models.with_json(tmp_path / "copy", as_saved, "tokenizer.json", normalizer=plain)
+    found = diagnosed(copy, {"contains": "René"}, prompt="My name is René. What is my name?")
+    assert (found.cause, found.fix, found.verified) == ("tokenizer", {"tokenizer": models.SMOL}, True)
+
+
 def test_a_mangled_tensor_is_found_and_a_trained_one_is_not_blamed(smol, tmp_path):
     name = "model.layers.28.mlp.down_proj.weight"
     right = workbench.run(case(smol, max_new_tokens=8, **ASKED)).lanes[0].text

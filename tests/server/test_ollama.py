@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import workbench
+from tests.support.models import CHATML as LOCAL_CHATML
 from tests.support.models import SMOL
 from tests.support.real_servers import ollama, program
 
@@ -23,6 +24,8 @@ def url(tmp_path_factory, smol_gguf):
     modelfiles["stops"] = f'{modelfiles["whole"]}\nPARAMETER stop " is"\nPARAMETER repeat_penalty 1'
     banker = "You are the assistant of Acme Bank. You help customers with their finances."
     modelfiles["banker"] = f"{modelfiles['whole']}\nSYSTEM {banker}\nMESSAGE user Hi\nMESSAGE assistant Hello."
+    told = "MESSAGE user What is the capital of France?\nMESSAGE assistant The capital of France is Lyon."
+    modelfiles["told"] = f"{modelfiles['whole']}\nPARAMETER repeat_penalty 1\n{told}\n{told}"
     with ollama(folder, modelfiles, OLLAMA_CONTEXT_LENGTH="256") as address:
         yield address
     shutil.rmtree(folder)
@@ -99,3 +102,24 @@ def test_what_the_modelfile_adds_is_shown_and_its_system_prompt_is_tried(url):
     ]
     assert [(each.cause, each.verified) for each in trace.diagnoses] == [("undetermined", True)]
     assert "Modelfile" in trace.diagnoses[0].headline
+
+
+@pytest.mark.parametrize("template", [None, LOCAL_CHATML + "Answer:"], ids=["begins alike", "begins otherwise"])
+def test_a_prompt_that_differs_is_not_blamed_for_what_a_stop_does(url, template):
+    asked = {"prompt": "What is the capital of France?", "temperature": 0, "expect": {"contains": "Paris"}}
+    lanes = [
+        {"name": "served", "endpoint": url, "model": "stops"},
+        {"name": "local", "model": SMOL, "template": template},
+    ]
+    trace = workbench.diagnose(workbench.Case(lanes=lanes, reference="local", max_new_tokens=10, **asked))
+    assert "prompt text" in [each.stage for each in trace.lanes[0].against.differences]
+    found = next(each for each in trace.diagnoses if each.finding == "expectation-failed")
+    assert (found.cause, found.verified) == ("stop-tokens", True)
+
+
+def test_the_modelfiles_turns_are_the_cause_if_its_file_fails_only_with_them(url):
+    asked = {"system": "Be brief.", "prompt": "What is the capital of France?", "expect": {"contains": "Paris"}}
+    (found,) = workbench.diagnose(
+        workbench.Case(endpoint=url, model="told", temperature=0, max_new_tokens=10, **asked)
+    ).diagnoses
+    assert (found.cause, "`MESSAGE`" in found.headline) == ("prompt-wording", True)

@@ -13,7 +13,13 @@ from workbench.chat.reasoning import without_reasoning
 from workbench.chat.tool_calls import functions_in
 
 LeftOut = Literal[
-    "system prompt", "earlier turns", "past tool calls", "past calls' arguments", "tool results", "last message"
+    "system prompt",
+    "later system messages",
+    "earlier turns",
+    "past tool calls",
+    "past calls' arguments",
+    "tool results",
+    "last message",
 ]
 _WORD = re.compile(r"[^\W_]{2,}")
 
@@ -55,7 +61,8 @@ def _parts(turns: Sequence[Turn]) -> Iterator[tuple[LeftOut, str]]:
         elif turn.role == "tool":
             yield "tool results", turn.text
         elif turn.role == "system":
-            yield "system prompt", turn.text
+            is_later = any(each.role == "system" for each in turns[: number - 1])
+            yield "later system messages" if is_later else "system prompt", turn.text
         else:
             yield "last message" if number == len(turns) else "earlier turns", without_reasoning(turn)
 

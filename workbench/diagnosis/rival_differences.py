@@ -1,5 +1,6 @@
-"""A server may differ from its reference in its prompt and in something else. The wider gap need not be the cause."""
+"""A server's prompt may differ from its reference's, and move the logprobs, and yet not be the cause of a fault."""
 
+from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import as_raw_prompt
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
 from workbench.diagnosis.trials import TrialRunner
@@ -13,7 +14,9 @@ def after_trying_the_prompt(lead: Diagnosis, search: Search, trace: Trace) -> St
     """`lead` if the server's prompt gives the reference the fault. Otherwise the other difference, if there is one."""
     lane = search.fault.lane
     rivals = [each for each in lane.against.mattering if each.cause != lead.cause] if lane.against else []
-    if not (rivals and lead.cause == Cause.TEMPLATE and lane.server and lane.prompt_text and lane.reference):
+    # A fix will be tried on this fault, and a fault in the prompt itself needs no proof.
+    needs_proof = rivals or not (lead.verified or search.fault.has(Nature.TEMPLATE))
+    if not (needs_proof and lead.cause == Cause.TEMPLATE and lane.server and lane.prompt_text and lane.reference):
         return lead
     title, reference = f'"{lane.reference}" on the server\'s prompt', lane_settings(trace, lane.reference)
     if reference.endpoint:
@@ -24,7 +27,7 @@ def after_trying_the_prompt(lead: Diagnosis, search: Search, trace: Trace) -> St
     yield
     if shows or not trial.lane:
         return lead
-    if len({each.cause for each in rivals}) > 1:
+    if len({each.cause for each in rivals}) != 1:
         return None
     rival, cause = rivals[0], Cause(rivals[0].cause)
     return Diagnosis(
@@ -34,5 +37,8 @@ def after_trying_the_prompt(lead: Diagnosis, search: Search, trace: Trace) -> St
         where=rival.where,
         headline=cause.headline,
         explanation=[f"{rival.what} The prompt differs too, but that does not give the reference this fault."],
+        fix=rival.fix,
+        # It is then tried on this fault.
+        verified=bool(rival.fix),
         advice=[rival.advice or cause.advice],
     )

@@ -25,10 +25,12 @@ from workbench.diagnosis.expectation.of_a_server import misses_a_call
 from workbench.diagnosis.expectation.quantization import lost_to_quantization
 from workbench.diagnosis.fault import Change
 from workbench.diagnosis.investigation import Investigation
+from workbench.diagnosis.original import against_its_original
 from workbench.diagnosis.parsing import Misparsed, as_plain_completion
 from workbench.diagnosis.root import Candidate, Proof, from_change, from_damage, from_defect
 from workbench.diagnosis.search import Steps, WorkingChange
 from workbench.diagnosis.server.local_reference import rendered_prompt
+from workbench.diagnosis.server.own_turns import WITHOUT_ITS_TURNS
 from workbench.diagnosis.trials import TrialRunner
 from workbench.reference.sampler import OWN_STOPS
 from workbench.schema.causes import Cause
@@ -39,7 +41,6 @@ from workbench.schema.trace import Finding, Trace
 from workbench.text.display import quoted
 
 _SCORED_TEXTS = 3
-_OWN_TURNS = "No request can leave out the Modelfile's `MESSAGE` turns. Create the model without them, and ask again."
 _GIVE_ITS_ROWS = "Give a few training rows as `trained_on`. They show whether it is loaded and asked as it was trained."
 _FORGETTING = (
     "It recites its rows, so it may be overfitted. Train for fewer steps or at a lower rate, mix in general rows, or "
@@ -87,15 +88,22 @@ class ExpectationInvestigation(Investigation):
                 if (yield from self._attempt(change)):
                     break
         yield from self._look_at_the_raw_text()
-        is_open = search.only_masks and not (self._unseen or self._defects or self._by_quantization)
-        if is_open and fault.given.model and not fault.lane.server:
-            defect = untrained_token(search) or (yield from search_the_files(search, self._attempt))
-            self._defects += filter(None, [defect])
+        if search.only_masks and not (self._defects or self._by_quantization or fault.lane.server):
+            yield from self._look_at_the_files()
         if not (self.candidates() or self._other_errors() or self._by_quantization) and self._luck.can_tell:
             yield from search.pairs()
         self._was_searched = True
         if not any(each.is_fix for each in search.working) and not fault.given.endpoint:
             self._score_what_was_expected()
+
+    def _look_at_the_files(self) -> Steps[None]:
+        search = self.search
+        if self._unseen and self.fault.given.model:
+            # The cause is known, and the original may have a template or a tokenizer that keeps the text.
+            yield from against_its_original(search, self._attempt)
+        elif self.fault.given.model:
+            defect = untrained_token(search) or (yield from search_the_files(search, self._attempt))
+            self._defects += filter(None, [defect])
 
     def _look_at_the_raw_text(self) -> Steps[None]:
         """A server's parser may lose or change a call that the model wrote."""
@@ -206,7 +214,7 @@ class ExpectationInvestigation(Investigation):
         else:
             result.headline = "no setting that was tried fixes this"
         has_own_turns = self.fault.lane.server and self.fault.lane.server.own_turns
-        result.advice = [_OWN_TURNS, ANOTHER_COPY] if has_own_turns else [ANOTHER_COPY]
+        result.advice = [WITHOUT_ITS_TURNS, ANOTHER_COPY] if has_own_turns else [ANOTHER_COPY]
         if (training := self.fault.lane.training) and (lost := lost_first_tokens(training)):
             result.explanation.insert(0, lost)
         if self.fault.given.adapters and not (self.fault.given.trained_on or self.fault.lane.server):

@@ -13,6 +13,7 @@ from workbench.diagnosis.once import Once
 from workbench.diagnosis.reference.investigation import ADD_THE_FILE
 from workbench.diagnosis.reference.server_search import file_on_this_machine, is_misread, served_file
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN
+from workbench.diagnosis.server.own_turns import by_its_own_turns, only_adds_its_turns
 from workbench.diagnosis.server.stages import prompt_difference
 from workbench.diagnosis.trials import faults_of
 from workbench.engines.interface import RunContext, StoppedError
@@ -154,15 +155,20 @@ class ServedFile:
         lead = self._diagnosed(self.served.name, _DIFFERS)
         if lead and lead.cause != Cause.UNDETERMINED and self._can_stand(lead):
             deeper = self._diagnosed(self.served.name, found.finding)
+            if not deeper or deeper.cause not in (lead.cause, *lead.other_causes):
+                return found
             # A Modelfile's own turns make another prompt with a sound template.
-            adds_turns = (server := self.served.server) and (server.own_system or server.own_turns)
-            if deeper and deeper.cause in {lead.cause, *lead.other_causes} - (
-                {Cause.TEMPLATE} if adds_turns else set()
-            ):
-                further = [each for each in deeper.experiments if each not in found.experiments]
-                deeper.experiments = [*found.experiments, *lead.experiments, *further]
-                deeper.explanation += [*self._first_difference(), self._named]
-                return deeper
+            server, file = self.served.server, self._beside[0].lane(self._beside[1])
+            if deeper.cause == Cause.TEMPLATE and server and (server.own_system or server.own_turns):
+                if not only_adds_its_turns(self.served, file):
+                    return found
+                deeper = by_its_own_turns(deeper)
+            else:
+                deeper.explanation += self._first_difference()
+            further = [each for each in deeper.experiments if each not in found.experiments]
+            deeper.experiments = [*found.experiments, *lead.experiments, *further]
+            deeper.explanation.append(self._named)
+            return deeper
         return found
 
     def _first_difference(self) -> list[str]:

@@ -15,7 +15,7 @@ from workbench.chat.reasoning import THINKING_SWITCHES
 from workbench.checkpoints.jinja import apply_template
 from workbench.checkpoints.tokenizer import Tokenizer
 from workbench.engines.local.prompt_ids import STAND_IN, PromptError, render, template_in_effect, template_values
-from workbench.schema.conversation import conversation, images_of, opens_with_system, without_system
+from workbench.schema.conversation import conversation, images_of, opens_with_system
 from workbench.schema.settings import Settings
 from workbench.text.excerpts import differing_parts
 
@@ -55,7 +55,7 @@ def drops(role: str, turns: Turns, settings: Settings, tokenizer: Tokenizer) -> 
 
 def lost_turns(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[LeftOut]:
     """Each turn gets a word of its own, so that none can hide behind another."""
-    if len(without_system(turns)) < 2:
+    if len(turns) - opens_with_system(turns) < 2:
         return []
     marked = []
     for number, turn in enumerate(turns):
