@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -121,3 +122,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             each for each in items if FROM_OUTSIDE.isdisjoint(each.fixturenames) and not each.get_closest_marker("slow")
         ]
+
+
+def pytest_configure():
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    """Each tokenizer that loads, and each model that is freed, would walk all that the libraries hold."""
+    gc.freeze()

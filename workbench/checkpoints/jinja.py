@@ -1,6 +1,7 @@
 """Render a chat template. A stranger's is rendered by the same code, in a process that can be bounded."""
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 from typing import Any
 from weakref import WeakSet
 
@@ -10,6 +11,8 @@ from workbench.schema.limits import JINJA_ADDED_CHARACTERS, JINJA_CPU_S, JINJA_M
 _DISTRUSTED: WeakSet[Any] = WeakSet()
 # Escaping can make six characters of one.
 _MOST_GROWTH = 6
+_LONGEST_KEPT = 50_000
+_CHANGES_BY_ITSELF = re.compile(r"strftime_now|lipsum|\brandom\b")
 
 
 def distrust(tokenizer: Any) -> None:
@@ -32,9 +35,21 @@ def apply_template(tokenizer: Any, turns: list[dict[str, Any]], template: str | 
 
     if template is None and tokenizer not in _DISTRUSTED:
         return render()
-    _warm_up()
-    # Jinja's sandbox does not stop a loop.
-    return str(bounded(render_within_bounds, "the template", JINJA_CPU_S, JINJA_MEMORY_BYTES))
+    key = repr((type(tokenizer), template, tokenizer.chat_template, tokenizer.special_tokens_map, turns, values))
+    # In public mode, a quick answer would tell one visitor what another has asked.
+    is_kept = tokenizer not in _DISTRUSTED and len(key) <= _LONGEST_KEPT and not _CHANGES_BY_ITSELF.search(key)
+    rendered = _kept(key) if is_kept else []
+    if not rendered:
+        _warm_up()
+        # Jinja's sandbox does not stop a loop.
+        rendered.append(str(bounded(render_within_bounds, "the template", JINJA_CPU_S, JINJA_MEMORY_BYTES)))
+    return rendered[0]
+
+
+@lru_cache(maxsize=256)
+def _kept(_key: str) -> list[str]:
+    """Each experiment renders the same stand-ins, and a fork is slow beside a loaded model."""
+    return []
 
 
 @cache

@@ -1,5 +1,6 @@
 """The commands, their flags and their exit codes."""
 
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def main(
+    context: typer.Context,
     _version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -55,6 +57,9 @@ def main(
 
     Exit codes: 0 no error was found, 1 at least one was, 2 the input was refused or no model loaded.
     """
+    if context.invoked_subcommand != "serve":
+        # Importing torch makes millions of objects, which Python's default would walk again and again.
+        gc.set_threshold(100_000)
 
 
 app.command()(serve)

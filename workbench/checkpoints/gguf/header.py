@@ -1,4 +1,4 @@
-"""A GGUF file's metadata and table of tensors. Reading them takes seconds, so they are cached."""
+"""A GGUF file's metadata and table of tensors. Reading a vocabulary is slow, so they are cached."""
 
 import hashlib
 import math
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 from pydantic import TypeAdapter
 
 from workbench.checkpoints.cache_folder import cache_folder, cached_on_disk, file_identity
@@ -44,6 +45,12 @@ class GgufHeader:
         return sum(math.prod(each.shape) for each in self.tensors)
 
 
+class _Reader(gguf.GGUFReader):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # It takes several slices for each token, and those of a `memmap` cost four times a plain array's.
+        super().__setattr__(name, np.asarray(value) if isinstance(value, np.memmap) else value)
+
+
 _HEADER = TypeAdapter(GgufHeader)
 
 
@@ -77,7 +84,7 @@ def _read(file: Path) -> GgufHeader:
                 f"{file.name} is not a GGUF file. A download may have saved a web page or an LFS pointer."
             )
     try:
-        reader = gguf.GGUFReader(file)
+        reader = _Reader(file)
         metadata = {name: field.contents() for name, field in reader.fields.items()}
     except (ValueError, IndexError, KeyError, OverflowError, MemoryError) as error:
         size = f"{file.stat().st_size:,} bytes"
