@@ -8,9 +8,10 @@ from typer.testing import CliRunner
 from tests.support.command import free_port, write_case
 from tests.support.models import ROOT
 from tests.support.stub_server import collapsed, healthy, stub_server
-from workbench import load_trace
+from workbench import load_trace, save_trace
 from workbench.cli.commands import app
 from workbench.diagnosis.search import Search
+from workbench.schema.diagnosis import Diagnosis, Experiment
 
 TRACE = ROOT / "assets" / "traces" / "four-lanes.json"
 
@@ -65,3 +66,17 @@ def test_a_crash_in_diagnose_keeps_the_runs_trace(tmp_path, monkeypatch):
 def test_a_scan_with_unread_rows_does_not_pass(tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"prompt": "a", "reply": "Fine."}\n{"prompt": "b", "reply": null}\n')
     assert command("scan", tmp_path / "rows.jsonl").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("cause", "state", "are_listed"),
+    [("sampler", "done", False), ("undetermined", "done", True), ("sampler", "out of time", True)],
+)
+def test_skipped_experiments_are_only_counted_beside_a_cause(tmp_path, cause, state, are_listed):
+    trace = load_trace(TRACE)
+    skipped = [Experiment(name=f"change {at}", outcome="skipped", detail=f"reason {at}") for at in range(9)]
+    found = Diagnosis(lane=trace.lanes[0].name, finding="repetition-loop", cause=cause, headline="h", state=state)
+    trace.diagnoses = [found.model_copy(update={"experiments": skipped})]
+    save_trace(trace, tmp_path / "trace.json")
+    shown = command("show", tmp_path / "trace.json").stdout
+    assert ("reason 8" in shown, "9 others" in shown) == (are_listed, not are_listed)

@@ -20,7 +20,7 @@ from workbench.schema.reference import Against
 from workbench.schema.settings import SAMPLER
 from workbench.schema.trace import Finding, LaneTrace, Trace
 from workbench.text import utf8
-from workbench.text.display import escape_controls, one_line, readable, token_span
+from workbench.text.display import counted, escape_controls, one_line, readable, token_span
 
 _TONES = {
     "error": "bold red",
@@ -37,6 +37,8 @@ _SHADES = (
     (float("-inf"), "white on #1f5fb0"),
 )
 _BROKEN = "bold white on red"
+# Beside a cause, more would bury its fix.
+_MOST_SKIPS = 3
 _OUTCOMES = {"fault stays": "red", "fault gone": "green", "new fault": "yellow"}
 _STATES = {"matters": "bold red", "different": "yellow", "same": "green", "not observed": "dim"}
 _VALUE_WIDTH = 40
@@ -160,6 +162,8 @@ def _diagnosis(diagnosis: Diagnosis, trace: Trace) -> Text:
         else:
             detail = escape_controls(each.name + (f": {each.detail}" if each.detail else ""))
             lines.append(Text.assemble((f"    {each.outcome:<14}", _OUTCOMES.get(each.outcome, "")), detail))
+    if diagnosis.cause != Cause.UNDETERMINED and diagnosis.state == "done" and len(skipped) > _MOST_SKIPS:
+        skipped = {"the page and the HTML report say why": [counted(sum(map(len, skipped.values())), "other")]}
     for why, names in skipped.items():
         lines.append(Text(escape_controls(f"    {'skipped':<14}{'; '.join(names)}: {why}"), "dim"))
     if diagnosis.fix:
