@@ -126,3 +126,11 @@ def test_a_complaint_adds_to_what_was_expected_and_only_in_lanes_asked_the_same(
 def test_a_system_prompt_is_not_blamed_if_any_rewording_of_it_passes(stub):
     found = on_a_server(stub, lambda body: WRONG if body["messages"][0]["content"] == "Hi." else GOOD, system="Hi.")
     assert (found.cause, found.fix) == ("undetermined", None)
+
+
+def test_no_system_prompt_is_blamed_for_a_pass_that_also_needs_another_change(stub):
+    def pick(body):
+        return WRONG if body["messages"][1:] or body.get("stop") else GOOD
+
+    found = on_a_server(stub, pick, system="Be brief.", stop=["Question:"], temperature=0)
+    assert (found.cause, found.fix) == ("undetermined", None)

@@ -126,6 +126,8 @@ def test_llama_server_that_ignores_the_end_token_or_has_no_room(smol_gguf):
     with llama_server(smol_gguf, "--ignore-eos", "-c", "256", "-np", "1") as url:
         short = workbench.Case(endpoint=url, prompt="What is the capital of France?", max_new_tokens=10, **shared)
         assert causes(workbench.diagnose(short))["expectation-failed"][0] == "stop-tokens"
+        (alone,) = workbench.diagnose(short.model_copy(update={"expect": None})).diagnoses
+        assert (alone.finding, alone.cause, alone.verified) == ("missed-stop", "stop-tokens", True)
         long = workbench.Case(endpoint=url, prompt="Tell a story." + " Go on." * 72, max_new_tokens=48, **shared)
         found = next(each for each in workbench.run(long).findings if each.code == "context-overflow")
     assert found.evidence["window"] == 256

@@ -6,27 +6,23 @@ from typing import Literal
 from workbench.analysis.catalogue import (
     ADAPTER_BASE_MISMATCH,
     CONTEXT_OVERFLOW,
-    DIFFERS_FROM_REFERENCE,
     FORMAT_MISMATCH,
-    MISSING_WEIGHTS,
     PROMPT_TRUNCATED,
     SLOW_STEP,
 )
 from workbench.analysis.kind import KINDS, Nature
 from workbench.analysis.learning import may_be_on_a_wrong_base
-from workbench.analysis.reply_parts import offered_tools
 from workbench.diagnosis.advice import how_to_apply
 from workbench.diagnosis.defects import cause_in_audit
 from workbench.diagnosis.evidence import expected_with, leaves_the_only_symptom
-from workbench.diagnosis.fault import Change, Fault
+from workbench.diagnosis.fault import Fault
 from workbench.diagnosis.prompt_trigger import PromptTrigger
-from workbench.diagnosis.rival_differences import after_trying_the_prompt
+from workbench.diagnosis.reference.following import Following
 from workbench.diagnosis.root import Candidate, Proof, strongest_first
 from workbench.diagnosis.search import Search, Steps, WorkingChange
 from workbench.diagnosis.trials import TrialRunner, faults_of
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
-from workbench.schema.reference import Difference
 from workbench.schema.reported import lacks_bfloat16
 from workbench.schema.trace import Finding, Trace
 
@@ -34,7 +30,6 @@ _SERVERS_OWN_LIMIT = (
     "The request set no limit, so this one is the server's: `num_predict` in a Modelfile, `-n` for llama-server, or "
     "generation_config.json in vLLM."
 )
-_LEADS_FIX = "the fix against the reference"
 
 
 class Investigation(ABC):
@@ -52,8 +47,7 @@ class Investigation(ABC):
         self.search = Search(self.fault, runner, lambda trial: self.fault.kind.is_in(trial.faults), known)
         self.repeats: tuple[int, int] | None = None
         self.trigger: PromptTrigger | None = None
-        # The diagnosis against the lane's reference, where that explains this fault too.
-        self._lead: Diagnosis | None = None
+        self._following = Following(trace, self.search)
 
     @abstractmethod
     def vary(self, is_steady: bool) -> Steps[None]:
@@ -69,7 +63,7 @@ class Investigation(ABC):
     def experiment(self) -> Steps[None]:
         search = self.search
         if self.fault.finding.is_latent:
-            lead = self._against_the_reference()
+            lead = self._following.against_the_reference
             if not (
                 lead and lead.cause == cause_in_audit(self.fault.finding) and (yield from self._follow_the_reference())
             ):
@@ -99,57 +93,8 @@ class Investigation(ABC):
         is_of_the_model = self.fault.has(Nature.TOKEN_CHOICE | Nature.GARBAGE | Nature.TEMPLATE)
         return is_of_the_model and not self.fault.has(Nature.STREAMER) and bool(self.fault.finding.span)
 
-    def _against_the_reference(self) -> Diagnosis | None:
-        wanted = self.fault.lane.name, DIFFERS_FROM_REFERENCE.code
-        own = (each for each in self.trace.diagnoses if (each.lane, each.finding) == wanted)
-        return next((each for each in own if each.cause != Cause.UNDETERMINED), None)
-
     def _follow_the_reference(self) -> Steps[bool]:
-        """A loop from a broken tokenizer is the tokenizer's fault, though a penalty would also end it."""
-        fault, lane = self.fault, self.fault.lane
-        lead = self._against_the_reference()
-        if not (lead and lane.against) or fault.kind.is_in(faults_of(self.trace, lane.against.reference)):
-            return False
-        if lead.cause == Cause.TOKENIZER and lane.server and "markers" in fault.finding.evidence:
-            # The template is the reference's, so it is the tokenizer that lacks its markers.
-            self._lead = lead
-            return True
-        if fault.kind is MISSING_WEIGHTS and not lead.fix and any(map(self._tells_of, lane.against.mattering)):
-            self._lead = lead
-            return True
-        if lead.fix and lead.verified and not fault.finding.span and cause_in_audit(fault.finding):
-            # What the audit found is the same defect, if the same fix removes it.
-            self._lead = lead if (yield from self.search.observe(_LEADS_FIX, lead.fix)) is False else None
-            return self._lead is not None
-        if not self.can_follow_the_reference():
-            return False
-        if not (lead := (yield from after_trying_the_prompt(lead, self.search, self.trace))):
-            return False
-        if lead.fix and lead.verified and lane.server and "template" in lead.fix and offered_tools(lane):
-            # A plain completion has no parser for calls, so its text is held against the reference's.
-            trial, good = self.runner.run(_LEADS_FIX, lead.fix), self.trace.lane(lane.against.reference)
-            if trial.lane and b"".join(trial.lane.reply_bytes()).strip() == b"".join(good.reply_bytes()).strip():
-                self._lead = lead
-                return True
-        if lead.fix and lead.verified:
-            self.search.known = [*self.faults, *expected_with(lead.fix)]
-            yield from self.search.attempt(Change(_LEADS_FIX, Cause(lead.cause), lead.fix, new_reply=True))
-            # With a detail, the finding is gone, and what lingers is the reference's own way of answering.
-            tried = self.search.log[-1]
-            has_failed = tried.outcome == "fault stays" and not tried.detail
-            self._lead = None if has_failed or (fault.has(Nature.COMPLAINT) and not self.search.working) else lead
-        elif not lane.against.asked and not fault.has(Nature.TEMPLATE):
-            self._lead = lead
-        return self._lead is not None
-
-    def _tells_of(self, difference: Difference) -> bool:
-        return str(self.fault.finding.evidence.get("tensor")) in difference.what
-
-    def _as_the_reference_shows(self, result: Diagnosis, lead: Diagnosis) -> None:
-        result.cause, result.where, result.headline, result.advice = lead.cause, lead.where, lead.headline, lead.advice
-        result.explanation = [f'"{self.fault.lane.reference}" does not have this fault.', *lead.explanation[:1]]
-        if lead.verified and (self.search.working or not self.fault.finding.span):
-            result.fix, result.verified = lead.fix, True
+        return self._following.follow(by_the_reply=self.can_follow_the_reference())
 
     def so_far(self) -> Diagnosis:
         return Diagnosis(
@@ -165,11 +110,16 @@ class Investigation(ABC):
         if state != "done":
             why = "you stopped it" if state == "stopped" else "the time budget ran out"
             self.search.skip("the remaining experiments", why)
-        result, finding = self.so_far(), self.fault.finding
+        result = self.so_far()
         result.state, result.headline = state, ""
-        if self._lead:
-            self._as_the_reference_shows(result, self._lead)
-        elif finding.is_latent or (
+        if not self._following.conclude(result, self.candidates()):
+            self._conclude_alone(result)
+        result.headline += "" if state == "done" else f" ({state})"
+        return result
+
+    def _conclude_alone(self, result: Diagnosis) -> None:
+        finding = self.fault.finding
+        if finding.is_latent or (
             self.search.had_no_effect
             and not any(each.is_fix and not each.changes[0].masks for each in self.search.working)
             and not finding.span
@@ -182,8 +132,6 @@ class Investigation(ABC):
             result.advice = [self.fault.kind.next_step]
         else:
             self._conclude(result)
-        result.headline += "" if state == "done" else f" ({state})"
-        return result
 
     def _conclude(self, result: Diagnosis) -> None:
         result.explanation += self._about_the_reruns()

@@ -153,7 +153,9 @@ class Search:
     def pairs(self) -> Steps[None]:
         """First a change that swapped the fault for another, with what fixes that one; then any two."""
         follow_ups = [(first, second) for first, trial in self._near_misses for second in self._for_new(first, trial)]
-        one_of_each = {change.cause: change for change in reversed(self._failed)}.values()
+        # Beside another change, new rounding or wording is only one more draw at a right answer.
+        telling = (each for each in self._failed if not (self.fault.has(Nature.COMPLAINT) and _only_tips(each)))
+        one_of_each = {change.cause: change for change in [*telling][::-1]}.values()
         any_two = combinations(list(one_of_each)[::-1], 2)
         # A reply that is cut short would hide the fault rather than lose it.
         fair = (pair for pair in [*follow_ups, *any_two] if Cause.CONTEXT_LENGTH not in (pair[0].cause, pair[1].cause))
@@ -263,6 +265,10 @@ class Search:
     def _note(self, title: str, overrides: Overrides, judgement: Judgement, trial: Trial) -> None:
         tokens, (outcome, detail) = len(trial.lane.tokens) if trial.lane else None, judgement
         self.log.append(Experiment(name=title, change=overrides, outcome=outcome, detail=detail, tokens=tokens))
+
+
+def _only_tips(change: Change) -> bool:
+    return change.only_rounding or (change.masks and change.cause in (Cause.PROMPT_WORDING, Cause.UNDETERMINED))
 
 
 OUTCOME_IF_SHOWN: dict[bool, Outcome] = {True: "fault stays", False: "fault gone"}

@@ -2,12 +2,13 @@
 
 import math
 from os.path import commonprefix
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
 from workbench.analysis.catalogue import PROMPT_TRUNCATED
-from workbench.chat.openai import mapping
+from workbench.chat.left_out import LeftOut, left_out
+from workbench.chat.openai import items, mapping, read_turn
 from workbench.chat.reasoning import THINKING_SWITCHES, skips_thinking
 from workbench.engines.interface import Planted
 from workbench.reference.prompt_texts import other_prompt
@@ -64,6 +65,8 @@ def prompt_stages(
             difference.what = "The server's prompt turns thinking off, and the reference's does not."
             keywords = mapping(lane.settings.get("chat_template_kwargs")) | dict.fromkeys(THINKING_SWITCHES, True)
             difference.fix, difference.advice = {"chat_template_kwargs": keywords}, _THINKING_IS_OFF
+        elif is_bad and lane.server and (lost := _only_it_leaves_out(lane.server.request, text, ours.text)):
+            difference.what += f" It leaves out the {' and the '.join(lost)}."
         elif (
             is_bad
             and lane.server
@@ -87,6 +90,11 @@ def prompt_stages(
     found = _other_ids(ours, lane, expected, is_bad) or (theirs and _on_varied_text(ours, theirs))
     note = "on this prompt and on varied text" if theirs else "on this prompt"
     return [rendered, examined("tokens", [found] if found else [], "" if found else note)]
+
+
+def _only_it_leaves_out(request: dict[str, Any], text: str, expected: str) -> list[LeftOut]:
+    turns = [*map(read_turn, items(request.get("messages")))]
+    return [each for each in left_out(turns, text) if each not in left_out(turns, expected)]
 
 
 def _only_skips_thinking(text: str, expected: str) -> bool:

@@ -57,13 +57,9 @@ def by_settings(pairing: Pairing, good: LaneTrace) -> Examined:
     }
     for name, value in differing.items():
         if both_sample or name not in _ONLY_WHEN_SAMPLED:
-            fix = differing if name == "temperature" else {name: value}
-            again = pairing.rerun(pairing.bad.given.model_copy(update=fix), None)
             difference = _of_a_setting(name, value, bad.settings.get(name))
-            difference.fix, difference.matters = fix, again.tokens.id != bad.tokens.id
-            difference.proof = (
-                f"With the reference's value the reply {'changes' if difference.matters else 'is the same'}."
-            )
+            difference.fix = differing if name == "temperature" else {name: value}
+            _try(difference, pairing)
             suspects.append(Suspect(difference))
     # A greedy lane shows whether anything overruled its picks.
     is_plain = pairing.bad.picks_the_likeliest and bad.settings.get("repetition_penalty") == 1
@@ -77,8 +73,16 @@ def by_settings(pairing: Pairing, good: LaneTrace) -> Examined:
                 difference.proof = (
                     f"The lane is greedy, and passes over its likeliest token {counted(len(overruled), 'time')}."
                 )
+            elif difference.fix:
+                _try(difference, pairing)
             suspects.append(Suspect(difference))
     return examined("sampler", suspects + _stops(good, bad, pairing.bad.given.stop or []))
+
+
+def _try(difference: Difference, pairing: Pairing) -> None:
+    again = pairing.rerun(pairing.bad.given.model_copy(update=difference.fix), None)
+    difference.matters = again.tokens.id != pairing.bad.lane.tokens.id
+    difference.proof = f"With the reference's value the reply {'changes' if difference.matters else 'is the same'}."
 
 
 def _of_a_setting(name: str, good: Any, bad: Any) -> Difference:

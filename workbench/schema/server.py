@@ -75,6 +75,7 @@ class ServerExchange(Record):
     # What llama-server takes for the end of a reply, and the samplers and LoRAs that it was started with.
     end_token: str | None = None
     own_samplers: dict[str, FiniteFloat] = Field(default_factory=dict)
+    ignores_the_end: bool = False
     loras: list[ServedLora] = Field(default_factory=list)
     bits_a_weight: float | None = None
     prompt_text: str | None = None

@@ -7,6 +7,7 @@ from itertools import takewhile
 from workbench.analysis.catalogue import (
     INVALID_UTF8,
     LOGPROBS_UNRELIABLE,
+    MISSED_STOP,
     PROMPT_TRUNCATED,
     SERVER_ERROR,
     STREAM_BROKEN,
@@ -83,6 +84,19 @@ def lost_template(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         yield TEMPLATE_MISMATCH.at(
             lane, None, message, label="no chat template", prompt_tokens=lane.prompt_length, is_bare=True
         )
+
+
+@detector
+def ignored_end(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
+    """llama-server shows an end token with its id and no text."""
+    if not (lane.server and lane.server.ignores_the_end) or "ignore_eos" in lane.server.request:
+        return
+    for index in range(len(lane.tokens)):
+        best, piece, _ = next(iter(lane.alternatives(index)), (None, b"", 0))
+        if best not in (None, lane.tokens.id[index]) and not piece:
+            message = f"The model would end at token {index}, and the server was started with `--ignore-eos`."
+            yield MISSED_STOP.at(lane, range(index, len(lane.tokens)), message, label=f"ran past token {index}")
+            return
 
 
 @detector

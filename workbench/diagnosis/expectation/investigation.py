@@ -72,7 +72,8 @@ class ExpectationInvestigation(Investigation):
 
     def can_follow_the_reference(self) -> bool:
         """A reference that passes once, where this lane seldom fails, may only have been lucky."""
-        return self._luck.can_tell
+        # Text that the model never got explains more than any other difference.
+        return self._luck.can_tell and not self._unseen
 
     def vary(self, is_steady: bool) -> Steps[None]:
         search, fault = self.search, self.fault
@@ -88,7 +89,7 @@ class ExpectationInvestigation(Investigation):
                 if (yield from self._attempt(change)):
                     break
         yield from self._look_at_the_raw_text()
-        if search.only_masks and not (self._defects or self._by_quantization or fault.lane.server):
+        if search.only_masks and fault.given.model and not (self._by_quantization or fault.lane.server):
             yield from self._look_at_the_files()
         if not (self.candidates() or self._other_errors() or self._by_quantization) and self._luck.can_tell:
             yield from search.pairs()
@@ -98,10 +99,10 @@ class ExpectationInvestigation(Investigation):
 
     def _look_at_the_files(self) -> Steps[None]:
         search = self.search
-        if self._unseen and self.fault.given.model:
-            # The cause is known, and the original may have a template or a tokenizer that keeps the text.
+        if self._unseen or any(each.cause is Cause.TOKENIZER for each in self._defects):
+            # The cause is known, and the original may have a template or a tokenizer that mends it.
             yield from against_its_original(search, self._attempt)
-        elif self.fault.given.model:
+        elif not self._defects:
             defect = untrained_token(search) or (yield from search_the_files(search, self._attempt))
             self._defects += filter(None, [defect])
 
@@ -141,10 +142,11 @@ class ExpectationInvestigation(Investigation):
                 self.search.skip(f"scoring {quotation(text)}", str(error))
                 continue
             if found:
+                written = quoted(lane.tokens.piece(found.index))
+                rival = f" Its first token has rank {found.rank:,} there, where the reply has {written}."
                 self._likelihoods.append(
                     f"At its likeliest place, token {found.index}, the model gives {quotation(text)} a probability of "
-                    f"{_probability(found.logprob)}. Its first token has rank {found.rank:,} there, where the reply "
-                    f"has {quoted(lane.tokens.piece(found.index))}."
+                    f"{_probability(found.logprob)}.{rival * (found.rank > 1)}"
                 )
 
     def candidates(self) -> list[Candidate]:

@@ -71,7 +71,7 @@ class ReferenceInvestigation:
             self._is_verified = (yield from self._try(self._fix)) and is_complete
             if is_complete and self._log[-1].outcome == "fault stays":
                 self._fix = None
-                self._sentences.append("No setting that was tried removes the difference.")
+                self._sentences.append("No setting that was tried removes all of the difference.")
         elif against.is_unexplained and bad.can_score and not against.mattering:
             yield from self._change_the_arithmetic()
 
@@ -207,6 +207,8 @@ class ReferenceInvestigation:
             return
         for sample in search.samples:
             for suspect in by_picks(replace(self._pairing, bad=sample.side), search.scorer.about.lane).suspects:
+                if sample.side.lane is not self._lane:
+                    suspect.difference.proof += " That was on another prompt."
                 self._add(suspect.difference)
                 return
         if (

@@ -127,7 +127,17 @@ def own_ending(fault: Fault) -> Changes:
         return [Change(title, Cause.STOP_TOKENS, without_its_own_stops(lane))]
     if lane.finish == "length" and lane.server.software == "llama.cpp":
         body = (given.extra_body or {}) | {"ignore_eos": False}
-        return [Change("ignore_eos → false", Cause.STOP_TOKENS, {"extra_body": body}, cuts=True)]
+        headline, advice = "the server ignores the end token", ("Or start it without `--ignore-eos`.",)
+        return [
+            Change(
+                "ignore_eos → false",
+                Cause.STOP_TOKENS,
+                {"extra_body": body},
+                cuts=True,
+                headline=headline,
+                advice=advice,
+            )
+        ]
     return "the server shows none that applies"
 
 

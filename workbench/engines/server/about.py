@@ -63,6 +63,7 @@ async def describe(connection: Connection, model: str, served: ServerExchange) -
         served.loras = _loras(await connection.ask_for_json(f"{endpoint.root}/lora-adapters"))
         served.context_length = next(iter(token_ids([defaults.get("n_ctx")])), None) or None
         served.own_samplers = _samplers(mapping(defaults.get("params")))
+        served.ignores_the_end = mapping(defaults.get("params")).get("ignore_eos") is True
         served.file = None if served.loras else _file(props.get("model_path"), connection)
     if served.software == "Ollama":
         shown = await connection.ask(f"{endpoint.root}/api/show", {"model": model})

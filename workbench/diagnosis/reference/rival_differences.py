@@ -1,5 +1,6 @@
 """A server's prompt may differ from its reference's, and move the logprobs, and yet not be the cause of a fault."""
 
+from workbench.analysis.catalogue import DIFFERS_FROM_REFERENCE
 from workbench.analysis.kind import Nature
 from workbench.diagnosis.fault import as_raw_prompt
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Search, Steps
@@ -7,6 +8,7 @@ from workbench.diagnosis.trials import TrialRunner
 from workbench.inputs.rerunning import lane_settings
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis, Experiment
+from workbench.schema.reference import Difference
 from workbench.schema.trace import Trace
 
 
@@ -29,16 +31,21 @@ def after_trying_the_prompt(lead: Diagnosis, search: Search, trace: Trace) -> St
         return lead
     if len({each.cause for each in rivals}) != 1:
         return None
-    rival, cause = rivals[0], Cause(rivals[0].cause)
+    also = " The prompt differs too, but that does not give the reference this fault."
+    return of_one_difference(rivals[0], lane.name, also)
+
+
+def of_one_difference(difference: Difference, lane: str, remark: str = "") -> Diagnosis:
+    """Its fix is handed on only if it works on the fault."""
+    cause = Cause(difference.cause)
     return Diagnosis(
-        lane=lane.name,
-        finding=lead.finding,
+        lane=lane,
+        finding=DIFFERS_FROM_REFERENCE.code,
         cause=cause.value,
-        where=rival.where,
-        headline=cause.headline,
-        explanation=[f"{rival.what} The prompt differs too, but that does not give the reference this fault."],
-        fix=rival.fix,
-        # It is then tried on this fault.
-        verified=bool(rival.fix),
-        advice=[rival.advice or cause.advice],
+        where=difference.where,
+        headline=f"{cause.headline} ({difference.where})" if difference.where else cause.headline,
+        explanation=[difference.what + remark],
+        fix=difference.fix,
+        verified=bool(difference.fix),
+        advice=[difference.advice or cause.advice],
     )
