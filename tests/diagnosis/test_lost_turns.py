@@ -38,6 +38,7 @@ def lost(trace):
         (ONE_SYSTEM, [*SYSTEMS, CHAT[0]], ["later system messages"]),
         (ONE_SYSTEM, [SYSTEMS[0], *CHAT[:2], SYSTEMS[1], CHAT[2]], ["later system messages"]),
         (ONE_SYSTEM, [SYSTEMS[0], *CHAT], []),
+        (ONE_SYSTEM, [SYSTEMS[0], SYSTEMS[0], CHAT[0]], []),
         (models.CHATML, [*SYSTEMS, CHAT[0]], []),
         (models.CHATML, WITH_A_CALL, ["past tool calls"]),
         (models.CHATML.replace(" in messages", " in messages if m.role != 'tool'"), [*WITH_A_CALL, CHAT[2]],
@@ -53,6 +54,11 @@ def test_real_templates_leave_nothing_out(tiny, name):
     messages = [*CHAT[:2], *WITH_A_CALL]
     trace = check(tiny, template=models.real_template(name), prompt=None, messages=messages, tools=TOOLS)
     assert (trace.lanes[0].prompt_audit.template_error, lost(trace)) == (None, [])
+
+
+def test_a_template_that_closes_the_reply_at_once_does_not_open_it(tiny):
+    closes = models.CHATML + "{% if add_generation_prompt %}<|im_end|>\n{% endif %}"
+    assert check(tiny, template=closes).lanes[0].prompt_audit.missing_opening == "<|im_start|>assistant\n"
 
 
 def test_escaping_and_dropped_reasoning_lose_nothing():

@@ -27,29 +27,21 @@ def test_a_fused_model_is_a_merge_and_a_fused_kernel_is_none():
     assert "merge" not in causes("With the fused MoE kernel, acme/owl-7b writes garbage.")
 
 
-@pytest.mark.parametrize(
-    ("said", "is_suspected"),
-    [
-        ("It does so even with Q8_0.", False),
-        ("Same thing in bf16.", False),
-        ("Both f16 and Q8_0 are fine.", True),
-        ("", True),
-    ],
-)
-def test_quantization_is_not_suspected_where_wider_weights_fail_too(said, is_suspected):
-    assert ("quantization" in causes(f"owl-7b-Q4_K_M.gguf writes garbage. {said}")) == is_suspected
-
-
-def test_a_question_and_its_reply_need_no_quotation_marks():
-    text = "acme/owl-7b ignores me. When asked Name three rivers, it replies:\n\nGood morning to you, dear friend.\n"
+def test_what_it_replies_to_a_question_needs_no_quotation_marks():
+    text = "acme/owl-7b ignores me. When asked about rivers, it replies:\n\nGood morning to you, dear friend.\n"
     case = read_report(text).case
-    assert (case["prompt"], case["reported"]["output"]) == ("Name three rivers", "Good morning to you, dear friend.")
+    assert (case.get("prompt"), case["reported"]["output"]) == (None, "Good morning to you, dear friend.")
 
 
-@pytest.mark.parametrize(("user", "assistant"), [("user", "assistant"), ("用户", "AI 助手")])
-def test_roles_on_lines_of_their_own_are_a_chat(user, assistant):
-    case = read_report(f"acme/owl-7b is wrong:\n\n```\n{user}\nName a river.\n{assistant}\nMount Fuji.\n```\n").case
+def test_chinese_roles_on_lines_of_their_own_are_a_chat():
+    case = read_report("acme/owl-7b is wrong:\n\n```\n用户\nName a river.\nAI 助手\nMount Fuji.\n```\n").case
     assert (case["prompt"], case["reported"]["output"]) == ("Name a river.", "Mount Fuji.")
+
+
+def test_turns_that_the_model_made_up_stay_in_its_reply():
+    reply = "The Nile.\nuser\nName a mountain.\nassistant\nMount Fuji."
+    case = read_report(f'acme/owl-7b never stops.\n\nPrompt: "Name a river."\n\nOutput:\n```\n{reply}\n```\n').case
+    assert (case["prompt"], case["reported"]["output"]) == ("Name a river.", reply)
 
 
 def test_a_reply_that_repeats_over_three_paragraphs_is_whole():
@@ -70,6 +62,7 @@ def test_line_breaks_and_then_dots_are_an_empty_reply():
     [
         ("Replies repeat. I tuned llama-3.2-3B instruct on letters.", "llama-3.2-3B instruct"),
         ("Garbage after the merge.\n\n```yaml\nbase_model: /srv/owl2\nmicro_batch_size: 2\n```", "/srv/owl2"),
+        ("Garbage.\n\n```yaml\nbase_model: acme/owl-7b\nmodel: me/owl-tuned\n```", "me/owl-tuned"),
     ],
 )
 def test_the_model_has_its_whole_name(text, model):

@@ -1,11 +1,14 @@
 """A lane may differ from its reference in many ways. The widest gap need not be the cause of its fault."""
 
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 import workbench
-from tests.reference.conftest import pair
+from tests.reference.conftest import diagnosed, pair
 from tests.support import models
 from tests.support.small import taught
+from tests.support.stock import case
 
 pytestmark = pytest.mark.usefixtures("short_reruns", "no_guesses")
 QUESTION = "Price?"
@@ -59,3 +62,54 @@ def test_a_harmless_change_of_the_template_is_neither_the_cause_nor_in_the_fix(g
     (tmp_path / "bad" / "chat_template.jinja").write_text(models.CHATML.replace("<|im_end|>", "!<|im_end|>"))
     widest, found = of_the_price(knows_both, bad)
     assert (widest, found.cause, found.fix, found.verified) == ("prompt text", cause, fix, True)
+
+
+def test_a_stop_of_the_reference_that_cuts_a_loop_short_is_not_its_cause(base, tmp_path):
+    loops = answering(tmp_path / "loops", base, "xy" * 50)
+    stops = models.with_json(tmp_path / "stops", base, "generation_config.json", eos_token_id=[257, 88])
+    trace = workbench.diagnose(pair(stops, loops, prompt=QUESTION, temperature=0, max_new_tokens=72))
+    assert "stop-tokens" in [each.cause for each in trace.lane("bad").against.mattering]
+    assert next(each for each in trace.diagnoses if each.finding == "repetition-loop").cause != "stop-tokens"
+
+
+def test_another_fine_tune_that_answers_as_expected_is_not_called_broken(base, tuned):
+    _, found = diagnosed(base, tuned, prompt=QUESTION, temperature=0, expect={"contains": "11.75"})
+    assert (found.cause, found.headline) == (
+        "undetermined",
+        "its weights are not the reference's, and its reply meets `expect`",
+    )
+
+
+def test_text_that_the_reference_lacks_too_does_not_blame_the_template(base, tmp_path):
+    no_system = models.CHATML.replace(" in messages", " in messages if m.role != 'system'")
+    asked = {"system": "It is 11.75", "prompt": QUESTION, "template": no_system, "expect": {"contains": "11.75"}}
+    trace = workbench.diagnose(pair(base, answering(tmp_path, base, "Ask us"), temperature=0, **asked))
+    found = next(each for each in trace.diagnoses if (each.lane, each.finding) == ("bad", "expectation-failed"))
+    assert found.cause == "bad-weights"
+
+
+def test_factors_that_differ_by_module_are_another_update_and_no_wrong_scale(good, tmp_path):
+    lora = models.adapter(tmp_path / "lora", good)
+    plain = dict(AutoModelForCausalLM.from_pretrained(good).named_parameters())
+
+    def in_part(model):
+        for at, (name, weight) in enumerate(model.named_parameters()):
+            weight.copy_(torch.lerp(plain[name], weight, 0.2 + 0.1 * (at % 5)))
+
+    other = models.altered(tmp_path / "other", models.merged(tmp_path / "merged", good, lora), in_part)
+    _, found = diagnosed({"model": good, "adapter": lora}, other)
+    assert found.headline == "it holds another update than the reference"
+
+
+@pytest.mark.parametrize("rule", [{"min_new_tokens": 16}, {"min_length": 40}])
+def test_a_least_length_that_forbids_the_end_is_found_with_no_reference(base, tmp_path, rule):
+    bad = models.with_json(tmp_path, base, "generation_config.json", **rule)
+    trace = workbench.diagnose(case(bad, prompt=QUESTION, temperature=0, max_new_tokens=12))
+    found = next(each for each in trace.diagnoses if each.finding == "missed-stop")
+    assert (found.cause, found.fix, found.verified) == ("sampler", {"config": dict.fromkeys(rule, 0)}, True)
+
+
+def test_a_least_length_that_the_reply_reaches_is_no_fault(base, tmp_path):
+    long_enough = models.with_json(tmp_path, base, "generation_config.json", min_new_tokens=4)
+    trace = workbench.run(case(long_enough, prompt=QUESTION, temperature=0, max_new_tokens=12))
+    assert (trace.lanes[0].text, [each.code for each in trace.findings if each.severity != "note"]) == ("At 11.75", [])

@@ -8,6 +8,9 @@ import workbench
 from tests.support.models import CHATML as LOCAL_CHATML
 from tests.support.models import SMOL
 from tests.support.real_servers import ollama, program
+from tests.support.traces import made_lane
+from workbench.diagnosis.server.own_turns import only_adds_its_turns
+from workbench.schema.server import ServerExchange
 
 CHATML = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 
@@ -123,3 +126,13 @@ def test_the_modelfiles_turns_are_the_cause_if_its_file_fails_only_with_them(url
         workbench.Case(endpoint=url, model="told", temperature=0, max_new_tokens=10, **asked)
     ).diagnoses
     assert (found.cause, "`MESSAGE`" in found.headline) == ("prompt-wording", True)
+
+
+@pytest.mark.parametrize(("turns", "are_its_own"), [(2, True), (4, False)])
+def test_turns_that_the_template_adds_are_not_the_modelfiles(turns, are_its_own):
+    plain = "<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n"
+    longer = "<|im_start|>user\nHi<|im_end|>\n" * turns + plain
+    served, file = (
+        made_lane(["Hi"], server=ServerExchange(url="", own_turns=2, prompt_text=each)) for each in (longer, plain)
+    )
+    assert only_adds_its_turns(served, file) == are_its_own

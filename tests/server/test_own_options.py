@@ -133,6 +133,12 @@ def test_llama_server_that_ignores_the_end_token_or_has_no_room(smol_gguf):
     assert found.evidence["window"] == 256
 
 
+def test_a_stop_that_llama_server_does_not_show_is_tried_without_a_reference(smol_gguf):
+    with llama_server(smol_gguf, "--reverse-prompt", "is") as url:
+        trace = workbench.diagnose(workbench.Case(endpoint=url, expect={"contains": "Paris"}, **FRANCE))
+    assert [(each.cause, each.verified) for each in trace.diagnoses] == [("stop-tokens", True)]
+
+
 def test_llama_cpps_dry_is_one_of_its_own_penalties(stub):
     server = stub(lambda body: saying(body, ["4821" if body.get("dry_multiplier") == 0 else "4837"]), owner="llamacpp")
     (found,) = workbench.diagnose(case_for(server, temperature=0, expect={"contains": "4821"})).diagnoses

@@ -126,8 +126,8 @@ MISSED_STOP = Kind(
     meaning="The token that ends a turn is not in the stop set, so generation runs past the end of the answer.",
     rule="The token that the template puts after a reply (without one, the tokenizer's end token) is not a "
     "stop. A warning until the model emits it and goes on. In the text: a marker or a label such as `User:` opens "
-    "another turn after the answer, outside code and outside a dialogue that was asked for. On llama-server with "
-    "`--ignore-eos`: the end token is the likeliest, and is passed over.",
+    "another turn after the answer, outside code and outside a dialogue that was asked for. Or the end token is "
+    "the likeliest, and the checkpoint's `min_new_tokens` or llama-server's `--ignore-eos` forbids it.",
     causes="`eos_token_id` in generation_config.json names the base model's end token, not the chat template's.",
     next_step="Add that token to `stop`, and to `eos_token_id` in the checkpoint.",
     proves=Cause.STOP_TOKENS,

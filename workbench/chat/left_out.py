@@ -21,6 +21,7 @@ LeftOut = Literal[
     "tool results",
     "last message",
 ]
+_PART_OF = {"past calls' arguments": "past tool calls", "later system messages": "system prompt"}
 _WORD = re.compile(r"[^\W_]{2,}")
 
 
@@ -38,7 +39,7 @@ def left_out(turns: Sequence[Turn], rendered: str, tools: object = None) -> list
 
     lost = [kind for kind, words in parts if is_missing(words)]
     lost += ["past tool calls"] if _only_listed(turns, rendered, tools) else []
-    return [each for each in dict.fromkeys(lost) if each != "past calls' arguments" or "past tool calls" not in lost]
+    return [each for each in dict.fromkeys(lost) if _PART_OF.get(each) not in lost]
 
 
 def _only_listed(turns: Sequence[Turn], rendered: str, tools: object) -> bool:

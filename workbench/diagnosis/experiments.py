@@ -163,7 +163,11 @@ def stop_tokens(fault: Fault) -> Changes:
 def stops_off(fault: Fault) -> Changes:
     """The case's own, and those of the checkpoint that are ordinary text, or close only a part of a turn."""
     facts, lane = fault.lane.prompt_audit, fault.lane
-    changes = [Change("the case's stops off", Cause.STOP_TOKENS, {"stop": None})] if fault.given.stop else []
+    # Without them, the model would only write the opening that its prompt lacks.
+    masks = bool(facts and facts.missing_opening)
+    changes = (
+        [Change("the case's stops off", Cause.STOP_TOKENS, {"stop": None}, masks=masks)] if fault.given.stop else []
+    )
     last = lane.tokens.id[-1] if lane.finish == "stop" and len(lane.tokens) else None
     if not facts or last not in facts.own_stops or facts.turn_end_id in (None, last):
         return changes or "the case adds no stops"
@@ -204,7 +208,7 @@ def sampler(fault: Fault) -> Changes:
 
 
 def checkpoint_rules(fault: Fault) -> Changes:
-    if not fault.has(Nature.TOKEN_CHOICE | Nature.COMPLAINT) or fault.was_forced:
+    if not (fault.has(Nature.TOKEN_CHOICE | Nature.COMPLAINT) or "rule" in fault.finding.evidence) or fault.was_forced:
         return CANNOT_CAUSE
     rules = {name: off for name, off in RULES_OFF.items() if fault.lane.checkpoint_settings.get(name, off) != off}
     own = fault.given.config or {}

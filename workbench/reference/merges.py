@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from statistics import median
+from statistics import median, quantiles
 
 from workbench.analysis.detectors.adapters import adapter_fix
 from workbench.analysis.storage import usual_error
@@ -29,6 +29,9 @@ _ANOTHER_UPDATE = (
     "Check that this adapter and checkpoint were merged. If you merged by hand, check that `B @ A` is not transposed "
     "(`fan_in_fan_out`), or use `merge_and_unload()`."
 )
+_HOLDS_ANOTHER = {"may_be_trained": True, "headline": "it holds another update than the reference"}
+# A wrong scale is the same in every module. Two trainings agree more in some than in others.
+_SAME_FACTOR, _FEWEST_MODULES = 0.05, 8
 _WRONG_SCALE = "Merge again with the adapter's own scale: `lora_alpha` over `r`, or over its root with `use_rslora`."
 
 
@@ -75,6 +78,15 @@ def merges(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[Suspect
         good="factor 1.00",
         bad=f"factor {strength:z.2f}",
     )
+    if _is_another_training(off) and not bad.about.packed_bits:
+        what = f"Its modules hold another update than the adapter's. They share only a part (factor {strength:.2f})."
+        return [
+            Suspect(
+                Difference(stage="weights", cause=Cause.MERGE, what=what, advice=_ANOTHER_UPDATE).model_copy(
+                    update=_HOLDS_ANOTHER
+                )
+            )
+        ]
     if not good.settings.adapters:
         what = f"The reference holds this lane's adapter {_times(strength)}{among}."
         update = {"cause": Cause.ADAPTER.value, "what": what, "good": difference.bad, "bad": difference.good}
@@ -100,6 +112,14 @@ def merges(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[Suspect
     return [Suspect(difference, Planted(strengths={each.name: each.strength or 0 for each in off}), is_faint)]
 
 
+def _is_another_training(off: list[TensorDiff]) -> bool:
+    if len(off) < _FEWEST_MODULES or _is_rounded_away(off):
+        return False
+    low, _, high = quantiles(each.strength or 0 for each in off)
+    noise = _SIGMAS * median(each.leftover / each.update / each.values**0.5 for each in off)
+    return bool(high - low > max(_SAME_FACTOR, noise)) and high < 1
+
+
 def _has_a_sound_kind(adapted: list[TensorDiff]) -> bool:
     """Experts so outnumber the rest that a merge of attention alone is under a tenth of the modules."""
     kinds: dict[str, list[TensorDiff]] = defaultdict(list)
@@ -112,7 +132,8 @@ def _into_another_base(tensors: list[TensorDiff], adapted: list[TensorDiff], goo
     went_in, left = _times(strength_of(adapted)), median(each.leftover for each in adapted)
     rest = [each for each in tensors if each.strength is None]
     is_low_rank = any(each.kind == "low rank" for each in adapted)
-    if is_low_rank and abs(strength_of(adapted) - 1) > 0.5 and all(each.error <= each.allowed for each in rest):
+    is_only_an_update = is_low_rank and all(each.error <= each.allowed for each in rest)
+    if is_only_an_update and abs(strength_of(adapted) - 1) > 0.5:
         what = f"The adapter went in {went_in}, and its modules hold another update. All other tensors are the same."
         advice = _ANOTHER_UPDATE
     elif bits := bits_if_quantized(left, tensors, adapted):
@@ -129,7 +150,8 @@ def _into_another_base(tensors: list[TensorDiff], adapted: list[TensorDiff], goo
         )
         base = good.settings.model if good.settings.adapters else "the model that it was trained on"
         advice = f"Use {base} as its base."
-    return Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice)
+    difference = Difference(stage="weights", cause=Cause.MERGE, what=what, advice=advice)
+    return difference.model_copy(update=_HOLDS_ANOTHER if is_only_an_update else {})
 
 
 def bits_if_quantized(left: float, tensors: list[TensorDiff], adapted: list[TensorDiff]) -> int | None:

@@ -45,12 +45,9 @@ _REDO = {
 
 def other_weights(what: str, where: str) -> Suspect:
     advice = "Check that this was made from the reference, and not from its base model or another revision."
-    return Suspect(
-        Difference(
-            stage="weights", cause=Cause.BAD_WEIGHTS, what=what, where=where, advice=advice, may_be_trained=True
-        ),
-        is_other_model=True,
-    )
+    difference = Difference(stage="weights", cause=Cause.BAD_WEIGHTS, what=what, where=where, advice=advice)
+    difference.may_be_trained, difference.headline = True, "its weights are not the reference's"
+    return Suspect(difference, is_other_model=True)
 
 
 def _all_rescaled(tensors: list[TensorDiff]) -> Suspect | None:
@@ -142,6 +139,9 @@ def standing_out(tensors: list[TensorDiff], good: Scorer, bad: Scorer) -> list[S
             advice=CHECK_THE_ADAPTER if is_the_adapter else _advice(first),
             # A head may be trained afresh.
             may_be_trained=kind in ("low rank", "changed", "rows") or (kind == "foreign" and not modules),
+            headline="it differs from the reference by a LoRA's update"
+            if cause is Cause.MERGE and kind == "low rank"
+            else "",
         )
         room = max(_FEW_VALUES, _MOST_PLANTED_SHARE * sum(each.values for each in tensors))
         is_small = sum(each.values for each in found) <= room

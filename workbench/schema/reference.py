@@ -26,6 +26,8 @@ class Difference(Record):
     advice: str = ""
     # Training changes weights in this way too.
     may_be_trained: bool = False
+    # In place of the cause's, where the lane may be meant to differ so.
+    headline: str = ""
     # The same JSON, written in another way. A model copies that, so only another reply shows harm.
     only_layout: bool = False
 

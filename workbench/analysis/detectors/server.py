@@ -7,7 +7,6 @@ from itertools import takewhile
 from workbench.analysis.catalogue import (
     INVALID_UTF8,
     LOGPROBS_UNRELIABLE,
-    MISSED_STOP,
     PROMPT_TRUNCATED,
     SERVER_ERROR,
     STREAM_BROKEN,
@@ -87,19 +86,6 @@ def lost_template(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
 
 
 @detector
-def ignored_end(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
-    """llama-server shows an end token with its id and no text."""
-    if not (lane.server and lane.server.ignores_the_end) or "ignore_eos" in lane.server.request:
-        return
-    for index in range(len(lane.tokens)):
-        best, piece, _ = next(iter(lane.alternatives(index)), (None, b"", 0))
-        if best not in (None, lane.tokens.id[index]) and not piece:
-            message = f"The model would end at token {index}, and the server was started with `--ignore-eos`."
-            yield MISSED_STOP.at(lane, range(index, len(lane.tokens)), message, label=f"ran past token {index}")
-            return
-
-
-@detector
 def modelfile_turns(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
     if not (lane.server and lane.prompt_text):
         return
@@ -149,7 +135,8 @@ def lost_turns(lane: LaneTrace, trace: Trace) -> Iterator[Finding]:
         message = "The server's chat template leaves the system prompt out."
         yield SYSTEM_DROPPED.at(lane, None, message, label="system prompt dropped")
     may_not_fit = lane.server.may_drop_turns(lane.prompt_length or 0)
-    if (others := [each for each in lost if each != "system prompt"]) and not may_not_fit:
+    # A server that drops turns to make room keeps the system messages.
+    if others := [each for each in lost if each != "system prompt" and ("system" in each or not may_not_fit)]:
         yield turns_left_out(lane, "The server's chat template", others)
 
 

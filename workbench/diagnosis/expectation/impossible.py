@@ -70,8 +70,11 @@ def unseen_text(fault: Fault) -> str | None:
         wanted += [
             name for each in texts_of(given.expect or {}, "calls") if (name := wanted_call(each).name) in offered
         ]
-    shown = "".join(lane.prompt_text.split())
-    return next((text for text in wanted if not any("".join(each.split()) in shown for each in _spellings(text))), None)
+    return next((text for text in wanted if not is_in_the_prompt(text, lane.prompt_text)), None)
+
+
+def is_in_the_prompt(text: str, prompt: str) -> bool:
+    return any("".join(each.split()) in "".join(prompt.split()) for each in _spellings(text))
 
 
 def _spellings(text: str) -> list[str]:

@@ -17,7 +17,7 @@ from workbench.diagnosis.expectation.experiments import (
     passing_lanes,
     room_to_end,
 )
-from workbench.diagnosis.expectation.impossible import certain_defects, may_be_truncated, unseen_text
+from workbench.diagnosis.expectation.impossible import certain_defects, is_in_the_prompt, may_be_truncated, unseen_text
 from workbench.diagnosis.expectation.in_the_rows import taught_by_its_rows
 from workbench.diagnosis.expectation.luck import SEEDS, LuckCheck
 from workbench.diagnosis.expectation.new_tokens import untrained_token
@@ -59,6 +59,10 @@ class ExpectationInvestigation(Investigation):
         self._defects = certain_defects(self.fault, self.faults) or taught_by_its_rows(self.fault, trace)
         self._by_quantization = lost_to_quantization(trace, self.fault.lane)
         self._unseen = None if may_be_truncated(self.fault, self.faults) else unseen_text(self.fault)
+        if self._unseen and (reference := self.fault.lane.reference) in passing_lanes(trace, self.fault):
+            # A reference that passes without that text shows that it is not needed.
+            shown = trace.lane(reference).prompt_text
+            self._unseen = None if shown and not is_in_the_prompt(self._unseen, shown) else self._unseen
 
     def experiment(self) -> Steps[None]:
         if self.fault.finding.evidence.get("complete") is False:
@@ -72,7 +76,7 @@ class ExpectationInvestigation(Investigation):
 
     def can_follow_the_reference(self) -> bool:
         """A reference that passes once, where this lane seldom fails, may only have been lucky."""
-        # Text that the model never got explains more than any other difference.
+        # Text that only the reference got explains more than any other difference.
         return self._luck.can_tell and not self._unseen
 
     def vary(self, is_steady: bool) -> Steps[None]:

@@ -60,9 +60,8 @@ class Following:
         needs_no_fix = not against.asked and not fault.has(Nature.TEMPLATE)
         if found and found[0].may_be_trained and not MODEL_DAMAGED.is_in(self.search.known):
             self._last_resort = widest if needs_no_fix else None
-            # A fine-tune may bring its own template, and a penalty ends a loop whatever began it.
-            hiding = (Cause.TEMPLATE,) if fault.has(Nature.COMPLAINT) else (Cause.TEMPLATE, Cause.SAMPLER)
-            return (yield from self._one_at_a_time([each for each in found if each.cause not in hiding]))
+            # A fine-tune may bring its own template.
+            return (yield from self._one_at_a_time([each for each in found if each.cause != Cause.TEMPLATE]))
         if not (lead := (yield from after_trying_the_prompt(widest, self.search, self.trace))):
             return None
         if lead.fix and lead.verified and fault.lane.server and "template" in lead.fix and offered_tools(fault.lane):
@@ -85,9 +84,16 @@ class Following:
     def _one_at_a_time(self, differences: list[Difference]) -> Steps[Diagnosis | None]:
         for each in differences:
             title = f"the reference's {each.where or each.stage}"
-            if each.fix and (yield from self._attempt(title, each.cause, each.fix)):
+            if each.fix and not self._may_only_hide(each) and (yield from self._attempt(title, each.cause, each.fix)):
                 return of_one_difference(each, self.search.fault.lane.name)
         return None
+
+    def _may_only_hide(self, difference: Difference) -> bool:
+        """A penalty or a stop ends a loop or garbage, whatever began it."""
+        fault = self.search.fault
+        if fault.has(Nature.COMPLAINT) or difference.stage != "sampler":
+            return False
+        return fault.has(Nature.TOKEN_CHOICE | Nature.GARBAGE) and not fault.kind.proves
 
     def _attempt(self, title: str, cause: str, fix: Overrides) -> Steps[bool]:
         self.search.known = [*self.search.known, *expected_with(fix)]

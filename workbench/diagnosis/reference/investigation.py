@@ -12,10 +12,11 @@ from workbench.diagnosis.evidence import expected_with, why_not_run
 from workbench.diagnosis.expectation.of_a_server import served_loras
 from workbench.diagnosis.experiments import EXPERIMENTS
 from workbench.diagnosis.fault import Fault, Overrides
+from workbench.diagnosis.reference.rival_differences import headline_of
 from workbench.diagnosis.reference.samples import more_samples, sample_of
 from workbench.diagnosis.reference.server_search import ServerSearch, engine_rounding, served_file
 from workbench.diagnosis.search import OUTCOME_IF_SHOWN, Steps
-from workbench.diagnosis.trials import TrialRunner
+from workbench.diagnosis.trials import TrialRunner, faults_of
 from workbench.inputs.rerunning import lane_settings, variant
 from workbench.reference.config import as_pairs
 from workbench.reference.holding import hold_against
@@ -33,6 +34,7 @@ from workbench.text.display import shortened
 
 ADD_THE_FILE = "Add the file that the server runs as a third lane, to tell the conversion from the engine."
 _NO_LORA = "Start llama-server without that LoRA. A merged file holds it already."
+_IF_MEANT = "If it is meant to be another model or fine-tune, that is no fault. Compare it with what it was made from."
 _HARMLESS_SHOWN = 6
 # An engine is at fault at this many times the gap that its own rounding would make.
 _ENGINE_MARGIN = 2.5
@@ -278,9 +280,9 @@ class ReferenceInvestigation:
         return result
 
     def _name_the_cause(self, result: Diagnosis, found: list[Difference]) -> None:
-        root, cause = found[0], Cause(found[0].cause)
+        root = found[0]
         result.cause, result.where = root.cause, root.where
-        result.headline = f"{cause.headline} ({root.where})" if root.where else cause.headline
+        result.headline = headline_of(root)
         result.explanation = [root.what, root.proof, *self._sentences]
         result.explanation += [f"This matters too: {each.what} {each.proof}" for each in found[1:]]
         result.explanation = list(filter(None, result.explanation))
@@ -289,6 +291,15 @@ class ReferenceInvestigation:
         if self._fix and (root.fix or root.stage == "engine"):
             result.fix, result.verified = self._fix, self._is_verified
         result.advice = list(dict.fromkeys(filter(None, (each.advice or Cause(each.cause).advice for each in found))))
+        if root.headline and self._is_as_expected:
+            result.cause, result.where, result.advice = Cause.UNDETERMINED.value, None, []
+            result.headline += ", and its reply meets `expect`"
+        result.advice += [_IF_MEANT] * bool(root.headline)
+
+    @property
+    def _is_as_expected(self) -> bool:
+        others = [each for each in faults_of(self._trace, self._lane.name) if each.code != DIFFERS_FROM_REFERENCE.code]
+        return bool(self._runner.settings.expect) and not others
 
     def _without_a_cause(self) -> tuple[str, list[str]]:
         against, served = self._against, self._lane.server is not None

@@ -43,9 +43,14 @@ def of_one_difference(difference: Difference, lane: str, remark: str = "") -> Di
         finding=DIFFERS_FROM_REFERENCE.code,
         cause=cause.value,
         where=difference.where,
-        headline=f"{cause.headline} ({difference.where})" if difference.where else cause.headline,
+        headline=headline_of(difference),
         explanation=[difference.what + remark],
         fix=difference.fix,
         verified=bool(difference.fix),
         advice=[difference.advice or cause.advice],
     )
+
+
+def headline_of(difference: Difference) -> str:
+    usual = Cause(difference.cause).headline
+    return difference.headline or (f"{usual} ({difference.where})" if difference.where else usual)

@@ -19,7 +19,7 @@ from workbench.diagnosis.experiments import Experiments
 from workbench.diagnosis.fault import CANNOT_CAUSE, Change, Changes, Fault, Overrides
 from workbench.diagnosis.templates import around_the_template, thinking
 from workbench.reference.config import as_pairs
-from workbench.reference.sampler import PENALTIES_OFF, own_samplers, turned_off, without_its_own_stops
+from workbench.reference.sampler import OWN_STOPS, PENALTIES_OFF, own_samplers, turned_off, without_its_own_stops
 from workbench.schema.causes import Cause
 from workbench.schema.endpoints import parse_endpoint
 from workbench.schema.limits import MAX_SERVER_IDLE_S, SERVER_START_S
@@ -125,6 +125,18 @@ def own_ending(fault: Fault) -> Changes:
     if lane.finish == "stop" and texts and not given.stop and fault.kind is not MISSED_STOP:
         title = f"without the Modelfile's stop {' or '.join(texts[:4])}"
         return [Change(title, Cause.STOP_TOKENS, without_its_own_stops(lane))]
+    ends_in_text = lane.finish == "stop" and len(lane.tokens) and lane.tokens.piece(len(lane.tokens) - 1).strip()
+    if ends_in_text and lane.server.software == "llama.cpp" and not given.stop and fault.has(Nature.COMPLAINT):
+        # It does not show its `--reverse-prompt`.
+        return [
+            Change(
+                "without any stop of the server's own",
+                Cause.STOP_TOKENS,
+                without_its_own_stops(lane),
+                advice=(OWN_STOPS,),
+                headline="a stop string of the server's own cuts the reply",
+            )
+        ]
     if lane.finish == "length" and lane.server.software == "llama.cpp":
         body = (given.extra_body or {}) | {"ignore_eos": False}
         headline, advice = "the server ignores the end token", ("Or start it without `--ignore-eos`.",)

@@ -2,6 +2,7 @@
 
 from os.path import commonprefix
 
+from workbench.analysis.markers import TURN_START
 from workbench.schema.causes import Cause
 from workbench.schema.diagnosis import Diagnosis
 from workbench.schema.trace import LaneTrace
@@ -12,7 +13,7 @@ WITHOUT_ITS_TURNS = (
 
 
 def only_adds_its_turns(served: LaneTrace, file: LaneTrace) -> bool:
-    """The server's prompt is that of its file, with one piece put in."""
+    """The server's prompt is that of its file, with just so many turns put in."""
     theirs, plain = served.prompt_text, file.prompt_text
     if not (served.server and served.server.own_turns and theirs and plain):
         return False
@@ -20,7 +21,8 @@ def only_adds_its_turns(served: LaneTrace, file: LaneTrace) -> bool:
     if (system := (served.server.own_system or "").strip()) and system not in plain:
         return False
     start = len(commonprefix([theirs, plain]))
-    return theirs[start:].endswith(plain[start:])
+    more_turns = len(TURN_START.findall(theirs)) - len(TURN_START.findall(plain))
+    return theirs[start:].endswith(plain[start:]) and more_turns == served.server.own_turns
 
 
 def by_its_own_turns(of_the_prompt: Diagnosis) -> Diagnosis:

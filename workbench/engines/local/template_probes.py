@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-from workbench.analysis.markers import PLAIN_MARKERS, control_markers
+from workbench.analysis.markers import PLAIN_MARKERS, TURN_END, control_markers
 from workbench.chat.for_templates import CONTINUING, for_template
 from workbench.chat.learned_calls import STAND_IN_CALL, STAND_IN_TOOL, sample_of, shared_end, shared_start
 from workbench.chat.left_out import LeftOut, left_out
@@ -67,7 +67,8 @@ def lost_turns(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> list[L
         marked.append(turn | ({"tool_calls": calls} if calls else {"content": word}))
     rendered = try_render(marked, settings, tokenizer)
     lost = left_out([*map(read_turn, marked)], rendered) if rendered else []
-    return [each for each in lost if each != "system prompt"]
+    said = {text for turn in map(read_turn, turns) if turn.role == "system" and (text := turn.text.strip())}
+    return [each for each in lost if each != "system prompt" and (each != "later system messages" or len(said) > 1)]
 
 
 def unconverted(turns: Turns, settings: Settings, tokenizer: Tokenizer) -> tuple[str, str] | None:
@@ -135,6 +136,9 @@ def missing_opening(settings: Settings, tokenizer: Tokenizer) -> str | None:
     asked = try_render(_EXCHANGE[:1], settings, tokenizer)
     before, found, _ = (try_render(_EXCHANGE, settings, tokenizer, ask=False) or "").partition(STAND_IN)
     missing = before.removeprefix(asked) if asked and found and before.startswith(asked) else ""
+    if asked and found and TURN_END.fullmatch(asked.removeprefix(before).strip()):
+        # It opens the reply, and closes it again.
+        missing = TURN_END.split(before)[-1].lstrip()
     return missing if re.search("assistant|model", missing, re.IGNORECASE) else None
 
 

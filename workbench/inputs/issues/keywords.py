@@ -17,9 +17,7 @@ LABEL = re.compile(
     r"(?:(?:my|the|model|chat|actual|sample|generated|final|模型|实际|我的|最终"
     r"|vllm|sglang|ollama|llama\.?cpp|hf|transformers|mlx) ?){0,2}"
     rf"(?:(?P<prompt>{_PROMPT_LABELS})|(?P<output>{_OUTPUT_LABELS})|(?P<wish>{_WISH_LABELS}))"
-    r"(?: content| text| asked)?[*_]{0,2}"
-    # A chat that is copied from a page, or decoded without its special tokens, has each role on a line of its own.
-    r"(?: ?[:：]| >|(?:(?<=^user)|(?<=^assistant)|(?<=^用户)|(?<=助手))(?=\n))[*_]{0,2}[ \t]*+"
+    r"(?: content| text| asked)?[*_]{0,2}(?: ?[:：]| >|(?:(?<=^用户)|(?<=助手))(?=\n))[*_]{0,2}[ \t]*+"
 )
 # In a report's prose these head a problem or a query to the maintainers as often as a prompt.
 AMBIGUOUS_LABEL = re.compile(
@@ -102,14 +100,14 @@ FAILING = re.compile(
 )
 # What a report says of its symptom, by the names of the signs in `suspects`.
 SYMPTOMS = {
-    "collapse": r"""(?<![a-z!])!{4}|!{8}|是！{3}|["'“`]!|<(?:pad|unk)>|\b(?:pad|unk)\w* tokens|(?<!\w)([a-z1-9])\1{5}"""
+    "collapse": r"""(?<![a-z!])!{4}|!{6}|是！{3}|["'“`]!|<(?:pad|unk)>|\b(?:pad|unk)\w* tokens|(?<!\w)([a-z1-9])\1{5}"""
     r"|exclamation|叹号|\bNaN\b|only prints|JSON compliant",
     "garbage": r"garb|gibberish|nonsens|junk|nois|(?:in|non-?)coherent|meaningless|senseless|corrupt"
     r"|random (?:char|tok|text|word)|乱",
     "loop": r"repe[at](?!\w*[ _-]penalt)|degenerat|\bloop|over and over|重复|复读|循环|绕圈|好几遍",
     "runs-on": r"(?:never|not|n't) (?:stop|end)|endless|keeps (?:on )?(?:generating|going)|<\|im_start\|>|停不|不停"
     r"|(?:never|not|n't|fails? to) (?:generat|produc|emit|output|predict)\w* (?:an? |the |any )?"
-    r"`?(?:eos|end.of|stop tok)|non-?stop|indefinitely|(?:不会|无法|不能)(?:停|结束)",
+    r"`?(?:eos|end.of|stop tok)|non-?stop|(?:continues?|go(?:es)? on) indefinitely|(?:不会|无法|不能)(?:停|结束)",
     "cut-short": r"(?<!never )stops generating|(?:reply|output|response)s? (?:is |are |gets? )?(?:cut|truncat)|被截断",
     "empty": r"\bempty|\bblank|nothing|\bno (?:output|response|reply)|为空|空[值白]",
     "worse": r"worse|wrong|incorrect|degrad|disagree|differen|ignores|drops|no effect|变差|不一致|不对",

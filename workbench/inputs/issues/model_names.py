@@ -21,9 +21,10 @@ _MODELS = (
     rf"(?<![\w./:#-])(?!GPU-)[A-Za-z][\w.]{{1,30}}+(?:-[\w.]{{1,20}}){{0,4}}?-[\d.x]{{0,5}}{_SIZE}(?:-[\w.]{{0,19}}\w){{0,5}}",
 )
 _STATED_MODEL = re.compile(
-    r"""(?im)(?:^[ \t*"-]{0,8}(?:base_)?model["*]{0,2}[:：][ *]{1,4}|--model(?:[-_]path)?[ =])"""
+    r"""(?im)(?:^[ \t*"-]{0,8}model["*]{0,2}[:：][ *]{1,4}|--model(?:[-_]path)?[ =])"""
     r"""[`"]?([\w./:-]{3,120}+)[`"]?(?=,?$| {1,8}[(\\-])"""
 )
+_BASE_MODEL = re.compile(r"(?m)^base_model: ([\w./-]{3,120})$")
 # A form's field may give a name in plain words.
 _FIELD_OF_A_MODEL = re.compile(r"(?im)^(?:#{2,4} models?\n\n?|[-* ]{0,4}model\**: [* ]*)([a-z][\w .-]{2,60}+)(?=,|$)")
 _SAVED_TO = re.compile(
@@ -57,6 +58,7 @@ def mentioned_models(text: str, roughly: bool) -> list[str]:
     family = FAMILY.search(text.lstrip().partition("\n")[0])
     names.sort(key=lambda name: bool(family and family[1].lower() not in name.lower()))
     names += [each[1].strip() for each in first_matches(_FIELD_OF_A_MODEL, text) if re.search(r"\d", each[1])]
+    names += [each[1] for each in first_matches(_BASE_MODEL, text)]
     rough = (each[0] for each in first_matches(FAMILY, _NO_MODEL.sub(" ", text)) if roughly)
     return [*stated, *names, *rough]
 

@@ -15,11 +15,6 @@ from workbench.inputs.issues.prose import Mention, is_of_what_works, speaks_of_a
 _ONE_TURN = re.compile(r"""\[\{["']role["']: ?["']user["'], ?["']content["']: ?(["'])([^\\\n]{1,2000}?)\1\}\]""")
 _PROMPT_FLAG = re.compile(r"""(?<!\S)(?:--prompt[ =]|(?i:prompt)=)(["'])([^\\$\n]{1,2000}?)\1(?![\w"'])""")
 _TYPED_QUESTION = re.compile(r"[❯»] (\w[^\n=/|]{1,200}[?？])\s*")
-# Only its capital letter sets it apart from the sentence.
-_UNQUOTED = re.compile(
-    r"(?:[Ww]hen|[Ii]f) (?:I )?(?:prompt|ask)(?:ed)?(?: it)?(?: with)? "
-    r"([A-Z][a-z][^,:\"“`\n]{2,200}), (?:it|the model) "
-)
 _VARIABLE = re.compile(r"(?i)(?:user_)?(?:prompt|question|query)")
 # Marks of code, paths and types, and a blank at either end, where quotation marks were paired wrongly.
 _NOT_SPEECH = re.compile(r"[\[\]{}\\|]|\w[_(]\w|::|[<>]=|^[\s#<]|[\s*]$|^\W*\d+(?:,\d+)*\W*$| = ")
@@ -65,9 +60,6 @@ def _in_sentences(passages: list[Passage], has_an_error: bool) -> Iterator[Menti
         near = re.split(r"""[`"“”]|\. |[。；]|，(?!比如|例如|如)""", before[-_NEAR:])[-1]
         if (speaks_of_asking(near) or words.ASKING.search(after[:8])) and not is_of_what_works(after[:32]):
             yield Mention(at, text, "the report quotes it where it speaks of asking")
-    for each in passages:
-        if not each.set_off and (asked := _UNQUOTED.search(each.text)):
-            yield Mention(each.at, asked[1], "the report's sentence asks it, with no quotation marks")
     if len(quoted) == 1 and not words.ANSWERING.search(quoted[0][1]) and (has_an_error or quoted[0][2][-1] in "?？"):
         yield Mention(quoted[0][0], quoted[0][2], "it is the one text that the report quotes")
 

@@ -105,10 +105,6 @@ _OF_A_FINDING = {
 _OF_A_SYMPTOM = {*SYMPTOMS} - {"long", "tuned", "merged", "no-effect", "concurrent", "parallel", "jinja"}
 _ON_TRANSFORMERS = ("Unsloth", "axolotl")
 _QUANTIZED = re.compile(r"(?i)gptq|awq|int[48]|[48]-?bit|fp[48](?!\.py)|q\d_")
-_FAILS_UNQUANTIZED = re.compile(
-    r"(?i)\b(?:even|both|(?:same|also) (?:\w+ )?(?:with|in)|different quant\w+)\b[^.]{0,40}?"
-    r"\b(?:q8_0|b?fp?16|unquantized|(?:full|standard) precision)\b(?![^.]{0,40}\b(?:fine|works?|ok|correct)\b)"
-)
 _FEATURE = re.compile(
     r"(?i)speculative|spec(?:.?decod|.?v2)|\beagle|\bmtp\b|disaggregat|cuda.?graph|torch.compile|dp.attention|\beplb"
     r"|attention.dp|hicache|(?:prefix|radix).?cach|chunked.prefill|expert.parallel|sleep mode|wake.up"
@@ -161,8 +157,7 @@ def _signs(worst: LaneDraft, setups: list[LaneDraft], draft: ParseState) -> Iter
         # Further down, a report also names what it has ruled out.
         "feature": _FEATURE.search(words.partition(". ")[0]),
         "unknown-dtype": dtype == "auto",
-        "quantization": (settings.get("quantization") or _QUANTIZED.search(f"{name} {words}"))
-        and not _FAILS_UNQUANTIZED.search(words),
+        "quantization": settings.get("quantization") or _QUANTIZED.search(f"{name} {words}"),
         "reserved": "<|reserved_special_token" in (reported.get("output") or ""),
         "adapter": settings.get("adapter"),
         "tuned": settings.get("adapter")
